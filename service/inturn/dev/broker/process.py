@@ -1,0 +1,119 @@
+"""Loopback ports, and child processes that never outlive this one."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from inturn.dev.broker.errors import EmbeddedBrokerError
+
+LOOPBACK = "127.0.0.1"
+START_TIMEOUT = 150  # a boot takes under 10 s, but many times that on a machine busy with others
+LOG_TAIL_LINES = 30
+
+
+class Port:
+    """A free loopback port, the preferred one if possible."""
+
+    def __init__(self, preferred: int = 0) -> None:
+        self._socket = socket.socket()
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            self._socket.bind((LOOPBACK, preferred))
+        except OSError:
+            self._socket.bind((LOOPBACK, 0))
+        self.number: int = self._socket.getsockname()[1]
+        # Linux lets a server listen beside our idle socket, and meanwhile hands the port to nobody else.
+        if sys.platform != "linux":
+            self.release()
+
+    def release(self) -> None:
+        self._socket.close()
+
+
+class KeptProcess:
+    """A server under a keeper, in a session of its own so that Ctrl-C in the terminal does not reach it."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str],
+        log: Path,
+        scratch: Path | None = None,
+        hold: Sequence[int] = (),
+    ) -> None:
+        """If this process dies first, `scratch` is removed. The descriptors in `hold` stay open until the end."""
+        self._name = Path(command[0]).name
+        self._log = log
+        keeper = Path(__file__).with_name("keeper.py")
+        with log.open("ab") as output:
+            self._log_start = output.tell()
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper, str(os.getpid()), scratch or "", *command],
+                env=env,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                pass_fds=hold,
+                umask=0o077,
+                start_new_session=True,
+            )
+        assert self._keeper.stdout
+        with self._keeper.stdout as report:
+            pid = report.readline()
+        if not pid:
+            self._keeper.wait()
+            raise self._failure("could not be run")
+        self.pid = int(pid)
+
+    @property
+    def running(self) -> bool:
+        return self._keeper.poll() is None
+
+    def wait_for_port(self, port: int) -> None:
+        deadline = time.monotonic() + START_TIMEOUT
+        while self.running:
+            with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
+                return
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not ready after {START_TIMEOUT} s")
+            time.sleep(0.05)
+        raise self._failure("exited while starting")
+
+    def stop(self) -> None:
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._end(signal.SIGUSR1)
+
+    def _end(self, request: signal.Signals) -> None:
+        self._keeper.send_signal(request)
+        if self._keeper.wait() != 0:
+            # The keeper itself was killed, and may have left the server running.
+            with suppress(ProcessLookupError):
+                os.killpg(self._keeper.pid, signal.SIGKILL)
+
+    def _failure(self, what: str) -> EmbeddedBrokerError:
+        output = self._log.read_bytes()[self._log_start :].decode(errors="replace")
+        lines = [line for line in output.splitlines() if line.strip()]
+        return EmbeddedBrokerError(
+            "\n".join([f"{self._name} {what}. Its log ends:", *lines[-LOG_TAIL_LINES:]])
+        )
+
+
+def start_epmd(prefix: Path, port: int, log: Path) -> KeptProcess:
+    """Start a private Erlang port mapper. The one Erlang would start is public, and never exits."""
+    epmd = KeptProcess([prefix / "bin/epmd", "-address", LOOPBACK, "-port", str(port)], env={}, log=log)
+    try:
+        epmd.wait_for_port(port)
+    except BaseException:
+        epmd.kill()
+        raise
+    return epmd
