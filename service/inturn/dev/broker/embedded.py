@@ -97,7 +97,7 @@ class EmbeddedBroker:
         return self._server.pid
 
     def start(self) -> Self:
-        """Return once the broker accepts connections. After `stop` or `kill` it has the same ports and data."""
+        """Return once the broker accepts connections. A restart has the same ports and data."""
         if self.running:
             return self
         self.kill()  # clears away what a crash left

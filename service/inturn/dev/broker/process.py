@@ -1,6 +1,7 @@
 """Loopback ports, and child processes that never outlive this one."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -48,7 +49,7 @@ class KeptProcess:
         scratch: Path | None = None,
         hold: Sequence[int] = (),
     ) -> None:
-        """If this process dies first, `scratch` is removed. The descriptors in `hold` stay open until the end."""
+        """If this process dies first, `scratch` is removed. The keeper holds the descriptors in `hold`."""
         self._name = Path(command[0]).name
         self._log = log
         keeper = Path(__file__).with_name("keeper.py")
@@ -102,6 +103,8 @@ class KeptProcess:
 
     def _failure(self, what: str) -> EmbeddedBrokerError:
         output = self._log.read_bytes()[self._log_start :].decode(errors="replace")
+        # After the cause, Erlang prints pages on how the failure spread through its supervisors.
+        output = re.split(r"(?m)^.* supervisor: \{", output, maxsplit=1)[0]
         lines = [line for line in output.splitlines() if line.strip()]
         return EmbeddedBrokerError(
             "\n".join([f"{self._name} {what}. Its log ends:", *lines[-LOG_TAIL_LINES:]])

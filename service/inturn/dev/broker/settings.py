@@ -26,7 +26,7 @@ class Identity(BaseModel):
 
 
 def shared_config_dir() -> Path:
-    """The project's `rabbitmq/` folder: inside the package when installed from a wheel, else in the checkout."""
+    """The project's `rabbitmq/` folder: inside the package in a wheel, else in the checkout."""
     here = Path(__file__).resolve().parent
     packaged = here / "rabbitmq"
     return packaged if packaged.is_dir() else here.parents[3] / "rabbitmq"
@@ -46,7 +46,7 @@ def write_config(home: Path, identity: Identity, extra: Sequence[str], plugins: 
         (shared / "rabbitmq.conf").read_text(encoding="utf-8"),
         f"listeners.tcp.default = {LOOPBACK}:{identity.amqp_port}",
         f"distribution.listener.interface = {LOOPBACK}",
-        "log.console.use_colors = false",
+        "log.console.use_colors = off",
         "disk_free_limit.absolute = 100MB",  # a nearly full laptop should still run the demo
         f"default_user = {USER}",
         f"default_pass = {identity.password}",
