@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks. Run `python -m bench --help` from the checkout."""

@@ -1,0 +1,84 @@
+"""Run inturn and its peers on the same work, and write the tables and chart of docs/benchmarks.md."""
+
+import argparse
+import json
+import math
+import signal
+import sys
+from pathlib import Path
+
+from bench import chart, report
+from bench.cases import CASES
+from bench.contenders import CONTENDERS
+from bench.runner import run_case
+from bench.servers import Servers
+from bench.trial import CHECKOUT
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
+    return float(text)
+
+
+def parse_options() -> argparse.Namespace:
+    cases, contenders = [case.name for case in CASES], [contender.name for contender in CONTENDERS]
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("--cases", nargs="+", choices=cases, default=cases, help="each replaces its stored result")
+    add("--contenders", nargs="+", choices=contenders, default=contenders)
+    add("--runs", type=int, default=3, help="of each contender in each case (default: 3)")
+    add("--scale", type=positive, default=1, help="share of the jobs; a scaled run is stored only with --out")
+    add("--cap", type=positive, help="seconds per run, in place of each contender's own time cap")
+    add("--out", type=Path, help="folder for benchmarks.json, .md and .svg (default: docs)")
+    add("--report-only", action="store_true", help="rewrite the tables and chart from the stored results")
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    if options.out is None and options.scale == 1:
+        options.out = CHECKOUT / "docs"
+    return options
+
+
+def publish(folder: Path, fresh: dict[str, report.Result]) -> None:
+    """Merge fresh results into the stored ones, and rewrite the page and chart from them all."""
+    folder.mkdir(parents=True, exist_ok=True)
+    store = folder / "benchmarks.json"
+    stored = (json.loads(store.read_text()) if store.exists() else {}) | fresh
+    store.write_text(json.dumps(stored, indent=1) + "\n")
+    results = [(case, stored[case.name]) for case in CASES if case.name in stored]
+    (folder / "benchmarks.svg").write_text(chart.draw(results), encoding="utf-8")
+    sections = {
+        "chart": "![The first column of each table, as bars](benchmarks.svg)",
+        "contenders": report.contenders_section(stored.values()),
+        **{case.name: report.section(case, result) for case, result in results},
+    }
+    report.write_sections(folder / "benchmarks.md", sections)
+
+
+def main() -> int:
+    options = parse_options()
+    if options.report_only:
+        publish(options.out or CHECKOUT / "docs", {})
+        return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
+    failed = False
+    with Servers() as servers:
+        for case in (case for case in CASES if case.name in options.cases):
+            contenders = [c for c in CONTENDERS if c.name in options.contenders and case.name in c.worker]
+            if not contenders:
+                print(f"{case.name}: skipped, as none of these contenders takes part", file=sys.stderr)
+                continue
+            result = run_case(case, contenders, servers, options.runs, options.scale, options.cap)
+            print(f"\n{report.section(case, result)}\n", flush=True)
+            failed |= any(entry["failures"] for entry in result["contenders"].values())
+            if options.out:
+                publish(options.out, {case.name: result})
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,150 @@
+"""What is measured. To add a case, write a function from a Trial to its figures and list it in CASES.
+
+A contender takes part in the cases that its `worker` table names.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from bench.checker import order_faults
+from bench.contenders import FLOOR, ORDERED, TASK_QUEUE
+from bench.processes import RunFailed
+from bench.trial import START_SECONDS, Figures, Trial
+from bench.workload import DUE_PER_SECOND, Workload
+
+DRAIN = Workload("instant", keys=10_000, jobs_per_key=5)
+FLEET = Workload("upgrade", keys=2_000, jobs_per_key=5, order="key by key")
+DELAY = Workload("instant", keys=100_000, jobs_per_key=1, order="shuffled")
+
+CLOCK_GRAIN_MS = 1  # some contenders keep due times in whole milliseconds
+
+
+class Column(NamedTuple):
+    figure: str
+    heading: str
+    decimals: int = 0
+
+
+class Ratio(NamedTuple):
+    """inturn's headline figure is at least `factor` times that of the best peer in a group."""
+
+    factor: float
+    group: str
+
+
+class Limit(NamedTuple):
+    """inturn's figure is at most this: in every run if it is 0, else in the median."""
+
+    figure: str
+    most: float
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    measure: Callable[[Trial], Figures]
+    columns: tuple[Column, ...]  # the first is the headline, which is charted
+    targets: tuple[Ratio | Limit, ...]
+
+
+def work_off(workload: Workload, trial: Trial) -> Figures:
+    """Queue the whole workload, then start the worker."""
+    workload = trial.sized(workload)
+    trial.produce("fill", workload)
+    with trial.worker(workload) as worker:
+        steps, cost = worker.watch(trial.cap)
+    jobs = len(steps) / workload.steps_per_job  # a job cut off by the cap counts for the steps it ran
+    return cost | {
+        "given": workload.size,
+        "finished": jobs,
+        "unfinished": workload.size - jobs,
+        "rate": jobs / cost["seconds"],
+        "order_faults": order_faults(steps, workload.steps_per_job),
+        "worker_us": cost["worker_cpu"] / jobs * 1e6,
+        "server_us": cost["server_cpu"] / jobs * 1e6,
+    }
+
+
+def submit(trial: Trial) -> Figures:
+    workload = trial.sized(DRAIN)
+    sent = trial.produce("submit", workload, limit=trial.cap / 3)  # a submit rate settles sooner
+    return {
+        "given": workload.size,
+        "finished": sent["jobs"],
+        "seconds": sent["seconds"],
+        "rate": sent["jobs"] / sent["seconds"],
+        "producer_us": sent["cpu"] / sent["jobs"] * 1e6,
+    }
+
+
+def delay(trial: Trial) -> Figures:
+    """Submit in random order to a running worker, so that long delays stand ahead of short ones."""
+    workload = trial.sized(DELAY)
+    lead = 10 + workload.size / 3000  # time to submit them all
+    first_due = time.time() + lead
+    workload = replace(workload, first_due=first_due)
+    with trial.worker(workload) as worker:
+        trial.produce("fill", workload)
+        if time.time() > first_due:
+            raise RunFailed(f"Submitting took more than {lead:.0f} s, so it would have counted as lateness.")
+        steps, cost = worker.watch(workload.size / DUE_PER_SECOND + 30, start_within=lead + START_SECONDS)
+    late_ms = sorted((step.began - (workload.due(step.key) or 0)) * 1000 for step in steps)
+    return cost | {
+        "given": workload.size,
+        "finished": len(steps),
+        "unfinished": workload.size - len(steps),
+        "early": sum(late < -CLOCK_GRAIN_MS for late in late_ms),
+        "p50_ms": late_ms[len(late_ms) // 2],
+        "p99_ms": late_ms[len(late_ms) * 99 // 100],
+    }
+
+
+RSS = Column("rss_mb", "Worker peak RSS, MB")
+WORK_COLUMNS = (
+    Column("rate", "Jobs/s"),
+    Column("order_faults", "Order faults"),
+    Column("worker_us", "Worker CPU, µs/job"),
+    Column("server_us", "Broker CPU, µs/job"),
+    RSS,
+)
+FAULTLESS = (Limit("order_faults", 0), Limit("unfinished", 0))
+
+CASES = (
+    Case(
+        "drain",
+        "Drain 50,000 queued one-step jobs over 10,000 keys",
+        partial(work_off, DRAIN),
+        WORK_COLUMNS,
+        (Ratio(4, TASK_QUEUE), Ratio(1, FLOOR), *FAULTLESS),
+    ),
+    Case(
+        "fleet",
+        "2,000 devices, each with 5 jobs of 3 steps of 20 ms",
+        partial(work_off, FLEET),
+        WORK_COLUMNS,
+        (Ratio(1.5, TASK_QUEUE), Ratio(15, ORDERED), *FAULTLESS),
+    ),
+    Case(
+        "submit",
+        "Confirmed submits of 50,000 jobs from one process",
+        submit,
+        (Column("rate", "Submits/s"), Column("producer_us", "Client CPU, µs/job")),
+        (Ratio(2, TASK_QUEUE),),
+    ),
+    Case(
+        "delay",
+        "100,000 delays of mixed length, coming due at 1,000/s",
+        delay,
+        (
+            Column("p99_ms", "p99 lateness, ms", 1),
+            Column("p50_ms", "p50 lateness, ms", 1),
+            Column("early", "Early"),
+            RSS,
+        ),
+        (Limit("p99_ms", 25), Limit("early", 0), Limit("unfinished", 0)),
+    ),
+)

@@ -1,0 +1,128 @@
+"""Who is measured. This table is all that the harness imports; the modules beside it run elsewhere.
+
+A contender's module defines the jobs `instant` and `upgrade` from `bench.recorder`, and two functions,
+plain or async, that take an iterator of jobs: `fill` queues them in order by the fastest means, and
+`submit` uses the contender's own client and returns once all are confirmed.
+"""
+
+from dataclasses import dataclass
+
+PRODUCT = "product"
+TASK_QUEUE = "the fastest task queue"
+ORDERED = "the fastest peer that keeps order"
+FLOOR = "the bare consumer"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    label: str
+    group: str
+    packages: tuple[str, ...]  # whose versions are reported
+    durability: str
+    settings: str
+    worker: dict[str, str]  # for each case it takes part in, the worker's command
+    server: str = "rabbitmq"
+    url_variable: str = "BENCH_URL"
+    cap: float = 8  # seconds; a run that lasts longer is rated on what it has finished
+    max_backlog: int | None = None  # for a peer that would take minutes to accept the whole workload
+
+    @property
+    def module(self) -> str:
+        return f"bench.contenders.on_{self.name}"
+
+
+def always(command: str) -> dict[str, str]:
+    return dict.fromkeys(("drain", "fleet", "submit"), command)
+
+
+INTURN = "{python} -m inturn worker {module}:app"
+CELERY = (
+    "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
+)
+DRAMATIQ = "{python} -m gevent.monkey --module dramatiq {module} --processes 1 --skip-logging"
+TASKIQ = "{python} -m taskiq worker {module}:broker --workers 1 --log-level ERROR --no-parse"
+
+CONTENDERS = (
+    Contender(
+        "inturn",
+        "inturn",
+        PRODUCT,
+        ("inturn",),
+        durability="Quorum queues; each step recorded",
+        settings="Defaults. Submits with `submit_many`, 5,000 at a time.",
+        worker=always(INTURN) | {"delay": INTURN},
+        url_variable="INTURN_URL",
+        cap=120,
+    ),
+    Contender(
+        "celery",
+        "Celery",
+        TASK_QUEUE,
+        ("celery",),
+        durability="Durable classic queue; ack after the job",
+        settings="Solo pool, or gevent for the fleet; no results, events or gossip. Submits from 16 threads.",
+        worker=always(f"{CELERY} -P solo --prefetch-multiplier 1000")
+        | {
+            "fleet": f"{CELERY} -P gevent -c 500 --prefetch-multiplier 4",
+            "delay": f"{CELERY} -P solo --prefetch-multiplier 0",
+        },
+    ),
+    Contender(
+        "dramatiq",
+        "Dramatiq",
+        TASK_QUEUE,
+        ("dramatiq",),
+        durability="Durable classic queue; ack after the job",
+        settings="gevent; retries as the only middleware. Submits from 16 threads. Delays: polls every "
+        "10 ms, and can hold at most 65,535 at once.",
+        worker=always(f"env dramatiq_queue_prefetch=1000 {DRAMATIQ} --threads 8")
+        | {
+            "fleet": f"{DRAMATIQ} --threads 500",
+            "delay": f"env dramatiq_delay_queue_prefetch=65535 dramatiq_worker_timeout=10 {DRAMATIQ} -t 16",
+        },
+    ),
+    Contender(
+        "taskiq",
+        "Taskiq",
+        TASK_QUEUE,
+        ("taskiq", "taskiq-aio-pika"),
+        durability="Quorum queue; ack after the job",
+        settings="uvloop, orjson, prefetch 1,000, no argument parsing, no results. 500 submits in flight.",
+        worker=always(f"{TASKIQ} --ack-type when_executed --max-async-tasks 1000 --max-prefetch 1000"),
+    ),
+    Contender(
+        "procrastinate",
+        "Procrastinate",
+        ORDERED,
+        ("procrastinate",),
+        durability="PostgreSQL, synchronous commit per job",
+        settings="A lock per key, uvloop, 100 jobs at once, analysed tables. Submits in batches of 1,000.",
+        worker=always("{python} -m {module}"),
+        server="postgresql",
+        cap=6,
+    ),
+    Contender(
+        "temporal",
+        "Temporal (dev server)",
+        ORDERED,
+        ("temporalio",),
+        durability="None: the dev server's in-memory SQLite",
+        settings="A workflow per key, a signal per job, a local activity per step, no sandbox, uvloop. "
+        "A production cluster would differ.",
+        worker=always("{python} -m {module}"),
+        server="temporal",
+        cap=6,
+        max_backlog=500,
+    ),
+    Contender(
+        "aio_pika",
+        "Bare aio-pika",
+        FLOOR,
+        ("aio-pika",),
+        durability="Quorum queue; ack after the job",
+        settings="uvloop, orjson, prefetch 1,000, an ack per message. 500 submits in flight.",
+        worker=always("{python} -m {module}"),
+        cap=12,
+    ),
+)

@@ -1,0 +1,73 @@
+"""Run one case for several contenders, and describe what it ran on."""
+
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from bench.cases import Case
+from bench.contenders import PRODUCT, Contender
+from bench.install import peers_python
+from bench.processes import RunFailed, output_of
+from bench.report import Entry, Result
+from bench.servers import Servers
+from bench.trial import Trial
+
+
+def run_case(
+    case: Case, contenders: list[Contender], servers: Servers, runs: int, scale: float, cap: float | None
+) -> Result:
+    entries = {contender.name: new_entry(contender) for contender in contenders}
+    # Interleaved, so that a slow spell of the machine falls on everyone.
+    for run in range(1, runs + 1):
+        for contender in contenders:
+            entry, began = entries[contender.name], time.monotonic()
+            try:
+                with servers.empty(contender.server) as server, tempfile.TemporaryDirectory() as folder:
+                    python, limit = python_for(contender), cap or contender.cap
+                    entry["versions"] = entry["versions"] or f"{versions(contender)}; {server.version}"
+                    figures = case.measure(
+                        Trial(case.name, contender, python, server, Path(folder), scale, limit)
+                    )
+            except RunFailed as failure:
+                entry["failures"].append(str(failure).splitlines()[0])
+                outcome = str(failure)
+            else:
+                entry["runs"].append({name: round(value, 4) for name, value in figures.items()})
+                outcome = "; ".join(f"{c.heading} {figures[c.figure]:,.{c.decimals}f}" for c in case.columns)
+            took = time.monotonic() - began
+            print(f"{case.name} {run}/{runs} {contender.label} ({took:.0f} s): {outcome}", file=sys.stderr)
+    today = datetime.now(UTC).date().isoformat()
+    return {"date": today, "machine": machine(), "runs": runs, "scale": scale, "contenders": entries}
+
+
+def new_entry(contender: Contender) -> Entry:
+    described = {field: getattr(contender, field) for field in ("label", "group", "durability", "settings")}
+    return described | {"versions": "", "runs": [], "failures": []}
+
+
+def python_for(contender: Contender) -> Path:
+    return Path(sys.executable) if contender.group == PRODUCT else peers_python()
+
+
+def versions(contender: Contender) -> str:
+    script = (
+        "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
+    )
+    return output_of([python_for(contender), "-c", script, *contender.packages], "Reading versions").strip()
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return (
+        f"{os.cpu_count()} cores ({model[1] if model else platform.machine()}) shared by all processes, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, "
+        f"Python {platform.python_version()}"
+    )

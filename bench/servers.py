@@ -1,0 +1,121 @@
+"""The servers that contenders run on. All listen on loopback, and each run gets an empty one."""
+
+import functools
+import os
+import pwd
+import secrets
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+from yarl import URL
+
+from bench.install import conda_package
+from bench.processes import output_of, running
+from inturn.dev.broker import EmbeddedBroker
+
+BOOT_SECONDS = 60
+
+
+class Server(NamedTuple):
+    url: str
+    pid: int
+    version: str
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def succeeds(*command: str | Path) -> bool:
+    return subprocess.run(command, capture_output=True, timeout=BOOT_SECONDS).returncode == 0
+
+
+class Servers(ExitStack):
+    """Installs and starts each server when it is first needed, and ends them all on exit."""
+
+    def empty(self, kind: str) -> AbstractContextManager[Server]:
+        return {"rabbitmq": self._vhost, "postgresql": self._database, "temporal": self._dev_server}[kind]()
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        # Programs go here rather than under the home folder, which PostgreSQL's user may not enter.
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="inturn-bench-")))
+        folder.chmod(0o755)
+        return folder
+
+    @functools.cached_property
+    def _rabbitmq(self) -> EmbeddedBroker:
+        return self.enter_context(EmbeddedBroker())
+
+    @contextmanager
+    def _vhost(self) -> Iterator[Server]:
+        broker, name = self._rabbitmq, f"bench-{secrets.token_hex(4)}"
+        url = URL(broker.url)
+        login = (url.user or "", url.password or "")
+        with httpx.Client(base_url=broker.management_url, auth=login, timeout=120, trust_env=False) as api:
+            version = api.get("/api/overview").raise_for_status().json()["rabbitmq_version"]
+            api.put(f"/api/vhosts/{name}").raise_for_status()  # its creator gets full permissions
+            try:
+                yield Server(str(url.with_path(name)), broker.pid, f"RabbitMQ {version}")
+            finally:
+                api.delete(f"/api/vhosts/{name}").raise_for_status()
+
+    @functools.cached_property
+    def _postgresql(self) -> Server:
+        home, programs = self._folder / "postgresql-data", self._folder / "postgresql/bin"
+        version = conda_package("postgresql", "18.*", programs.parent)
+        password, port = secrets.token_hex(16), free_port()
+        home.mkdir(mode=0o700)
+        (home / "password").write_text(password)
+        options: dict[str, Any] = {"cwd": home}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            for path in (home, home / "password"):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        initdb = "-D data -U bench --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
+        output_of([programs / "initdb", *initdb.split()], "initdb", **options)
+        flags = (
+            f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c shared_buffers=512MB -c jit=off"
+        )
+        command = [programs / "postgres", *flags.split()]
+        server = self.enter_context(
+            running(command, self._folder / "database.log", signal.SIGQUIT, **options)
+        )
+        url = f"postgresql://bench:{password}@127.0.0.1:{port}"
+        if not server.wait_until(lambda: succeeds(programs / "pg_isready", "-d", url), BOOT_SECONDS):
+            raise server.failure("did not start")
+        return Server(url, server.pid, f"PostgreSQL {version}")
+
+    @contextmanager
+    def _database(self) -> Iterator[Server]:
+        server = self._postgresql
+        psql = [self._folder / "postgresql/bin/psql", "-X", f"{server.url}/postgres", "-c"]
+        output_of([*psql, "CREATE DATABASE bench"], "Creating the database")
+        try:
+            yield server._replace(url=f"{server.url}/bench")
+        finally:
+            output_of([*psql, "DROP DATABASE bench WITH (FORCE)"], "Dropping the database")
+
+    @functools.cached_property
+    def _temporal_version(self) -> str:
+        return conda_package("temporalio-cli", "1.*", self._folder / "temporal")
+
+    @contextmanager
+    def _dev_server(self) -> Iterator[Server]:
+        version, temporal, port = self._temporal_version, self._folder / "temporal/bin/temporal", free_port()
+        address = f"127.0.0.1:{port}"
+        flags = f"server start-dev --headless --ip 127.0.0.1 --port {port} --log-level error"
+        with running([temporal, *flags.split()], self._folder / "dev server.log") as server:
+            health = (temporal, "operator", "cluster", "health", "--address", address)
+            if not server.wait_until(lambda: succeeds(*health), BOOT_SECONDS):
+                raise server.failure("did not start")
+            yield Server(address, server.pid, f"Temporal CLI {version}")

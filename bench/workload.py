@@ -1,0 +1,43 @@
+"""The jobs that every contender is given. Standard library only."""
+
+import random
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from bench.recorder import FLEET_STEPS
+
+DUE_PER_SECOND = 1000
+
+
+class Job(NamedTuple):
+    name: str
+    key: int
+    place: int  # among its key's jobs, from 0
+    due: float | None = None  # Unix time
+
+
+@dataclass(frozen=True)
+class Workload:
+    job: Literal["instant", "upgrade"]
+    keys: int
+    jobs_per_key: int
+    order: Literal["round-robin", "key by key", "shuffled"] = "round-robin"
+    first_due: float | None = None
+
+    @property
+    def size(self) -> int:
+        return self.keys * self.jobs_per_key
+
+    @property
+    def steps_per_job(self) -> int:
+        return FLEET_STEPS if self.job == "upgrade" else 1
+
+    def due(self, key: int) -> float | None:
+        return None if self.first_due is None else self.first_due + key / DUE_PER_SECOND
+
+    def jobs(self) -> list[Job]:
+        keys = list(range(self.keys))
+        if self.order == "shuffled":
+            random.Random(0).shuffle(keys)
+        jobs = [Job(self.job, key, n, self.due(key)) for key in keys for n in range(self.jobs_per_key)]
+        return jobs if self.order == "key by key" else sorted(jobs, key=lambda job: job.place)
