@@ -8,12 +8,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+import httpx
 from filelock import FileLock, Timeout
 
 from inturn.dev.broker.errors import EmbeddedBrokerError
 from inturn.dev.broker.install import ensure_installed
 from inturn.dev.broker.process import LOOPBACK, KeptProcess, Port, start_epmd
-from inturn.dev.broker.settings import USER, Identity, environment, write_config, write_private
+from inturn.dev.broker.settings import (
+    USER,
+    Identity,
+    environment,
+    has_management,
+    has_tls,
+    write_config,
+    write_private,
+)
 
 CTL_TIMEOUT = 120
 
@@ -212,10 +221,20 @@ class EmbeddedBroker:
             scratch=None if self._kept_dir else self.data_dir,
             hold=self._held_by_keeper,
         )
-        # Plugins start before the AMQP listeners do, so the management API is up by then.
         server.wait_for_port(self._identity.amqp_port)
-        if any(line.startswith("ssl_options.") for line in self.config):
+        if has_tls(self.config):
             server.wait_for_port(self._identity.tls_port)
+        if has_management(self.plugins):
+            server.wait_until(self._management_answers)
+
+    def _management_answers(self) -> bool:
+        """The API listens early, but fails requests about nodes until the boot has quite finished."""
+        overview = f"http://{LOOPBACK}:{self._identity.management_port}/api/overview"
+        try:
+            response = httpx.get(overview, auth=(USER, self._identity.password), trust_env=False)
+        except httpx.TransportError:
+            return False
+        return not response.is_server_error
 
     def _forget_processes(self) -> None:
         if epmd := self._epmd:

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +35,12 @@ class Port:
 
     def release(self) -> None:
         self._socket.close()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 class KeptProcess:
@@ -79,9 +85,12 @@ class KeptProcess:
         return self._keeper.poll() is None
 
     def wait_for_port(self, port: int) -> None:
+        self.wait_until(lambda: is_listening(port))
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_TIMEOUT
         while self.running:
-            with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
+            if ready():
                 return
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready after {START_TIMEOUT} s")

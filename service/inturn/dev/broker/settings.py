@@ -40,6 +40,14 @@ def write_private(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+def has_management(plugins: Sequence[str] | None) -> bool:
+    return plugins is None or "rabbitmq_management" in plugins
+
+
+def has_tls(config: Sequence[str]) -> bool:
+    return any(line.startswith("ssl_options.") for line in config)
+
+
 def write_config(home: Path, identity: Identity, extra: Sequence[str], plugins: Sequence[str] | None) -> None:
     shared = shared_config_dir()
     lines = [
@@ -51,9 +59,9 @@ def write_config(home: Path, identity: Identity, extra: Sequence[str], plugins: 
         f"default_user = {USER}",
         f"default_pass = {identity.password}",
     ]
-    if plugins is None or "rabbitmq_management" in plugins:
+    if has_management(plugins):
         lines += [f"management.tcp.ip = {LOOPBACK}", f"management.tcp.port = {identity.management_port}"]
-    if any(line.startswith("ssl_options.") for line in extra):
+    if has_tls(extra):
         lines.append(f"listeners.ssl.default = {LOOPBACK}:{identity.tls_port}")
     write_private(home / "rabbitmq.conf", "\n".join([*lines, *extra, ""]))
     write_private(home / ".erlang.cookie", identity.cookie)
