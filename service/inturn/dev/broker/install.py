@@ -33,7 +33,7 @@ def ensure_installed() -> Path:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "install.lock"):
             if not finished.exists():
-                print(f"Installing RabbitMQ {SERIES} into {cache} (once, about 125 MB)", file=sys.stderr)
+                print(f"Installing RabbitMQ {SERIES} into {cache} (once, 430 MB on disk)", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)
                 asyncio.run(_download(cache, prefix))
                 finished.touch()
