@@ -29,7 +29,7 @@ def parse_options() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=contenders, default=contenders)
     add("--runs", type=int, default=3, help="of each contender in each case (default: 3)")
     add("--scale", type=positive, default=1, help="share of the jobs; a scaled run is stored only with --out")
-    add("--cap", type=positive, help="seconds per run, in place of each contender's own time cap")
+    add("--cap", type=positive, help="seconds per run (submit takes a third), not each contender's own cap")
     add("--out", type=Path, help="folder for benchmarks.json, .md and .svg (default: docs)")
     add("--report-only", action="store_true", help="rewrite the tables and chart from the stored results")
     options = parser.parse_args()

@@ -76,9 +76,7 @@ def section(case: Case, result: Result) -> str:
     for product in (entry for entry in entries if entry["group"] == PRODUCT and entry["runs"]):
         verdicts = [verdict(case, target, product, entries) for target in case.targets]
         parts.append(table(["Target", "Measured", "Verdict"], verdicts))
-    method = (
-        f"Median and range of {result['runs']} interleaved runs, {result['date']}, on {result['machine']}."
-    )
+    method = f"Median and range; interleaved runs: {result['runs']}. {result['date']}, {result['machine']}."
     if result["scale"] != 1:
         method += f" **Scaled to {result['scale']:g} of the stated size.**"
     if any(run["finished"] < run["given"] for entry in entries for run in entry["runs"]):

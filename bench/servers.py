@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -52,21 +53,27 @@ class Servers(ExitStack):
         return folder
 
     @functools.cached_property
-    def _rabbitmq(self) -> EmbeddedBroker:
-        return self.enter_context(EmbeddedBroker())
+    def _rabbitmq(self) -> tuple[Server, httpx.Client]:
+        broker = self.enter_context(EmbeddedBroker())
+        url = URL(broker.management_url)
+        login = (url.user or "", url.password or "")
+        api = self.enter_context(httpx.Client(base_url=str(url.origin()), auth=login, trust_env=False))
+        api.timeout = 120  # deleting a full vhost takes a while
+        # The API answers with errors for a moment after the broker has begun to accept connections.
+        deadline = time.monotonic() + BOOT_SECONDS
+        while (overview := api.get("/api/overview")).is_server_error and time.monotonic() < deadline:
+            time.sleep(0.1)
+        version = overview.raise_for_status().json()["rabbitmq_version"]
+        return Server(broker.url, broker.pid, f"RabbitMQ {version}"), api
 
     @contextmanager
     def _vhost(self) -> Iterator[Server]:
-        broker, name = self._rabbitmq, f"bench-{secrets.token_hex(4)}"
-        url = URL(broker.url)
-        login = (url.user or "", url.password or "")
-        with httpx.Client(base_url=broker.management_url, auth=login, timeout=120, trust_env=False) as api:
-            version = api.get("/api/overview").raise_for_status().json()["rabbitmq_version"]
-            api.put(f"/api/vhosts/{name}").raise_for_status()  # its creator gets full permissions
-            try:
-                yield Server(str(url.with_path(name)), broker.pid, f"RabbitMQ {version}")
-            finally:
-                api.delete(f"/api/vhosts/{name}").raise_for_status()
+        (server, api), name = self._rabbitmq, f"bench-{secrets.token_hex(4)}"
+        api.put(f"/api/vhosts/{name}").raise_for_status()  # its creator gets full permissions
+        try:
+            yield server._replace(url=str(URL(server.url).with_path(name)))
+        finally:
+            api.delete(f"/api/vhosts/{name}").raise_for_status()
 
     @functools.cached_property
     def _postgresql(self) -> Server:

@@ -61,11 +61,12 @@ CONTENDERS = (
         TASK_QUEUE,
         ("celery",),
         durability="Durable classic queue; ack after the job",
-        settings="Solo pool, or gevent for the fleet; no results, events or gossip. Submits from 16 threads.",
+        settings="Solo pool for the drain, else gevent; orjson, protocol 1, no results, events or gossip. "
+        "Submits from 32 threads.",
         worker=always(f"{CELERY} -P solo --prefetch-multiplier 1000")
         | {
-            "fleet": f"{CELERY} -P gevent -c 500 --prefetch-multiplier 4",
-            "delay": f"{CELERY} -P solo --prefetch-multiplier 0",
+            "fleet": f"{CELERY} -P gevent -c 250 --prefetch-multiplier 10",
+            "delay": f"{CELERY} -P gevent -c 100 --prefetch-multiplier 0",
         },
     ),
     Contender(
@@ -74,11 +75,11 @@ CONTENDERS = (
         TASK_QUEUE,
         ("dramatiq",),
         durability="Durable classic queue; ack after the job",
-        settings="gevent; retries as the only middleware. Submits from 16 threads. Delays: polls every "
-        "10 ms, and can hold at most 65,535 at once.",
+        settings="gevent; retries as the only middleware. Submits from 32 threads. Delays: polls every "
+        "10 ms, holds at most 65,535 at once, and republishes due jobs without confirms.",
         worker=always(f"env dramatiq_queue_prefetch=1000 {DRAMATIQ} --threads 8")
         | {
-            "fleet": f"{DRAMATIQ} --threads 500",
+            "fleet": f"{DRAMATIQ} --threads 1000",
             "delay": f"env dramatiq_delay_queue_prefetch=65535 dramatiq_worker_timeout=10 {DRAMATIQ} -t 16",
         },
     ),

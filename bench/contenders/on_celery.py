@@ -21,7 +21,7 @@ app.conf.update(
     broker_transport_options={"confirm_publish": True},
     accept_content=["orjson"],
     task_serializer="orjson",
-    task_protocol=int(os.environ.get("T_P", 2)),
+    task_protocol=1,  # keeps the fields in the body, which is cheaper than AMQP headers
     task_acks_late=True,
     task_ignore_result=True,
     worker_disable_rate_limits=True,

@@ -15,7 +15,8 @@ from bench.workload import Job
 URL = os.environ["BENCH_URL"]
 DELAYED = os.environ["BENCH_CASE"] == "delay"
 
-broker = RabbitmqBroker(url=URL, confirm_delivery=True, middleware=[Retries()])
+# The worker republishes due jobs one at a time, and falls seconds behind if it waits for each confirm.
+broker = RabbitmqBroker(url=URL, confirm_delivery=not DELAYED, middleware=[Retries()])
 dramatiq.set_broker(broker)
 
 

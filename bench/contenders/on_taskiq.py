@@ -5,7 +5,7 @@ from uuid import uuid4
 import amqp
 from taskiq import TaskiqMessage
 from taskiq.serializers import ORJSONSerializer
-from taskiq_aio_pika import AioPikaBroker, Queue, QueueType
+from taskiq_aio_pika import AioPikaBroker
 
 from bench import recorder
 from bench.contenders.sending import from_tasks, publish_backlog
@@ -13,12 +13,7 @@ from bench.workload import Job
 
 URL = os.environ["BENCH_URL"]
 
-broker = AioPikaBroker(
-    URL,
-    qos=int(os.environ.get("T_QOS", 1000)),
-    task_queues=[Queue(type=QueueType(os.environ.get("T_Q", "quorum")))],
-)
-broker = broker.with_serializer(ORJSONSerializer())
+broker = AioPikaBroker(URL, qos=1000).with_serializer(ORJSONSerializer())
 
 
 @broker.task("instant")

@@ -10,7 +10,7 @@ from yarl import URL
 
 from bench.workload import Job
 
-THREADS = 16
+THREADS = 32
 IN_FLIGHT = 500
 
 
