@@ -142,7 +142,7 @@ CASES = (
         (
             Column("p99_ms", "p99 lateness, ms", 1),
             Column("p50_ms", "p50 lateness, ms", 1),
-            Column("early", "Early"),
+            Column("early", "Early by over 1 ms"),
             RSS,
         ),
         (Limit("p99_ms", 25), Limit("early", 0), Limit("unfinished", 0)),

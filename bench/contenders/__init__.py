@@ -62,11 +62,11 @@ CONTENDERS = (
         ("celery",),
         durability="Durable classic queue; ack after the job",
         settings="Solo pool for the drain, else gevent; orjson, protocol 1, no results, events or gossip. "
-        "Submits from 32 threads.",
+        "Submits from 32 threads. Delays: the gevent pool is the least late, but starts some jobs early.",
         worker=always(f"{CELERY} -P solo --prefetch-multiplier 1000")
         | {
             "fleet": f"{CELERY} -P gevent -c 250 --prefetch-multiplier 10",
-            "delay": f"{CELERY} -P gevent -c 100 --prefetch-multiplier 0",
+            "delay": f"{CELERY} -P gevent -c 1000 --prefetch-multiplier 4",
         },
     ),
     Contender(
