@@ -1,0 +1,40 @@
+"""The names of an app's exchanges and queues."""
+
+import re
+
+DEFAULT_PARTITIONS = 16
+# A partition takes four channels of its owner's connection, which RabbitMQ limits to 2,047.
+MAX_PARTITIONS = 256
+
+# Carries the key when a message is sent straight to a queue, whose name is then the routing key.
+KEY_HEADER = "x-inturn-key"
+
+# No dots, so that "<app>." is a prefix of this app's names and of no other's.
+_APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+class Names:
+    def __init__(self, app: str) -> None:
+        if not _APP_NAME.fullmatch(app):
+            raise ValueError(f'App name "{app}" must be 1 to 64 letters, digits, "-" or "_".')
+        self.app = app
+        self.jobs = f"{app}.jobs"
+        self.control = f"{app}.control"
+        self.partitions = f"{app}.partitions"
+        self.outcomes = f"{app}.outcomes"
+        self.workers = f"{app}.workers"
+        self.layout = f"{app}.layout"
+        self.dead = f"{app}.dead"
+
+    def jobs_queue(self, partition: int) -> str:
+        return f"{self.jobs}.{partition:02}"
+
+    def control_queue(self, partition: int) -> str:
+        return f"{self.control}.{partition:02}"
+
+    def journal(self, partition: int) -> str:
+        return f"{self.app}.journal.{partition:02}"
+
+    def rung(self, seconds: int) -> str:
+        """A delay queue, and the exchange in front of it."""
+        return f"{self.app}.delay.{seconds}s"

@@ -1,0 +1,92 @@
+"""An app's exchanges, queues and bindings, as data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from inturn_topology.names import Names
+from inturn_topology.rungs import RUNGS
+
+HASH_EXCHANGE = "x-consistent-hash"
+
+_QUORUM: dict[str, Any] = {
+    "x-queue-type": "quorum",
+    "x-queue-leader-locator": "balanced",
+    # The default limit drops whatever a consumer holds when it loses its 21st connection.
+    "x-delivery-limit": -1,
+}
+_OWNED = _QUORUM | {
+    "x-single-active-consumer": True,
+    # Owners hold messages unacked for as long as they like. This is 49 days; 0 and -1 do not mean "never".
+    "x-consumer-timeout": 2**32 - 1,
+}
+
+
+def _dead_letters_to(exchange: str) -> dict[str, Any]:
+    return {
+        "x-dead-letter-exchange": exchange,
+        "x-dead-letter-strategy": "at-least-once",
+        # With any other overflow setting RabbitMQ falls back to at-most-once.
+        "x-overflow": "reject-publish",
+    }
+
+
+@dataclass(frozen=True)
+class Exchange:
+    name: str
+    kind: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Binding:
+    exchange: str
+    queue: str
+    key: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Exchange
+    exchanges: list[Exchange]
+    queues: list[Queue]
+    bindings: list[Binding]
+    """In the order they must be made: a hash exchange numbers its queues as they are bound."""
+    ready: Exchange
+    """Declared last, so its presence tells a client that the rings are whole."""
+
+
+def plan(names: Names, partitions: int) -> Plan:
+    inbox = _OWNED | _dead_letters_to(names.dead)
+    exchanges = [
+        Exchange(names.jobs, HASH_EXCHANGE),
+        Exchange(names.control, HASH_EXCHANGE),
+        Exchange(names.partitions, "fanout"),
+        Exchange(names.outcomes, "topic"),
+        Exchange(names.dead, "fanout"),
+    ]
+    queues = [Queue(names.dead, _QUORUM)]
+    bindings = [Binding(names.dead, names.dead)]
+    for seconds in RUNGS:
+        rung = names.rung(seconds)
+        exchanges.append(Exchange(rung, "fanout"))
+        queues.append(Queue(rung, _QUORUM | _dead_letters_to(names.jobs) | {"x-message-ttl": seconds * 1000}))
+        bindings.append(Binding(rung, rung))
+    for partition in range(partitions):
+        jobs, control = names.jobs_queue(partition), names.control_queue(partition)
+        queues += [Queue(jobs, inbox), Queue(control, inbox), Queue(names.journal(partition), _OWNED)]
+        bindings += [
+            Binding(names.partitions, control),
+            # On a hash exchange the binding key is the queue's weight.
+            Binding(names.control, control, "1"),
+            Binding(names.jobs, jobs, "1"),
+        ]
+    # RabbitMQ refuses to redeclare an exchange with another alternate exchange and quotes the current
+    # one, which makes this an atomic record of the count. Nothing is published here.
+    layout = Exchange(names.layout, "fanout", {"alternate-exchange": f"partitions={partitions}"})
+    return Plan(layout, exchanges, queues, bindings, ready=Exchange(names.workers, "direct"))

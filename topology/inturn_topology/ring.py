@@ -1,0 +1,64 @@
+"""The partition that RabbitMQ's consistent-hash exchange picks for a key.
+
+The broker promises no stable mapping, so owners check every key against this one. It follows the
+plugin: Erlang's phash2 of the key seeds an exs1024 generator, which drives a jump consistent hash.
+"""
+
+from functools import lru_cache
+from struct import iter_unpack
+
+_32 = 0xFFFFFFFF
+_64 = 0xFFFFFFFFFFFFFFFF
+_21 = 0x1FFFFF
+
+
+@lru_cache(maxsize=1 << 15)
+def partition_of(key: str, partitions: int) -> int:
+    words = _generator_words(_jenkins_hash(key.encode()))
+    partition, position, previous = 0, 0, words[0]
+    while True:
+        position = position + 1 & 15
+        word = words[position]
+        word ^= word << 31 & _64
+        previous = words[position] = previous ^ previous >> 30 ^ word ^ word >> 11
+        draw = (previous * 1181783497276652981 & _64) / 18446744073709551616
+        following = int((partition + 1) / draw)
+        if following >= partitions:
+            return partition
+        partition = following
+
+
+def _jenkins_hash(data: bytes) -> int:
+    a = b = 0x9E3779B9
+    c = 0x08D12E65
+    if not data:
+        return c
+    blocks = list(iter_unpack("<III", data + bytes(12 - len(data) % 12)))
+    # The low byte of the last word is given to the length.
+    x, y, z = blocks[-1]
+    blocks[-1] = x, y, (z << 8) + len(data)
+    for x, y, z in blocks:
+        b += y
+        c = c + z & _32
+        a = (a + x - b - c ^ c >> 13) & _32
+        b = (b - c - a ^ a << 8) & _32
+        c = (c - a - b ^ b >> 13) & _32
+        a = (a - b - c ^ c >> 12) & _32
+        b = (b - c - a ^ a << 16) & _32
+        c = (c - a - b ^ b >> 5) & _32
+        a = (a - b - c ^ c >> 3) & _32
+        b = (b - c - a ^ a << 10) & _32
+        c = (c - a - b ^ b >> 15) & _32
+    return c
+
+
+def _generator_words(digest: int) -> list[int]:
+    seed = (digest & _21) + 1
+    word = (seed * 2097131 & _21) << 43 | (seed * 2097133 & _21) << 22 | (seed * 2097143 & _21) << 1 | 1
+    words = [0] * 16
+    for position in range(15, -1, -1):
+        word ^= word >> 12
+        word ^= word << 25 & _64
+        word ^= word >> 27
+        words[position] = word * 2685821657736338717 & _64
+    return words
