@@ -61,9 +61,7 @@ _ISO_DURATION = re.compile(
 )
 
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
-}
+_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _TIME_OF_DAY = (
     r"(?:(?:T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -263,9 +261,7 @@ def _read_terms(text: str) -> Fraction:
 
 
 def _calendar_error(text: str) -> ValueError:
-    return ValueError(
-        f'"{text}" counts months or years, whose length varies. Use days ("30d"), or "2m" for minutes.'
-    )
+    return ValueError(f'"{text}" counts months or years, whose length varies. Use days ("30d"), or "2m" for minutes.')
 
 
 def _period(text: str, rate: str) -> Fraction:

@@ -1,0 +1,130 @@
+"""Callbacks: how a mailbox is named, what its waiter gets, and the signed URL that opens it."""
+
+import hmac
+import os
+from base64 import b64decode, b64encode
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from email.message import Message as MimeHeaders
+from typing import Any, Literal
+from urllib.parse import quote
+
+import orjson
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+
+from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.fields import whole_number_as_text
+from inturn.wire.limits import MAX_KEY_BYTES
+
+
+class CallbackTimeout(InturnError, TimeoutError):
+    """No callback came in time."""
+
+
+class CallbackAnswer(BaseModel):
+    """What a waiter is sent."""
+
+    source: str
+    serial: str
+    state: Literal["delivered", "timeout"]
+    content_type: str | None = None
+    body: str | None = Field(default=None, description="The body, if it is UTF-8 text.")
+    body_base64: str | None = Field(default=None, description="The body otherwise.")
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    source: str
+    serial: str
+    body: bytes
+    content_type: str | None = None
+
+    @property
+    def text(self) -> str:
+        headers = MimeHeaders()
+        headers["content-type"] = self.content_type or ""
+        return self.body.decode(headers.get_content_charset("utf-8-sig"))
+
+    def json(self) -> Any:
+        return from_json(self.text)
+
+
+class Ticket:
+    """A claim on one callback. Give the vendor its `serial` or `url`, then await it."""
+
+    def __init__(
+        self, app: str, source: str, serial: str, deadline: int, wait: Callable[[], Awaitable[Callback]]
+    ) -> None:
+        self.source = source
+        self.serial = serial
+        self._app = app
+        self._deadline = deadline
+        self._wait = wait
+
+    @property
+    def url(self) -> str:
+        """Where to post the callback. It is signed, opens this mailbox only, and expires with the wait."""
+        base, secret = os.environ.get("INTURN_PUBLIC_URL"), os.environ.get("INTURN_SIGNING_KEY")
+        if not base or not secret:
+            raise InturnError(
+                "ticket.url needs INTURN_PUBLIC_URL (where vendors reach the API) and INTURN_SIGNING_KEY, "
+                "with the same values in workers, clients and the API."
+            )
+        expires = self._deadline // 1000 + 1
+        signature = sign_mailbox(secret, self._app, self.source, self.serial, expires)
+        path = f"/v1/callbacks/{quote(self.source, safe='')}/{quote(self.serial, safe='')}"
+        return f"{base.rstrip('/')}{path}?expires={expires}&signature={signature}"
+
+    def __await__(self) -> Generator[Any, None, Callback]:
+        return self._wait().__await__()
+
+
+def sign_mailbox(secret: str, app: str, source: str, serial: str, expires: int) -> str:
+    return hmac.new(secret.encode(), orjson.dumps([app, source, serial, expires]), "sha256").hexdigest()
+
+
+def mailbox_key(source: str, serial: str | int) -> str:
+    """The routing key under which a callback and its waiter meet."""
+    serial = whole_number_as_text(serial)
+    if not isinstance(source, str) or not source or "/" in source:
+        raise InvalidRequest('A callback\'s source is text that is not empty and has no "/".', "source")
+    if not isinstance(serial, str) or not serial:
+        raise InvalidRequest("A callback's serial is a whole number, or text that is not empty.", "serial")
+    key = f"{source}/{serial}"
+    if len(key.encode()) > MAX_KEY_BYTES:
+        raise InvalidRequest(f"Source and serial together may take {MAX_KEY_BYTES - 1} bytes.", "serial")
+    return key
+
+
+def check_mailbox_key(key: str) -> None:
+    source, _, serial = key.partition("/")
+    if not source or not serial:
+        raise InvalidRequest(f'A callback\'s routing key is "<source>/<serial>", not "{key}".', "key")
+
+
+def write_answer(key: str, body: bytes | None, content_type: str | None = None) -> bytes:
+    """The answer for a mailbox's waiters. With no body it tells them that their time is up."""
+    source, _, serial = key.partition("/")
+    answer = {"source": source, "serial": serial}
+    if body is None:
+        return orjson.dumps(answer | {"state": "timeout"})
+    try:
+        content = {"body": body.decode()}
+    except UnicodeDecodeError:
+        content = {"body_base64": b64encode(body).decode()}
+    return orjson.dumps(answer | {"state": "delivered", "content_type": content_type} | content)
+
+
+def read_answer(answer: dict[str, Any]) -> Callback:
+    if "refused" in answer:
+        raise InturnError(answer["error"])
+    source, serial = answer["source"], answer["serial"]
+    if answer["state"] == "timeout":
+        raise timed_out(source, serial)
+    body = answer["body"].encode() if "body" in answer else b64decode(answer["body_base64"])
+    return Callback(source, serial, body, answer["content_type"])
+
+
+def timed_out(source: str, serial: str) -> CallbackTimeout:
+    return CallbackTimeout(f'No callback from "{source}" for serial "{serial}" came in time.')

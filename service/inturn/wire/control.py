@@ -1,0 +1,119 @@
+"""The public messages on `<app>.control`, and those on `<app>.partitions`, which reach every partition."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from inturn.wire.errors import InvalidRequest, did_you_mean
+from inturn.wire.fields import Flag, JobId, Millis, Request, validated
+from inturn.wire.limits import MAX_PAGE
+from inturn.wire.status import JobState
+
+
+class Status(Request):
+    """Asks about a job, or without an id about the whole key."""
+
+    op: Literal["status"] = "status"
+    id: JobId = None
+    history: Flag = Field(default=False, description="Add the key's finished jobs, and each job's steps.")
+
+
+class Result(Request):
+    """Asks for a job's outcome. The reply comes when the job ends."""
+
+    op: Literal["result"] = "result"
+    id: JobId
+
+
+class Cancel(Request):
+    """Cancels a job. The reply, its status, comes once that is committed."""
+
+    op: Literal["cancel"] = "cancel"
+    id: JobId
+
+
+class Pause(Request):
+    """Holds a key's jobs back, or lets them go. A job that has begun runs to its end."""
+
+    op: Literal["pause", "resume"]
+
+
+class Expect(Request):
+    """Waits for a callback. The routing key is `<source>/<serial>`."""
+
+    op: Literal["expect"] = "expect"
+    timeout: Millis = Field(default=60_000, description="One minute if left out.")
+
+
+class Withdraw(Request):
+    """Ends the wait that has the same `reply_to` and `correlation_id`."""
+
+    op: Literal["withdraw"] = "withdraw"
+
+
+class Deliver(Request):
+    """Delivers a callback with a text body. The routing key is `<source>/<serial>`."""
+
+    op: Literal["deliver"] = "deliver"
+    body: str = ""
+    content_type: str | None = Field(default=None, max_length=255)
+
+
+class Signal(Request):
+    """Hands a value to the key's job that has begun. Campaigns are steered this way."""
+
+    op: Literal["signal"] = "signal"
+    name: str = Field(min_length=1, max_length=255)
+    value: Any = None
+
+
+class Find(Request):
+    """Asks each partition for its first matching jobs in order of key and id."""
+
+    op: Literal["find"] = "find"
+    state: JobState | None = None
+    job: str | None = None
+    after: str = ""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+
+
+class Stats(Request):
+    """Asks each partition for its counts."""
+
+    op: Literal["stats"] = "stats"
+
+
+class PauseApp(Request):
+    """Holds back every key of each partition, or lets them go."""
+
+    op: Literal["pause_app", "resume_app"]
+
+
+KeyRequest = Status | Result | Cancel | Pause | Expect | Withdraw | Deliver | Signal
+PartitionRequest = Find | Stats | PauseApp
+
+_MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
+    "status": Status,
+    "result": Result,
+    "cancel": Cancel,
+    "pause": Pause,
+    "resume": Pause,
+    "expect": Expect,
+    "withdraw": Withdraw,
+    "deliver": Deliver,
+    "signal": Signal,
+    "find": Find,
+    "stats": Stats,
+    "pause_app": PauseApp,
+    "resume_app": PauseApp,
+}
+
+
+def read_request(fields: dict[str, Any]) -> KeyRequest | PartitionRequest:
+    op = str(fields["op"])[:100]
+    if op not in _MODELS:
+        raise InvalidRequest(f'Unknown op "{op}".{did_you_mean(op, _MODELS)}', "op")
+    request = validated(_MODELS[op], fields)
+    if isinstance(request, Result | Cancel) and request.id is None:
+        raise InvalidRequest('The field "id" is missing.', "id")
+    return request

@@ -1,0 +1,114 @@
+"""An AMQP message as the rest of inturn sees it, and the headers inturn gives a meaning to."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.limits import MAX_KEY_BYTES
+
+JSON = "application/json"
+
+# Says how to read the body when it is not a public JSON message.
+KIND_HEADER = "x-inturn-kind"
+# A job that waits for the reply, in place of reply_to.
+WAITER_HEADER = "x-inturn-waiter"
+TRACE_HEADER = "traceparent"
+
+
+class Properties(NamedTuple):
+    content_type: str | None = None
+    correlation_id: str | None = None
+    reply_to: str | None = None
+    message_id: str | None = None
+    timestamp: int | None = None
+    """Epoch seconds."""
+    headers: Mapping[str, Any] = MappingProxyType({})
+
+
+class Message(NamedTuple):
+    exchange: str
+    key: str
+    body: bytes
+    properties: Properties = Properties()
+
+
+class Delivery(NamedTuple):
+    tag: int
+    redelivered: bool
+    key: str
+    body: bytes
+    properties: Properties
+    fault: str | None = None
+    """Why the key or the properties could not be read."""
+
+
+Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay"]
+
+
+class Outgoing(NamedTuple):
+    """A message that a partition has to send. It names no exchange, so it outlives a resize."""
+
+    to: Target
+    key: str
+    text: str
+    """The body, one character a byte, because the journal is JSON."""
+    properties: dict[str, Any]
+    """Fields of `Properties`."""
+    rung: int = 0
+
+    @classmethod
+    def of(cls, to: Target, key: str, body: bytes, rung: int = 0, **properties: Any) -> "Outgoing":
+        return cls(to, key, body.decode("latin-1"), {"content_type": JSON} | properties, rung)
+
+    @property
+    def body(self) -> bytes:
+        return self.text.encode("latin-1")
+
+
+# Where a reply goes: the JSON of [queue, correlation id], or of a waiting job's [key, id, signal name].
+Address = str
+
+
+def job_address(key: str, job_id: str, signal: str) -> Address:
+    return orjson.dumps([key, job_id, signal]).decode()
+
+
+def reply_address(properties: Properties) -> Address | None:
+    if properties.reply_to:
+        return orjson.dumps([properties.reply_to, properties.correlation_id]).decode()
+    waiter = properties.headers.get(WAITER_HEADER)
+    if waiter is None:
+        return None
+    try:
+        key, job_id, signal = orjson.loads(waiter)
+        return job_address(checked_key(key), str(job_id), str(signal))
+    except (ValueError, TypeError) as error:
+        raise InvalidRequest(f"The {WAITER_HEADER} header is for inturn's own use.") from error
+
+
+def reply(address: Address, body: bytes) -> Outgoing:
+    match orjson.loads(address):
+        case [key, job_id, signal]:
+            return Outgoing.of("control", key, body, headers={KIND_HEADER: "signal", "id": job_id, "name": signal})
+        case [queue, correlation_id]:
+            return Outgoing.of("reply", queue, body, correlation_id=correlation_id)
+    raise ValueError(f"not an address: {address}")
+
+
+def checked_key(key: object) -> str:
+    if isinstance(key, int) and not isinstance(key, bool):
+        key = str(key)
+    if not isinstance(key, str):
+        raise InvalidRequest(f"A key is text, not {type(key).__name__}.", "key")
+    if not key:
+        raise InvalidRequest("The key is empty. Give the job a key; over AMQP that is the routing key.", "key")
+    try:
+        size = len(key.encode())
+    except UnicodeEncodeError:
+        raise InvalidRequest("The key is not valid Unicode text.", "key") from None
+    if size > MAX_KEY_BYTES:
+        raise InvalidRequest(f"The key is {size} bytes long; the limit is {MAX_KEY_BYTES}.", "key")
+    return key

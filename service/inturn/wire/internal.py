@@ -1,0 +1,126 @@
+"""Messages between workers: runners' reports, lease traffic and permits.
+
+A later release must still read them, since they can sit in a queue through a deploy. Readers ignore
+fields they do not know, so adding one with a default is safe.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import Field, TypeAdapter
+
+from inturn.wire.envelope import KIND_HEADER, Outgoing, Target
+from inturn.wire.status import FinalState
+
+# What a job remembers of one step, sleep or wait: its kind, when it was made, and what the runner needs.
+Record = tuple[str, int, Any]
+
+
+@dataclass(slots=True)
+class Finish:
+    state: FinalState
+    result: str | None = None
+    """JSON."""
+    error: str | None = None
+    traceback: str | None = None
+    failed_step: str | None = None
+    """Set if a retry may resume there, because no step ran after it."""
+    invalid: bool = False
+    """The job never ran, so its failure says nothing about the device."""
+
+
+@dataclass(slots=True)
+class Suspend:
+    """The run is over but its job is not: start it again at `until`, or when one of `signals` is there."""
+
+    state: Literal["waiting", "retrying", "queued"]
+    reason: str
+    until: int | None = None
+    signals: tuple[str, ...] = ()
+    step: str | None = None
+    attempt: int | None = None
+    error: str | None = None
+    knew_of_cancel: bool = False
+
+
+@dataclass(slots=True)
+class Report:
+    """A run's progress. All of it takes effect together, once, in order of `seq`."""
+
+    fence: int
+    seq: int
+    records: dict[str, Record] | None = None
+    forget: list[str] | None = None
+    """Records and signals to drop."""
+    sends: list[Outgoing] | None = None
+    memo: str | None = None
+    """JSON for the key to keep beyond this job; "null" drops it."""
+    hold: int = 0
+    """Milliseconds for which an at-most-once step may go on even with no lease."""
+    acquitted: bool = False
+    """A job suspected of killing workers has lasted its trial."""
+    finish: Finish | None = None
+    suspend: Suspend | None = None
+    op: Literal["report"] = "report"
+
+
+@dataclass(slots=True)
+class Renew:
+    worker: str
+    runs: list[tuple[str, int, str | None]]
+    """Key, fence and current step."""
+    op: Literal["renew"] = "renew"
+
+
+@dataclass(slots=True)
+class Probe:
+    """An owner's message to itself. Once it is back, so is every message that was queued before it."""
+
+    serial: int
+    inbox: Literal["jobs", "control"]
+    op: Literal["probe"] = "probe"
+
+
+@dataclass(slots=True)
+class Acquire:
+    job: str
+    token: str
+    key: str
+    concurrency: int | None
+    rate: float | None
+    op: Literal["acquire"] = "acquire"
+
+
+@dataclass(slots=True)
+class Permit:
+    op: Literal["grant", "release"]
+    job: str
+    token: str
+
+
+@dataclass(slots=True)
+class Notice:
+    """From an owner to a runner. It may be lost: renewals and suspensions bring the same news."""
+
+    key: str
+    fence: int
+    cancelled: bool = False
+    revoked: bool = False
+    signals: dict[str, str] | None = None
+    op: Literal["notice"] = "notice"
+
+
+Internal = Report | Renew | Probe | Acquire | Permit
+INTERNAL_HEADERS = {KIND_HEADER: "internal"}
+
+_reader: TypeAdapter[Internal] = TypeAdapter(Annotated[Internal, Field(discriminator="op")])
+read_internal = _reader.validate_json
+
+
+def write_internal(message: Internal | Notice) -> bytes:
+    return orjson.dumps(message, default=tuple)
+
+
+def outgoing(to: Target, key: str, message: Internal) -> Outgoing:
+    return Outgoing.of(to, key, write_internal(message), headers=INTERNAL_HEADERS)

@@ -1,0 +1,35 @@
+"""Every stated limit. docs/reference/limits.md lists them for users."""
+
+MB = 1024 * 1024
+
+MAX_BODY = MB
+MAX_DEPTH = 64
+# AMQP routing keys hold no more.
+MAX_KEY_BYTES = 255
+MAX_ID_BYTES = 255
+MAX_NAME_BYTES = 128
+# Half a message, so that an outcome still fits one when it is passed on as another job's argument.
+MAX_RESULT = MB // 2
+MAX_STEPS = 10_000
+MAX_STEP_BYTES = 8 * MB
+MAX_DELAY_MS = 366 * 86_400_000
+# An error and its traceback travel in headers, which must all fit one 128 KB frame.
+MAX_ERROR_CHARS = 2_000
+MAX_TRACEBACK_CHARS = 12_000
+MAX_RESUME_BYTES = 48_000
+
+# The rest are per partition.
+BUDGET_JOBS = 250_000
+BUDGET_BYTES = 128 * MB
+MAX_SCHEDULED = 1_000_000
+REMEMBERED_IDS = 50_000
+REMEMBERED_MINUTES = 24 * 60
+KEPT_RESULT_BYTES = 4 * MB
+MAX_WATCHERS_PER_JOB = 100
+MAX_INQUIRIES = 100_000
+MAX_PAUSED_KEYS = 250_000
+MAX_MEMOS = 10_000
+MAILBOX_BYTES = 64 * MB
+MAX_WAITERS_PER_MAILBOX = 100
+CALLBACK_KEPT_MS = 10 * 60_000
+MAX_PAGE = 1_000

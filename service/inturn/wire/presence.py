@@ -1,0 +1,42 @@
+"""What workers tell each other, and anyone who calls the roll, on `<app>.workers`."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+# The routing key that every worker binds. Each also binds its own id.
+EVERYONE = "all"
+ROLL_CALL = b'{"op":"roll_call"}'
+
+
+class Beat(BaseModel):
+    op: Literal["beat"] = "beat"
+    worker: str
+    owned: list[int]
+    leaving: bool = False
+    joining: bool = False
+    """Asks the others to answer at once."""
+    timed: bool = False
+    """Sent by the clock, not because something changed."""
+    jobs: list[str] | None = None
+    """The job names it knows. Sent only now and then, as they never change."""
+
+
+class WorkerStatus(BaseModel):
+    """A worker's answer to a roll call."""
+
+    worker: str
+    peers: list[str]
+    """Every worker it can hear, itself included, so the caller knows when all have answered."""
+    version: str
+    started: int
+    clock: int
+    partitions: int
+    owned: list[int]
+    leaving: bool
+    concurrency: int
+    running: int
+    finished: dict[str, int]
+    """Jobs that ended in its partitions since it started, by state."""
+    jobs: list[str]
+    problems: list[str]

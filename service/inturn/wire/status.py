@@ -1,0 +1,95 @@
+"""What partitions answer: outcomes, and the status of jobs, keys and partitions."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FinalState = Literal["succeeded", "failed", "cancelled", "expired"]
+JobState = Literal["scheduled", "queued", "running", "waiting", "retrying", FinalState]
+FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled", "expired")
+
+
+class Outcome(BaseModel):
+    """How a job ended."""
+
+    key: str
+    id: str | None = Field(description="Null only for a message that could not be read.")
+    job: str | None = None
+    state: FinalState
+    result: Any = None
+    error: str | None = None
+    forgotten: bool = Field(default=False, description="The result or error is no longer kept.")
+
+
+class Refusal(BaseModel):
+    """The answer to a request that could not be met."""
+
+    refused: Literal["not_found", "busy", "conflict"]
+    error: str
+
+
+class StepStatus(BaseModel):
+    step: str
+    state: str
+    at: datetime
+
+
+class JobStatus(BaseModel):
+    key: str
+    id: str
+    job: str | None = None
+    state: JobState
+    reason: str | None = Field(default=None, description="Why it waits.")
+    step: str | None = None
+    attempt: int | None = None
+    worker: str | None = None
+    due: datetime | None = None
+    started: datetime | None = None
+    since: datetime | None = Field(default=None, description="When it entered this state.")
+    until: datetime | None = Field(default=None, description="Its next try, or the end of its wait.")
+    error: str | None = Field(default=None, description="Its last error.")
+    result: Any = None
+    forgotten: bool = Field(default=False, description="The result or error is no longer kept.")
+    cancelling: bool = False
+    unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
+    steps: list[StepStatus] = []
+
+
+class KeyStatus(BaseModel):
+    key: str
+    state: Literal["idle", "paused", "queued", "running", "waiting", "retrying"]
+    paused: bool = False
+    reason: str | None = Field(default=None, description="Why the queued jobs wait.")
+    running: JobStatus | None = Field(default=None, description="The job that holds the key.")
+    queued: list[JobStatus] = Field(default=[], description="The first jobs behind it, in order.")
+    queued_count: int = 0
+    scheduled: list[JobStatus] = Field(default=[], description="The first delayed jobs, in due order.")
+    scheduled_count: int = 0
+    finished: list[JobStatus] = Field(default=[], description="With history: the latest to end, last first.")
+    unread: bool = Field(default=False, description="More jobs may be in the broker's backlog.")
+    partition: int
+    memo: Any = Field(default=None, description="What a schedule or campaign keeps under this key.")
+
+
+class JobPage(BaseModel):
+    jobs: list[JobStatus]
+    next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
+
+
+class StuckKey(BaseModel):
+    key: str
+    queued: int
+    reason: str | None
+
+
+class PartitionStatus(BaseModel):
+    partition: int
+    partitions: int
+    owner: str
+    paused: bool
+    jobs: dict[JobState, int] = Field(description="Unfinished jobs that the owner has read, by state.")
+    mailboxes: int
+    paused_keys: int
+    full: bool = Field(description="It holds all the jobs it may, so its backlog is not being read.")
+    stuck: list[StuckKey] = Field(description="The paused or blocked keys with the most jobs behind them.")

@@ -1,0 +1,85 @@
+"""The message that submits a job, and the job as a partition keeps it."""
+
+from os import urandom
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import Deadline, Flag, Instant, JobId, JobName, Millis, Request, whole_number_as_text
+from inturn.wire.limits import MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
+from inturn.wire.times import to_deadline
+
+# Keys and job names that start like this belong to schedules, campaigns, webhooks and limits.
+INTERNAL = "inturn."
+
+_PLAIN_FIELDS = {"job", "args", "id"}
+
+
+def _no_arguments_if_empty(value: Any) -> Any:
+    # PHP and Lua write an empty map as [].
+    return {} if value is None or value == [] else value
+
+
+class Submission(Request):
+    """Runs a job. Over AMQP the key is the routing key."""
+
+    job: JobName
+    args: Annotated[dict[str, Any], BeforeValidator(_no_arguments_if_empty)] = Field(default_factory=dict)
+    key: Annotated[str | None, BeforeValidator(whole_number_as_text)] = None
+    id: JobId = None
+    delay: Millis = None
+    at: Instant = None
+    expires: Deadline = None
+    urgent: Flag = Field(default=False, description="Go next, without interrupting the key's running job.")
+    replace: Flag = Field(default=False, description="Move the job with this id, if it has not started.")
+
+    @model_validator(mode="after")
+    def _has_one_due_time(self) -> Self:
+        if self.delay and self.at is not None:
+            raise ValueError('Give "delay" or "at", not both')
+        return self
+
+    def due(self, sent: int) -> int | None:
+        """When a delayed job comes due, given when it was sent."""
+        if self.at is not None and self.at - sent > MAX_DELAY_MS:
+            raise InvalidRequest('Bad field "at": the longest wait is 366 days.', "at")
+        return sent + self.delay if self.delay else self.at
+
+    def deadline(self, due: int) -> int | None:
+        return None if self.expires is None else to_deadline(self.expires, due)
+
+
+class Job(NamedTuple):
+    """Its arguments stay unparsed in the body: that is compact, and it is what a dead letter has to show."""
+
+    id: str
+    name: str
+    body: str
+    due: int
+    expires: int | None = None
+    urgent: bool = False
+    generation: int = 0
+    """How often an operator has retried it. Part of its idempotency keys."""
+    trace: str | None = None
+    steps: str | None = None
+    """The JSON of the records to start from, when a retry resumes at the failed step."""
+
+
+def is_plain(fields: dict[str, Any]) -> bool:
+    """Whether a submission is of the commonest kind and needs no closer look."""
+    name, job_id = fields.get("job"), fields.get("id")
+    return (
+        fields.keys() <= _PLAIN_FIELDS
+        and type(fields.get("args", fields)) is dict
+        and type(name) is str
+        and type(job_id) is str
+        # A character takes four bytes at most.
+        and 0 < len(name) <= MAX_NAME_BYTES // 4
+        and 0 < len(job_id) <= MAX_ID_BYTES // 4
+        and "\0" not in job_id
+    )
+
+
+def new_id() -> str:
+    return urandom(10).hex()
