@@ -1,0 +1,86 @@
+"""What a machine asks its owner to do. None of it may happen before the batch's changes are committed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from inturn.machine.state import State
+from inturn.wire.envelope import Address, Outgoing, reply
+from inturn.wire.internal import Notice, Record
+from inturn.wire.journal import Change
+from inturn.wire.submission import Job
+
+
+class Launch(NamedTuple):
+    key: str
+    job: Job
+    fence: int
+    records: dict[str, Record]
+    signals: dict[str, str]
+    cancelled: bool
+    memo: str | None
+    trial: float | None
+    """Seconds that a job suspected of killing workers has to last to clear its name."""
+
+
+class LogLine(NamedTuple):
+    level: Literal["info", "warning", "error"]
+    event: str
+    fields: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Batch:
+    changes: list[Change] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)
+    """Each with its serial in the outbox, or None if losing it does no harm."""
+    notices: list[tuple[str, Notice]] = field(default_factory=list)
+    logs: list[LogLine] = field(default_factory=list)
+    ended: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By job name and state."""
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.sends or self.notices or self.logs)
+
+
+class Effects:
+    """Collects the batch in the making."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.batch = Batch()
+
+    def take(self) -> Batch:
+        batch, self.batch = self.batch, Batch()
+        batch.changes = self._state.take_changes()
+        return batch
+
+    def send(self, message: Outgoing) -> None:
+        serial = self._state.serials.next()
+        self._state.outbox.add(serial, message)
+        self.batch.sends.append((serial, message))
+
+    def reply(self, address: Address | None, body: bytes) -> None:
+        if address:
+            self.send(reply(address, body))
+
+    def answer(self, address: Address | None, view: dict[str, Any]) -> None:
+        """Reply to a question that is cheap to ask again, without the weight of the journal."""
+        if address:
+            message = reply(address, orjson.dumps(view))
+            if message.to == "reply":
+                self.batch.sends.append((None, message))
+            else:
+                self.send(message)
+
+    def refuse(self, address: Address | None, code: Literal["not_found", "busy", "conflict"], error: str) -> None:
+        self.answer(address, {"refused": code, "error": error})
+
+    def notify(self, worker: str, notice: Notice) -> None:
+        self.batch.notices.append((worker, notice))
+
+    def log(self, level: Literal["info", "warning", "error"], event: str, **fields: Any) -> None:
+        self.batch.logs.append(LogLine(level, event, fields))

@@ -1,0 +1,132 @@
+"""The end of a job: remembering it, and telling everyone who has to know."""
+
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+
+from inturn.machine.effects import Effects
+from inturn.machine.events import Bad
+from inturn.machine.host import Host
+from inturn.machine.state import State
+from inturn.machine.state.changes import ident_of
+from inturn.machine.state.lanes import Active
+from inturn.wire import dead
+from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, reply_address
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.internal import Finish
+from inturn.wire.limits import MAX_ERROR_CHARS, MAX_RESUME_BYTES
+from inturn.wire.submission import INTERNAL, Job
+from inturn.wire.times import format_instant
+
+_STEPS_KEPT = 50
+
+
+class Endings:
+    def __init__(self, state: State, effects: Effects, host: Host) -> None:
+        self._state = state
+        self._effects = effects
+        self._host = host
+
+    def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
+        """Record the outcome of a job that has left its lane, or never joined it."""
+        state, effects, ident = self._state, self._effects, ident_of(key, job.id)
+        detail: tuple[Any, ...] = (job.name, active and active.started, now)
+        if finish.result or finish.error or (active and active.records):
+            detail += (finish.result, finish.error, steps_of(active) if active else None)
+        state.recent.remember(ident, finish.state, job.generation, orjson.dumps(detail).decode())
+        effects.batch.ended[job.name, finish.state] += 1
+
+        if finish.state == "failed":
+            self._bury(key, job, finish, now, active)
+        elif finish.state != "succeeded":
+            effects.log("info", f"job_{finish.state}", key=key, job=job.name, id=job.id)
+
+        if ident in state.waiters.watchers:
+            outcome = _outcome(key, job, finish)
+            for address in state.waiters.watchers[ident]:
+                effects.reply(address, outcome)
+            state.waiters.unwatch(ident, None)
+        topic = f"{finish.state}.{job.name}"
+        if self._host.announces(topic) and not job.name.startswith(INTERNAL):
+            effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
+        if (policy := self._host.policies.get(job.name)) and policy.then:
+            self._pass_on(key, job, finish, policy.then)
+
+    def repeat(self, key: str, job_id: str, address: Address | None) -> None:
+        """Tell someone the outcome of a job that ended earlier."""
+        if not address:
+            return
+        ident, recent = ident_of(key, job_id), self._state.recent
+        outcome: dict[str, Any] = {"key": key, "id": job_id, "state": recent.endings[ident].state}
+        if detail := recent.detail(ident):
+            outcome |= {"job": detail.name, "result": fragment(detail.result), "error": detail.error}
+        else:
+            outcome |= {"result": None, "error": None, "forgotten": True}
+        self._effects.reply(address, orjson.dumps(outcome))
+
+    def reject(self, bad: Bad, now: int) -> None:
+        """Keep a message that cannot be read, byte for byte, and tell its sender."""
+        reason, properties = bad.reason[:MAX_ERROR_CHARS], bad.delivery.properties
+        self.bury_message(bad.key, bad.delivery.body, properties, reason, now)
+        outcome = {"key": bad.key, "id": bad.job_id, "state": "failed", "result": None, "error": reason}
+        try:
+            self._effects.reply(reply_address(properties), orjson.dumps(outcome))
+        except InvalidRequest:
+            return
+
+    def bury_message(self, key: str, body: bytes, properties: Properties, reason: str, now: int) -> None:
+        self._effects.log("warning", "message_rejected", key=key, reason=reason)
+        self._effects.send(
+            Outgoing.of(
+                "dead",
+                key,
+                body,
+                content_type=properties.content_type,
+                message_id=properties.message_id,
+                correlation_id=properties.correlation_id,
+                headers={dead.REASON: reason, dead.AT: format_instant(now)},
+            )
+        )
+
+    def _bury(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
+        self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)
+        headers: dict[str, Any] = {
+            dead.REASON: finish.error,
+            dead.AT: format_instant(now),
+            dead.JOB: job.name,
+            dead.ID: job.id,
+            dead.GENERATION: job.generation,
+        }
+        if finish.traceback:
+            headers[dead.TRACEBACK] = finish.traceback
+        if active and finish.failed_step:
+            steps = orjson.dumps({n: r for n, r in active.records.items() if n != finish.failed_step})
+            if len(steps) <= MAX_RESUME_BYTES:
+                headers[dead.STEPS] = steps.decode()
+        self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))
+
+    def _pass_on(self, key: str, job: Job, finish: Finish, follower: str) -> None:
+        # A lane of its own for each key: a key's outcomes keep their order, and never hold up its jobs.
+        lane = f"{follower}.{blake2b(key.encode(), digest_size=10).hexdigest()}"
+        follower_id = blake2b(orjson.dumps([key, job.id, job.generation, job.due]), digest_size=16).hexdigest()
+        arguments = {"outcome": orjson.Fragment(_outcome(key, job, finish))}
+        body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
+        self._effects.send(Outgoing.of("jobs", lane, body, headers=_trace_of(job)))
+
+
+def steps_of(active: Active) -> list[tuple[str, str, int]]:
+    return [(name, record[0], record[1]) for name, record in active.records.items() if "#" in name][-_STEPS_KEPT:]
+
+
+def fragment(json: str | None) -> orjson.Fragment | None:
+    return None if json is None else orjson.Fragment(json)
+
+
+def _outcome(key: str, job: Job, finish: Finish) -> bytes:
+    ending = {"state": finish.state, "result": fragment(finish.result), "error": finish.error}
+    return orjson.dumps({"key": key, "id": job.id, "job": job.name} | ending)
+
+
+def _trace_of(job: Job) -> dict[str, str]:
+    return {TRACE_HEADER: job.trace} if job.trace else {}

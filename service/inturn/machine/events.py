@@ -1,0 +1,162 @@
+"""A delivery read as an event for the machine. Whatever cannot be read becomes `Bad`; nothing raises."""
+
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from inturn.wire import dead
+from inturn.wire.bodies import check_size, read_object
+from inturn.wire.callbacks import check_mailbox_key
+from inturn.wire.control import Deliver, Expect, KeyRequest, PartitionRequest, Withdraw, read_request
+from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, Address, Delivery, checked_key, reply_address
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import checked_id, validated
+from inturn.wire.internal import Internal, Record, read_internal
+from inturn.wire.submission import Job, Submission, is_plain, new_id
+from inturn_topology import KEY_HEADER
+
+# On a body in the delay ladder: the JSON of its stub's serial and of its job without the body.
+DELAYED_HEADER = "x-inturn-delayed"
+
+_read_steps = TypeAdapter(dict[str, Record]).validate_json
+_read_delayed = TypeAdapter(tuple[int, Job]).validate_json
+
+
+class Submit(NamedTuple):
+    key: str
+    job: Job
+    address: Address | None = None
+    delayed: bool = False
+    replace: bool = False
+
+
+class BodyReturned(NamedTuple):
+    key: str
+    serial: int
+    job: Job
+
+
+class Asked(NamedTuple):
+    key: str
+    request: KeyRequest | PartitionRequest
+    address: Address | None
+
+
+class CallbackCame(NamedTuple):
+    key: str
+    body: bytes
+    content_type: str | None
+    address: Address | None
+
+
+class Signalled(NamedTuple):
+    key: str
+    job_id: str
+    name: str
+    value: str
+
+
+class FromWorker(NamedTuple):
+    key: str
+    message: Internal
+
+
+class Bad(NamedTuple):
+    key: str
+    delivery: Delivery
+    reason: str
+    job_id: str | None = None
+
+
+Event = Submit | BodyReturned | Asked | CallbackCame | Signalled | FromWorker | Bad
+
+
+def read_event(delivery: Delivery, now: int) -> Event:
+    key, headers = delivery.key, delivery.properties.headers
+    fields: dict[str, Any] = {}
+    try:
+        if delivery.fault:
+            raise InvalidRequest(delivery.fault)
+        if KEY_HEADER in headers:
+            key = checked_key(headers[KEY_HEADER]) if headers[KEY_HEADER] else ""
+        if KIND_HEADER in headers:
+            return _read_kind(key, delivery)
+        fields = read_object(delivery.body)
+        if "op" in fields:
+            return _read_request(key, delivery, fields)
+        return _read_submission(key, delivery, fields, now)
+    except (ValidationError, KeyError, TypeError):
+        return Bad(key, delivery, "The message has x-inturn-* headers that do not fit it.")
+    except ValueError as error:
+        return Bad(key, delivery, str(error), _id_if_sound(fields.get("id") or delivery.properties.message_id))
+
+
+def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], now: int) -> Submit:
+    if not key:
+        checked_key(key)
+    properties = delivery.properties
+    # Both clocks count in whole units, and a delay must never end early.
+    sent = min(now + 1, (properties.timestamp + 1) * 1000) if properties.timestamp else now + 1
+    body = delivery.body.decode()
+    if not properties.headers and is_plain(fields):
+        return Submit(key, Job(fields["id"], fields["job"], body, sent), reply_address(properties))
+
+    submission = validated(Submission, fields)
+    if submission.key and submission.key != key:
+        raise InvalidRequest(f'The body has the key "{submission.key[:255]}", but the routing key is "{key}".')
+    due = submission.due(sent)
+    trace, steps = properties.headers.get(TRACE_HEADER), properties.headers.get(dead.STEPS)
+    job = Job(
+        submission.id or checked_id(properties.message_id) or new_id(),
+        submission.job,
+        body,
+        sent if due is None else due,
+        submission.deadline(sent if due is None else due),
+        submission.urgent,
+        min(max(int(properties.headers.get(dead.GENERATION, 0)), 0), 2**31),
+        trace[:255] if isinstance(trace, str) else None,
+        orjson.dumps(_read_steps(steps)).decode() if steps else None,
+    )
+    if job.generation:
+        # An operator's retry is meant for now, whatever the first try asked for.
+        return Submit(key, job._replace(due=now, expires=None), reply_address(properties))
+    return Submit(key, job, reply_address(properties), due is not None, submission.replace)
+
+
+def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackCame:
+    request, address = read_request(fields), reply_address(delivery.properties)
+    if isinstance(request, Expect | Withdraw | Deliver):
+        check_mailbox_key(key)
+    elif isinstance(request, KeyRequest):
+        checked_key(key)
+    if isinstance(request, Deliver):
+        return CallbackCame(key, request.body.encode(), request.content_type, address)
+    if isinstance(request, Expect) and not address:
+        raise InvalidRequest("To wait for a callback, set the reply_to property.")
+    return Asked(key, request, address)
+
+
+def _read_kind(key: str, delivery: Delivery) -> Event:
+    properties = delivery.properties
+    match properties.headers[KIND_HEADER]:
+        case "internal":
+            return FromWorker(key, read_internal(delivery.body))
+        case "delayed":
+            serial, job = _read_delayed(properties.headers[DELAYED_HEADER])
+            return BodyReturned(key, serial, job._replace(body=delivery.body.decode()))
+        case "signal":
+            value = delivery.body.decode()
+            return Signalled(key, str(properties.headers["id"]), str(properties.headers["name"]), value)
+        case "callback":
+            check_mailbox_key(key)
+            check_size(delivery.body)
+            return CallbackCame(key, delivery.body, properties.content_type, reply_address(properties))
+    raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
+
+
+def _id_if_sound(value: Any) -> str | None:
+    try:
+        return checked_id(value)
+    except ValueError:
+        return None

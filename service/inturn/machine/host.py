@@ -1,0 +1,33 @@
+"""What a machine needs to know of the worker that owns it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from inturn.wire.submission import Job
+from inturn.wire.times import Duration, Moment
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    expires: Duration | Moment | None = None
+    pause_on_failure: bool = False
+    concurrency: int | None = None
+    rate: float | None = None
+    then: str | None = None
+    """A job to submit with each outcome as its argument."""
+
+
+class Host(Protocol):
+    worker: str
+    lease: int
+    policies: Mapping[str, Policy]
+
+    def objection(self, job: Job) -> str | None:
+        """Why no worker can run this job. None if this one can, or if another might."""
+
+    def step_of(self, key: str, fence: int) -> str | None:
+        """The step that a run in this process is in."""
+
+    def announces(self, topic: str) -> bool:
+        """Whether an outcome with this routing key is worth publishing."""

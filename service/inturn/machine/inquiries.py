@@ -1,0 +1,126 @@
+"""Requests about a job or a key, which can overtake the jobs they ask about.
+
+A request for something the owner has not seen waits for a probe through the jobs queue. If the probe
+comes back, the backlog has passed and the answer is certain. If it takes too long the answer says that
+the job may be unread, and a cancel stays on record until the probe does come back.
+"""
+
+from itertools import takewhile
+
+from inturn.machine.admission import Admission
+from inturn.machine.effects import Effects
+from inturn.machine.endings import Endings
+from inturn.machine.state import State
+from inturn.machine.state.changes import ident_of
+from inturn.machine.state.waiters import Inquiry
+from inturn.machine.timers import Timers
+from inturn.machine.views import Views
+from inturn.wire.internal import Probe, outgoing
+from inturn.wire.limits import MAX_INQUIRIES
+
+PATIENCE_MS = 500
+_UNREAD = "the partition has a backlog in the broker, and the job, if it was submitted, is in it"
+
+
+class Inquiries:
+    def __init__(self, state: State, effects: Effects, endings: Endings, admission: Admission, views: Views) -> None:
+        self._state = state
+        self._waiters = state.waiters
+        self._effects = effects
+        self._endings = endings
+        self._admission = admission
+        self._views = views
+        self._probe: int | None = None
+        self.timers = Timers()
+
+    def take_over(self, now: int) -> int:
+        """Returns the serial of a probe that is behind the whole backlog."""
+        for serial, inquiry in self._waiters.inquiries.items():
+            self._start_clock(serial, inquiry, now)
+        return self._send_probe()
+
+    def ask(self, inquiry: Inquiry, now: int) -> None:
+        op, key, job_id, address = inquiry
+        ident = ident_of(key, job_id or "")
+        if job_id and self._is_known(key, job_id):
+            if op == "cancel":
+                self._admission.cancel(key, job_id, now)
+            if op != "result":
+                self._answer(inquiry, now, unread=False)
+            elif ident in self._state.recent.endings:
+                self._endings.repeat(key, job_id, address)
+            elif address:
+                self._waiters.watch(ident, address)
+        elif len(self._waiters.inquiries) >= MAX_INQUIRIES:
+            self._effects.refuse(address, "busy", "Too many requests are waiting for this partition's backlog.")
+        elif address or op == "cancel":
+            if op == "result" and address:
+                self._waiters.watch(ident, address)
+            serial = self._state.serials.next()
+            self._waiters.inquire(serial, inquiry)
+            self._start_clock(serial, inquiry, now)
+            if self._probe is None:
+                self._send_probe()
+
+    def probe_returned(self, probe: int, now: int) -> None:
+        inquiries = self._waiters.inquiries
+        for serial in list(takewhile(lambda serial: serial < probe, inquiries)):
+            inquiry = inquiries[serial]
+            self._waiters.settle(serial)
+            self.timers.clear(str(serial))
+            if inquiry.op != "result":
+                self._answer(inquiry, now, unread=False)
+            elif inquiry.job_id and not self._is_known(inquiry.key, inquiry.job_id):
+                self._give_up_watching(inquiry, inquiry.job_id)
+        if probe == self._probe:
+            self._probe = None
+            if inquiries:
+                self._send_probe()
+
+    def tick(self, now: int) -> None:
+        for serial in map(int, self.timers.due(now)):
+            inquiry = self._waiters.inquiries[serial]
+            self._answer(inquiry, now, unread=True)
+            if inquiry.op == "cancel":
+                self._waiters.inquire(serial, inquiry._replace(address=None))
+            else:
+                self._waiters.settle(serial)
+
+    def _is_known(self, key: str, job_id: str) -> bool:
+        ident = ident_of(key, job_id)
+        return ident in self._state.recent.endings or self._admission.is_live(key, job_id, ident)
+
+    def _start_clock(self, serial: int, inquiry: Inquiry, now: int) -> None:
+        if inquiry.address and inquiry.op != "result":
+            self.timers.set(str(serial), now + PATIENCE_MS)
+
+    def _send_probe(self) -> int:
+        self._probe = self._state.serials.next()
+        self._effects.send(outgoing("jobs", "", Probe(self._probe, "jobs")))
+        return self._probe
+
+    def _give_up_watching(self, inquiry: Inquiry, job_id: str) -> None:
+        ident = ident_of(inquiry.key, job_id)
+        # Not there if the job has ended, told its watchers and been forgotten, all within one backlog.
+        if inquiry.address in self._waiters.watchers.get(ident, ()):
+            self._waiters.unwatch(ident, inquiry.address)
+            self._not_found(inquiry)
+
+    def _answer(self, inquiry: Inquiry, now: int, *, unread: bool) -> None:
+        op, key, job_id, address = inquiry
+        if not address:
+            return
+        if job_id is None:
+            self._effects.answer(address, self._views.key(key, now, history=op == "history", unread=unread))
+        elif view := self._views.job(key, job_id, now, steps=op == "history"):
+            self._effects.answer(address, view)
+        elif unread:
+            cancelling = ident_of(key, job_id) in self._waiters.cancels
+            view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}
+            self._effects.answer(address, view | {"unread": True, "cancelling": cancelling})
+        else:
+            self._not_found(inquiry)
+
+    def _not_found(self, inquiry: Inquiry) -> None:
+        error = f'Key "{inquiry.key}" has no job "{inquiry.job_id}", or it ended too long ago to be remembered.'
+        self._effects.refuse(inquiry.address, "not_found", error)

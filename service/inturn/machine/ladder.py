@@ -1,0 +1,116 @@
+"""Delayed jobs, from arrival until they join their lane.
+
+The owner keeps a stub and sends the body down the longest TTL rung that fits the time left. The rung
+returns it to the jobs queue, and so on, until it is near enough to hold. A body counts only while its
+stub has the same serial and no body is held, which disposes of duplicates and of replaced jobs.
+"""
+
+from bisect import insort
+from heapq import heapify, heappop, heappush
+
+import orjson
+
+from inturn.machine.effects import Effects
+from inturn.machine.events import DELAYED_HEADER, BodyReturned
+from inturn.machine.order import Order
+from inturn.machine.state import State
+from inturn.machine.state.changes import ident_of, split_ident
+from inturn.machine.state.delays import Stub, due_of, serial_of
+from inturn.wire.envelope import KIND_HEADER, Outgoing
+from inturn.wire.submission import Job
+from inturn_topology import rung_for
+
+# Keeps the event loop responsive when a great many come due together.
+_PER_TICK = 5_000
+
+
+class Ladder:
+    def __init__(self, state: State, effects: Effects, order: Order) -> None:
+        self._state = state
+        self._delays = state.delays
+        self._effects = effects
+        self._order = order
+        self._line: list[Stub] = []
+        # By key: stubs that are due but wait for their own body or an earlier one's. Latest first.
+        self.overdue: dict[str, list[Stub]] = {}
+        # After downtime the backlog may hold jobs that are due before those the owner knows of.
+        self.catching_up = True
+
+    def take_over(self) -> None:
+        self._line = list(self._delays.stubs.values())
+        heapify(self._line)
+
+    def caught_up(self, now: int) -> None:
+        if self.catching_up:
+            self.tick(now)
+            self.catching_up = False
+            for key in sorted(self.overdue, key=lambda key: self.overdue[key][-1]):
+                self._release(key)
+
+    def add(self, key: str, job: Job, now: int) -> None:
+        ident, serial = ident_of(key, job.id), self._state.serials.next()
+        self._delays.add(ident, job.name, job.due, serial)
+        heappush(self._line, self._delays.stubs[ident])
+        self._place(key, ident, serial, job, now)
+
+    def body_returned(self, event: BodyReturned, now: int) -> None:
+        key, serial, job = event
+        ident = ident_of(key, job.id)
+        stub = self._delays.stubs.get(ident)
+        if stub and serial_of(stub) == serial and ident not in self._delays.held:
+            self._place(key, ident, serial, job, now)
+            if not self.catching_up:
+                self._release(key)
+
+    def drop(self, key: str, ident: str) -> None:
+        stubs = self._delays.stubs
+        self._delays.drop(ident)
+        if not self.catching_up:
+            self._release(key)
+        if len(self._line) > 2 * len(stubs) + 100:
+            self._line = [stub for stub in self._line if stubs.get(stub[1]) is stub]
+            heapify(self._line)
+
+    def make_way(self, key: str, now: int) -> None:
+        """A job with no delay has come for this key: those that are already due go first."""
+        if self._line and due_of(self._line[0]) <= now:
+            self.tick(now)
+        if key in self.overdue:
+            self._release(key)
+
+    def earliest(self) -> int | None:
+        return due_of(self._line[0]) if self._line else None
+
+    def tick(self, now: int) -> None:
+        line = self._line
+        for _ in range(_PER_TICK):
+            if not line or due_of(line[0]) > now:
+                return
+            stub = heappop(line)
+            if self._delays.stubs.get(stub[1]) is stub:
+                key = split_ident(stub[1])[0]
+                insort(self.overdue.setdefault(key, []), stub, key=lambda other: -other[0])
+                if not self.catching_up:
+                    self._release(key)
+
+    def _place(self, key: str, ident: str, serial: int, job: Job, now: int) -> None:
+        rung = rung_for(job.due - now)
+        if rung is None:
+            self._delays.hold(ident, job)
+            return
+        rest = orjson.dumps([serial, tuple(job._replace(body=""))]).decode()
+        headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest}
+        self._effects.send(Outgoing.of("delay", key, job.body.encode(), rung, headers=headers))
+
+    def _release(self, key: str) -> None:
+        stubs = self.overdue.get(key)
+        while stubs:
+            ident = stubs[-1][1]
+            if self._delays.stubs.get(ident) is stubs[-1]:
+                job = self._delays.held.get(ident)
+                if job is None:
+                    return
+                self._delays.drop(ident)
+                self._order.enqueue(key, job)
+            stubs.pop()
+        self.overdue.pop(key, None)

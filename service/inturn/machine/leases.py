@@ -1,0 +1,67 @@
+"""The owner's side of a run's lease.
+
+Silence proves nothing: a renewal may be waiting in the control queue while the owner is slow. So at
+the deadline the owner sends itself a probe through that queue, and the run is lost only if the probe
+comes back with no renewal ahead of it. A renewal behind the probe was confirmed after the runner's
+own, earlier deadline, by when the runner had stopped.
+
+None of this is journaled. A new owner gives every run it finds a whole lease.
+"""
+
+from dataclasses import dataclass
+
+from inturn.machine.effects import Effects
+from inturn.machine.order import Order
+from inturn.machine.state import State
+from inturn.wire.internal import Notice, Probe, Renew, outgoing
+
+
+@dataclass(slots=True)
+class _Lease:
+    ends: int
+    probe: int | None = None
+
+
+class Leases:
+    def __init__(self, state: State, effects: Effects, order: Order) -> None:
+        self._state = state
+        self._effects = effects
+        self._order = order
+        # By fence. A run has no entry until the sweep after its start or renewal, which errs on its side.
+        self._leases: dict[int, _Lease] = {}
+        self.steps: dict[int, str | None] = {}
+
+    def renew(self, renewal: Renew) -> None:
+        for key, fence, step in renewal.runs:
+            active = self._state.lanes.active.get(key)
+            if active is None or active.fence != fence:
+                self._effects.notify(renewal.worker, Notice(key, fence, revoked=True))
+                continue
+            self._leases.pop(fence, None)
+            self.steps[fence] = step
+            if active.cancelled or active.signals:
+                notice = Notice(key, fence, cancelled=active.cancelled, signals=active.signals.copy())
+                self._effects.notify(renewal.worker, notice)
+
+    def sweep(self, now: int, monotonic: int) -> None:
+        leases, probe = {}, None
+        for active in self._state.lanes.active.values():
+            if not active.fence:
+                continue
+            lease = leases[active.fence] = self._leases.get(active.fence) or _Lease(monotonic + active.lease)
+            if lease.probe is None and monotonic > lease.ends and now > active.held_until:
+                lease.probe = probe = probe or self._state.serials.next()
+        self._leases = leases
+        self.steps = {fence: step for fence, step in self.steps.items() if fence in leases}
+        if probe:
+            self._effects.send(outgoing("control", "", Probe(probe, "control")))
+
+    def probe_returned(self, serial: int, now: int) -> None:
+        for key, active in list(self._state.lanes.active.items()):
+            lease = self._leases.get(active.fence)
+            if lease is None or lease.probe is None or lease.probe > serial:
+                continue
+            if now > active.held_until:
+                self._order.lose_run(key, now)
+            else:
+                lease.probe = None

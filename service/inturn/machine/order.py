@@ -1,0 +1,239 @@
+"""The life of a job in its lane.
+
+    queued -> running <-> waiting, retrying
+       |         |
+       +---------+--> succeeded, failed, cancelled, expired
+
+- Only the first job of a lane may begin, and only when the lane has no job that has begun.
+- A job that has begun holds its key until it ends. Pauses and expiry stop beginnings, nothing else.
+- Each run has a greater fence than the last. A report with any other fence is ignored.
+"""
+
+from collections import deque
+from dataclasses import asdict
+
+from inturn.machine.effects import Effects, Launch
+from inturn.machine.endings import Endings
+from inturn.machine.host import Host, Policy
+from inturn.machine.permits import Claims
+from inturn.machine.state import State
+from inturn.machine.state.lanes import Active
+from inturn.machine.timers import Timers
+from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend
+from inturn.wire.limits import MAX_MEMOS, MAX_STEPS
+from inturn.wire.submission import Job
+from inturn.wire.times import format_instant, to_deadline
+
+# A worker's death takes all its runs with it, so the first losses prove nothing. After SUSPECT of
+# them in a row a job runs only while no other suspect does, and further losses are its own.
+SUSPECT = 2
+GUILTY = 5
+FIRST_TRIAL_SECONDS = 1.0
+
+
+class Order:
+    def __init__(self, state: State, effects: Effects, host: Host, endings: Endings) -> None:
+        self._state = state
+        self._lanes = state.lanes
+        self._effects = effects
+        self._host = host
+        self._endings = endings
+        self._claims = Claims(state, effects)
+        # Keys worth a look when there is a free slot. A key may be here twice, or in vain.
+        self.ready: deque[str] = deque()
+        self.suspects: deque[str] = deque()
+        self.unknown: set[str] = set()
+        self.timers = Timers()
+
+    def take_over(self, now: int) -> None:
+        for key, active in self._lanes.active.items():
+            self._wake_when_due(key, active, now)
+        self.review_all()
+
+    def review_all(self) -> None:
+        self.ready.extend(key for key in self._lanes.keys_with_queues() if key not in self._lanes.active)
+
+    def review_unknown(self) -> None:
+        self.ready.extend(self.unknown)
+        self.unknown.clear()
+
+    def enqueue(self, key: str, job: Job) -> None:
+        lanes = self._lanes
+        if key not in lanes.active and (job.urgent or key not in lanes.queues):
+            self.ready.append(key)
+        lanes.add(key, job)
+
+    def withdraw(self, key: str, job: Job) -> None:
+        """Take a job out of its lane."""
+        self._lanes.drop(key, job.id)
+        if key in self._state.keys.claims and self._state.keys.claims[key].job_id == job.id:
+            self._claims.give_up(key)
+        if key in self._lanes.queues or key in self._lanes.urgent:
+            self.ready.append(key)
+
+    def tick(self, now: int) -> None:
+        self.ready.extend(self.timers.due(now))
+
+    def start(self, slots: int, now: int) -> int:
+        """Start up to this many runs, and say how many that was."""
+        started = 0
+        while self.ready and started < slots:
+            started += self._try_start(self.ready.popleft(), now)
+        return started
+
+    def start_suspect(self, now: int) -> bool:
+        while self.suspects:
+            if self._try_start(self.suspects.popleft(), now, on_trial=True):
+                return True
+        return False
+
+    def report(self, key: str, report: Report, now: int) -> None:
+        active = self._lanes.active.get(key)
+        if active is None or not report.fence == active.fence != 0 or report.seq <= active.seq:
+            return
+        if report.records or report.forget or not report.finish:
+            # The step began no later than a lease after this was sent, or its runner would have given up.
+            held_until = now + report.hold + active.lease if report.hold else 0
+            self._lanes.record(key, report.seq, report.records or {}, report.forget or [], held_until)
+        if report.acquitted:
+            self._lanes.acquit(key)
+        memos = self._state.keys.memos
+        if report.memo is not None and (key in memos or len(memos) < MAX_MEMOS):
+            self._state.keys.memorize(key, report.memo)
+        for message in report.sends or ():
+            self._effects.send(message)
+        if report.finish:
+            self._finish(key, active, report.finish, now)
+        elif report.suspend:
+            self._suspend(key, active, report.suspend, active.crashes * (report.suspend.state == "queued"), now)
+
+    def lose_run(self, key: str, now: int) -> None:
+        """The lease has run out for certain."""
+        active = self._lanes.active[key]
+        job, crashes = active.job, active.crashes + 1
+        self._effects.log("warning", "lease_expired", key=key, job=job.name, id=job.id, worker=active.worker)
+        if crashes < GUILTY:
+            reason = f"its worker {active.worker} vanished; it runs again"
+            self._suspend(key, active, Suspend("queued", reason, until=0), crashes, now)
+        else:
+            error = f"Its worker vanished {crashes} times in a row while it ran. It probably kills the process."
+            self._finish(key, active, Finish("failed", error=error), now)
+
+    def cancel_begun(self, key: str, active: Active, now: int) -> None:
+        if not active.cancelled:
+            self._lanes.cancel(key)
+        if active.fence:
+            self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True))
+        elif active.job.name not in self._host.policies:
+            self._finish(key, active, Finish("cancelled"), now)
+        else:
+            # Only its own code knows which `finally` steps it owes.
+            self._wake_when_due(key, active, now)
+
+    def signal(self, key: str, active: Active, name: str, value: str, now: int) -> None:
+        if name in active.signals or len(active.signals) >= MAX_STEPS:
+            return
+        self._lanes.signal(key, name, value)
+        if active.fence:
+            self._effects.notify(active.worker, Notice(key, active.fence, signals={name: value}))
+        elif active.wait and name in active.wait.signals:
+            self._wake_when_due(key, active, now)
+
+    def granted(self, key: str, permit: Permit) -> None:
+        if self._claims.accept(key, permit):
+            self.ready.append(key)
+
+    def _try_start(self, key: str, now: int, on_trial: bool = False) -> bool:
+        active = self._lanes.active.get(key)
+        if active is None:
+            job = self._lanes.head(key)
+            if job is None or not self._may_begin(key, job, now):
+                return False
+        elif not self._may_resume(key, active, now):
+            return False
+        elif active.crashes >= SUSPECT and not on_trial:
+            self.suspects.append(key)
+            return False
+        else:
+            job = active.job
+            self.timers.clear(key)
+
+        fence = self._state.serials.next()
+        self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
+        active = self._lanes.active[key]
+        trial = FIRST_TRIAL_SECONDS * 4**active.acquittals if on_trial else None
+        records, signals, memo = active.records.copy(), active.signals.copy(), self._state.keys.memos.get(key)
+        self._effects.batch.launches.append(Launch(key, job, fence, records, signals, active.cancelled, memo, trial))
+        return True
+
+    def _may_begin(self, key: str, job: Job, now: int) -> bool:
+        keys = self._state.keys
+        held = keys.is_held(key)
+        if key in keys.claims and (held or keys.claims[key].job_id != job.id):
+            self._claims.give_up(key)
+        if held:
+            return False
+        policy = self._host.policies.get(job.name)
+        if policy is None:
+            self._hold_or_fail_unknown(key, job, now)
+            return False
+        if (deadline := _deadline(job, policy)) is not None and now > deadline:
+            self.withdraw(key, job)
+            error = f"It expired at {format_instant(deadline)}, before it could start."
+            self._endings.end(key, job, Finish("expired", error=error), now)
+            return False
+        return not (policy.concurrency or policy.rate) or self._claims.holds(key, job, policy)
+
+    def _may_resume(self, key: str, active: Active, now: int) -> bool:
+        if not _is_due(active, now):
+            return False
+        if active.job.name not in self._host.policies:
+            self._hold_or_fail_unknown(key, active.job, now)
+            return False
+        return True
+
+    def _hold_or_fail_unknown(self, key: str, job: Job, now: int) -> None:
+        objection = self._host.objection(job)
+        if objection is None:
+            self.unknown.add(key)
+            return
+        active = self._lanes.active.get(key)
+        self.withdraw(key, job)
+        self._endings.end(key, job, Finish("failed", error=objection, invalid=True), now, active)
+
+    def _suspend(self, key: str, active: Active, wait: Suspend, crashes: int, now: int) -> None:
+        self._lanes.suspend(key, asdict(wait), crashes, now)
+        self._wake_when_due(key, active, now)
+
+    def _wake_when_due(self, key: str, active: Active, now: int) -> None:
+        if _is_due(active, now):
+            self.ready.append(key)
+        elif not active.fence and active.wait and active.wait.until is not None:
+            self.timers.set(key, active.wait.until)
+
+    def _finish(self, key: str, active: Active, finish: Finish, now: int) -> None:
+        job = active.job
+        self.withdraw(key, job)
+        self._endings.end(key, job, finish, now, active)
+        if finish.state == "failed" and not finish.invalid and key not in self._state.keys.paused:
+            policy = self._host.policies.get(job.name)
+            if policy and policy.pause_on_failure:
+                self._state.keys.pause(key, job.id)
+                self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
+
+
+def _deadline(job: Job, policy: Policy) -> int | None:
+    if job.expires is not None or policy.expires is None or job.generation:
+        return job.expires
+    return to_deadline(policy.expires, job.due)
+
+
+def _is_due(active: Active, now: int) -> bool:
+    wait = active.wait
+    if active.fence or wait is None:
+        return False
+    return (
+        (wait.until is not None and wait.until <= now)
+        or (active.cancelled and not wait.knew_of_cancel)
+        or any(name in active.signals for name in wait.signals)
+    )

@@ -1,0 +1,88 @@
+"""Callbacks and their waiters. The first callback wins, and stays readable for a while."""
+
+import orjson
+
+from inturn.machine.effects import Effects
+from inturn.machine.endings import Endings
+from inturn.machine.events import CallbackCame
+from inturn.machine.state import State
+from inturn.machine.timers import Timers
+from inturn.wire.callbacks import write_answer
+from inturn.wire.envelope import Address, Properties
+from inturn.wire.limits import CALLBACK_KEPT_MS, MAILBOX_BYTES, MAX_WAITERS_PER_MAILBOX
+
+_FULL = f"This partition's mailboxes hold their limit of {MAILBOX_BYTES >> 20} MB. Try again later."
+# Nobody waits for an answer to be discarded, so many share one commit.
+_DISCARD_EVERY_MS = 1_000
+
+
+class Post:
+    def __init__(self, state: State, effects: Effects, endings: Endings) -> None:
+        self._boxes = state.mailboxes
+        self._effects = effects
+        self._endings = endings
+        self.timers = Timers()
+
+    def caught_up(self) -> None:
+        """Start the clocks only now: a callback that came during downtime was not late."""
+        for key in (*self._boxes.answers, *self._boxes.waiting):
+            self._set_timer(key)
+
+    def expect(self, key: str, address: Address, timeout: int, now: int) -> None:
+        waiters = self._boxes.waiting.get(key, ())
+        if key in self._boxes.answers:
+            self._effects.reply(address, self._boxes.answers[key][0].encode())
+        elif address in waiters:
+            return
+        elif len(waiters) >= MAX_WAITERS_PER_MAILBOX:
+            self._effects.refuse(address, "busy", f"A callback can have {MAX_WAITERS_PER_MAILBOX} waiters.")
+        elif not self._has_room():
+            self._effects.refuse(address, "busy", _FULL)
+        else:
+            self._boxes.expect(key, address, now + timeout)
+            self._set_timer(key)
+
+    def withdraw(self, key: str, address: Address | None) -> None:
+        if address and address in self._boxes.waiting.get(key, ()):
+            self._boxes.withdraw(key, address)
+            self._set_timer(key)
+
+    def deliver(self, callback: CallbackCame, now: int) -> None:
+        key, boxes = callback.key, self._boxes
+        first = key not in boxes.answers
+        if first:
+            if key not in boxes.waiting and not self._has_room():
+                self._endings.bury_message(key, callback.body, Properties(callback.content_type), _FULL, now)
+                self._effects.refuse(callback.address, "busy", _FULL)
+                return
+            answer = write_answer(key, callback.body, callback.content_type)
+            for address in list(boxes.waiting.get(key, ())):
+                self._effects.reply(address, answer)
+                boxes.withdraw(key, address)
+            if self._has_room():
+                boxes.keep(key, answer.decode(), now + CALLBACK_KEPT_MS)
+            self._set_timer(key)
+        self._effects.reply(callback.address, orjson.dumps({"first": first}))
+
+    def tick(self, now: int) -> None:
+        boxes = self._boxes
+        for key in list(self.timers.due(now)):
+            if key in boxes.answers:
+                boxes.discard(key)
+            for address, deadline in list(boxes.waiting.get(key, {}).items()):
+                if deadline <= now:
+                    self._effects.reply(address, write_answer(key, None))
+                    boxes.withdraw(key, address)
+            self._set_timer(key)
+
+    def _has_room(self) -> bool:
+        return self._boxes.bytes < MAILBOX_BYTES
+
+    def _set_timer(self, key: str) -> None:
+        if key in self._boxes.answers:
+            until = self._boxes.answers[key][1]
+            self.timers.set(key, until + -until % _DISCARD_EVERY_MS)
+        elif key in self._boxes.waiting:
+            self.timers.set(key, min(self._boxes.waiting[key].values()))
+        else:
+            self.timers.clear(key)

@@ -1,0 +1,55 @@
+"""Everything a partition knows that must outlive its owner."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from inturn.machine.state.delays import Delays
+from inturn.machine.state.keys import Keys
+from inturn.machine.state.lanes import Lanes
+from inturn.machine.state.limiters import Limiters
+from inturn.machine.state.mailboxes import Mailboxes
+from inturn.machine.state.outbox import Outbox
+from inturn.machine.state.recent import Recent
+from inturn.machine.state.serials import Serials
+from inturn.machine.state.waiters import Waiters
+from inturn.wire.journal import Change
+
+
+class State:
+    def __init__(self) -> None:
+        self.log: list[Change] = []
+        self.serials = Serials(self.log)
+        self.lanes = Lanes(self.log)
+        self.keys = Keys(self.log)
+        self.recent = Recent(self.log)
+        self.delays = Delays(self.log)
+        self.waiters = Waiters(self.log)
+        self.mailboxes = Mailboxes(self.log)
+        self.limiters = Limiters(self.log)
+        self.outbox = Outbox(self.log)
+        self._parts = (
+            self.serials,
+            self.lanes,
+            self.keys,
+            self.recent,
+            self.delays,
+            self.waiters,
+            self.mailboxes,
+            self.limiters,
+            self.outbox,
+        )
+        self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        appliers = self._appliers
+        for name, *arguments in changes:
+            appliers[name](*arguments)
+
+    def take_changes(self) -> list[Change]:
+        self.serials.save()
+        changes = self.log.copy()
+        self.log.clear()
+        return changes
+
+    def snapshot(self) -> Iterator[Change]:
+        return chain.from_iterable([part.snapshot() for part in self._parts])

@@ -1,0 +1,53 @@
+"""Delayed jobs: a small stub for each, and the job itself once it is nearly due."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from sys import intern
+from typing import Any
+
+from inturn.machine.state.changes import Part, journaled
+from inturn.wire.journal import Change
+from inturn.wire.submission import Job
+
+# Its place in line, its ident and its job's name. A bare tuple, which the garbage collector stops
+# tracking; the place packs the due time over the serial of its arrival.
+Stub = tuple[int, str, str]
+_SERIAL_BITS = 60
+
+
+def due_of(stub: Stub) -> int:
+    return stub[0] >> _SERIAL_BITS
+
+
+def serial_of(stub: Stub) -> int:
+    return stub[0] & (1 << _SERIAL_BITS) - 1
+
+
+class Delays(Part):
+    def __init__(self, log: list[Change]) -> None:
+        super().__init__(log)
+        self.stubs: dict[str, Stub] = {}
+        self.held: dict[str, Job] = {}
+        self.held_bytes = 0
+
+    @journaled("stub")
+    def add(self, ident: str, name: str, due: int, serial: int) -> None:
+        self.stubs[ident] = (due << _SERIAL_BITS | serial, ident, intern(name))
+
+    @journaled("hold")
+    def hold(self, ident: str, fields: Sequence[Any]) -> None:
+        job = self.held[ident] = Job(*fields)
+        self.held_bytes += len(job.body)
+
+    @journaled("unstub")
+    def drop(self, ident: str) -> None:
+        del self.stubs[ident]
+        if job := self.held.pop(ident, None):
+            self.held_bytes -= len(job.body)
+
+    def snapshot(self) -> Iterator[Change]:
+        stubs, held = list(self.stubs.values()), self.held.copy()
+        return chain(
+            (("stub", stub[1], stub[2], due_of(stub), serial_of(stub)) for stub in stubs),
+            (("hold", *item) for item in held.items()),
+        )

@@ -1,0 +1,153 @@
+"""Each key's lane: the one job that has begun, and the jobs queued behind it."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import Any
+
+import orjson
+
+from inturn.machine.state.changes import Part, journaled
+from inturn.wire.internal import Record, Suspend
+from inturn.wire.journal import Change
+from inturn.wire.submission import Job
+
+
+@dataclass(slots=True)
+class Active:
+    """A job that has begun. It holds its key until it ends, with a run or without one."""
+
+    job: Job
+    started: int
+    since: int
+    fence: int = 0
+    """Its run's, or 0 between runs."""
+    worker: str = ""
+    lease: int = 0
+    seq: int = 0
+    held_until: int = 0
+    wait: Suspend | None = None
+    """How its last run ended."""
+    records: dict[str, Record] = field(default_factory=dict)
+    signals: dict[str, str] = field(default_factory=dict)
+    cancelled: bool = False
+    crashes: int = 0
+    """Runs lost in a row with nothing to show."""
+    acquittals: int = 0
+
+
+class Lanes(Part):
+    def __init__(self, log: list[Change]) -> None:
+        super().__init__(log)
+        self.active: dict[str, Active] = {}
+        self.queues: dict[str, OrderedDict[str, Job]] = {}
+        self.urgent: dict[str, OrderedDict[str, Job]] = {}
+        self.count = 0
+        self.bytes = 0
+
+    def head(self, key: str) -> Job | None:
+        queue = self.urgent.get(key) or self.queues.get(key)
+        return next(iter(queue.values())) if queue else None
+
+    def queued(self, key: str, job_id: str) -> Job | None:
+        if (queue := self.queues.get(key)) and job_id in queue:
+            return queue[job_id]
+        return queue.get(job_id) if (queue := self.urgent.get(key)) else None
+
+    def begun(self, key: str, job_id: str) -> Active | None:
+        active = self.active.get(key)
+        return active if active and active.job.id == job_id else None
+
+    def queue_of(self, key: str) -> Iterator[Job]:
+        return chain.from_iterable(lanes[key].values() for lanes in (self.urgent, self.queues) if key in lanes)
+
+    def length(self, key: str) -> int:
+        return len(self.queues.get(key, ())) + len(self.urgent.get(key, ()))
+
+    def keys_with_queues(self) -> Iterator[str]:
+        return chain(self.queues, (key for key in self.urgent if key not in self.queues))
+
+    @journaled("add")
+    def add(self, key: str, fields: Sequence[Any]) -> None:
+        job = fields if type(fields) is Job else Job(*fields)
+        lanes = self.urgent if job.urgent else self.queues
+        if key not in lanes:
+            lanes[key] = OrderedDict()
+        lanes[key][job.id] = job
+        self.count += 1
+        self.bytes += len(job.body)
+
+    @journaled("drop")
+    def drop(self, key: str, job_id: str) -> None:
+        job = self.active.pop(key).job if self.begun(key, job_id) else self._dequeue(key, job_id)
+        self.count -= 1
+        self.bytes -= len(job.body)
+
+    @journaled("start")
+    def start(self, key: str, job_id: str, fence: int, worker: str, lease: int, now: int) -> None:
+        active = self.active.get(key)
+        if active is None:
+            job = self._dequeue(key, job_id)
+            active = self.active[key] = Active(job, now, now, fence, worker, lease)
+            if job.steps:
+                active.records = orjson.loads(job.steps)
+        else:
+            active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
+            active.seq = active.held_until = 0
+
+    @journaled("record")
+    def record(self, key: str, seq: int, records: dict[str, Record], forget: list[str], held_until: int) -> None:
+        active = self.active[key]
+        active.seq, active.held_until = seq, held_until
+        for name in forget:
+            active.records.pop(name, None)
+            active.signals.pop(name, None)
+        if records:
+            active.records.update(records)
+            active.crashes = 0
+
+    @journaled("suspend")
+    def suspend(self, key: str, wait: dict[str, Any], crashes: int, now: int) -> None:
+        active = self.active[key]
+        active.fence, active.wait, active.crashes, active.since = 0, Suspend(**wait), crashes, now
+
+    @journaled("acquit")
+    def acquit(self, key: str) -> None:
+        active = self.active[key]
+        active.crashes = 0
+        active.acquittals += 1
+
+    @journaled("signal")
+    def signal(self, key: str, name: str, value: str) -> None:
+        self.active[key].signals[name] = value
+
+    @journaled("cancel")
+    def cancel(self, key: str) -> None:
+        self.active[key].cancelled = True
+
+    @journaled("active")
+    def _restore(self, key: str, job: Sequence[Any], fields: dict[str, Any]) -> None:
+        active = self.active[key] = Active(Job(*job), **fields)
+        active.wait = fields["wait"] and Suspend(**fields["wait"])
+        self.count += 1
+        self.bytes += len(active.job.body)
+
+    def snapshot(self) -> Iterator[Change]:
+        begun = [("active", key, active.job, _fields_of(active)) for key, active in self.active.items()]
+        queues = [(key, list(queue.values())) for lanes in (self.urgent, self.queues) for key, queue in lanes.items()]
+        return chain(begun, (("add", key, job) for key, jobs in queues for job in jobs))
+
+    def _dequeue(self, key: str, job_id: str) -> Job:
+        lanes = self.urgent if job_id in self.urgent.get(key, ()) else self.queues
+        queue = lanes[key]
+        job = queue.pop(job_id)
+        if not queue:
+            del lanes[key]
+        return job
+
+
+def _fields_of(active: Active) -> dict[str, Any]:
+    fields = {name: getattr(active, name) for name in Active.__slots__ if name != "job"}
+    wait = active.wait and asdict(active.wait)
+    return fields | {"wait": wait, "records": active.records.copy(), "signals": active.signals.copy()}

@@ -1,0 +1,108 @@
+"""Jobs that have ended: their ids, so that none runs twice, and for the latest how they ended."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby, islice, takewhile
+from operator import itemgetter
+from typing import NamedTuple
+
+import orjson
+
+from inturn.machine.state.changes import Part, journaled
+from inturn.wire.journal import Change
+from inturn.wire.limits import KEPT_RESULT_BYTES, REMEMBERED_IDS, REMEMBERED_MINUTES
+from inturn.wire.status import FinalState
+
+# A dict is slow to give up its oldest entries one at a time, so they go in lots.
+_LOT = 1_000
+# What keeping one detail costs besides its text.
+_DETAIL_OVERHEAD = 120
+
+
+class Ending(NamedTuple):
+    state: FinalState
+    generation: int
+    minute: int
+
+
+class Detail(NamedTuple):
+    name: str
+    started: int | None
+    ended: int
+    result: str | None = None
+    error: str | None = None
+    steps: list[tuple[str, str, int]] | None = None
+
+
+class Recent(Part):
+    def __init__(self, log: list[Change]) -> None:
+        super().__init__(log)
+        self.endings: dict[str, Ending] = {}
+        self.details: dict[str, str] = {}
+        # Counts only while the partition has an owner, so that ids do not age during downtime.
+        self.minute = 0
+        self._detail_bytes = 0
+        self._shared = Ending("succeeded", 0, 0)
+
+    def detail(self, ident: str) -> Detail | None:
+        text = self.details.get(ident)
+        return Detail(*orjson.loads(text)) if text else None
+
+    @journaled("end")
+    def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
+        ending = (state, generation, self.minute)
+        if ending != self._shared:
+            self._shared = Ending(*ending)
+        self.endings[ident] = self._shared
+        self._keep(ident, detail)
+        if len(self.endings) >= REMEMBERED_IDS + _LOT:
+            self._drop(list(islice(self.endings, _LOT)))
+        if self._detail_bytes > KEPT_RESULT_BYTES:
+            self._shed_details()
+
+    @journaled("forget")
+    def forget(self, ident: str) -> None:
+        self._drop([ident])
+
+    @journaled("minute")
+    def age(self, minute: int) -> None:
+        self.minute = minute
+        oldest = minute - REMEMBERED_MINUTES
+        self._drop(list(takewhile(lambda ident: self.endings[ident].minute < oldest, self.endings)))
+
+    @journaled("endings")
+    def _restore_endings(self, idents: list[str], state: FinalState, generation: int, minute: int) -> None:
+        self.endings.update(dict.fromkeys(idents, Ending(state, generation, minute)))
+
+    @journaled("details")
+    def _restore_details(self, details: list[tuple[str, str]]) -> None:
+        for ident, detail in details:
+            self._keep(ident, detail)
+
+    def snapshot(self) -> Iterator[Change]:
+        runs = groupby(self.endings.copy().items(), itemgetter(1))
+        details = iter(self.details.copy().items())
+        return chain(
+            [("minute", self.minute)],
+            (("endings", [ident for ident, _ in run], *ending) for ending, run in runs),
+            (("details", lot) for lot in iter(lambda: list(islice(details, 100)), [])),
+        )
+
+    def _keep(self, ident: str, detail: str) -> None:
+        self.details[ident] = detail
+        self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
+
+    def _drop(self, idents: list[str]) -> None:
+        for ident in idents:
+            del self.endings[ident]
+            if ident in self.details:
+                self._detail_bytes -= len(self.details.pop(ident)) + _DETAIL_OVERHEAD
+
+    def _shed_details(self) -> None:
+        shed = []
+        for ident, detail in self.details.items():
+            if self._detail_bytes <= KEPT_RESULT_BYTES * 0.95:
+                break
+            self._detail_bytes -= len(detail) + _DETAIL_OVERHEAD
+            shed.append(ident)
+        for ident in shed:
+            del self.details[ident]

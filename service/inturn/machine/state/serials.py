@@ -1,0 +1,33 @@
+"""The partition's one counter. Fences, probes and outgoing messages are numbered from it."""
+
+from collections.abc import Iterator
+
+from inturn.machine.state.changes import Part, journaled
+from inturn.wire.journal import Change
+
+# More than an owner can hand out without committing.
+_UNCOMMITTED = 1 << 24
+
+
+class Serials(Part):
+    last = 0
+    _saved = 0
+
+    def next(self) -> int:
+        self.last += 1
+        return self.last
+
+    def leap(self, now: int) -> None:
+        """Pass any serial that an earlier owner used, even in a journal since resized or deleted."""
+        self.last = max(self.last + _UNCOMMITTED, now * 1000)
+
+    def save(self) -> None:
+        if self.last != self._saved:
+            self._reach(self.last)
+
+    @journaled("serial")
+    def _reach(self, serial: int) -> None:
+        self.last = self._saved = max(self.last, serial)
+
+    def snapshot(self) -> Iterator[Change]:
+        return iter([("serial", self.last)])

@@ -1,0 +1,58 @@
+"""Who is owed an answer: for a job's outcome, or to a request that may have overtaken its job."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from inturn.machine.state.changes import Part, ident_of, journaled
+from inturn.wire.envelope import Address
+from inturn.wire.journal import Change
+from inturn.wire.limits import MAX_WATCHERS_PER_JOB
+
+
+class Inquiry(NamedTuple):
+    op: Literal["status", "history", "result", "cancel"]
+    key: str
+    job_id: str | None
+    address: Address | None
+
+
+class Waiters(Part):
+    def __init__(self, log: list[Change]) -> None:
+        super().__init__(log)
+        self.watchers: dict[str, list[Address]] = {}
+        self.inquiries: dict[int, Inquiry] = {}
+        # The serial of the latest cancel for each job that has not been read yet.
+        self.cancels: dict[str, int] = {}
+
+    @journaled("watch")
+    def watch(self, ident: str, address: Address) -> None:
+        addresses = self.watchers.setdefault(ident, [])
+        if address not in addresses:
+            # Clients ask again after each reconnect, so the oldest addresses are the likeliest to be gone.
+            addresses.append(address)
+            del addresses[:-MAX_WATCHERS_PER_JOB]
+
+    @journaled("unwatch")
+    def unwatch(self, ident: str, address: Address | None) -> None:
+        """Drop one address, or with None all of them."""
+        others = [other for other in self.watchers.pop(ident, ()) if address and other != address]
+        if others:
+            self.watchers[ident] = others
+
+    @journaled("inquire")
+    def inquire(self, serial: int, fields: Sequence[Any]) -> None:
+        inquiry = self.inquiries[serial] = Inquiry(*fields)
+        if inquiry.op == "cancel" and inquiry.job_id:
+            self.cancels[ident_of(inquiry.key, inquiry.job_id)] = serial
+
+    @journaled("settle")
+    def settle(self, serial: int) -> None:
+        inquiry = self.inquiries.pop(serial)
+        ident = ident_of(inquiry.key, inquiry.job_id or "")
+        if self.cancels.get(ident) == serial:
+            del self.cancels[ident]
+
+    def snapshot(self) -> Iterator[Change]:
+        changes: list[Change] = [("inquire", *item) for item in self.inquiries.items()]
+        changes += [("watch", ident, to) for ident, addresses in self.watchers.items() for to in addresses]
+        return iter(changes)

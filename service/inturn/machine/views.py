@@ -1,0 +1,197 @@
+"""The state as users see it, in the shapes of `inturn.wire.status`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from heapq import nlargest, nsmallest
+from itertools import chain, islice
+from typing import Any
+
+from inturn.machine.endings import fragment, steps_of
+from inturn.machine.host import Host
+from inturn.machine.leases import Leases
+from inturn.machine.state import State
+from inturn.machine.state.changes import ident_of, split_ident
+from inturn.machine.state.delays import Stub, due_of
+from inturn.machine.state.lanes import Active
+from inturn.wire.control import Find
+from inturn.wire.status import FINAL_STATES
+from inturn.wire.submission import INTERNAL, Job
+from inturn.wire.times import format_instant
+
+View = dict[str, Any]
+
+_LISTED = 100
+_STUCK_LISTED = 10
+# A list shows no result larger than this; the job's own status does.
+_LISTED_RESULT_CHARS = 1_000
+
+
+class Views:
+    def __init__(self, state: State, host: Host, leases: Leases, partition: int) -> None:
+        self._state = state
+        self._host = host
+        self._leases = leases
+        self._partition = partition
+
+    def job(self, key: str, job_id: str, now: int, *, steps: bool = False, brief: bool = False) -> View | None:
+        state, ident = self._state, ident_of(key, job_id)
+        if active := state.lanes.begun(key, job_id):
+            return self._begun(key, active, steps)
+        if job := state.lanes.queued(key, job_id):
+            return _queued(key, job, self.why_key_waits(key))
+        if stub := state.delays.stubs.get(ident):
+            return self._scheduled(stub, now)
+        return self._ended(ident, steps, brief) if ident in state.recent.endings else None
+
+    def key(self, key: str, now: int, *, history: bool = False, unread: bool = False) -> View:
+        state, prefix = self._state, ident_of(key, "")
+        active, length, paused = state.lanes.active.get(key), state.lanes.length(key), state.keys.is_held(key)
+        reason = self.why_key_waits(key)
+        stubs = [state.delays.stubs[ident] for ident in _of_key(state.delays.stubs, prefix)]
+        finished = _of_key(reversed(state.recent.details), prefix) if history else ()
+        return {
+            "key": key,
+            "state": state_of(active) if active else "paused" if paused else "queued" if length else "idle",
+            "paused": paused,
+            "reason": reason if length or paused else None,
+            "running": active and self._begun(key, active, history),
+            "queued": [_queued(key, job, reason) for job in islice(state.lanes.queue_of(key), _LISTED)],
+            "queued_count": length,
+            "scheduled": [self._scheduled(stub, now) for stub in nsmallest(_LISTED, stubs)],
+            "scheduled_count": len(stubs),
+            "finished": [self._ended(ident, steps=True, brief=True) for ident in islice(finished, _LISTED)],
+            "unread": unread,
+            "partition": self._partition,
+            "memo": fragment(state.keys.memos.get(key)),
+        }
+
+    def find(self, query: Find, now: int) -> list[View | None]:
+        after = query.after
+        idents = nsmallest(query.limit, (ident for ident in self._matching(query) if ident > after))
+        return [self.job(*split_ident(ident), now, brief=True) for ident in idents]
+
+    def counts(self) -> dict[str, int]:
+        lanes = self._state.lanes
+        counts = Counter(state_of(active) for active in lanes.active.values() if not _is_internal(active.job.name))
+        counts["queued"] += lanes.count - len(lanes.active)
+        counts["scheduled"] = len(self._state.delays.stubs)
+        return counts
+
+    def longest_lanes(self, keys: Iterable[str], count: int = _STUCK_LISTED) -> list[View]:
+        length = self._state.lanes.length
+        longest = nlargest(count, keys, key=length)
+        return [{"key": key, "queued": length(key), "reason": self.why_key_waits(key)} for key in longest]
+
+    def blocked_keys(self) -> Iterator[str]:
+        active, paused = self._state.lanes.active, self._state.keys.paused
+        waiting = (key for key in active if key not in paused and _is_blocking(active[key], self._state, key))
+        return chain(paused, waiting)
+
+    def why_key_waits(self, key: str) -> str:
+        keys, lanes = self._state.keys, self._state.lanes
+        if failed_job := keys.paused.get(key):
+            return f'the key is paused because job "{failed_job}" failed; retry that job or resume the key'
+        if keys.is_held(key):
+            return "the key is paused" if key in keys.paused else "the app is paused"
+        if active := lanes.active.get(key):
+            return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
+        if (claim := keys.claims.get(key)) and not claim.granted:
+            return f'waiting for a permit: "{claim.name}" is at its concurrency or rate'
+        if (head := lanes.head(key)) and head.name not in self._host.policies:
+            return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
+        return "waiting for a free worker slot"
+
+    def _matching(self, query: Find) -> Iterator[str]:
+        state, wanted = self._state, query.state
+
+        def named(name: str) -> bool:
+            return name == query.job if query.job else not _is_internal(name)
+
+        for key, active in state.lanes.active.items():
+            if wanted in (None, state_of(active)) and named(active.job.name):
+                yield ident_of(key, active.job.id)
+        if wanted in (None, "queued"):
+            first_key = split_ident(query.after)[0]
+            for key, queue in chain(state.lanes.urgent.items(), state.lanes.queues.items()):
+                if key >= first_key:
+                    yield from [f"{key}\0{job.id}" for job in queue.values() if named(job.name)]
+        if wanted in (None, "scheduled"):
+            yield from (ident for _, ident, name in state.delays.stubs.values() if named(name))
+        if wanted in FINAL_STATES:
+            ended = (ident for ident, ending in state.recent.endings.items() if ending.state == wanted)
+            if query.job:
+                yield from (ident for ident in ended if (kept := state.recent.detail(ident)) and named(kept.name))
+            else:
+                yield from (ident for ident in ended if not ident.startswith(INTERNAL))
+
+    def _begun(self, key: str, active: Active, steps: bool) -> View:
+        job, wait = active.job, active.wait
+        view: View = {
+            "key": key,
+            "id": job.id,
+            "job": job.name,
+            "state": state_of(active),
+            "due": format_instant(job.due),
+            "started": format_instant(active.started),
+            "since": format_instant(active.since),
+            "cancelling": active.cancelled,
+            "error": wait and wait.error,
+            "steps": _steps(steps_of(active)) if steps else [],
+        }
+        if active.fence:
+            step = self._host.step_of(key, active.fence) or self._leases.steps.get(active.fence)
+            view |= {"worker": active.worker, "step": step}
+        elif wait:
+            until = format_instant(wait.until) if wait.until else None
+            view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}
+        return view
+
+    def _scheduled(self, stub: Stub, now: int) -> View:
+        (key, job_id), due = split_ident(stub[1]), due_of(stub)
+        reason = "delayed" if due > now else "due, but its body or an earlier one's is still in the broker"
+        view = {"key": key, "id": job_id, "job": stub[2], "state": "scheduled"}
+        return view | {"due": format_instant(due), "reason": reason}
+
+    def _ended(self, ident: str, steps: bool, brief: bool) -> View:
+        key, job_id = split_ident(ident)
+        view: View = {"key": key, "id": job_id, "state": self._state.recent.endings[ident].state}
+        detail = self._state.recent.detail(ident)
+        if detail is None:
+            return view | {"forgotten": True}
+        too_long = brief and len(detail.result or "") > _LISTED_RESULT_CHARS
+        return view | {
+            "job": detail.name,
+            "started": detail.started and format_instant(detail.started),
+            "since": format_instant(detail.ended),
+            "result": None if too_long else fragment(detail.result),
+            "error": detail.error,
+            "steps": _steps(detail.steps or []) if steps else [],
+        }
+
+
+def state_of(active: Active) -> str:
+    return "running" if active.fence or not active.wait else active.wait.state
+
+
+def _is_internal(name: str) -> bool:
+    return name.startswith(INTERNAL)
+
+
+def _is_blocking(active: Active, state: State, key: str) -> bool:
+    held = state_of(active)
+    return not _is_internal(active.job.name) and (
+        held == "retrying" or (held != "running" and key in state.lanes.queues)
+    )
+
+
+def _of_key(idents: Iterable[str], prefix: str) -> Iterator[str]:
+    return (ident for ident in idents if ident.startswith(prefix) and "\0" not in ident[len(prefix) :])
+
+
+def _queued(key: str, job: Job, reason: str) -> View:
+    view = {"key": key, "id": job.id, "job": job.name, "state": "queued"}
+    return view | {"due": format_instant(job.due), "reason": reason}
+
+
+def _steps(steps: list[tuple[str, str, int]]) -> list[View]:
+    return [{"step": name, "state": state, "at": format_instant(at)} for name, state, at in steps]
