@@ -1,0 +1,23 @@
+"""The way to RabbitMQ. Everything above sees only `Link` and `Channel`."""
+
+from inturn.broker.amqp import AmqpLink, Dialer, declare
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost, NotFound
+from inturn.broker.ports import Channel, Link, Verdict
+from inturn.broker.publisher import Publisher
+from inturn.broker.session import Session
+
+__all__ = [
+    "AmqpLink",
+    "BrokerError",
+    "BrokerRefused",
+    "BrokerUnavailable",
+    "Channel",
+    "Dialer",
+    "Link",
+    "LinkLost",
+    "NotFound",
+    "Publisher",
+    "Session",
+    "Verdict",
+    "declare",
+]

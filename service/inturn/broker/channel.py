@@ -1,0 +1,200 @@
+"""A channel on a real broker."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from aiormq.abc import AbstractChannel
+from aiormq.exceptions import AMQPError, ChannelAccessRefused, ChannelInvalidStateError, ChannelNotFoundEntity
+
+from inturn.broker import frames
+from inturn.broker.errors import BrokerError, BrokerRefused, LinkLost, NotFound
+from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
+from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
+from inturn.broker.socket import Socket
+from inturn.wire.envelope import Delivery, Message, Properties
+
+_REFUSALS: dict[int, type[BrokerError]] = {403: BrokerRefused, 404: NotFound}
+
+
+@asynccontextmanager
+async def plain_errors() -> AsyncIterator[None]:
+    """Turns what aio-pika raises into inturn's own errors."""
+    try:
+        yield
+    except ChannelNotFoundEntity as error:
+        raise NotFound(str(error)) from error
+    except ChannelAccessRefused as error:
+        raise BrokerRefused(str(error)) from error
+    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError) as error:
+        raise LinkLost(str(error) or type(error).__name__) from error
+    except asyncio.CancelledError:
+        # A lost connection cancels the calls that wait on it.
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise LinkLost("the connection was lost") from None
+
+
+async def _never_called(_: object) -> None:
+    """aio-pika wants a consumer, but deliveries do not reach it."""
+
+
+class AmqpChannel:
+    def __init__(
+        self, socket: Socket, channel: AbstractChannel, frame_max: int, confirms: bool, on_lost: OnLost
+    ) -> None:
+        self._socket = socket
+        self._channel = channel
+        self._number = channel.number
+        self._frame_max = frame_max
+        self._confirms = confirms
+        self._on_lost = on_lost
+        self._open = True
+        self._closing: asyncio.Task[None] | None = None
+        self._queue = ""
+        self._on_deliveries: OnDeliveries | None = None
+
+        self._published = self._settled = 0
+        self._unconfirmed: dict[int, tuple[Message, OnVerdict | None]] = {}
+        # A return names no sequence number, but comes before its confirm and repeats the message.
+        self._returned: Counter[tuple[str, bytes]] = Counter()
+        self._verdicts: list[tuple[OnVerdict, Verdict]] = []
+        self._deliveries: list[Delivery] = []
+
+        # The message whose frames are coming in. A tag of 0 marks a return.
+        self._start: tuple[int, bool, bytes] = (0, False, b"")
+        self._properties = b""
+        self._pieces: list[bytes] = []
+        self._missing = 0
+
+        socket.taps[self._number] = self
+        channel.closing.add_done_callback(self._closed)
+
+    def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
+        if self._open:
+            self._socket.write(frames.publish_frames(self._number, message, self._frame_max, mandatory=self._confirms))
+            if self._confirms:
+                self._published += 1
+                self._unconfirmed[self._published] = message, on_verdict
+
+    def ack(self, tag: int, *, multiple: bool = False) -> None:
+        if self._open:
+            self._socket.write([frames.ack_frame(self._number, tag, multiple)])
+
+    async def consume(self, queue: str, on_deliveries: OnDeliveries, *, name: str, prefetch: int | None) -> None:
+        self._queue, self._on_deliveries = queue, on_deliveries
+        async with plain_errors():
+            if prefetch:
+                await self._channel.basic_qos(prefetch_count=prefetch)
+            await self._channel.basic_consume(queue, _never_called, no_ack=not prefetch, consumer_tag=name)
+
+    async def private_queue(self, name: str, bindings: Sequence[tuple[str, str]] = ()) -> None:
+        async with plain_errors():
+            # Classic whatever the virtual host's default, as no other type can be exclusive.
+            arguments = {"x-queue-type": "classic"}
+            await self._channel.queue_declare(name, exclusive=True, auto_delete=True, arguments=dict(arguments))
+            for exchange, key in bindings:
+                await self._channel.queue_bind(name, exchange, key)
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._socket.flush()
+            self._closing = asyncio.ensure_future(self._channel.close())
+
+    def lose(self, error: BrokerError) -> None:
+        if self._open:
+            self._open = False
+            self._socket.flush()
+            self._on_lost(error)
+
+    def take(self, kind: int, data: bytes, start: int, end: int) -> bool:
+        if kind == BODY:
+            self._pieces.append(data[start:end])
+            self._missing -= end - start
+        elif kind == HEADER:
+            (self._missing,) = NUMBER.unpack_from(data, start + 4)
+            self._properties = data[start + 12 : end]
+        else:
+            return self._take_method(data, start)
+        if not self._missing:
+            self._complete_message()
+        return True
+
+    def hand_over(self) -> None:
+        verdicts, self._verdicts = self._verdicts, []
+        for on_verdict, verdict in verdicts:
+            if self._open:
+                on_verdict(verdict)
+        deliveries, self._deliveries = self._deliveries, []
+        if deliveries and self._open and self._on_deliveries:
+            self._on_deliveries(deliveries)
+
+    def _take_method(self, data: bytes, start: int) -> bool:
+        (method,) = METHOD_ID.unpack_from(data, start)
+        at = start + 4
+        if method == DELIVER:
+            at += 1 + data[at]  # The consumer tag.
+            tag, redelivered = TAG_AND_FLAG.unpack_from(data, at)
+            at += 10 + data[at + 9]  # Those two, and the exchange.
+            self._start = tag, redelivered == 1, data[at + 1 : at + 1 + data[at]]
+        elif method == frames.ACK or method == frames.NACK:
+            tag, flags = TAG_AND_FLAG.unpack_from(data, at)
+            self._settle(tag, bool(flags & 1), Verdict.CONFIRMED if method == frames.ACK else Verdict.REJECTED)
+        elif method == frames.RETURN:
+            _, at = short_string(data, at + 2)
+            _, at = short_string(data, at)
+            self._start = 0, False, short_string(data, at)[0]
+        elif method == frames.CANCEL:
+            if self._open:
+                self.close()
+                self._on_lost(NotFound(f'the broker ended the consumer of "{self._queue}"; was the queue deleted?'))
+        else:
+            if method == frames.CHANNEL_CLOSE:
+                # Noted here, since one more frame on a closed channel would cost the whole connection.
+                code, text = int.from_bytes(data[at : at + 2]), short_string(data, at + 2)[0]
+                self.lose(_REFUSALS.get(code, LinkLost)(text.decode(errors="replace")))
+            return False
+        return True
+
+    def _complete_message(self) -> None:
+        (tag, redelivered, raw_key), body = self._start, b"".join(self._pieces)
+        self._pieces.clear()
+        properties = frames.read_properties(self._properties)
+        fault = None if properties else "The message's properties or headers cannot be decoded."
+        try:
+            key = raw_key.decode()
+        except UnicodeDecodeError:
+            key, fault = raw_key.decode(errors="ignore"), "The routing key is not UTF-8 text."
+        if tag:
+            self._deliveries.append(Delivery(tag, redelivered, key, body, properties or Properties(), fault))
+        else:
+            self._returned[key, body] += 1
+
+    def _settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
+        for number in range(self._settled + 1 if multiple else tag, tag + 1):
+            if pending := self._unconfirmed.pop(number, None):
+                message, on_verdict = pending
+                returned = self._returned and self._take_return(message)
+                if on_verdict:
+                    self._verdicts.append((on_verdict, Verdict.UNROUTABLE if returned else verdict))
+        if multiple or tag == self._settled + 1:
+            self._settled = max(self._settled, tag)
+
+    def _take_return(self, message: Message) -> bool:
+        content = message.key, message.body
+        if content not in self._returned:
+            return False
+        self._returned[content] -= 1
+        if not self._returned[content]:
+            del self._returned[content]
+        return True
+
+    def _closed(self, closing: asyncio.Future[None]) -> None:
+        if not closing.cancelled():
+            closing.exception()
+        if self._socket.taps.get(self._number) is self:
+            del self._socket.taps[self._number]
+        self.lose(LinkLost("the channel was closed"))

@@ -1,0 +1,108 @@
+"""AMQP frames for the messages themselves: publishing, deliveries, acks and confirms.
+
+aio-pika does everything else. Messages bypass it for two reasons. It ends the connection over a key or
+header it cannot decode, so one such message would stop its queue for good. And it spends several times
+more on a message than all the rest of a job costs.
+"""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from struct import Struct
+from typing import Any
+
+from pamqp.commands import Basic
+from pamqp.header import ContentHeader
+
+from inturn.wire.envelope import Message, Properties
+
+METHOD, HEADER, BODY = 1, 2, 3
+FRAME_OVERHEAD = 8
+HEARTBEAT = b"\x08\x00\x00\x00\x00\x00\x00\xce"
+
+# Class and method ids, as one big-endian number.
+BLOCKED, UNBLOCKED = 0x000A003C, 0x000A003D
+CHANNEL_CLOSE = 0x00140028
+CANCEL, PUBLISH, RETURN, DELIVER = 0x003C001E, 0x003C0028, 0x003C0032, 0x003C003C
+ACK, NACK = 0x003C0050, 0x003C0078
+
+FRAME_START = Struct(">BHI")
+METHOD_ID = Struct(">I")
+NUMBER = Struct(">Q")
+TAG_AND_FLAG = Struct(">QB")
+
+_PUBLISH_START = Struct(">BHIIH")
+_HEADER_START = Struct(">BHIHHQ")
+_ACK = Struct(">BHIIQBB")
+_BASIC_CLASS = 60
+_END = b"\xce"
+_PERSISTENT = 2
+_CACHED_PROPERTY_BYTES = 64
+
+
+def publish_frames(channel: int, message: Message, frame_max: int, *, mandatory: bool) -> list[bytes]:
+    exchange, key, body = message.exchange.encode(), message.key.encode(), message.body
+    properties = _write_properties(message.properties)
+    frames = [
+        _PUBLISH_START.pack(METHOD, channel, 9 + len(exchange) + len(key), PUBLISH, 0),
+        b"%c%b%c%b%c\xce" % (len(exchange), exchange, len(key), key, mandatory),
+        _HEADER_START.pack(HEADER, channel, 12 + len(properties), _BASIC_CLASS, 0, len(body)),
+        properties,
+        _END,
+    ]
+    most = frame_max - FRAME_OVERHEAD
+    for start in range(0, len(body), most):
+        piece = body[start : start + most]
+        frames += (FRAME_START.pack(BODY, channel, len(piece)), piece, _END)
+    return frames
+
+
+def ack_frame(channel: int, tag: int, multiple: bool) -> bytes:
+    return _ACK.pack(METHOD, channel, 13, ACK, tag, multiple, _END[0])
+
+
+def short_string(data: bytes, at: int) -> tuple[bytes, int]:
+    """The string at this offset, and the offset after it."""
+    end = at + 1 + data[at]
+    return data[at + 1 : end], end
+
+
+def read_properties(encoded: bytes) -> Properties | None:
+    """None if they cannot be decoded."""
+    return _read_common(encoded) if len(encoded) <= _CACHED_PROPERTY_BYTES else _read(encoded)
+
+
+def _read(encoded: bytes) -> Properties | None:
+    header = ContentHeader()
+    try:
+        header.unmarshal(bytes(12) + encoded)
+    except Exception:  # pamqp lets through whatever its decoding ran into.
+        return None
+    found = header.properties
+    timestamp = int(found.timestamp.timestamp()) if found.timestamp else None
+    return Properties(
+        found.content_type,
+        found.correlation_id,
+        found.reply_to,
+        found.message_id,
+        timestamp,
+        found.headers or {},
+    )
+
+
+_read_common = lru_cache(maxsize=64)(_read)
+
+
+def _write_properties(properties: Properties) -> bytes:
+    content_type, correlation_id, reply_to, message_id, timestamp, headers = properties
+    if headers or correlation_id or reply_to or message_id:
+        fields = {"correlation_id": correlation_id, "reply_to": reply_to, "message_id": message_id}
+        return _write(content_type, timestamp, headers=dict(headers) or None, **fields)
+    return _write_common(content_type, timestamp)
+
+
+def _write(content_type: str | None, timestamp: int | None, **fields: Any) -> bytes:
+    sent = datetime.fromtimestamp(timestamp, UTC) if timestamp else None
+    return Basic.Properties(content_type=content_type, delivery_mode=_PERSISTENT, timestamp=sent, **fields).marshal()
+
+
+_write_common = lru_cache(maxsize=8)(_write)

@@ -1,0 +1,134 @@
+"""Confirmed publishing that keeps each key's order through lost connections."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound
+from inturn.broker.ports import Channel, Link, Verdict
+from inturn.broker.session import Session
+from inturn.wire.envelope import Message
+from inturn.wire.errors import InturnError
+
+OnSettled = Callable[[InturnError | None], None]
+_Route = tuple[str, str]
+
+_RETRY_SECONDS = 0.1
+_PROVEN_ROUTES = 100_000
+
+
+class Publisher:
+    """Resends whatever is unconfirmed, in order. Receivers drop the duplicates by id.
+
+    A quorum queue with no leader rejects a channel's first message, yet may take its second. So on each
+    channel a key's first message travels alone, and the rest follow once it is confirmed.
+    """
+
+    def __init__(self, session: Session, prepare: Callable[[Link], Awaitable[None]] | None = None) -> None:
+        self._session = session
+        self._prepare = prepare
+        self._pending: dict[int, tuple[Message, OnSettled]] = {}
+        self._last_token = 0
+        self._channel: Channel | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._proven: set[_Route] = set()
+        self._held: dict[_Route, deque[int]] = {}
+
+    @property
+    def obstacle(self) -> str:
+        return self._session.obstacle or "The broker is not confirming messages; a queue may have no leader."
+
+    def send(self, message: Message, on_settled: OnSettled) -> int:
+        token = self._last_token = self._last_token + 1
+        self._pending[token] = message, on_settled
+        if self._channel:
+            self._offer(self._channel, token, message)
+        else:
+            self._reopen()
+        return token
+
+    def abandon(self, token: int) -> None:
+        """Send it no more. It may have arrived already, or still do."""
+        self._pending.pop(token, None)
+
+    def close(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+        if self._channel:
+            self._channel.close()
+        self._channel = self._opening = None
+        self._fail_all(BrokerUnavailable("The client was closed before the broker confirmed the message."))
+
+    def _offer(self, channel: Channel, token: int, message: Message) -> None:
+        route = message.exchange, message.key
+        if route in self._proven:
+            channel.publish(message, partial(self._settle, token))
+        elif route in self._held:
+            self._held[route].append(token)
+        else:
+            self._held[route] = deque()
+            channel.publish(message, partial(self._settle_first, channel, route, token))
+
+    def _settle_first(self, channel: Channel, route: _Route, token: int, verdict: Verdict) -> None:
+        if verdict is Verdict.REJECTED:
+            self._held[route].appendleft(token)
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._let_go, channel, route)
+            return
+        if verdict is Verdict.CONFIRMED:
+            if len(self._proven) >= _PROVEN_ROUTES:
+                self._proven.clear()
+            self._proven.add(route)
+        self._let_go(channel, route)
+        self._settle(token, verdict)
+
+    def _let_go(self, channel: Channel, route: _Route) -> None:
+        if channel is self._channel:
+            for token in self._held.pop(route):
+                if token in self._pending:
+                    self._offer(channel, token, self._pending[token][0])
+
+    def _settle(self, token: int, verdict: Verdict) -> None:
+        if token not in self._pending:
+            return
+        message, on_settled = self._pending.pop(token)
+        if verdict is Verdict.CONFIRMED:
+            on_settled(None)
+        elif verdict is Verdict.UNROUTABLE:
+            on_settled(NotFound(f'No queue is bound to "{message.exchange or message.key}".'))
+        else:
+            on_settled(BrokerRefused("The broker rejected the message. Does a policy limit the queue's length?"))
+
+    def _reopen(self) -> None:
+        if self._pending and (self._opening is None or self._opening.done()):
+            self._opening = asyncio.create_task(self._open())
+
+    async def _open(self) -> None:
+        while self._pending and self._channel is None:
+            lost: list[BrokerError] = []
+            try:
+                link = await self._session.link(patient=False)
+                if self._prepare:
+                    await self._prepare(link)
+                channel = await link.channel(partial(self._lose, lost), confirms=True)
+            except BrokerUnavailable:
+                await asyncio.sleep(_RETRY_SECONDS)
+            except InturnError as refusal:
+                self._fail_all(refusal)
+            else:
+                if not lost:
+                    self._channel, self._proven, self._held = channel, set(), {}
+                    for token, (message, _) in self._pending.items():
+                        self._offer(channel, token, message)
+
+    def _lose(self, lost: list[BrokerError], error: BrokerError) -> None:
+        lost.append(error)
+        self._channel = None
+        if isinstance(error, BrokerRefused):
+            self._fail_all(error)
+        self._reopen()
+
+    def _fail_all(self, error: InturnError) -> None:
+        pending, self._pending = self._pending, {}
+        for _, on_settled in pending.values():
+            on_settled(error)

@@ -1,0 +1,77 @@
+"""A connection that comes back by itself."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from inturn.broker.errors import BrokerError, LinkLost
+from inturn.broker.ports import Link
+
+log = structlog.get_logger()
+
+Dial = Callable[[], Awaitable[Link]]
+
+# Kept short: every moment after the broker is back comes out of the running jobs' leases.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+
+
+class Session:
+    def __init__(self, dial: Dial) -> None:
+        self._dial = dial
+        self._link: Link | None = None
+        self._attempted = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self.error: BrokerError | None = None
+        """Why there is no link now."""
+
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps messages from getting through, if anything does."""
+        if self._link is None:
+            return str(self.error or "The connection to the broker is not open yet.")
+        if self._link.blocked:
+            return f"The broker has raised an alarm ({self._link.blocked}) and takes no messages until it clears."
+        return None
+
+    async def link(self, *, patient: bool = True) -> Link:
+        """The current link. Without patience, raises if the next attempt to connect fails."""
+        if self._keeper is None:
+            self._keeper = asyncio.create_task(self._keep())
+        while self._link is None:
+            await self._attempted.wait()
+            if self._link is None and self.error and not patient:
+                raise self.error
+        return self._link
+
+    async def close(self) -> None:
+        link = self._link
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        self._link, self._keeper, self.error = (
+            None,
+            None,
+            LinkLost("The connection to the broker was closed."),
+        )
+        if link:
+            await link.close()
+
+    async def _keep(self) -> None:
+        pause, was_connected = _FIRST_PAUSE, False
+        while True:
+            try:
+                self._link = await self._dial()
+            except BrokerError as error:
+                self.error = error
+            attempted, self._attempted = self._attempted, asyncio.Event()
+            attempted.set()
+            if self._link:
+                if was_connected:
+                    log.info("broker_reconnected")
+                self.error, pause, was_connected = None, _FIRST_PAUSE, True
+                self.error = await self._link.lost()
+                self._link = None
+                log.warning("broker_lost", error=str(self.error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
