@@ -1,0 +1,267 @@
+"""One spell of owning a partition. It commits, then acts, and after any doubt it ends for good."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from inturn.broker import Link
+from inturn.machine import Batch, Machine
+from inturn.machine.events import read_event
+from inturn.partition.inbox import Inbox
+from inturn.partition.journal import Journal
+from inturn.partition.outbox import Outbox
+from inturn.partition.site import Site
+from inturn.partition.strays import forwarded, is_stray
+from inturn.wire.envelope import Target
+from inturn.wire.internal import Internal
+
+log = structlog.get_logger()
+
+OnDurable = Callable[[bool], None]
+
+# With this much work at hand the backlog is better off in the broker.
+ENOUGH_JOBS = 1_000
+# A confirm is not worth a commit of its own unless nothing else comes along.
+_CONFIRM_PATIENCE_SECONDS = 0.1
+_HANDOVER_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Commit:
+    batch: Batch
+    sent: float = 0.0
+    jobs_tag: int = 0
+    control_tag: int = 0
+    waiting: list[OnDurable] = field(default_factory=list)
+
+
+class Partition:
+    def __init__(self, site: Site, link: Link, number: int, on_owned: Callable[[], None]) -> None:
+        self.number = number
+        self._site = site
+        self._link = link
+        self._on_owned = on_owned
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[Exception | None] = self._loop.create_future()
+        """Why it ended, or None if it was given up."""
+
+        self._journal = Journal(link, site.names.journal(number), site.partitions, self.end)
+        self.machine = Machine(self._journal.state, site.host, number, site.partitions)
+        self._jobs = Inbox(self._flush_soon)
+        self._control = Inbox(self._flush_soon)
+        self._outbox = Outbox(site, number, self._confirmed)
+
+        self.is_serving = False
+        self._leaving = False
+        self._in_flight: _Commit | None = None
+        self._waiting: list[OnDurable] = []
+        self._turned_away: list[OnDurable] = []
+        self._flush_scheduled = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0
+
+        self._sweep_seconds = min(1.0, site.host.lease / 8000)
+        self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)
+        self._opening = self._loop.create_task(self._open())
+
+    @property
+    def is_owned(self) -> bool:
+        return self._journal.is_active and not self._leaving and not self.ended.done()
+
+    @property
+    def has_ready_work(self) -> bool:
+        return bool(self.machine.order.ready)
+
+    def tell(self, key: str, message: Internal, on_durable: OnDurable) -> None:
+        """Take a message from a run in this process. `on_durable(False)` means: send it through the broker."""
+        if self.ended.done():
+            on_durable(False)
+        elif self._leaving:
+            # Only once the end has come, so that it cannot overtake an earlier one that fails then.
+            self._turned_away.append(on_durable)
+        else:
+            self._waiting.append(on_durable)
+            self.machine.hear(key, message, self._site.clock())
+            self._flush_soon()
+
+    def start_runs(self, slots: int) -> int:
+        self._flush_soon()
+        return self.machine.order.start(slots, self._site.clock())
+
+    def start_suspect(self) -> bool:
+        self._flush_soon()
+        return self.machine.order.start_suspect(self._site.clock())
+
+    def leave(self) -> None:
+        """Give the partition up as soon as what is under way is committed and confirmed."""
+        if not self.is_serving:
+            self.end(None)
+        elif not self._leaving:
+            self._leaving = True
+            self._site.slots.leave(self)
+            self._loop.call_later(_HANDOVER_SECONDS, self.end, None)
+            self._flush_soon()
+
+    def end(self, reason: Exception | None) -> None:
+        if self.ended.done():
+            return
+        self.ended.set_result(reason)
+        self.is_serving = False
+        self._site.slots.leave(self)
+        for timer in (self._opening, self._sweeper, self._alarm):
+            if timer:
+                timer.cancel()
+        # The journal last: whoever gets it next should find the inboxes free.
+        for part in (self._jobs, self._control, self._outbox, self._journal):
+            part.close()
+        commit = self._in_flight or _Commit(Batch())
+        self._site.runs.disown([*commit.batch.launches, *self.machine.effects.batch.launches], self.number)
+        for on_durable in (*commit.waiting, *self._waiting, *self._turned_away):
+            on_durable(False)
+
+    async def _open(self) -> None:
+        names, link, consumer = self._site.names, self._link, f"inturn worker {self._site.host.worker}"
+        try:
+            await self._journal.take_over(consumer)
+            self._on_owned()
+            await self._outbox.open(link, self.end)
+            self.machine.take_over(self._site.clock())
+            batch = self.machine.take()
+            await self._journal.commit_and_wait(batch.changes)
+            self._act(_Commit(batch))
+            self.is_serving = True
+            self._sweep_leases()
+            await self._control.open(link, names.control_queue(self.number), consumer, self.end)
+            await self._jobs.open(link, names.jobs_queue(self.number), consumer, self.end)
+        except Exception as error:
+            self.end(error)
+        else:
+            log.debug("partition_owned", partition=self.number, jobs=self.machine.state.lanes.count)
+
+    def _flush_soon(self) -> None:
+        if not self._flush_scheduled:
+            self._flush_scheduled = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        try:
+            if self.is_serving and not self._leaving:
+                self._advance()
+            self._flush_scheduled = False
+            if self.is_serving and self._in_flight is None:
+                self._commit()
+        except Exception as error:
+            self.end(error)
+
+    def _advance(self) -> None:
+        machine, slots, now = self.machine, self._site.slots, self._site.clock()
+        while self._control.unread:
+            self._read(self._control, "control", now)
+        while self._jobs.unread and self._wants_jobs():
+            self._read(self._jobs, "jobs", now)
+        machine.tick(now)
+        if machine.order.ready or (self._jobs.unread and not slots.free):
+            slots.want(self)
+        if machine.order.suspects:
+            slots.want_trial(self)
+        if self._jobs.unread and self._wants_jobs():
+            self._wake_at(now, now)
+        elif (next_tick := machine.next_tick()) is not None:
+            self._wake_at(next_tick, now)
+
+    def _wants_jobs(self) -> bool:
+        machine = self.machine
+        if len(machine.order.ready) >= ENOUGH_JOBS or machine.is_full:
+            return False
+        return self._site.slots.free > 0 or machine.state.lanes.count < ENOUGH_JOBS
+
+    def _read(self, inbox: Inbox, target: Target, now: int) -> None:
+        site, delivery = self._site, inbox.take()
+        event = read_event(delivery, now)
+        if is_stray(event, self.number, site.partitions):
+            self.machine.effects.send(forwarded(event.key, delivery, target))
+            site.alert(
+                "ring_disturbed",
+                f'"{site.names.app}.{target}" routes keys to the wrong queues. They are forwarded, which is slower. '
+                f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
+            )
+        else:
+            self.machine.handle(event, now)
+
+    def _commit(self) -> None:
+        if self._outbox.confirmed:
+            self.machine.state.outbox.confirm(self._outbox.confirmed)
+            self._outbox.confirmed = []
+        batch = self.machine.take()
+        commit = _Commit(batch, self._loop.time(), self._jobs.read_up_to, self._control.read_up_to, self._waiting)
+        self._waiting = []
+        # Even an empty commit proves to the runs waiting for it that the partition is still here.
+        if batch.changes or commit.waiting or (self._journal.wants_compaction and not self._leaving):
+            self._in_flight = commit
+            self._journal.commit(batch.changes, self._committed)
+            return
+        self._act(commit)
+        if self._leaving and not self._outbox.unconfirmed:
+            self.end(None)
+
+    def _committed(self) -> None:
+        commit, self._in_flight = self._in_flight, None
+        if commit and not self.ended.done():
+            self._act(commit)
+            self._flush_soon()
+
+    def _act(self, commit: _Commit) -> None:
+        site, batch = self._site, commit.batch
+        for serial, message in batch.sends:
+            self._outbox.send(serial, message)
+        self._jobs.ack_up_to(commit.jobs_tag)
+        self._control.ack_up_to(commit.control_tag)
+        for on_durable in commit.waiting:
+            on_durable(True)
+        if batch.launches:
+            site.runs.launch(batch.launches, self, commit.sent)
+        for worker, notice in batch.notices:
+            site.notify(worker, notice)
+        for level, event, fields in batch.logs:
+            getattr(log, level)(event, **fields)
+        if batch.ended:
+            site.ended.update(batch.ended)
+
+    def _confirmed(self) -> None:
+        if self._leaving:
+            self._flush_soon()
+        elif len(self._outbox.confirmed) == 1:
+            self._loop.call_later(_CONFIRM_PATIENCE_SECONDS, self._flush_soon)
+
+    def _wake_at(self, at: int, now: int) -> None:
+        if self._alarm and self._alarm_at <= at:
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = self._loop.call_later(max(at - now, 0) / 1000, self._ring), at
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._flush_soon()
+
+    def _sweep(self) -> None:
+        self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)
+        self._journal.watch(self._sweep_seconds)
+        if self.is_serving and not self._leaving:
+            self._sweep_leases()
+            if self._jobs.unread and self.machine.is_full:
+                self._report_full()
+
+    def _sweep_leases(self) -> None:
+        self.machine.sweep(self._site.clock(), int(self._loop.time() * 1000))
+        self._flush_soon()
+
+    def _report_full(self) -> None:
+        longest = self.machine.longest_lane()
+        cause = 'Key "{key}" has {queued:,} jobs waiting: {reason}.'.format(**longest) if longest else ""
+        self._site.alert(
+            f"partition_full:{self.number}",
+            f"Partition {self.number} holds all the jobs it may, so the rest wait in the broker. {cause}",
+        )
