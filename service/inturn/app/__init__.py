@@ -1,0 +1,1 @@
+"""What users write against: `App` and its decorators, `Context`, `Retry` and the errors of a job."""

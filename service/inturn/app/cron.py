@@ -52,9 +52,7 @@ class Cron:
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
         if not isinstance(expression, str) or len(expression) > MAX_EXPRESSION:
-            raise ValueError(
-                f'A cron expression is text of at most {MAX_EXPRESSION} characters, such as "30 2 * * *".'
-            )
+            raise ValueError(f'A cron expression is text of at most {MAX_EXPRESSION} characters, such as "30 2 * * *".')
         self._zone = _find_zone(timezone)
         self.expression = " ".join(expression.split())
         self.timezone = self._zone.key
@@ -63,8 +61,7 @@ class Cron:
             self._seconds = sorted(_SECONDS.values(second))
             self._keeps_pace = len(_HOURS.values(hour)) == 24
             self._minutes = " ".join(
-                field.spell(text)
-                for field, text in zip(_FIELDS, (minute, hour, day, month, weekday), strict=True)
+                field.spell(text) for field, text in zip(_FIELDS, (minute, hour, day, month, weekday), strict=True)
             )
             next(CronSim(self._minutes, _PROBE))
         except (CronSimError, StopIteration):
@@ -205,8 +202,7 @@ def _split(expression: str) -> list[str]:
         raise ValueError("a seventh field, the year, is not supported. Remove it.")
     if len(fields) not in (5, 6):
         raise ValueError(
-            f"it has {len(fields)} fields. Give five (minute, hour, day, month, weekday), "
-            "or six with the second first."
+            f"it has {len(fields)} fields. Give five (minute, hour, day, month, weekday), or six with the second first."
         )
     *clock, day, month, weekday = fields
     day, weekday = ("*" if text == "?" else text for text in (day, weekday))

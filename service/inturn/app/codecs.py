@@ -1,0 +1,149 @@
+"""From a function's annotations to the checking of its arguments and the keeping of its result."""
+
+import inspect
+from collections.abc import Callable
+from types import GenericAlias, SimpleNamespace
+from typing import Annotated, Any, NotRequired, get_type_hints
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, to_json
+from typing_extensions import TypedDict
+
+from inturn.app.context import Context
+from inturn.app.errors import Fail
+from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
+from inturn.wire.errors import InvalidRequest, explain
+from inturn.wire.fields import whole_number_as_text
+from inturn.wire.limits import MAX_RESULT
+
+_EXACT = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+_MASKED_SECRET = b'"**********"'
+
+
+class Arguments:
+    def __init__(self, function: Callable[..., Any], job: str) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        self.takes_context = bool(parameters) and _is_context(function, parameters[0])
+        self._job = job
+        fields: dict[str, Any] = {}
+        open_ended = False
+        for parameter in parameters[self.takes_context :]:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                open_ended = True
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise TypeError(f'Job "{job}" gets its arguments by name, so "{parameter}" cannot be filled.')
+            else:
+                fields[parameter.name] = _field(_resolved(function, parameter.annotation), parameter.default)
+        self.names = list(fields)
+        make_model: Any = TypedDict
+        model = with_config(ConfigDict(extra="allow" if open_ended else "forbid"))(make_model(f"{job}_args", fields))
+        try:
+            self.adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(model)
+        except PydanticUserError as error:
+            raise TypeError(f'An argument of job "{job}" has a type that JSON cannot carry: {error}') from error
+        self._validate = self.adapter.validator.validate_python
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            checked: dict[str, Any] = self._validate(args)
+        except ValidationError as error:
+            problem = explain(error, "argument", self.names)
+            raise InvalidRequest(f'Job "{self._job}": {problem}', f"args.{problem.field}") from None
+        return checked
+
+    def read(self, body: str) -> dict[str, Any]:
+        return self.check(read_object(body.encode()).get("args") or {})
+
+
+class StepResult:
+    """A step's result goes through JSON even the first time, so that a replay gives nothing different."""
+
+    def __init__(self, function: Callable[..., Any], step: str) -> None:
+        self._step = step
+        annotation = _resolved(function, inspect.signature(function).return_annotation)
+        # In a tuple, because a config cannot be given for a model itself.
+        boxed: Any = GenericAlias(tuple, (annotation,))
+        try:
+            self._adapter: TypeAdapter[tuple[Any]] = TypeAdapter(boxed, config=_EXACT)
+        except PydanticUserError as error:
+            raise TypeError(f'Step "{step}" returns a type that cannot be recorded as JSON: {error}') from error
+
+    def write(self, value: Any) -> str:
+        try:
+            json = self._adapter.serializer.to_json((value,), warnings=False, by_alias=True, round_trip=True)
+        except (PydanticSerializationError, ValueError) as error:
+            raise Fail(f"Its result cannot be serialised as JSON: {error}") from error
+        text = _within_limits(json)
+        if _MASKED_SECRET in json and self.read(text) != value:
+            raise Fail("Its result holds a secret, which would be recorded as asterisks. Fetch it where it is used.")
+        return text
+
+    def read(self, text: str) -> Any:
+        try:
+            return self._adapter.validator.validate_json(text)[0]
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]["msg"]
+            raise Fail(f'The result of step "{self._step}" does not fit its return annotation: {problem}.') from None
+
+
+def write_job_result(value: Any) -> str | None:
+    if value is None:
+        return None
+    try:
+        json = to_json(value, inf_nan_mode="null")
+    except (PydanticSerializationError, ValueError) as error:
+        raise Fail(f"The job's result cannot be serialised as JSON: {error}") from error
+    return _within_limits(json)
+
+
+def _within_limits(json: bytes) -> str:
+    if len(json) > MAX_RESULT:
+        raise Fail(f"The result is too large: {len(json):,} bytes as JSON, and the limit is {MAX_RESULT:,}.")
+    if may_be_too_deep(json):
+        try:
+            check_depth(read_object(b'{"result":%b}' % json))
+        except InvalidRequest as error:
+            raise Fail(f"The result cannot be kept. {error}") from None
+    return json.decode()
+
+
+def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    return (
+        parameter.name == "ctx"
+        or _resolved(function, parameter.annotation) is Context
+        or (parameter.name in ("context", "_ctx", "_") and parameter.annotation is parameter.empty)
+    )
+
+
+def _resolved(function: Callable[..., Any], annotation: Any) -> Any:
+    """One annotation at a time: the others may name types that exist only for the type checker."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        return get_type_hints(holder, scope, include_extras=True)["value"]
+    except NameError as error:
+        raise TypeError(
+            f'The annotation "{annotation}" of {function.__name__}() is needed at run time, but {error}. '
+            "Define or import it at the top level of the module."
+        ) from None
+
+
+def _field(annotation: Any, default: Any) -> Any:
+    if annotation in (str, str | None):
+        annotation = Annotated[annotation, BeforeValidator(whole_number_as_text)]
+    if default is inspect.Parameter.empty:
+        return annotation
+    if isinstance(default, FieldInfo):
+        return Annotated[annotation, default]
+    return NotRequired[Annotated[annotation, Field(default=default)]]

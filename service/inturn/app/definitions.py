@@ -1,0 +1,53 @@
+"""A job and a step, as their decorators describe them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from inturn.app.codecs import Arguments, StepResult
+from inturn.app.retry import Retry
+from inturn.wire.times import Duration, Moment
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+
+
+@dataclass(eq=False)
+class StepDefinition:
+    function: Callable[..., Any]
+    name: str
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+    retry: Retry = field(default_factory=Retry)
+    at_most_once: bool = False
+
+    @cached_property
+    def in_thread(self) -> bool:
+        return not inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def result(self) -> StepResult:
+        # Not built at once, as an annotation may name a class that is defined further down.
+        return StepResult(self.function, self.name)
+
+
+@dataclass(eq=False)
+class JobDefinition:
+    function: Callable[..., Any]
+    name: str
+    timeout: float | None = None
+    """Seconds of running, steps included. With None, only each stretch of code between steps is bounded."""
+    retry: Retry = field(default_factory=Retry)
+    expires: Duration | Moment | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    on_failure: Literal["continue", "pause"] = "continue"
+    webhook: str | None = None
+
+    @cached_property
+    def in_thread(self) -> bool:
+        return not inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return Arguments(self.function, self.name)

@@ -1,0 +1,208 @@
+"""The part of `App` that holds jobs and steps."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from functools import wraps
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+
+from inturn.app.context import as_step
+from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
+from inturn.app.retry import Retry
+from inturn.wire.errors import InvalidRequest, unknown_job
+from inturn.wire.submission import INTERNAL
+from inturn.wire.times import Duration, Moment, to_deadline, to_rate, to_seconds
+from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS, Names
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]] | Callable[[], AbstractAsyncContextManager[Any]]
+
+_NAME = re.compile(r"[\w.:-]{1,100}")
+
+
+class StepDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Awaitable[R]], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+
+
+class Jobs:
+    def __init__(self, name: str, *, partitions: int = DEFAULT_PARTITIONS, lifespan: Lifespan | None = None) -> None:
+        if type(partitions) is not int or not 1 <= partitions <= MAX_PARTITIONS:
+            raise ValueError(f"partitions must be from 1 to {MAX_PARTITIONS}, not {partitions!r}.")
+        self.name = name
+        self.names = Names(name)
+        self.partitions = partitions
+        self.lifespan = lifespan
+        self.jobs: dict[str, JobDefinition] = {}
+        self.steps: list[StepDefinition] = []
+
+    @overload
+    def job(self, function: F, /) -> F: ...
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
+        expires: Duration | Moment | None = None,
+        concurrency: int | None = None,
+        rate: str | float | None = None,
+        on_failure: Literal["continue", "pause"] = "continue",
+        webhook: str | None = None,
+    ) -> Callable[[F], F]: ...
+    def job(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
+        expires: Duration | Moment | None = None,
+        concurrency: int | None = None,
+        rate: str | float | None = None,
+        on_failure: Literal["continue", "pause"] = "continue",
+        webhook: str | None = None,
+    ) -> Any:
+        """Make a function a job. Its arguments are checked against its annotations.
+
+        Args:
+            timeout: The most it may run, steps included and waits not.
+            retry: For a job with no steps. One that has run a step is never retried as a whole.
+            expires: A time, or a duration from its due time, after which it does not start.
+            concurrency: The most jobs of this name between first start and outcome, across all workers.
+            rate: The most starts, such as "500/s", across all workers.
+            on_failure: With "pause", a failure holds the key's later jobs until an operator acts.
+            webhook: The name of the app's webhook that gets each outcome.
+        """
+        if on_failure not in ("continue", "pause"):
+            raise ValueError(f'on_failure is "continue" or "pause", not {on_failure!r}.')
+        if expires is not None:
+            to_deadline(expires, 0)
+        options: dict[str, Any] = {
+            "timeout": None if timeout is None else checked_timeout(timeout),
+            "retry": checked_retry(retry),
+            "expires": expires,
+            "concurrency": None if concurrency is None else checked_count(concurrency, "concurrency"),
+            "rate": None if rate is None else to_rate(rate),
+            "on_failure": on_failure,
+            "webhook": webhook,
+        }
+
+        def register(function: F) -> F:
+            job_name = checked_name(_name_of(function, name), "job")
+            if job_name in self.jobs:
+                raise ValueError(f'App "{self.name}" already has a job named "{job_name}". Give one a name=.')
+            self.jobs[job_name] = JobDefinition(function, job_name, **options)
+            return function
+
+        return register if function is None else register(function)
+
+    @overload
+    def step(self, function: Callable[P, Awaitable[R]], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def step(self, function: Callable[P, R], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def step(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT_SECONDS,
+        retry: Retry | None = None,
+        at_most_once: bool = False,
+    ) -> StepDecorator: ...
+    def step(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT_SECONDS,
+        retry: Retry | None = None,
+        at_most_once: bool = False,
+    ) -> Any:
+        """Make a function a step: once it has finished in a job, it never runs again there.
+
+        A job awaits it even if it is a plain `def`, which runs in a thread. Outside a job it is unchanged.
+
+        Args:
+            timeout: For each attempt.
+            at_most_once: Never repeat it, not even if its worker vanishes; the job gets `Interrupted` then.
+        """
+        if at_most_once and retry and retry.attempts != 1:
+            raise ValueError("A step with at_most_once=True is never repeated, so it takes no retry=.")
+        seconds, policy = checked_timeout(timeout), checked_retry(retry)
+
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            step_name = checked_name(_name_of(function, name), "step")
+            definition = StepDefinition(function, step_name, seconds, policy, at_most_once)
+            self.steps.append(definition)
+
+            @wraps(function)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                return as_step(definition, function, args, kwargs)
+
+            return call
+
+        return register if function is None else register(function)
+
+    def job_named(self, job: str | Callable[..., Any]) -> JobDefinition:
+        """Look a job up by its name or its function."""
+        if isinstance(job, str):
+            if job not in self.jobs:
+                raise InvalidRequest(unknown_job(job, self.name, self.jobs), "job")
+            return self.jobs[job]
+        for definition in self.jobs.values():
+            if definition.function is job:
+                return definition
+        raise ValueError(f'{getattr(job, "__name__", job)} is no job of app "{self.name}". Put @app.job on it.')
+
+    def check(self) -> None:
+        """Raise for any mistake that shows only once the whole module is loaded. Workers call it at start."""
+        for job in self.jobs.values():
+            _ = job.arguments
+        for step in self.steps:
+            _ = step.result
+
+
+def checked_name(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name) or len(name.encode()) > 100 or name.startswith(INTERNAL):
+        raise ValueError(
+            f'"{name}" cannot name a {what}. Use up to 100 letters, digits and "_.:-", not starting with "{INTERNAL}".'
+        )
+    return name
+
+
+def checked_timeout(timeout: Duration) -> float:
+    if not (seconds := to_seconds(timeout)):
+        raise ValueError("A timeout must be longer than zero.")
+    return seconds
+
+
+def checked_count(count: int, what: str) -> int:
+    if type(count) is not int or count < 1:
+        raise ValueError(f"{what} must be a whole number of 1 or more, not {count!r}.")
+    return count
+
+
+def checked_retry(retry: object) -> Retry:
+    if retry is not None and not isinstance(retry, Retry):
+        raise TypeError(f"retry takes a Retry, such as Retry(attempts=5), not {retry!r}.")
+    return retry or Retry()
+
+
+def _name_of(function: object, given: str | None) -> str:
+    if not callable(function):
+        raise TypeError(f"The decorator goes on a function, and options go by name: name={function!r}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function!r} is a generator, whose body would never run.")
+    return given or str(getattr(function, "__name__", ""))

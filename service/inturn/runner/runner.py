@@ -1,0 +1,186 @@
+"""All the runs of one worker, and the runner's side of their leases."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from math import inf
+from typing import Protocol
+
+import structlog
+
+from inturn.machine import Launch
+from inturn.runner.courier import Courier
+from inturn.runner.execution import Execution, Workshop
+from inturn.runner.flow import moving_on
+from inturn.runner.run import USABLE_LEASE, Home, Run
+from inturn.wire.internal import Finish, Notice, Renew, Report, Suspend
+
+log = structlog.get_logger()
+
+_RENEWALS_PER_LEASE = 6
+# Just before the lease ends, so that exiting has time to take effect.
+_LAST_MOMENT = 0.97
+
+
+class Slots(Protocol):
+    def release(self) -> None: ...
+
+    def end_trial(self) -> None: ...
+
+
+class Runner:
+    def __init__(self, shop: Workshop, worker: str, lease: float, slots: Slots, courier: Courier) -> None:
+        self.executions: dict[tuple[str, int], Execution] = {}
+        """By key and fence, until their last report is durable."""
+        self.must_stop_by = inf
+        """When, on the event loop's clock, code that is running now could overlap a successor's."""
+        self._shop = shop
+        self._worker = worker
+        self._lease = lease
+        self._slots = slots
+        self._courier = courier
+        self._loop = asyncio.get_running_loop()
+        self._leaving = False
+        self._on_trial: Execution | None = None
+        self._releases_unconfirmed = 0
+        self._idle = asyncio.Event()
+        self._renewed = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def launch(self, launches: Sequence[Launch], home: Home, proved: float) -> None:
+        for launch in launches:
+            run = Run(launch, home, self._courier, self._lease, proved)
+            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, self._end)
+            if launch.cancelled:
+                execution.cancel(at_launch=True)
+            if launch.trial:
+                self._on_trial = execution
+                self._loop.call_later(launch.trial, self._acquit, execution)
+            if self._leaving:
+                execution.flow.leave()
+        if self._loop.time() < proved + self._lease * USABLE_LEASE:
+            self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
+        if self._timer is None:
+            self._renewed = proved
+            self._look_later()
+
+    def disown(self, launches: Sequence[Launch], partition: int) -> None:
+        for launch in launches:
+            self._slots.release()
+            if launch.trial:
+                self._slots.end_trial()
+            self._releases_unconfirmed += 1
+            self._courier.send(partition, launch.key, Report(launch.fence, 1, suspend=moving_on()), self._released)
+
+    def notice(self, notice: Notice) -> None:
+        execution = self.executions.get((notice.key, notice.fence))
+        if execution is None or execution.code_has_stopped:
+            return
+        if notice.signals:
+            execution.run.signals.update(notice.signals)
+            execution.flow.wake_all()
+        if notice.cancelled:
+            execution.cancel()
+        if notice.revoked:
+            log.warning("run_revoked", **execution.log_fields)
+            execution.flow.evict()
+
+    def step_of(self, key: str, fence: int) -> str | None:
+        execution = self.executions.get((key, fence))
+        return execution.current_step if execution else None
+
+    def leave(self) -> None:
+        """Let the steps that are running finish, and then hand their jobs back."""
+        self._leaving = True
+        for execution in self.executions.values():
+            execution.flow.leave()
+
+    def evict(self) -> None:
+        """Interrupt whatever can be interrupted."""
+        for execution in self.executions.values():
+            execution.flow.evict()
+
+    async def idle(self) -> None:
+        while self.executions or self._releases_unconfirmed:
+            self._idle.clear()
+            await self._idle.wait()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._courier.close()
+
+    def _end(self, execution: Execution, ending: Finish | Suspend) -> None:
+        self._slots.release()
+        self._end_trial_of(execution)
+        execution.run.end(ending, partial(self._ended, execution.run))
+
+    def _ended(self, run: Run) -> None:
+        del self.executions[run.key, run.fence]
+        if not self.executions:
+            self.must_stop_by = inf
+            self._idle.set()
+
+    def _released(self) -> None:
+        self._releases_unconfirmed -= 1
+        self._idle.set()
+
+    def _acquit(self, execution: Execution) -> None:
+        if execution is self._on_trial:
+            execution.run.acquitted = True
+            execution.run.report().add_done_callback(lambda _: self._end_trial_of(execution))
+
+    def _end_trial_of(self, execution: Execution) -> None:
+        if execution is self._on_trial:
+            self._on_trial = None
+            self._slots.end_trial()
+
+    def _look_later(self) -> None:
+        self._timer = self._loop.call_later(min(0.5, self._lease / 30), self._look)
+
+    def _look(self) -> None:
+        """Stop the runs whose proof has run out, and renew the rest when that is due."""
+        now, must_stop_by = self._loop.time(), inf
+        for execution in self.executions.values():
+            run = execution.run
+            if execution.code_has_stopped:
+                continue
+            if not run.has_lease(now) and not execution.flow.evicted:
+                log.warning("lease_lapsed", **execution.log_fields, step=execution.current_step)
+                execution.flow.evict()
+            # The owner holds the key for an at-most-once step until its timeout, and a lease more.
+            must_stop_by = min(must_stop_by, max(run.proved, run.held_until) + self._lease * _LAST_MOMENT)
+        self.must_stop_by = must_stop_by
+        if now - self._renewed >= self._lease / _RENEWALS_PER_LEASE:
+            self._renewed = now
+            self._renew(now)
+        self._timer = None
+        if self.executions:
+            self._look_later()
+
+    def _renew(self, now: float) -> None:
+        groups: dict[tuple[int, Home | None], list[Execution]] = {}
+        for execution in self.executions.values():
+            if execution.run.has_lease(now) and not execution.code_has_stopped:
+                groups.setdefault((execution.run.partition, execution.run.home), []).append(execution)
+        for (partition, home), group in groups.items():
+            # An owner in this process can ask for the steps.
+            renewal = Renew(self._worker, [(e.key, e.fence, None if home else e.current_step) for e in group])
+            runs = [execution.run for execution in group]
+            if home:
+                home.tell("", renewal, partial(self._told, renewal, runs, now))
+            else:
+                self._courier.send(partition, "", renewal, partial(self._proved, runs, now))
+
+    def _told(self, renewal: Renew, runs: list[Run], sent: float, committed: bool) -> None:
+        if committed:
+            self._proved(runs, sent)
+        else:
+            for run in runs:
+                run.home = None
+            self._courier.send(runs[0].partition, "", renewal, partial(self._proved, runs, sent))
+
+    def _proved(self, runs: list[Run], sent: float) -> None:
+        now = self._loop.time()
+        for run in runs:
+            run.prove(sent, now)
