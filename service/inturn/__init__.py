@@ -1,0 +1,62 @@
+"""Ordered, durable jobs on RabbitMQ alone."""
+
+from inturn.app.app import App
+from inturn.app.context import Context, current
+from inturn.app.errors import Cancelled, Fail, Interrupted, RetryAfter, StepFailed
+from inturn.app.retry import Retry
+from inturn.broker import BrokerError, BrokerRefused, BrokerUnavailable
+from inturn.client import Client, JobHandle, SyncClient, SyncJobHandle, SyncTicket
+from inturn.client.errors import (
+    AppNotFound,
+    JobCancelled,
+    JobExpired,
+    JobFailed,
+    JobNotFound,
+    NoWorker,
+    Refused,
+    ResultForgotten,
+    ResultTimeout,
+    SubmitTimeout,
+)
+from inturn.wire.callbacks import Callback, CallbackTimeout, Ticket
+from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.status import JobPage, JobStatus, KeyStatus, Outcome
+
+__all__ = [
+    "App",
+    "AppNotFound",
+    "BrokerError",
+    "BrokerRefused",
+    "BrokerUnavailable",
+    "Callback",
+    "CallbackTimeout",
+    "Cancelled",
+    "Client",
+    "Context",
+    "Fail",
+    "Interrupted",
+    "InturnError",
+    "InvalidRequest",
+    "JobCancelled",
+    "JobExpired",
+    "JobFailed",
+    "JobHandle",
+    "JobNotFound",
+    "JobPage",
+    "JobStatus",
+    "KeyStatus",
+    "NoWorker",
+    "Outcome",
+    "Refused",
+    "ResultForgotten",
+    "ResultTimeout",
+    "Retry",
+    "RetryAfter",
+    "StepFailed",
+    "SubmitTimeout",
+    "SyncClient",
+    "SyncJobHandle",
+    "SyncTicket",
+    "Ticket",
+    "current",
+]

@@ -1,0 +1,125 @@
+"""The part of `Client` that connects, submits, and asks about one key or job."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from inturn.client.connection import Connection
+from inturn.client.handle import JobHandle
+from inturn.client.line import Line
+from inturn.client.submissions import write_submission
+from inturn.wire.envelope import JSON, Properties, checked_key
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import checked_id
+from inturn.wire.status import KeyStatus
+from inturn.wire.times import Duration, Moment, to_seconds, wall_clock
+from inturn_topology import Names
+
+
+class ClientBase:
+    def __init__(
+        self,
+        app: str,
+        url: str | None = None,
+        *,
+        timeout: Duration = "30s",
+        connection: Connection | None = None,
+        clock: Callable[[], int] = wall_clock,
+    ) -> None:
+        self.app = app
+        self.names = Names(app)
+        self.clock = clock
+        self._url = url
+        self._timeout = to_seconds(timeout)
+        self._connection = connection
+        self._line: Line | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.line.session.link(patient=False)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def line(self) -> Line:
+        if self._line is None:
+            self._line = Line(self.names, self._connection or Connection.shared(self._url), self._timeout)
+        return self._line
+
+    async def close(self) -> None:
+        line, self._line = self._line, None
+        if line:
+            await line.close()
+
+    async def submit(
+        self,
+        job: str,
+        *,
+        key: str | int,
+        args: Mapping[str, Any] | BaseModel | None = None,
+        id: str | int | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        expires: Duration | Moment | None = None,
+        urgent: bool = False,
+        replace: bool = False,
+    ) -> JobHandle:
+        """Returns once the broker has the job.
+
+        Args:
+            key: Jobs with the same key run one after another, in the order they arrive.
+            id: Unique per key. The same id again runs nothing, and gives the first job's outcome.
+            expires: A time, or a duration from the due time, after which the job does not start.
+            urgent: Go next, without interrupting the key's running job.
+            replace: If the job with this id has not started, put this one in its place, with its own delay.
+        """
+        options = {"args": args, "id": id, "delay": delay, "at": at, "expires": expires}
+        flags = {"urgent": urgent, "replace": replace}
+        fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
+        now = self.clock()
+        message, job_id = write_submission(
+            self.names, fields | {name: True for name in flags if flags[name]}, now, self.properties(now)
+        )
+        await self.line.send([message], [job_id])
+        return JobHandle(self, message.key, job_id)
+
+    async def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobHandle]:
+        """Submit jobs, each a mapping of `submit`'s arguments, keeping their order per key.
+
+        All are checked before any is sent.
+        """
+        messages, ids, now = [], [], self.clock()
+        properties = self.properties(now)
+        for position, fields in enumerate(jobs):
+            try:
+                message, job_id = write_submission(self.names, fields, now, properties)
+            except InvalidRequest as error:
+                field = f"{position}.{error.field}" if error.field else str(position)
+                raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None
+            messages.append(message)
+            ids.append(job_id)
+        await self.line.send(messages, ids)
+        return [JobHandle(self, message.key, job_id) for message, job_id in zip(messages, ids, strict=True)]
+
+    def job(self, key: str | int, id: str | int) -> JobHandle:
+        try:
+            job_id = checked_id(id)
+        except ValueError as error:
+            raise InvalidRequest(f"Bad id: {error}.", "id") from None
+        if job_id is None:
+            raise InvalidRequest("The id is empty.", "id")
+        return JobHandle(self, checked_key(key), job_id)
+
+    async def status(self, key: str | int, *, history: bool = False) -> KeyStatus:
+        """What a key is doing and what waits behind it. With `history`, also what it did lately."""
+        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "status", "history": history}))
+
+    def properties(self, now: int) -> Properties:
+        # The timestamp lets a job's own `expires` count from now, however long it waits in the broker.
+        return Properties(JSON, timestamp=now // 1000)

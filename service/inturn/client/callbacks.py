@@ -1,0 +1,64 @@
+"""The part of `Client` that waits for callbacks and delivers them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import orjson
+
+from inturn.client.base import ClientBase
+from inturn.wire.bodies import check_size
+from inturn.wire.callbacks import Callback, Ticket, mailbox_key, read_answer, timed_out
+from inturn.wire.envelope import KIND_HEADER, Message
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.limits import MAX_DELAY_MS
+from inturn.wire.submission import new_id
+from inturn.wire.times import Duration, to_millis
+
+_WITHDRAW = b'{"op":"withdraw"}'
+# Even with no time left, a callback that is already there should be found.
+_LEAST_WAIT_SECONDS = 0.5
+
+
+class Callbacks(ClientBase):
+    @asynccontextmanager
+    async def expect(
+        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m"
+    ) -> AsyncIterator[Ticket]:
+        """Open a wait for one callback. Await the ticket inside the block; it raises CallbackTimeout."""
+        key, millis = mailbox_key(source, new_id() if serial is None else serial), to_millis(timeout)
+        if millis > MAX_DELAY_MS:
+            raise InvalidRequest("The longest wait for a callback is 366 days.", "timeout")
+        serial_text, deadline = key.partition("/")[2], self.clock() + millis
+
+        def left() -> int:
+            return max(deadline - self.clock(), 0)
+
+        request = self.line.open(
+            self.names.control, key, lambda: orjson.dumps({"op": "expect", "timeout": left() / 1000})
+        )
+
+        async def wait() -> Callback:
+            # The mailbox says when time is up. This limit is for when no worker can.
+            if not await request.wait(left() / 1000 + _LEAST_WAIT_SECONDS):
+                raise timed_out(source, serial_text)
+            return read_answer(request.replies[0])
+
+        try:
+            yield Ticket(self.app, source, serial_text, deadline, wait)
+        finally:
+            request.close(_WITHDRAW)
+
+    async def deliver(
+        self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None
+    ) -> None:
+        """Hand a callback to whoever waits for it, now or within 10 minutes. Returns once the broker has it."""
+        key, content = mailbox_key(source, serial), body.encode() if isinstance(body, str) else body
+        if not isinstance(content, bytes):
+            raise InvalidRequest(f"A callback's body is bytes or text, not {type(body).__name__}.", "body")
+        check_size(content)
+        if content_type and len(content_type.encode()) > 255:
+            raise InvalidRequest("A content type is at most 255 bytes long.", "content_type")
+        properties = self.properties(self.clock())
+        headers = {**properties.headers, KIND_HEADER: "callback"}
+        properties = properties._replace(content_type=content_type, headers=headers)
+        await self.line.send([Message(self.names.control, key, content, properties)], [key])

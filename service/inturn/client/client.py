@@ -1,0 +1,17 @@
+from inturn.client.callbacks import Callbacks
+from inturn.client.campaigns import Campaigns
+from inturn.client.dead import DeadLetters
+from inturn.client.operations import Operations
+
+
+class Client(Callbacks, Campaigns, DeadLetters, Operations):
+    """Submits jobs and asks about them. It reconnects by itself, and resends what was unconfirmed.
+
+    `async with` checks at once that the broker can be reached. Without it the client connects on first
+    use, and is ended with `close()`.
+
+    Args:
+        app: The app's name.
+        url: One or more AMQP URLs, separated by commas. By default INTURN_URL.
+        timeout: How long to wait for the broker's confirm, or for a worker's answer.
+    """

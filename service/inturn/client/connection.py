@@ -1,0 +1,109 @@
+"""The connection and the one reply queue that all the clients of an event loop share."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from inturn.broker import BrokerError, BrokerRefused, Dialer, Session
+from inturn.broker.session import Dial
+from inturn.broker.urls import configured_url
+from inturn.wire.envelope import Delivery
+from inturn.wire.submission import new_id
+
+REPLY_PREFIX = "inturn.reply."
+
+
+class Asker(Protocol):
+    def ask(self, reply_to: str) -> None:
+        """Send the request. Called again for each new reply queue, as the last one's replies are lost."""
+
+    def hear(self, body: bytes) -> None: ...
+
+    def fail(self, error: BrokerError) -> None: ...
+
+
+class Connection:
+    def __init__(self, dial: Dial, on_closed: Callable[[], object] = lambda: None) -> None:
+        self.session = Session(dial)
+        self.reply_queue: str | None = None
+        self.users = 0
+        self._on_closed = on_closed
+        self._askers: dict[str, Asker] = {}
+        self._asked = 0
+        self._listener: asyncio.Task[None] | None = None
+
+    @classmethod
+    def shared(cls, url: str | None) -> "Connection":
+        name = asyncio.get_running_loop(), configured_url(url)
+        if name not in _connections:
+            _connections[name] = cls(Dialer(url, f"inturn client {_process_name()}"), lambda: _connections.pop(name))
+        return _connections[name]
+
+    def new_correlation_id(self) -> str:
+        self._asked += 1
+        return str(self._asked)
+
+    def listen(self, correlation_id: str, asker: Asker) -> None:
+        self._askers[correlation_id] = asker
+        if self.reply_queue:
+            asker.ask(self.reply_queue)
+        elif self._listener is None or self._listener.done():
+            # Not sooner, so that an account which only submits needs no right to declare a queue.
+            self._listener = asyncio.create_task(self._listen())
+
+    def forget(self, correlation_id: str) -> None:
+        self._askers.pop(correlation_id, None)
+
+    async def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self._on_closed()
+            if self._listener:
+                self._listener.cancel()
+            await self.session.close()
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                await self._listen_once()
+            except BrokerRefused as refusal:
+                if self.reply_queue is None:
+                    for asker in list(self._askers.values()):
+                        asker.fail(refusal)
+                    return
+            except BrokerError:
+                pass
+            self.reply_queue = None
+            await asyncio.sleep(0.05)
+
+    async def _listen_once(self) -> None:
+        lost: asyncio.Queue[BrokerError] = asyncio.Queue()
+        link = await self.session.link(patient=False)
+        channel = await link.channel(lost.put_nowait)
+        try:
+            # A new name each time: the broker may not have noticed yet that the last connection is dead.
+            queue = f"{REPLY_PREFIX}{new_id()}"
+            await channel.private_queue(queue)
+            await channel.consume(queue, self._receive, name=f"inturn client {_process_name()}", prefetch=None)
+            self.reply_queue = queue
+            for asker in list(self._askers.values()):
+                asker.ask(queue)
+            raise await lost.get()
+        finally:
+            channel.close()
+
+    def _receive(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            if asker := self._askers.get(delivery.properties.correlation_id or ""):
+                asker.hear(delivery.body)
+
+
+_connections: dict[tuple[asyncio.AbstractEventLoop, str], Connection] = {}
+
+
+def _process_name() -> str:
+    return f"{Path(sys.argv[0]).name[:40] if sys.argv else 'python'} {socket.gethostname()[:60]}-{os.getpid()}"

@@ -1,0 +1,73 @@
+"""What a client raises, besides the broker's errors and InvalidRequest."""
+
+from inturn.broker import BrokerUnavailable
+from inturn.wire.errors import InturnError
+from inturn.wire.status import Outcome
+
+
+class AppNotFound(InturnError, LookupError):
+    """No worker of this app has ever run on this broker, so there is nowhere to put a job."""
+
+    def __init__(self, app: str) -> None:
+        super().__init__(
+            f'App "{app}" does not exist on this broker, and nothing was sent. Check its name, or start a '
+            "worker once (`inturn worker module:app`), which declares it."
+        )
+
+
+class SubmitTimeout(BrokerUnavailable, TimeoutError):
+    """The broker did not confirm in time. The message may still arrive, so send it again with the same id."""
+
+    def __init__(self, message: str, unconfirmed: list[tuple[str, str]]) -> None:
+        super().__init__(message)
+        self.unconfirmed = unconfirmed
+        """The key and id of each job that may or may not have arrived."""
+
+
+class NoWorker(InturnError, TimeoutError):
+    """The broker has the request, but no worker answered. It takes effect when one runs."""
+
+
+class JobNotFound(InturnError, LookupError):
+    """The key has no job with this id, or has forgotten it."""
+
+
+class Refused(InturnError):
+    """A worker could not do what was asked."""
+
+
+class ResultTimeout(InturnError, TimeoutError):
+    """The job has not ended yet. It goes on."""
+
+
+class JobEnded(InturnError):
+    """A job ended, but there is no result to give."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        ending = "was cancelled" if outcome.state == "cancelled" else outcome.state
+        detail = (
+            ", but its details are no longer kept."
+            if outcome.forgotten
+            else f": {outcome.error}"
+            if outcome.error
+            else "."
+        )
+        super().__init__(f'Job "{outcome.id}" of key "{outcome.key}" {ending}{detail}')
+        self.outcome = outcome
+        self.error = outcome.error
+
+
+class JobFailed(JobEnded):
+    pass
+
+
+class JobExpired(JobFailed):
+    """It never started, because it would have been too late."""
+
+
+class JobCancelled(JobEnded):
+    pass
+
+
+class ResultForgotten(JobEnded):
+    """It succeeded, but too many others have since for its result to be kept."""

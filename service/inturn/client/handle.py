@@ -1,0 +1,52 @@
+from typing import TYPE_CHECKING, Any
+
+from inturn.client.errors import JobCancelled, JobEnded, JobExpired, JobFailed, ResultForgotten, ResultTimeout
+from inturn.wire.status import JobStatus, Outcome
+from inturn.wire.times import Duration, to_seconds
+
+if TYPE_CHECKING:
+    from inturn.client.base import ClientBase
+
+_ERRORS: dict[str, type[JobEnded]] = {"failed": JobFailed, "cancelled": JobCancelled, "expired": JobExpired}
+
+
+class JobHandle:
+    """A job, known by its key and id. Any process can make one with `client.job(key, id)`."""
+
+    __slots__ = ("_client", "id", "key")
+
+    def __init__(self, client: "ClientBase", key: str, job_id: str) -> None:
+        self._client = client
+        self.key = key
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"JobHandle(key={self.key!r}, id={self.id!r})"
+
+    async def outcome(self, timeout: Duration | None = None) -> Outcome:
+        """Wait until the job ends, however it does."""
+        line, seconds = self._client.line, None if timeout is None else to_seconds(timeout)
+        request = await line.gather(line.names.control, self.key, {"op": "result", "id": self.id}, bool, seconds)
+        if not request.replies:
+            raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')
+        return Outcome.model_validate(request.replies[0])
+
+    async def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for what the job returns. Raises JobFailed or JobCancelled if it ends otherwise."""
+        return result_of(await self.outcome(timeout))
+
+    async def status(self, *, history: bool = False) -> JobStatus:
+        fields = {"op": "status", "id": self.id, "history": history}
+        return JobStatus.model_validate(await self._client.line.ask(self.key, fields))
+
+    async def cancel(self) -> JobStatus:
+        """Returns once the cancel is committed. A job that has begun still runs its `finally` steps."""
+        return JobStatus.model_validate(await self._client.line.ask(self.key, {"op": "cancel", "id": self.id}))
+
+
+def result_of(outcome: Outcome) -> Any:
+    if outcome.state != "succeeded":
+        raise _ERRORS[outcome.state](outcome)
+    if outcome.forgotten:
+        raise ResultForgotten(outcome)
+    return outcome.result

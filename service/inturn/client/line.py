@@ -1,0 +1,110 @@
+"""A client's line to one app: confirmed sending, and asking with a reply."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from inturn.broker import BrokerUnavailable, Link, NotFound, Publisher, Session
+from inturn.client.connection import Connection
+from inturn.client.errors import AppNotFound, NoWorker, SubmitTimeout
+from inturn.client.requests import OpenRequest, Reply
+from inturn.client.sending import Sending
+from inturn.wire.envelope import Message
+from inturn.wire.times import format_duration
+from inturn_topology import Names
+
+
+class Line:
+    def __init__(self, names: Names, connection: Connection, timeout: float) -> None:
+        self.names = names
+        self.timeout = timeout
+        self._connection = connection
+        connection.users += 1
+        self._publisher = Publisher(connection.session, self._require_app)
+        self._open: set[OpenRequest] = set()
+
+    @property
+    def session(self) -> Session:
+        return self._connection.session
+
+    async def close(self) -> None:
+        self._publisher.close()
+        for request in list(self._open):
+            request.close()
+        await self._connection.release()
+
+    async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
+        """Return once the broker has confirmed them all."""
+        try:
+            unconfirmed = await Sending(self._publisher, messages).run(self.timeout)
+        except NotFound as error:
+            raise AppNotFound(self.names.app) from error
+        if unconfirmed:
+            what = f'"{ids[0]}"' if len(messages) == 1 else f"{len(unconfirmed):,} of {len(messages):,} messages"
+            raise SubmitTimeout(
+                f"The broker did not confirm {what} within {self._patience}. {self._publisher.obstacle} "
+                "What is unconfirmed may still arrive; sending it again with the same id is safe.",
+                [(messages[position].key, ids[position]) for position in unconfirmed],
+            )
+
+    def open(
+        self,
+        exchange: str,
+        key: str,
+        body: Callable[[], bytes],
+        is_complete: Callable[[list[Reply]], bool] = bool,
+    ) -> OpenRequest:
+        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete)
+        self._open.add(request)
+        request.done.add_done_callback(lambda _: self._open.discard(request))
+        return request
+
+    async def gather(
+        self,
+        exchange: str,
+        key: str,
+        fields: dict[str, Any],
+        is_complete: Callable[[list[Reply]], bool],
+        seconds: float | None,
+    ) -> OpenRequest:
+        """Ask, and collect replies until they are complete or the time is up."""
+        request = self.open(exchange, key, lambda: to_json(fields), is_complete)
+        try:
+            if not await request.wait(seconds) and not request.confirmed and not request.replies:
+                raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")
+        finally:
+            request.close()
+        return request
+
+    async def ask(self, key: str, fields: dict[str, Any]) -> Reply:
+        """Ask the owner of a key's partition."""
+        request = await self.gather(self.names.control, key, fields, bool, self.timeout)
+        if not request.replies:
+            raise self._no_worker(f'the partition of key "{key}"')
+        return request.replies[0]
+
+    async def ask_partitions(self, fields: dict[str, Any], *, partial_after: float | None = None) -> list[Reply]:
+        """Ask every partition's owner. With `partial_after`, settle for the replies that are in by then."""
+        request = await self.gather(self.names.partitions, "", fields, _all_partitions, partial_after or self.timeout)
+        if partial_after is None and not (request.replies and _all_partitions(request.replies)):
+            raise self._no_worker("every partition")
+        return [reply for _, reply in sorted({reply["partition"]: reply for reply in request.replies}.items())]
+
+    @property
+    def _patience(self) -> str:
+        return format_duration(round(self.timeout * 1000))
+
+    def _no_worker(self, subject: str) -> NoWorker:
+        return NoWorker(
+            f'No worker of app "{self.names.app}" answered for {subject} within {self._patience}. Is one running? '
+            "The request is in the broker, and takes effect when one does."
+        )
+
+    async def _require_app(self, link: Link) -> None:
+        if not await link.is_declared(self.names):
+            raise AppNotFound(self.names.app)
+
+
+def _all_partitions(replies: list[Reply]) -> bool:
+    return len({reply["partition"] for reply in replies}) >= int(replies[0]["partitions"])

@@ -1,0 +1,84 @@
+"""The part of `Client` that operators use: finding jobs, pausing, and looking at workers and partitions."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from inturn.broker import NotFound
+from inturn.client.base import ClientBase
+from inturn.client.requests import Reply
+from inturn.wire.control import Find
+from inturn.wire.envelope import checked_key
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import validated
+from inturn.wire.presence import EVERYONE, WorkerStatus
+from inturn.wire.status import JobPage, JobState, JobStatus, KeyStatus, PartitionStatus
+
+# How long to wait for a worker or partition that may be gone, when the others' answers are of use.
+_STRAGGLER_SECONDS = 3.0
+
+
+class Operations(ClientBase):
+    async def jobs(
+        self,
+        *,
+        state: JobState | None = None,
+        job: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> JobPage:
+        """Find jobs across all keys, in order of key and id. With no state, all that are unfinished.
+
+        Jobs still in the broker's backlog are not seen.
+        """
+        query = validated(Find, {"state": state, "job": job, "limit": limit, "after": _read_cursor(after)})
+        replies = await self.line.ask_partitions(query.model_dump())
+        found = sorted((each for reply in replies for each in reply["jobs"]), key=_position)
+        page = found[:limit]
+        more = len(found) > limit or any(len(reply["jobs"]) == limit for reply in replies)
+        cursor = urlsafe_b64encode(_position(page[-1]).encode()).decode() if more else None
+        return JobPage(jobs=[JobStatus.model_validate(each) for each in page], next=cursor)
+
+    async def pause(self, key: str | int) -> KeyStatus:
+        """Let no further job of this key begin. One that has begun runs to its end."""
+        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "pause"}))
+
+    async def resume(self, key: str | int) -> KeyStatus:
+        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "resume"}))
+
+    async def pause_app(self) -> None:
+        """Let no further job of any key begin."""
+        await self.line.ask_partitions({"op": "pause_app"})
+
+    async def resume_app(self) -> None:
+        """Undo `pause_app`. Keys that were paused one by one stay so."""
+        await self.line.ask_partitions({"op": "resume_app"})
+
+    async def partitions(self) -> list[PartitionStatus]:
+        """The partitions that have an owner who answers."""
+        replies = await self.line.ask_partitions({"op": "stats"}, partial_after=_STRAGGLER_SECONDS)
+        return [PartitionStatus.model_validate(reply) for reply in replies]
+
+    async def workers(self) -> list[WorkerStatus]:
+        """The running workers. If there are none, it says so at once."""
+        try:
+            request = await self.line.gather(
+                self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, _STRAGGLER_SECONDS
+            )
+        except NotFound:
+            return []
+        by_name = {reply["worker"]: reply for reply in request.replies}
+        return [WorkerStatus.model_validate(by_name[name]) for name in sorted(by_name)]
+
+
+def _position(job: Reply) -> str:
+    return f"{job['key']}\0{job['id']}"
+
+
+def _read_cursor(cursor: str | None) -> str:
+    try:
+        return urlsafe_b64decode(cursor or "").decode()
+    except ValueError:
+        raise InvalidRequest('"after" takes the "next" value of the previous page.', "after") from None
+
+
+def _all_workers(replies: list[Reply]) -> bool:
+    return {reply["worker"] for reply in replies} >= {peer for reply in replies for peer in reply["peers"]}

@@ -1,0 +1,84 @@
+"""A request that stays open, through reconnects, until its replies are in."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+from inturn.broker import BrokerUnavailable, Publisher
+from inturn.client.connection import Connection
+from inturn.client.errors import JobNotFound, Refused
+from inturn.wire.envelope import JSON, Message, Properties
+from inturn.wire.errors import InturnError
+
+Reply = dict[str, Any]
+
+
+class OpenRequest:
+    def __init__(
+        self,
+        connection: Connection,
+        publisher: Publisher,
+        exchange: str,
+        key: str,
+        body: Callable[[], bytes],
+        is_complete: Callable[[list[Reply]], bool] = bool,
+    ) -> None:
+        self.replies: list[Reply] = []
+        self.confirmed = False
+        self.done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
+        self._connection = connection
+        self._publisher = publisher
+        self._exchange = exchange
+        self._key = key
+        self._body = body
+        self._is_complete = is_complete
+        self._token = 0
+        self._properties: Properties | None = None
+        self._correlation_id = connection.new_correlation_id()
+        connection.listen(self._correlation_id, self)
+
+    async def wait(self, seconds: float | None) -> bool:
+        """Whether the replies came in time. Raises if the request could not be made, or was refused."""
+        if not self.done.done():
+            await asyncio.wait([self.done], timeout=seconds)
+        if self.done.done() and (error := self.done.result()):
+            raise error
+        return self.done.done()
+
+    def ask(self, reply_to: str) -> None:
+        self._publisher.abandon(self._token)
+        self.confirmed, self._properties = False, Properties(JSON, self._correlation_id, reply_to)
+        self._token = self._publisher.send(
+            Message(self._exchange, self._key, self._body(), self._properties), self._sent
+        )
+
+    def hear(self, body: bytes) -> None:
+        reply = from_json(body)
+        if "refused" in reply:
+            self.fail((JobNotFound if reply["refused"] == "not_found" else Refused)(reply["error"]))
+            return
+        self.replies.append(reply)
+        if self._is_complete(self.replies):
+            self._finish(None)
+
+    def fail(self, error: InturnError) -> None:
+        self._finish(error)
+
+    def close(self, farewell: bytes | None = None) -> None:
+        """Stop listening. If the request is still unanswered, `farewell` is sent in its name."""
+        if farewell and self._properties and not self.done.done():
+            self._publisher.send(Message(self._exchange, self._key, farewell, self._properties), lambda _: None)
+        self._finish(BrokerUnavailable("The request was closed before its reply came."))
+
+    def _sent(self, error: InturnError | None) -> None:
+        self.confirmed = error is None
+        if error:
+            self._finish(error)
+
+    def _finish(self, error: InturnError | None) -> None:
+        if not self.done.done():
+            self._connection.forget(self._correlation_id)
+            self._publisher.abandon(self._token)
+            self.done.set_result(error)

@@ -1,0 +1,55 @@
+"""From what a caller gives to the message that submits it. Whatever can be checked here is."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
+
+from inturn.wire.bodies import check_size, may_be_too_deep, read_object
+from inturn.wire.envelope import Message, Properties, checked_key
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import validated
+from inturn.wire.submission import Submission, is_plain, new_id
+from inturn.wire.times import format_instant
+from inturn_topology import Names
+
+
+def write_submission(names: Names, given: Mapping[str, Any], now: int, properties: Properties) -> tuple[Message, str]:
+    """The message and its job's id."""
+    if not isinstance(given, Mapping):
+        raise InvalidRequest('A job is a mapping, such as {"job": "upgrade", "key": "sw-17", "args": {}}.')
+    fields = dict(given)
+    if "key" not in fields:
+        raise InvalidRequest('The field "key" is missing.', "key")
+    key = checked_key(fields.pop("key"))
+    if fields.get("id") in (None, ""):
+        if fields.get("replace"):
+            raise InvalidRequest('"replace" needs the id of the job to move.', "id")
+        fields["id"] = new_id()
+    if not is_plain(fields):
+        fields = _normalised(fields, now)
+    try:
+        body = to_json(fields)
+    except (PydanticSerializationError, ValueError) as error:
+        raise InvalidRequest(f"The arguments cannot be serialised as JSON: {error}", "args") from None
+    check_size(body)
+    if may_be_too_deep(body):
+        read_object(body)
+    # An urgent job must not wait behind the backlog.
+    exchange = names.control if fields.get("urgent") else names.jobs
+    return Message(exchange, key, body, properties), fields["id"]
+
+
+def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
+    if isinstance(given.get("args"), BaseModel):
+        given["args"] = dict(given["args"])
+    submission = validated(Submission, given)
+    fields: dict[str, Any] = {"job": submission.job, "id": submission.id, "args": submission.args}
+    # Absolute times, so that neither a resend nor a backlog moves them. The clock was rounded down.
+    due = submission.due(now + 1)
+    if due is not None:
+        fields["at"] = format_instant(due)
+    if (deadline := submission.deadline(now + 1 if due is None else due)) is not None:
+        fields["expires"] = format_instant(deadline)
+    return fields | {flag: True for flag in ("urgent", "replace") if getattr(submission, flag)}

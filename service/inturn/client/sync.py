@@ -1,0 +1,135 @@
+"""The client for threads. Its work is done on one background event loop for the whole process."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from inturn.client.client import Client
+from inturn.client.handle import JobHandle
+from inturn.wire.callbacks import Callback, Ticket
+from inturn.wire.times import Duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_lock = threading.Lock()
+# By process id, since a forked child inherits the loop but not its thread.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+def _background_loop() -> asyncio.AbstractEventLoop:
+    with _lock:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="inturn-client", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def _wait(awaitable: Awaitable[R]) -> R:
+    async def wait() -> R:
+        return await awaitable
+
+    future = asyncio.run_coroutine_threadsafe(wait(), _background_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return _wait(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def _submitting(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, JobHandle]],
+) -> Callable[Concatenate[Any, P], "SyncJobHandle"]:
+    @wraps(method)
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "SyncJobHandle":
+        return SyncJobHandle(_wait(method(self._inner, *args, **kwargs)))
+
+    return call
+
+
+class SyncJobHandle:
+    def __init__(self, handle: JobHandle) -> None:
+        self._inner = handle
+        self.key = handle.key
+        self.id = handle.id
+
+    outcome = _blocking(JobHandle.outcome)
+    result = _blocking(JobHandle.result)
+    status = _blocking(JobHandle.status)
+    cancel = _blocking(JobHandle.cancel)
+
+
+class SyncTicket:
+    def __init__(self, ticket: Ticket) -> None:
+        self._inner = ticket
+        self.source = ticket.source
+        self.serial = ticket.serial
+
+    @property
+    def url(self) -> str:
+        return self._inner.url
+
+    def wait(self) -> Callback:
+        """Block until the callback comes. Raises CallbackTimeout."""
+        return _wait(self._inner)
+
+
+class SyncClient:
+    """`Client` with blocking calls. Threads may share one, and it survives a fork."""
+
+    def __init__(self, app: str, url: str | None = None, *, timeout: Duration = "30s") -> None:
+        self._new = partial(Client, app, url, timeout=timeout)
+        self._clients = {os.getpid(): self._new()}
+
+    @property
+    def _inner(self) -> Client:
+        return self._clients.get(os.getpid()) or self._clients.setdefault(os.getpid(), self._new())
+
+    def __enter__(self) -> Self:
+        _wait(self._inner.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(Client.close)
+    submit = _submitting(Client.submit)
+    status = _blocking(Client.status)
+    deliver = _blocking(Client.deliver)
+    jobs = _blocking(Client.jobs)
+    pause = _blocking(Client.pause)
+    resume = _blocking(Client.resume)
+    pause_app = _blocking(Client.pause_app)
+    resume_app = _blocking(Client.resume_app)
+    partitions = _blocking(Client.partitions)
+    workers = _blocking(Client.workers)
+
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[SyncJobHandle]:
+        # Listed here, because the iterable may be tied to this thread, as a database cursor is.
+        return [SyncJobHandle(handle) for handle in _wait(self._inner.submit_many(list(jobs)))]
+
+    def job(self, key: str | int, id: str | int) -> SyncJobHandle:
+        return SyncJobHandle(self._inner.job(key, id))
+
+    @contextmanager
+    def expect(self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m") -> Iterator[SyncTicket]:
+        """Open a wait for one callback. Call the ticket's `wait()` inside the block."""
+        waiting = self._inner.expect(source, serial=serial, timeout=timeout)
+        ticket = _wait(waiting.__aenter__())
+        try:
+            yield SyncTicket(ticket)
+        finally:
+            _wait(waiting.__aexit__(None, None, None))

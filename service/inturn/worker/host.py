@@ -1,0 +1,49 @@
+"""The worker as its partitions' machines see it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from inturn.app.definitions import JobDefinition
+from inturn.machine import Policy
+from inturn.wire.errors import InvalidRequest, unknown_job
+from inturn.wire.submission import INTERNAL, Job
+
+
+@dataclass
+class WorkerHost:
+    app: str
+    worker: str
+    lease: int
+    jobs: Mapping[str, JobDefinition]
+    known_elsewhere: Callable[[str], bool]
+    current_step: Callable[[str, int], str | None]
+    has_audience: Callable[[str], bool]
+    policies: Mapping[str, Policy] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.policies = {name: _policy_of(job) for name, job in self.jobs.items()}
+
+    def objection(self, job: Job) -> str | None:
+        if job.name in self.jobs:
+            try:
+                self.jobs[job.name].arguments.read(job.body)
+            except InvalidRequest as error:
+                return str(error)
+            except Exception:
+                # A validator of the user's has a fault. The run will meet it too, and report it in full.
+                return None
+            return None
+        if self.known_elsewhere(job.name):
+            return None
+        return unknown_job(job.name, self.app, (name for name in self.jobs if not name.startswith(INTERNAL)))
+
+    def step_of(self, key: str, fence: int) -> str | None:
+        return self.current_step(key, fence)
+
+    def announces(self, topic: str) -> bool:
+        return self.has_audience(topic)
+
+
+def _policy_of(job: JobDefinition) -> Policy:
+    then = f"{INTERNAL}webhook.{job.webhook}" if job.webhook else None
+    return Policy(job.expires, job.on_failure == "pause", job.concurrency, job.rate, then)

@@ -1,0 +1,22 @@
+from dataclasses import dataclass
+
+from inturn.app.jobs import checked_count
+from inturn.wire.times import Duration, to_seconds
+
+SHORTEST_LEASE_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    concurrency: int = 10_000
+    """The most runs at once, and the most threads for plain `def` steps."""
+    lease: Duration = "30s"
+    """How long a vanished worker's running keys stay held. A broker outage of half of it interrupts nothing."""
+    grace: Duration = "25s"
+    """How long running steps get to finish at shutdown."""
+
+    def __post_init__(self) -> None:
+        checked_count(self.concurrency, "concurrency")
+        to_seconds(self.grace)
+        if to_seconds(self.lease) < SHORTEST_LEASE_SECONDS:
+            raise ValueError("The lease must be at least 1s.")

@@ -1,0 +1,243 @@
+"""Wires an app to the broker, keeps it there through lost connections, and shuts it down in order."""
+
+import asyncio
+import inspect
+import os
+import socket
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from importlib.metadata import version
+from typing import Any
+
+import structlog
+
+from inturn import recipes
+from inturn.app.app import App
+from inturn.broker import (
+    BrokerError,
+    BrokerRefused,
+    BrokerUnavailable,
+    Dialer,
+    Link,
+    NotFound,
+    Publisher,
+    Session,
+)
+from inturn.broker.session import Dial
+from inturn.partition import Audience, Site, Slots
+from inturn.runner import Courier, Observer, Runner, Workshop
+from inturn.wire.internal import Notice
+from inturn.wire.presence import WorkerStatus
+from inturn.wire.submission import INTERNAL, new_id
+from inturn.wire.times import to_millis, to_seconds, wall_clock
+from inturn.worker.alerts import Alerts
+from inturn.worker.fleet import Fleet
+from inturn.worker.holdings import Holdings
+from inturn.worker.host import WorkerHost
+from inturn.worker.settings import Settings
+
+log = structlog.get_logger()
+
+# After the grace: time for interrupted steps to unwind, and for their last reports to be confirmed.
+_LAST_REPORTS_SECONDS = 3.0
+
+
+class Worker:
+    """Create it in a running event loop, then await `run()` until `stop()`."""
+
+    def __init__(
+        self,
+        app: App,
+        url: str | None = None,
+        settings: Settings | None = None,
+        *,
+        dial: Dial | None = None,
+        clock: Callable[[], int] = wall_clock,
+        threads: Executor | None = None,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        app.check()
+        self.app = app
+        self.settings = settings = settings or Settings()
+        self.id = f"{socket.gethostname().partition('.')[0][:40]}-{os.getpid()}-{new_id()[:4]}"
+        self.alerts = Alerts()
+        self.ready = asyncio.Event()
+        """Set while the topology is declared and this worker is connected."""
+        self.holdings: Holdings | None = None
+        self.session = Session(dial or Dialer(url, f"inturn worker {app.name} {self.id}"))
+        self._started = clock()
+        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
+        self._needs_declaring = True
+        self._trouble: asyncio.Future[Exception] | None = None
+        self._repair: asyncio.Task[None] | None = None
+
+        jobs = app.jobs | recipes.internal_jobs(app)
+        threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
+        self._shop = Workshop(app.name, jobs, threads, clock, observers=list(observers))
+        self.slots, audience = Slots(settings.concurrency), Audience()
+        courier = Courier(Publisher(self.session), app.names)
+        self.runner = runner = Runner(self._shop, self.id, to_seconds(settings.lease), self.slots, courier)
+        self._fleet = fleet = Fleet(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
+        lease = to_millis(settings.lease)
+        host = WorkerHost(app.name, self.id, lease, jobs, fleet.may_know, runner.step_of, audience.announces)
+        self.site = Site(
+            names=app.names,
+            partitions=app.partitions,
+            host=host,
+            slots=self.slots,
+            runs=runner,
+            audience=audience,
+            clock=clock,
+            notify=self._notify,
+            alert=self.alerts.report,
+            repair=self._repair_soon,
+        )
+
+    async def run(self) -> None:
+        async with AsyncExitStack() as stack:
+            if lifespan := self.app.lifespan:
+                opener: Callable[..., Any] = lifespan
+                arguments = [self.app] if inspect.signature(lifespan).parameters else []
+                self._shop.resources = await stack.enter_async_context(opener(*arguments))
+            stack.callback(self._shop.threads.shutdown, wait=False)
+            stack.push_async_callback(self.session.close)
+            stack.callback(self.runner.close)
+            serving = asyncio.create_task(self._serve())
+            stack.push_async_callback(_cancel, serving)
+            await _first_of(asyncio.shield(serving), self._stopping.wait())
+            await self._drain()
+            if serving.done():
+                serving.result()
+
+    def stop(self) -> None:
+        """Hand the partitions over and let running steps finish. A second call ends the grace early."""
+        (self._hurry if self._stopping.is_set() else self._stopping).set()
+
+    async def balanced(self) -> None:
+        """Wait until this worker owns just its share of the partitions, as far as it knows."""
+        while not (self.holdings and self.holdings.has_its_share):
+            await self.ready.wait()
+            if holdings := self.holdings:
+                holdings.changed.clear()
+                await holdings.changed.wait()
+
+    def status(self) -> WorkerStatus:
+        finished: Counter[str] = Counter()
+        for (name, state), count in self.site.ended.items():
+            finished[state] += 0 if name.startswith(INTERNAL) else count
+        return WorkerStatus(
+            worker=self.id,
+            peers=self._fleet.members,
+            version=version("inturn"),
+            started=self._started,
+            clock=self.site.clock(),
+            partitions=self.app.partitions,
+            owned=self.holdings.owned if self.holdings else [],
+            leaving=self._stopping.is_set(),
+            concurrency=self.settings.concurrency,
+            running=self.settings.concurrency - self.slots.free,
+            finished=finished,
+            jobs=list(self.app.jobs),
+            problems=self.alerts.current(),
+        )
+
+    async def _serve(self) -> None:
+        has_served = False
+        while True:
+            try:
+                link = await self.session.link(patient=False)
+                if self._needs_declaring:
+                    await link.declare(self.app.names, self.app.partitions)
+                    self._needs_declaring = False
+                if not has_served:
+                    await recipes.on_start(self.app, self.session, self.site.clock)
+                    log.info("worker_started", app=self.app.name, worker=self.id, jobs=list(self.app.jobs))
+                    has_served = True
+                await self._serve_on(link)
+            except NotFound:
+                self._needs_declaring = True
+            except BrokerError as error:
+                if isinstance(error, BrokerRefused) and not has_served:
+                    raise
+                if self.session.error:
+                    self.alerts.report("broker_unreachable", str(self.session.error))
+            await asyncio.sleep(0.05)
+
+    async def _serve_on(self, link: Link) -> None:
+        self._trouble = trouble = asyncio.get_running_loop().create_future()
+        self.holdings = holdings = Holdings(self.site, link, self._fleet, self._give_up)
+        try:
+            if self._stopping.is_set():
+                holdings.leave()
+            await self._fleet.join(link, self._give_up)
+            self.alerts.clear("broker_unreachable")
+            self.ready.set()
+            raise await trouble
+        finally:
+            self.ready.clear()
+            self.holdings = None
+            holdings.close()
+            self._fleet.part()
+
+    async def _drain(self) -> None:
+        self._stopping.set()
+        log.info("worker_stopping", worker=self.id, running=len(self.runner.executions))
+        self.runner.leave()
+        if holdings := self.holdings:
+            holdings.leave()
+            await asyncio.gather(*(partition.ended for partition in holdings.partitions.values()))
+        await _first_of(self.runner.idle(), self._hurry.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
+        self.runner.evict()
+        await _first_of(self._at_most_once_steps_done(), self._hurry.wait())
+        await _first_of(self.runner.idle(), asyncio.sleep(_LAST_REPORTS_SECONDS))
+        log.info("worker_stopped", worker=self.id, abandoned=len(self.runner.executions))
+
+    async def _at_most_once_steps_done(self) -> None:
+        loop = asyncio.get_running_loop()
+        while any(execution.run.held_until > loop.time() for execution in self.runner.executions.values()):
+            await asyncio.sleep(0.1)
+
+    def _rebalance(self) -> None:
+        if self.holdings:
+            self.holdings.rebalance()
+
+    def _give_up(self, reason: Exception) -> None:
+        if self._trouble and not self._trouble.done():
+            self._trouble.set_result(reason)
+
+    def _notify(self, worker: str, notice: Notice) -> None:
+        if worker == self.id:
+            self.runner.notice(notice)
+        else:
+            self._fleet.notify(worker, notice)
+
+    def _repair_soon(self) -> None:
+        if self._repair is None or self._repair.done():
+            self._repair = asyncio.create_task(self._declare_again())
+
+    async def _declare_again(self) -> None:
+        try:
+            link = await self.session.link(patient=False)
+            await link.declare(self.app.names, self.app.partitions)
+        except BrokerUnavailable:
+            self._needs_declaring = True
+        except Exception as error:
+            self.alerts.report("repair_failed", str(error))
+
+
+async def _first_of(*awaitables: Awaitable[Any]) -> None:
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    if task.cancel():
+        with suppress(asyncio.CancelledError):
+            await task
