@@ -66,9 +66,7 @@ def test_no_secret_has_a_default():
 
 
 def test_ports_are_published_on_loopback_only_and_do_not_clash():
-    published = [
-        port.rpartition(":")[0] for service in SERVICES.values() for port in service.get("ports", [])
-    ]
+    published = [port.rpartition(":")[0] for service in SERVICES.values() for port in service.get("ports", [])]
     assert {address.partition(":")[0] for address in published} == {"127.0.0.1"}
     assert len(set(published)) == len(published)
 

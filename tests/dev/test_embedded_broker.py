@@ -46,9 +46,7 @@ def parent_process(*args):
 
 def processes_of(broker):
     """The VM, the port mapper, their keepers and their children."""
-    keepers = [
-        child for child in psutil.Process().children() if folder_of(child) == broker.data_dir.resolve()
-    ]
+    keepers = [child for child in psutil.Process().children() if folder_of(child) == broker.data_dir.resolve()]
     return [process for keeper in keepers for process in (keeper, *keeper.children(recursive=True))]
 
 

@@ -65,9 +65,7 @@ def test_settings_have_their_own_columns(read):
     ]
 
 
-@pytest.mark.parametrize(
-    "text", ["key,v\n1,3\n2,", '{"key": 1, "args": {"v": "3"}}\n{"key": 2, "job": null}']
-)
+@pytest.mark.parametrize("text", ["key,v\n1,3\n2,", '{"key": 1, "args": {"v": "3"}}\n{"key": 2, "job": null}'])
 def test_defaults_fill_only_what_a_row_leaves_out(read, text):
     assert read(text, args={"v": "2", "force": True}) == [
         {"job": "upgrade", "key": "1", "args": {"v": "3", "force": True}},

@@ -131,9 +131,7 @@ def test_a_number_is_not_taken_for_a_time(number):
         times.to_instant(number)
 
 
-@pytest.mark.parametrize(
-    "rate", [0, -1, "0/s", "-5/s", "5/0s", "5/", "/s", "5/M", "fast", "1,000/s", True, "1e999"]
-)
+@pytest.mark.parametrize("rate", [0, -1, "0/s", "-5/s", "5/0s", "5/", "/s", "5/M", "fast", "1,000/s", True, "1e999"])
 def test_a_bad_rate_is_refused(rate):
     with pytest.raises(ValueError, match="rate"):
         times.to_rate(rate)

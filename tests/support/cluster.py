@@ -43,8 +43,7 @@ class Cluster:
                 *self._config,
             ]
             self.nodes = [
-                EmbeddedBroker(config=config, identity=shared.model_copy(update={"node": name}))
-                for name in names
+                EmbeddedBroker(config=config, identity=shared.model_copy(update={"node": name})) for name in names
             ]
             for node in self.nodes:
                 stack.callback(node.close)
