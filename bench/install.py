@@ -21,9 +21,7 @@ def peers_python() -> Path:
         return python
     print("Installing the peers", file=sys.stderr)
     shutil.rmtree(PEERS, ignore_errors=True)
-    if uv := shutil.which(
-        "uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    ):
+    if uv := shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])):
         output_of([uv, "venv", "--python", sys.executable, PEERS], "Creating the peers' environment")
         output_of([uv, "pip", "install", "--python", python, "-r", wanted], "Installing the peers")
     else:

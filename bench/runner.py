@@ -32,9 +32,7 @@ def run_case(
                 with servers.empty(contender.server) as server, tempfile.TemporaryDirectory() as folder:
                     python, limit = python_for(contender), cap or contender.cap
                     entry["versions"] = entry["versions"] or f"{versions(contender)}; {server.version}"
-                    figures = case.measure(
-                        Trial(case.name, contender, python, server, Path(folder), scale, limit)
-                    )
+                    figures = case.measure(Trial(case.name, contender, python, server, Path(folder), scale, limit))
             except RunFailed as failure:
                 entry["failures"].append(str(failure).splitlines()[0])
                 outcome = str(failure)
@@ -57,9 +55,7 @@ def python_for(contender: Contender) -> Path:
 
 
 def versions(contender: Contender) -> str:
-    script = (
-        "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
-    )
+    script = "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
     return output_of([python_for(contender), "-c", script, *contender.packages], "Reading versions").strip()
 
 

@@ -90,13 +90,9 @@ class Servers(ExitStack):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
         initdb = "-D data -U bench --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         output_of([programs / "initdb", *initdb.split()], "initdb", **options)
-        flags = (
-            f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c shared_buffers=512MB -c jit=off"
-        )
+        flags = f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c shared_buffers=512MB -c jit=off"
         command = [programs / "postgres", *flags.split()]
-        server = self.enter_context(
-            running(command, self._folder / "database.log", signal.SIGQUIT, **options)
-        )
+        server = self.enter_context(running(command, self._folder / "database.log", signal.SIGQUIT, **options))
         url = f"postgresql://bench:{password}@127.0.0.1:{port}"
         if not server.wait_until(lambda: succeeds(programs / "pg_isready", "-d", url), BOOT_SECONDS):
             raise server.failure("did not start")

@@ -37,9 +37,7 @@ def always(command: str) -> dict[str, str]:
 
 
 INTURN = "{python} -m inturn worker {module}:app"
-CELERY = (
-    "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
-)
+CELERY = "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
 DRAMATIQ = "{python} -m gevent.monkey --module dramatiq {module} --processes 1 --skip-logging"
 TASKIQ = "{python} -m taskiq worker {module}:broker --workers 1 --log-level ERROR --no-parse"
 

@@ -47,9 +47,7 @@ async def fill(jobs: Iterator[Job]) -> None:
 async def submit(jobs: Iterator[Job]) -> None:
     async with open_queue() as queue:
         publish, persistent = queue.channel.default_exchange.publish, aio_pika.DeliveryMode.PERSISTENT
-        await from_tasks(
-            jobs, lambda job: publish(aio_pika.Message(encode(job), delivery_mode=persistent), queue.name)
-        )
+        await from_tasks(jobs, lambda job: publish(aio_pika.Message(encode(job), delivery_mode=persistent), queue.name))
 
 
 async def work() -> None:

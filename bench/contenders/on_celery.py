@@ -42,13 +42,9 @@ def upgrade(key: int, place: int) -> None:
 
 def encode(job: Job) -> amqp.Message:
     eta = datetime.fromtimestamp(job.due, UTC) if job.due else None
-    task = app.amqp.create_task_message(
-        str(uuid4()), job.name, (job.key, job.place), eta=eta, ignore_result=True
-    )
+    task = app.amqp.create_task_message(str(uuid4()), job.name, (job.key, job.place), eta=eta, ignore_result=True)
     content_type, encoding, body = dumps(task.body, "orjson")
-    return amqp.Message(
-        body, content_type=content_type, content_encoding=encoding, application_headers=task.headers
-    )
+    return amqp.Message(body, content_type=content_type, content_encoding=encoding, application_headers=task.headers)
 
 
 def fill(jobs: Iterator[Job]) -> None:

@@ -51,9 +51,7 @@ def from_threads(jobs: Iterator[Job], connect: Callable[[], Callable[[Job], obje
             thread.result()
 
 
-async def from_tasks(
-    jobs: Iterator[Job], send: Callable[[Job], Awaitable[object]], in_flight: int = IN_FLIGHT
-) -> None:
+async def from_tasks(jobs: Iterator[Job], send: Callable[[Job], Awaitable[object]], in_flight: int = IN_FLIGHT) -> None:
     async def send_all() -> None:
         for job in jobs:
             await send(job)

@@ -92,9 +92,7 @@ def table_rows(
 
 
 def _snake_case(heading: str) -> str:
-    spaced = re.sub(
-        r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", heading
-    )
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", heading)
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
@@ -217,9 +215,7 @@ def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[st
                 f"Give it one, or put quotes around a cell that contains {separator!r}."
             )
         if _FORMULA_ERROR.fullmatch(cell):
-            raise ValueError(
-                f'column {index + 1} holds the spreadsheet error "{cell[:40]}". Correct the cell.'
-            )
+            raise ValueError(f'column {index + 1} holds the spreadsheet error "{cell[:40]}". Correct the cell.')
         field, argument = columns[index]
         if field:
             fields[field] = _field_value(field, cell)

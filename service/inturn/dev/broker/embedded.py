@@ -197,9 +197,7 @@ class EmbeddedBroker:
                 f"Another embedded broker is using {home}. Stop it, or choose another data folder."
             ) from None
         except OSError as error:
-            raise EmbeddedBrokerError(
-                f"Cannot keep the broker's data in {home}: {error.strerror}."
-            ) from error
+            raise EmbeddedBrokerError(f"Cannot keep the broker's data in {home}: {error.strerror}.") from error
         # The keeper shares this second lock, so we wait here while a dead owner's broker shuts down.
         in_use = self._claims.enter_context((home / "server.lock").open("w"))
         fcntl.flock(in_use, fcntl.LOCK_EX)

@@ -115,9 +115,7 @@ class KeptProcess:
         # After the cause, Erlang prints pages on how the failure spread through its supervisors.
         output = re.split(r"(?m)^.* supervisor: \{", output, maxsplit=1)[0]
         lines = [line for line in output.splitlines() if line.strip()]
-        return EmbeddedBrokerError(
-            "\n".join([f"{self._name} {what}. Its log ends:", *lines[-LOG_TAIL_LINES:]])
-        )
+        return EmbeddedBrokerError("\n".join([f"{self._name} {what}. Its log ends:", *lines[-LOG_TAIL_LINES:]]))
 
 
 def start_epmd(prefix: Path, port: int, log: Path) -> KeptProcess:
