@@ -1,0 +1,104 @@
+"""A worker's Prometheus metrics. They are read off its state when it is scraped."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, product
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from inturn.runner.tally import BUCKET_SECONDS, Durations
+from inturn.wire.status import FINAL_STATES
+from inturn.wire.submission import INTERNAL
+from inturn.worker.worker import Worker
+
+UNFINISHED_STATES = ("scheduled", "queued", "running", "waiting", "retrying")
+# Publishers can send any name, and each would be a time series for ever.
+UNKNOWN_JOB = "(unknown)"
+
+_BUCKETS = [*map(str, BUCKET_SECONDS), "+Inf"]
+
+
+class WorkerMetrics(Collector):
+    """Collect it in the worker's event loop. The label is `job_name`, as Prometheus has its own use for `job`."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._app = worker.app.name
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._condition()
+        yield from self._partitions()
+        yield from self._work()
+
+    def _condition(self) -> Iterator[Metric]:
+        worker, status = self._worker, self._worker.status()
+        info = GaugeMetricFamily("inturn_worker_info", "The worker's version of inturn.", labels=["app", "version"])
+        info.add_metric([self._app, status.version], 1)
+        yield info
+        for name, meaning, value in (
+            ("connected", "1 while it is connected to the broker.", worker.ready.is_set()),
+            ("blocked", "1 while the broker takes no messages from it.", worker.session.obstacle is not None),
+            ("problems", "Faults that it reported lately. Its log has them.", len(status.problems)),
+            ("slots", "The most runs it does at once.", status.concurrency),
+            ("slots_used", "Its runs under way.", status.running),
+            ("partitions", "The partitions it owns.", len(status.owned)),
+        ):
+            gauge = GaugeMetricFamily(f"inturn_worker_{name}", meaning, labels=["app"])
+            gauge.add_metric([self._app], value)
+            yield gauge
+
+    def _partitions(self) -> Iterator[Metric]:
+        holdings = self._worker.holdings
+        held = holdings.partitions.values() if holdings else ()
+        statuses: list[dict[str, Any]] = [each.machine.status() for each in held if each.is_serving]
+        jobs = GaugeMetricFamily("inturn_jobs", "Unfinished jobs in the worker's partitions.", labels=["app", "state"])
+        for state in UNFINISHED_STATES:
+            jobs.add_metric([self._app, state], sum(status["jobs"].get(state, 0) for status in statuses))
+        yield jobs
+        for name, meaning, field in (
+            ("paused_keys", "Keys paused by hand or by a failure.", "paused_keys"),
+            ("mailboxes", "Callbacks that are awaited or kept.", "mailboxes"),
+            ("partitions_paused", "Partitions that start nothing, as the app is paused.", "paused"),
+            ("partitions_full", "Partitions that hold all the jobs they may.", "full"),
+        ):
+            gauge = GaugeMetricFamily(f"inturn_{name}", meaning, labels=["app"])
+            gauge.add_metric([self._app], sum(status[field] for status in statuses))
+            yield gauge
+
+    def _work(self) -> Iterator[Metric]:
+        worker, tally = self._worker, self._worker.tally
+        # From zero, or Prometheus would not see the first failure as an increase.
+        ended: Counter[tuple[str, str]] = Counter(
+            dict.fromkeys(product([*worker.app.jobs, UNKNOWN_JOB], FINAL_STATES), 0)
+        )
+        for (name, state), count in worker.site.ended.items():
+            if name not in worker.site.host.policies:
+                ended[UNKNOWN_JOB, state] += count
+            elif state != "succeeded" or not name.startswith(INTERNAL):
+                ended[name, state] += count
+        yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
+        retries = {(name, ""): 0 for name in worker.app.jobs} | tally.retries
+        yield self._counter("inturn_retries", "Attempts that are to be made again.", "step", retries)
+        yield self._histogram(
+            "inturn_start_delay_seconds", "From a job's due time to its first run.", "job_name", tally.start_delays
+        )
+        yield self._histogram(
+            "inturn_run_duration_seconds", "A job's code, until it ends or is suspended.", "job_name", tally.runs
+        )
+        yield self._histogram("inturn_step_duration_seconds", "One attempt of a step.", "step", tally.steps)
+
+    def _counter(self, name: str, meaning: str, label: str, counts: Mapping[tuple[str, str], int]) -> Metric:
+        counter = CounterMetricFamily(name, meaning, labels=["app", "job_name", label])
+        for labels, count in counts.items():
+            counter.add_metric([self._app, *labels], count)
+        return counter
+
+    def _histogram(self, name: str, meaning: str, label: str, durations: Mapping[str, Durations]) -> Metric:
+        histogram = HistogramMetricFamily(name, meaning, labels=["app", label])
+        for value, each in durations.items():
+            histogram.add_metric(
+                [self._app, value], list(zip(_BUCKETS, accumulate(each.counts), strict=True)), each.total
+            )
+        return histogram
