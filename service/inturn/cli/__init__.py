@@ -1,0 +1,88 @@
+"""The `inturn` command. Each command's module is imported only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+import cyclopts
+from rich.text import Text
+
+from inturn.cli.exits import Exit, exit_code_of
+from inturn.cli.output import complain, plain
+from inturn.worker.logs import configure_logging
+
+_COMMANDS = {
+    "Run": {
+        "demo": ("demo:demo", "Watch a simulated fleet upgrade in order while a worker is killed."),
+        "dev": ("dev:dev", "Run an app with an embedded broker, a worker and the HTTP API."),
+        "worker": ("worker:worker", "Run an app's jobs."),
+        "api": ("api:api", "Serve an app's HTTP API and dashboard."),
+        "loadtest": ("loadtest:loadtest", "Put an app under load, and report its speed and order."),
+    },
+    "Jobs": {
+        "submit": ("submit:submit", "Submit one job, or a file of jobs."),
+        "status": ("status:status", "Show the app, a key or a job, and why it waits."),
+        "jobs": ("jobs:jobs", "Find jobs by state and name."),
+        "cancel": ("control:cancel", "Cancel a job."),
+        "pause": ("control:pause", "Hold a key's jobs, or the whole app's."),
+        "resume": ("control:resume", "Release a paused key or app."),
+        "retry": ("retry:retry", "Run a failed job again."),
+        "dead": ("dead:dead", "List, show, retry or drop dead letters."),
+    },
+    "Schedules and campaigns": {
+        "schedule": ("schedule:schedule", "List the schedules' next and last firings."),
+        "campaign": ("campaign:campaign", "Run, watch, pause, resume or cancel a campaign or rollout."),
+    },
+    "Broker": {
+        "doctor": ("doctor:doctor", "Check the broker and the app's place in it."),
+        "resize": ("resize:resize", "Change an app's number of partitions."),
+    },
+}
+
+
+def build() -> cyclopts.App:
+    cli = cyclopts.App(
+        name="inturn",
+        help="Ordered, durable jobs on RabbitMQ alone. `inturn COMMAND --help` tells more.",
+        help_epilogue="Exit codes: 0 done, 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timed out.",
+        version=lambda: version("inturn"),
+        default_parameter=cyclopts.Parameter(negative=()),
+        result_action="return_value",
+        error_formatter=lambda error: Text(plain(str(error), lines=True)),
+    )
+    for rank, (title, commands) in enumerate(_COMMANDS.items()):
+        group = cyclopts.Group(title, sort_key=rank)
+        for place, (name, (path, summary)) in enumerate(commands.items()):
+            cli.command(f"inturn.cli.{path}", name=name, help=summary, group=group, sort_key=place)
+    return cli
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit code. A command returns its code, or None for success."""
+    try:
+        return int(build()(list(arguments)) or Exit.OK)
+    except SystemExit as leaving:
+        if isinstance(leaving.code, str):
+            raise
+        return leaving.code or Exit.OK
+    except Exception as error:
+        if (code := exit_code_of(error)) is None:
+            raise
+        complain(str(error))
+        return code
+
+
+def main() -> NoReturn:
+    configure_logging("warning")
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = Exit.FAILED
+    sys.exit(code)
