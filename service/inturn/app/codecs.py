@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from types import GenericAlias, SimpleNamespace
+from types import GenericAlias, NoneType, SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
 
 from pydantic import (
@@ -26,6 +26,7 @@ from inturn.wire.fields import whole_number_as_text
 from inturn.wire.limits import MAX_RESULT
 
 _EXACT = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+_NOTHING = "[null]"
 _MASKED_SECRET = b'"**********"'
 
 
@@ -70,6 +71,7 @@ class StepResult:
     def __init__(self, function: Callable[..., Any], step: str) -> None:
         self._step = step
         annotation = _resolved(function, inspect.signature(function).return_annotation)
+        self._returns_nothing = annotation in (Any, NoneType)
         # In a tuple, because a config cannot be given for a model itself.
         boxed: Any = GenericAlias(tuple, (annotation,))
         try:
@@ -78,6 +80,8 @@ class StepResult:
             raise TypeError(f'Step "{step}" returns a type that cannot be recorded as JSON: {error}') from error
 
     def write(self, value: Any) -> str:
+        if value is None:
+            return _NOTHING
         try:
             json = self._adapter.serializer.to_json((value,), warnings=False, by_alias=True, round_trip=True)
         except (PydanticSerializationError, ValueError) as error:
@@ -88,6 +92,8 @@ class StepResult:
         return text
 
     def read(self, text: str) -> Any:
+        if self._returns_nothing and text == _NOTHING:
+            return None
         try:
             return self._adapter.validator.validate_json(text)[0]
         except ValidationError as error:

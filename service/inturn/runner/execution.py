@@ -6,6 +6,7 @@ then on only cleanup steps execute, so a replay takes the same way out.
 """
 
 import asyncio
+import contextvars
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Executor
@@ -28,6 +29,7 @@ from inturn.runner.observer import Observer, all_of
 from inturn.runner.run import Run
 from inturn.runner.steps import StepCall, backing_off, next_attempt, timed_out
 from inturn.runner.threads import Attempted, in_thread, outlast_cancels
+from inturn.runner.timeouts import Timeouts
 from inturn.wire.callbacks import Ticket
 from inturn.wire.envelope import Outgoing
 from inturn.wire.errors import InvalidRequest
@@ -53,6 +55,9 @@ class Workshop:
     clock: Callable[[], int]
     resources: Any = None
     observers: list[Observer] = field(default_factory=list)
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """What each job's context variables start as, so that none leaks from the job that ran before."""
 
 
 class Execution:
@@ -66,18 +71,17 @@ class Execution:
     _branch: Branch | None = None
     _holds: dict[Call, float] | None = None
     _unawaited: set[Call] | None = None
-    _timer: asyncio.TimerHandle | None = None
     _begun = False
 
     def __init__(self, shop: Workshop, run: Run, on_end: Callable[["Execution", Finish | Suspend], None]) -> None:
         self.run = run
         self.key, self.job, self.fence = run.key, run.job, run.fence
         self.app, self.clock, self.threads = shop.app, shop.clock, shop.threads
-        self.resources, self.observers = shop.resources, shop.observers
+        self.resources, self.observers, self.timeouts = shop.resources, shop.observers, shop.timeouts
         self._definition = shop.jobs[run.job.name]
         self._on_end = on_end
         self._resumed = bool(run.records)
-        self.task = asyncio.get_running_loop().create_task(self._main())
+        self.task = asyncio.get_running_loop().create_task(self._main(), context=shop.context.copy())
         self.flow = Flow(run, self.task, shop.clock)
 
     @property
@@ -126,7 +130,7 @@ class Execution:
     def enter(self, call: Call) -> None:
         if self._unawaited:
             self._unawaited.discard(call)
-        if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not call.cleanup:
+        if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
             raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
         if not call.name:
             raise Cancelled
@@ -197,7 +201,10 @@ class Execution:
             raise Cancelled
 
     def _stop(self, reason: str) -> None:
-        self.stopping = self.stopping or reason
+        if not self.stopping:
+            self.stopping = reason
+            for call in (*self.flow.calls, *(self._unawaited or ())):
+                call.cleanup |= call.caller is not None and any(map(task_is_cleaning_up, (call.caller, self.task)))
         for call in self.flow.calls:
             if not call.cleanup:
                 call.interrupt("stop")
@@ -228,9 +235,9 @@ class Execution:
         if task is None:
             where = "a step" if inside and inside.step != WHOLE_JOB else "a plain `def` job"
             raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
-        branch, cleanup = self._branch_of(task, name, arguments), self.is_cleaning_up()
+        branch, cleanup = self._branch_of(task, name, arguments), bool(self.stopping) and self.is_cleaning_up()
         if _STOP not in self.run.records or branch.peek(name) in self.run.records:
-            call = Call(branch.peek(name, take=True), cleanup)
+            call = Call(branch.peek(name, take=True), cleanup, caller=task)
         else:
             # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
             call = Call(branch.peek(f"cleanup/{name}", take=True) if cleanup else "", cleanup)
@@ -283,9 +290,15 @@ class Execution:
             return moving_on()
 
         began = flow.idle_since = flow.loop.time()
-        self._timer = flow.loop.call_later((definition.timeout or DEFAULT_TIMEOUT_SECONDS) - spent, self._time_out)
-        attempted = await self._call_function(arguments)
-        self._timer.cancel()
+        self.timeouts.set(self, (definition.timeout or DEFAULT_TIMEOUT_SECONDS) - spent, self._time_out)
+        context = Context(self)
+        running_job.set(context)
+        leading = (context,) if definition.arguments.takes_context else ()
+        code = partial(definition.function, *leading, **arguments)
+        attempted = await (self._in_thread(code) if definition.in_thread else self._observed(code))
+        self.timeouts.clear(self)
+        # Or the task's context would lead back here, and leave every job to the garbage collector.
+        running_job.set(None)
         halt, flow.halt = flow.halt, flow.halt or _OVER
         if flow.calls:
             await flow.wind_down()
@@ -295,20 +308,11 @@ class Execution:
             return halt
         return self._judge(attempted, retrying)
 
-    async def _call_function(self, arguments: dict[str, Any]) -> Attempted:
-        definition, context = self._definition, Context(self)
-        running_job.set(context)
-        # The task may have been created from inside another job's step.
-        running_step.set(None)
-        leading = (context,) if definition.arguments.takes_context else ()
-        if not definition.in_thread:
-            return await self._observed(partial(definition.function, *leading, **arguments))
-
+    async def _in_thread(self, code: Callable[[], Any]) -> Attempted:
         call = Call(WHOLE_JOB, executing=True)
         self.flow.open(call)
         running_step.set(Attempt(WHOLE_JOB, self.attempt))
-        code = partial(in_thread, self.threads, partial(definition.function, *leading, **arguments), lambda: None)
-        task = asyncio.create_task(self._observed(code))
+        task = asyncio.create_task(self._observed(partial(in_thread, self.threads, code, lambda: None)))
         await outlast_cancels(task)
         self.flow.close(call)
         if self.stopping:
@@ -334,7 +338,7 @@ class Execution:
         flow = self.flow
         left = DEFAULT_TIMEOUT_SECONDS - (0 if flow.calls else flow.loop.time() - flow.idle_since)
         if self._definition.timeout is None and not self._definition.in_thread and left > 0.001:
-            self._timer = flow.loop.call_later(left, self._time_out)
+            self.timeouts.set(self, left, self._time_out)
         else:
             self._stop("timeout")
 

@@ -31,6 +31,8 @@ class Call:
 
     name: str
     cleanup: bool = False
+    """Worked out only once the job is being stopped."""
+    caller: asyncio.Task[Any] | None = None
     task: asyncio.Task[Any] | None = None
     """Set while its code runs and may be interrupted."""
     executing: bool = False

@@ -140,6 +140,7 @@ class Runner:
 
     def _look(self) -> None:
         """Stop the runs whose proof has run out, and renew the rest when that is due."""
+        self._shop.timeouts.arm()
         now, must_stop_by = self._loop.time(), inf
         for execution in self.executions.values():
             run = execution.run

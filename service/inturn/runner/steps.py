@@ -37,7 +37,7 @@ _VANISHED = "its worker vanished while it ran, so it may or may not have taken e
 
 
 class StepCall:
-    __slots__ = ("_args", "_call", "_cause", "_execution", "_kwargs", "_step", "_timer", "_was_cancelled")
+    __slots__ = ("_args", "_call", "_cause", "_execution", "_kwargs", "_result", "_step", "_was_cancelled")
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class StepCall:
         self._args = args
         self._kwargs = kwargs
         self._cause: BaseException | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._result: tuple[Any] | None = None
         self._was_cancelled = False
 
     async def perform(self) -> Any:
@@ -63,7 +63,7 @@ class StepCall:
             while True:
                 kind, _, data = execution.run.records.get(call.name, _UNRECORDED)
                 if kind == "done":
-                    return self._step.result.read(data)
+                    return self._result[0] if self._result else self._step.result.read(data)
                 if kind == "failed":
                     failure = Interrupted if data["interrupted"] else StepFailed
                     raise failure(self._step.name, data["error"], data["attempts"], data["traceback"]) from self._cause
@@ -94,8 +94,7 @@ class StepCall:
         finally:
             running_step.reset(token)
             call.executing, call.task = False, None
-            if self._timer:
-                self._timer.cancel()
+            execution.timeouts.clear(self)
             if step.at_most_once:
                 execution.release_hold(call)
             if execution.flow.evicted:
@@ -158,7 +157,7 @@ class StepCall:
         return self._step.function(*self._args, **self._kwargs)
 
     def _start_timer(self, task: asyncio.Task[Any] | None = None) -> None:
-        self._timer = self._execution.flow.loop.call_later(self._step.timeout, self._time_out, task)
+        self._execution.timeouts.set(self, self._step.timeout, partial(self._time_out, task))
 
     def _time_out(self, task: asyncio.Task[Any] | None) -> None:
         call, execution = self._call, self._execution
@@ -180,7 +179,7 @@ class StepCall:
         if error is None:
             try:
                 result = step.result.write(attempted.value)
-                step.result.read(result)
+                self._result = (step.result.read(result),)
                 execution.count_bytes(len(result))
             except Fail as failure:
                 error = failure

@@ -14,8 +14,8 @@ from inturn.worker.worker import Worker
 
 T = TypeVar("T")
 
-# The default of 700 has the collector walk the waiting jobs again and again.
-_GC_THRESHOLDS = (50_000, 10, 20)
+# The default of 700 has the collector walk the jobs in flight again and again, for a third of all the work.
+_GC_THRESHOLDS = (250_000, 4, 10)
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:

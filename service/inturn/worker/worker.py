@@ -1,6 +1,7 @@
 """Wires an app to the broker, keeps it there through lost connections, and shuts it down in order."""
 
 import asyncio
+import contextvars
 import inspect
 import os
 import socket
@@ -101,6 +102,7 @@ class Worker:
                 opener: Callable[..., Any] = lifespan
                 arguments = [self.app] if inspect.signature(lifespan).parameters else []
                 self._shop.resources = await stack.enter_async_context(opener(*arguments))
+            self._shop.context = contextvars.copy_context()
             stack.callback(self._shop.threads.shutdown, wait=False)
             stack.push_async_callback(self.session.close)
             stack.callback(self.runner.close)
