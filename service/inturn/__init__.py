@@ -1,11 +1,13 @@
 """Ordered, durable jobs on RabbitMQ alone."""
 
 from inturn.app.app import App
+from inturn.app.audience import Firing, Page
 from inturn.app.context import Context, current
 from inturn.app.errors import Cancelled, Fail, Interrupted, RetryAfter, StepFailed
 from inturn.app.retry import Retry
 from inturn.broker import BrokerError, BrokerRefused, BrokerUnavailable
 from inturn.client import Client, JobHandle, SyncClient, SyncJobHandle, SyncTicket
+from inturn.client.campaigns import CampaignHandle, CampaignNotFound
 from inturn.client.errors import (
     AppNotFound,
     JobCancelled,
@@ -20,6 +22,7 @@ from inturn.client.errors import (
 )
 from inturn.wire.callbacks import Callback, CallbackTimeout, Ticket
 from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.recurring import CampaignStatus, ScheduleStatus
 from inturn.wire.status import JobPage, JobStatus, KeyStatus, Outcome
 
 __all__ = [
@@ -30,10 +33,14 @@ __all__ = [
     "BrokerUnavailable",
     "Callback",
     "CallbackTimeout",
+    "CampaignHandle",
+    "CampaignNotFound",
+    "CampaignStatus",
     "Cancelled",
     "Client",
     "Context",
     "Fail",
+    "Firing",
     "Interrupted",
     "InturnError",
     "InvalidRequest",
@@ -47,11 +54,13 @@ __all__ = [
     "KeyStatus",
     "NoWorker",
     "Outcome",
+    "Page",
     "Refused",
     "ResultForgotten",
     "ResultTimeout",
     "Retry",
     "RetryAfter",
+    "ScheduleStatus",
     "StepFailed",
     "SubmitTimeout",
     "SyncClient",

@@ -1,7 +1,184 @@
 """The part of `Client` that steers campaigns and looks at schedules."""
 
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
 from inturn.client.base import ClientBase
+from inturn.client.errors import JobNotFound, Refused, ResultTimeout
+from inturn.wire.errors import did_you_mean
+from inturn.wire.recurring import (
+    CALENDAR,
+    STEER,
+    CampaignKind,
+    CampaignStatus,
+    ScheduleStatus,
+    campaign_key,
+    dry_run_key,
+)
+from inturn.wire.status import FINAL_STATES, KeyStatus
+from inturn.wire.submission import new_id
+from inturn.wire.times import Duration, format_instant, to_seconds
+
+_FIRST_POLL_SECONDS = 0.02
+_SLOWEST_POLL_SECONDS = 0.5
+_VANISHED = "The job that conducted this run ended before the run did. See `inturn dead`, and run it again."
+
+
+class CampaignNotFound(JobNotFound):
+    """The app has no campaign or rollout of this name."""
 
 
 class Campaigns(ClientBase):
-    pass
+    def campaign(self, name: str) -> "CampaignHandle":
+        """A campaign or a rollout."""
+        return CampaignHandle(self, name)
+
+    async def campaigns(self) -> list[CampaignStatus]:
+        """The current or latest run of each campaign and rollout, by name."""
+        kinds = (await _calendar(self)).get("campaigns", {})
+        keys = await asyncio.gather(*(self.status(campaign_key(name)) for name in kinds))
+        return [_status_of(name, kind, key) for (name, kind), key in zip(kinds.items(), keys, strict=True)]
+
+    async def schedules(self) -> list[ScheduleStatus]:
+        """Everything that has a cron expression, campaigns too, by name."""
+        return [ScheduleStatus.model_validate(each) for each in (await _calendar(self)).get("schedules", [])]
+
+
+class CampaignHandle:
+    def __init__(self, client: ClientBase, name: str) -> None:
+        self._client = client
+        self._key = campaign_key(name)
+        self.name = name
+
+    async def status(self) -> CampaignStatus:
+        """Of the current run, or else the latest."""
+        key = await self._client.status(self._key)
+        return _status_of(self.name, "campaign" if key.memo else await self._kind(), key)
+
+    async def run(self, args: Mapping[str, Any] | BaseModel | None = None, *, dry_run: bool = False) -> CampaignStatus:
+        """Start a run now, and return once it has begun. Raises Refused if one is under way.
+
+        A dry run pages through the source and sends nothing. It returns when it has the count.
+        """
+        kind, client, run_id = await self._kind(), self._client, new_id()
+        order = {"at": format_instant(client.clock()), "args": dict(args or {})}
+        if dry_run:
+            order["dry_run"] = True
+            job = await client.submit(self._key, key=f"{dry_run_key(self.name)}.{run_id}", id=run_id, args=order)
+            return CampaignStatus.model_validate(await job.result())
+        latest = _status_of(self.name, kind, await client.status(self._key))
+        if not latest.is_active:
+            # The run starts only if the latest is still this one, so two callers at once get one run.
+            await client.submit(self._key, key=self._key, id=run_id, args=order | {"follows": latest.id or ""})
+            previous = latest.id
+            latest = await self._until(lambda status: status.id != previous, "start")
+            if latest.id == run_id:
+                return latest
+        raise Refused(f'"{self.name}" is already {latest.state}. Wait for that run to end, or cancel it.')
+
+    async def pause(self) -> CampaignStatus:
+        """Begin no further item. The state is "pausing" until those under way have ended."""
+        return await self._steer("pause", await self._active("pause"), ("pausing", "paused", "stopping"))
+
+    async def resume(self) -> CampaignStatus:
+        """Go on with a run that is paused, or that failed because its source did."""
+        key = await self._client.status(self._key)
+        status = _status_of(self.name, "campaign", key)
+        if status.state != "failed" or status.error == _VANISHED:
+            return await self._steer("resume", await self._active("resume"), ("counting", "running", "stopping"))
+        turn = key.memo["turn"]
+        args = {"follows": status.id, "resume": True}
+        await self._client.submit(self._key, key=self._key, id=f"{status.id}.resume.{turn}", args=args)
+        return await self._until(lambda now: (now.id, now.ended) != (status.id, status.ended), "resume")
+
+    async def cancel(self) -> CampaignStatus:
+        """Skip the remaining items. The state is "stopping" until those under way have ended."""
+        return await self._steer("cancel", await self._active("cancel"), ())
+
+    async def wait(self, timeout: Duration | None = None) -> CampaignStatus:
+        """Wait for the current run to end, however it does."""
+        run_id = (await self.status()).id
+        try:
+            async with asyncio.timeout(None if timeout is None else to_seconds(timeout)) as limit:
+                while True:
+                    key = await self._client.status(self._key)
+                    status = _status_of(self.name, "campaign", key)
+                    if status.id != run_id and (previous := key.memo["previous"]):
+                        return CampaignStatus.model_validate(previous)
+                    if not status.is_active:
+                        return status
+                    if key.running:
+                        await self._client.job(self._key, key.running.id).outcome()
+        except TimeoutError:
+            if limit.expired():
+                raise ResultTimeout(f'"{self.name}" did not end within {timeout}. It goes on.') from None
+            raise
+
+    async def _kind(self) -> CampaignKind:
+        kinds: dict[str, CampaignKind] = (await _calendar(self._client)).get("campaigns", {})
+        if self.name not in kinds:
+            hint = did_you_mean(self.name, kinds) or f" It has: {', '.join(kinds) or 'none'}."
+            raise CampaignNotFound(f'No campaign or rollout named "{self.name}" in app "{self._client.app}".{hint}')
+        return kinds[self.name]
+
+    async def _active(self, verb: str) -> CampaignStatus:
+        status = await self.status()
+        if not status.is_active:
+            latest = f"its latest run ended as {status.state}" if status.id else "it has never run"
+            raise Refused(f'"{self.name}" has no run to {verb}: {latest}.')
+        return status
+
+    async def _steer(self, verb: str, run: CampaignStatus, wanted: tuple[str, ...]) -> CampaignStatus:
+        """A signal can be crowded out by another, so it is repeated until the run shows its effect."""
+        client, pace = self._client, _Pace(self._client, f'"{self.name}" did not {verb}')
+        while True:
+            key = await client.status(self._key)
+            status = _status_of(self.name, run.kind, key)
+            if status.id != run.id or not status.is_active or status.state in wanted or key.memo["stop"] == "cancelled":
+                return status
+            value = {"verb": verb, "run": run.id, "turn": key.memo["turn"]}
+            await client.line.ask(self._key, {"op": "signal", "name": STEER, "value": value})
+            await pace.wait()
+
+    async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
+        pace = _Pace(self._client, f'"{self.name}" did not {verb}')
+        while not condition(status := await self.status()):
+            await pace.wait()
+        return status
+
+
+class _Pace:
+    """Ever longer waits between looks, within the client's timeout."""
+
+    def __init__(self, client: ClientBase, failure: str) -> None:
+        self._failure = f"{failure} within {client.line.timeout:g} s. Is the app paused? The request still stands."
+        self._deadline = asyncio.get_running_loop().time() + client.line.timeout
+        self._seconds = _FIRST_POLL_SECONDS
+
+    async def wait(self) -> None:
+        if asyncio.get_running_loop().time() > self._deadline:
+            raise ResultTimeout(self._failure)
+        await asyncio.sleep(self._seconds)
+        self._seconds = min(self._seconds * 1.5, _SLOWEST_POLL_SECONDS)
+
+
+async def _calendar(client: ClientBase) -> dict[str, Any]:
+    key = await client.status(CALENDAR)
+    # A worker that has just started may have news on its way in.
+    if (last := key.queued[-1] if key.queued else key.running) and not key.paused and last.state not in FINAL_STATES:
+        await client.job(CALENDAR, last.id).outcome(client.line.timeout)
+        key = await client.status(CALENDAR)
+    listing: dict[str, Any] = key.memo["listing"] if key.memo else {}
+    return listing
+
+
+def _status_of(name: str, kind: CampaignKind, key: KeyStatus) -> CampaignStatus:
+    if not key.memo:
+        return CampaignStatus(name=name, kind=kind)
+    status = CampaignStatus.model_validate(key.memo["status"])
+    if status.is_active and not (key.running and key.running.id == key.memo["job"]):
+        status.state, status.error, status.seconds_left = "failed", _VANISHED, None
+    return status
