@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
 from inturn.client.line import Line
-from inturn.client.submissions import write_submission
+from inturn.client.submissions import write_submission, write_submissions
+from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id
@@ -82,11 +83,11 @@ class ClientBase:
         options = {"args": args, "id": id, "delay": delay, "at": at, "expires": expires}
         flags = {"urgent": urgent, "replace": replace}
         fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
-        now = self.clock()
-        message, job_id = write_submission(
-            self.names, fields | {name: True for name in flags if flags[name]}, now, self.properties(now)
-        )
-        await self.line.send([message], [job_id])
+        fields |= {name: True for name in flags if flags[name]}
+        with tracing.sending("submit", self.app):
+            now = self.clock()
+            message, job_id = write_submission(self.names, fields, now, self.properties(now))
+            await self.line.send([message], [job_id])
         return JobHandle(self, message.key, job_id)
 
     async def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobHandle]:
@@ -94,17 +95,10 @@ class ClientBase:
 
         All are checked before any is sent.
         """
-        messages, ids, now = [], [], self.clock()
-        properties = self.properties(now)
-        for position, fields in enumerate(jobs):
-            try:
-                message, job_id = write_submission(self.names, fields, now, properties)
-            except InvalidRequest as error:
-                field = f"{position}.{error.field}" if error.field else str(position)
-                raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None
-            messages.append(message)
-            ids.append(job_id)
-        await self.line.send(messages, ids)
+        with tracing.sending("submit", self.app):
+            now = self.clock()
+            messages, ids = write_submissions(self.names, jobs, now, self.properties(now))
+            await self.line.send(messages, ids)
         return [JobHandle(self, message.key, job_id) for message, job_id in zip(messages, ids, strict=True)]
 
     def job(self, key: str | int, id: str | int) -> JobHandle:
@@ -122,4 +116,4 @@ class ClientBase:
 
     def properties(self, now: int) -> Properties:
         # The timestamp lets a job's own `expires` count from now, however long it waits in the broker.
-        return Properties(JSON, timestamp=now // 1000)
+        return Properties(JSON, timestamp=now // 1000, headers=tracing.headers())

@@ -1,6 +1,6 @@
 """From what a caller gives to the message that submits it. Whatever can be checked here is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -39,6 +39,21 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
     # An urgent job must not wait behind the backlog.
     exchange = names.control if fields.get("urgent") else names.jobs
     return Message(exchange, key, body, properties), fields["id"]
+
+
+def write_submissions(
+    names: Names, jobs: Iterable[Mapping[str, Any]], now: int, properties: Properties
+) -> tuple[list[Message], list[str]]:
+    messages, ids = [], []
+    for position, fields in enumerate(jobs):
+        try:
+            message, job_id = write_submission(names, fields, now, properties)
+        except InvalidRequest as error:
+            field = f"{position}.{error.field}" if error.field else str(position)
+            raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None
+        messages.append(message)
+        ids.append(job_id)
+    return messages, ids
 
 
 def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:

@@ -32,6 +32,8 @@ _SPARE = 1_000
 class Machine:
     def __init__(self, state: State, host: Host, partition: int, partitions: int) -> None:
         self.state = state
+        self.unread = 0
+        """Jobs that the owner has been sent but has not read, for its status."""
         self.effects = effects = Effects(state)
         self._host = host
         self._place = {"partition": partition, "partitions": partitions}
@@ -141,6 +143,7 @@ class Machine:
             "owner": self._host.worker,
             "paused": state.keys.all_paused,
             "jobs": views.counts(),
+            "unread": self.unread,
             "mailboxes": len(state.mailboxes.answers) + len(state.mailboxes.waiting),
             "paused_keys": len(state.keys.paused),
             "full": full,

@@ -157,10 +157,12 @@ class Partition:
 
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
+        machine.unread = len(self._jobs.unread)
         while self._control.unread:
             self._read(self._control, "control", now)
         while self._jobs.unread and self._wants_jobs():
             self._read(self._jobs, "jobs", now)
+        machine.unread = len(self._jobs.unread)
         machine.tick(now)
         if machine.order.ready or (self._jobs.unread and not slots.free):
             slots.want(self)

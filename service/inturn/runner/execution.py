@@ -28,6 +28,7 @@ from inturn.runner.naming import Branch
 from inturn.runner.observer import Observer, all_of
 from inturn.runner.run import Run
 from inturn.runner.steps import StepCall, backing_off, next_attempt, timed_out
+from inturn.runner.tally import Tally
 from inturn.runner.threads import Attempted, in_thread, outlast_cancels
 from inturn.runner.timeouts import Timeouts
 from inturn.wire.callbacks import Ticket
@@ -55,6 +56,7 @@ class Workshop:
     clock: Callable[[], int]
     resources: Any = None
     observers: list[Observer] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
     timeouts: Timeouts = field(default_factory=Timeouts)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """What each job's context variables start as, so that none leaks from the job that ran before."""
@@ -78,6 +80,7 @@ class Execution:
         self.key, self.job, self.fence = run.key, run.job, run.fence
         self.app, self.clock, self.threads = shop.app, shop.clock, shop.threads
         self.resources, self.observers, self.timeouts = shop.resources, shop.observers, shop.timeouts
+        self.tally = shop.tally
         self._definition = shop.jobs[run.job.name]
         self._on_end = on_end
         self._resumed = bool(run.records)
@@ -289,6 +292,8 @@ class Execution:
         if not flow.may_begin():
             return moving_on()
 
+        if not records:
+            self.tally.start_delays[self.job.name].add(max(self.clock() - self.job.due, 0) / 1000)
         began = flow.idle_since = flow.loop.time()
         self.timeouts.set(self, (definition.timeout or DEFAULT_TIMEOUT_SECONDS) - spent, self._time_out)
         context = Context(self)
@@ -297,6 +302,7 @@ class Execution:
         code = partial(definition.function, *leading, **arguments)
         attempted = await (self._in_thread(code) if definition.in_thread else self._observed(code))
         self.timeouts.clear(self)
+        self.tally.runs[self.job.name].add(flow.loop.time() - began)
         # Or the task's context would lead back here, and leave every job to the garbage collector.
         running_job.set(None)
         halt, flow.halt = flow.halt, flow.halt or _OVER
@@ -371,6 +377,7 @@ class Execution:
             return Finish("cancelled")
         next_try = format_instant(again["next"])
         log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again["error"], next_try=next_try)
+        self.tally.retries[self.job.name, ""] += 1
         self.run.forget(list(records))
         self.run.note(WHOLE_JOB, ("retrying", self.clock(), again))
         return backing_off(again, None)

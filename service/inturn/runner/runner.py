@@ -1,6 +1,7 @@
 """All the runs of one worker, and the runner's side of their leases."""
 
 import asyncio
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from math import inf
@@ -12,12 +13,14 @@ from inturn.machine import Launch
 from inturn.runner.courier import Courier
 from inturn.runner.execution import Execution, Workshop
 from inturn.runner.flow import moving_on
-from inturn.runner.run import USABLE_LEASE, Home, Run
+from inturn.runner.run import Home, Run
 from inturn.wire.internal import Finish, Notice, Renew, Report, Suspend
 
 log = structlog.get_logger()
 
 _RENEWALS_PER_LEASE = 6
+# Few enough that a short job is still in the processor's cache when it ends.
+_STARTS_PER_PASS = 64
 # Just before the lease ends, so that exiting has time to take effect.
 _LAST_MOMENT = 0.97
 
@@ -31,7 +34,7 @@ class Slots(Protocol):
 class Runner:
     def __init__(self, shop: Workshop, worker: str, lease: float, slots: Slots, courier: Courier) -> None:
         self.executions: dict[tuple[str, int], Execution] = {}
-        """By key and fence, until their last report is durable."""
+        """By key and fence, until their code has stopped."""
         self.must_stop_by = inf
         """When, on the event loop's clock, code that is running now could overlap a successor's."""
         self._shop = shop
@@ -40,26 +43,18 @@ class Runner:
         self._slots = slots
         self._courier = courier
         self._loop = asyncio.get_running_loop()
+        self._unstarted: deque[tuple[Launch, Home, float]] = deque()
         self._leaving = False
         self._on_trial: Execution | None = None
-        self._releases_unconfirmed = 0
+        self._endings_unconfirmed = 0
         self._idle = asyncio.Event()
         self._renewed = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def launch(self, launches: Sequence[Launch], home: Home, proved: float) -> None:
-        for launch in launches:
-            run = Run(launch, home, self._courier, self._lease, proved)
-            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, self._end)
-            if launch.cancelled:
-                execution.cancel(at_launch=True)
-            if launch.trial:
-                self._on_trial = execution
-                self._loop.call_later(launch.trial, self._acquit, execution)
-            if self._leaving:
-                execution.flow.leave()
-        if self._loop.time() < proved + self._lease * USABLE_LEASE:
-            self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
+        if not self._unstarted:
+            self._loop.call_soon(self._start_some)
+        self._unstarted.extend((launch, home, proved) for launch in launches)
         if self._timer is None:
             self._renewed = proved
             self._look_later()
@@ -69,12 +64,15 @@ class Runner:
             self._slots.release()
             if launch.trial:
                 self._slots.end_trial()
-            self._releases_unconfirmed += 1
-            self._courier.send(partition, launch.key, Report(launch.fence, 1, suspend=moving_on()), self._released)
+            self._endings_unconfirmed += 1
+            self._courier.send(
+                partition, launch.key, Report(launch.fence, 1, suspend=moving_on()), self._ending_confirmed
+            )
 
     def notice(self, notice: Notice) -> None:
+        self._start(len(self._unstarted))
         execution = self.executions.get((notice.key, notice.fence))
-        if execution is None or execution.code_has_stopped:
+        if execution is None:
             return
         if notice.signals:
             execution.run.signals.update(notice.signals)
@@ -101,7 +99,7 @@ class Runner:
             execution.flow.evict()
 
     async def idle(self) -> None:
-        while self.executions or self._releases_unconfirmed:
+        while self.executions or self._unstarted or self._endings_unconfirmed:
             self._idle.clear()
             await self._idle.wait()
 
@@ -110,20 +108,40 @@ class Runner:
             self._timer.cancel()
         self._courier.close()
 
-    def _end(self, execution: Execution, ending: Finish | Suspend) -> None:
-        self._slots.release()
-        self._end_trial_of(execution)
-        execution.run.end(ending, partial(self._ended, execution.run))
+    def _start_some(self) -> None:
+        self._start(min(len(self._unstarted), _STARTS_PER_PASS))
+        if self._unstarted:
+            self._loop.call_soon(self._start_some)
 
-    def _ended(self, run: Run) -> None:
-        del self.executions[run.key, run.fence]
+    def _start(self, count: int) -> None:
+        now = self._loop.time()
+        for _ in range(count):
+            launch, home, proved = self._unstarted.popleft()
+            run = Run(launch, home, self._courier, self._lease, proved)
+            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, self._end)
+            if launch.cancelled:
+                execution.cancel(at_launch=True)
+            if launch.trial:
+                self._on_trial = execution
+                self._loop.call_later(launch.trial, self._acquit, execution)
+            if self._leaving:
+                execution.flow.leave()
+            if (last_moment := proved + self._lease * _LAST_MOMENT) < self.must_stop_by and run.has_lease(now):
+                self.must_stop_by = last_moment
+
+    def _end(self, execution: Execution, ending: Finish | Suspend) -> None:
+        del self.executions[execution.key, execution.fence]
         if not self.executions:
             self.must_stop_by = inf
-            self._idle.set()
+        self._endings_unconfirmed += 1
+        self._slots.release()
+        self._end_trial_of(execution)
+        execution.run.end(ending, self._ending_confirmed)
 
-    def _released(self) -> None:
-        self._releases_unconfirmed -= 1
-        self._idle.set()
+    def _ending_confirmed(self) -> None:
+        self._endings_unconfirmed -= 1
+        if not self._endings_unconfirmed:
+            self._idle.set()
 
     def _acquit(self, execution: Execution) -> None:
         if execution is self._on_trial:
@@ -140,12 +158,11 @@ class Runner:
 
     def _look(self) -> None:
         """Stop the runs whose proof has run out, and renew the rest when that is due."""
+        self._start(len(self._unstarted))
         self._shop.timeouts.arm()
         now, must_stop_by = self._loop.time(), inf
         for execution in self.executions.values():
             run = execution.run
-            if execution.code_has_stopped:
-                continue
             if not run.has_lease(now) and not execution.flow.evicted:
                 log.warning("lease_lapsed", **execution.log_fields, step=execution.current_step)
                 execution.flow.evict()
@@ -162,7 +179,7 @@ class Runner:
     def _renew(self, now: float) -> None:
         groups: dict[tuple[int, Home | None], list[Execution]] = {}
         for execution in self.executions.values():
-            if execution.run.has_lease(now) and not execution.code_has_stopped:
+            if execution.run.has_lease(now):
                 groups.setdefault((execution.run.partition, execution.run.home), []).append(execution)
         for (partition, home), group in groups.items():
             # An owner in this process can ask for the steps.

@@ -85,7 +85,7 @@ class StepCall:
         if step.at_most_once and not await self._announce():
             return
         call.executing, call.interrupted = True, None
-        token = running_step.set(Attempt(call.name, number))
+        began, token = execution.flow.loop.time(), running_step.set(Attempt(call.name, number))
         try:
             if step.at_most_once or step.in_thread:
                 attempted = await self._run_to_its_end(number)
@@ -99,6 +99,7 @@ class StepCall:
                 execution.release_hold(call)
             if execution.flow.evicted:
                 execution.flow.review()
+        execution.tally.steps[step.name].add(execution.flow.loop.time() - began)
         if attempted.error and call.interrupted in ("stop", "evict"):
             return
         await self._settle(attempted, number, retrying)
@@ -192,6 +193,7 @@ class StepCall:
         fields = execution.log_fields | {"step": step.name, "attempt": number, "error": describe(error)}
         if again:
             log.warning("step_retrying", **fields, next_try=format_instant(again["next"]))
+            execution.tally.retries[execution.job.name, step.name] += 1
             execution.run.note(call.name, ("retrying", now, again))
         else:
             log.warning("step_failed", **fields)

@@ -87,7 +87,7 @@ class Watchdog:
 
     def _exit(self) -> None:
         try:
-            running = [each for each in list(self._runner.executions.values()) if not each.code_has_stopped]
+            running = list(self._runner.executions.values())
             log.critical(
                 "exiting_to_keep_order",
                 reason="code that cannot be interrupted is still running, and its lease is about to end",

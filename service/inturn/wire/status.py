@@ -89,6 +89,7 @@ class PartitionStatus(BaseModel):
     owner: str
     paused: bool
     jobs: dict[JobState, int] = Field(description="Unfinished jobs that the owner has read, by state.")
+    unread: int = Field(description="Jobs that the owner has from the broker but has not read yet.")
     mailboxes: int
     paused_keys: int
     full: bool = Field(description="It holds all the jobs it may, so its backlog is not being read.")

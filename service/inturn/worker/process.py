@@ -46,7 +46,7 @@ async def serve(worker: Worker) -> None:
     try:
         await worker.run()
     finally:
-        if any(not execution.code_has_stopped for execution in worker.runner.executions.values()):
+        if worker.runner.executions:
             # A thread or a step that ignores its cancel would keep the process alive past its lease.
             sys.stdout.flush()
             os._exit(0)

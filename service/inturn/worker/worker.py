@@ -28,7 +28,7 @@ from inturn.broker import (
 )
 from inturn.broker.session import Dial
 from inturn.partition import Audience, Site, Slots
-from inturn.runner import Courier, Observer, Runner, Workshop
+from inturn.runner import Courier, Observer, Runner, Workshop, tracing
 from inturn.wire.internal import Notice
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.submission import INTERNAL, new_id
@@ -77,6 +77,7 @@ class Worker:
         jobs = app.jobs | recipes.internal_jobs(app)
         threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
         self._shop = Workshop(app.name, jobs, threads, clock, observers=list(observers))
+        self.tally = self._shop.tally
         self.slots, audience = Slots(settings.concurrency), Audience()
         courier = Courier(Publisher(self.session), app.names)
         self.runner = runner = Runner(self._shop, self.id, to_seconds(settings.lease), self.slots, courier)
@@ -102,6 +103,8 @@ class Worker:
                 opener: Callable[..., Any] = lifespan
                 arguments = [self.app] if inspect.signature(lifespan).parameters else []
                 self._shop.resources = await stack.enter_async_context(opener(*arguments))
+            # Not sooner, as the lifespan may be what sets tracing up.
+            self._shop.observers += tracing.observers()
             self._shop.context = contextvars.copy_context()
             stack.callback(self._shop.threads.shutdown, wait=False)
             stack.push_async_callback(self.session.close)
