@@ -1,0 +1,86 @@
+"""The whole app at a glance, for the dashboard and the API's metrics."""
+
+import asyncio
+from collections.abc import Callable
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from inturn.app.app import App
+from inturn.broker import BrokerError, NotFound
+from inturn.client import Client
+from inturn.client.errors import AppNotFound
+from inturn.wire.presence import WorkerStatus
+from inturn.wire.status import PartitionStatus
+
+# Within Prometheus's default scrape timeout, and beyond the client's patience with a vanished worker.
+_PATIENCE_SECONDS = 8
+
+
+class Overview(BaseModel):
+    app: str
+    job_names: list[str]
+    partition_count: int
+    broker_problem: str | None = Field(default=None, description="Why nothing else here is known.")
+    declared: bool = Field(default=False, description="Whether the app's queues exist on the broker.")
+    workers: list[WorkerStatus] = []
+    partitions: list[PartitionStatus] = Field(default=[], description="Those with an owner who answered.")
+    unread: int = Field(default=0, description="Jobs that no partition has read yet.")
+    dead: int = Field(default=0, description="Dead letters.")
+
+
+class Lookout:
+    """Those who ask at the same time share one look, so that more viewers put no more load on the workers."""
+
+    def __init__(self, app: App, client: Callable[[], Client]) -> None:
+        self._app = app
+        self._client = client
+        self._looking: asyncio.Task[Overview] | None = None
+
+    async def overview(self) -> Overview:
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._look())
+        return await asyncio.shield(self._looking)
+
+    async def _look(self) -> Overview:
+        app, client = self._app, self._client()
+        overview = Overview(app=app.name, job_names=list(app.jobs), partition_count=app.partitions)
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await _fill_in(overview, client)
+        except (NotFound, AppNotFound):
+            overview.declared = False
+        except BrokerError as error:
+            overview.broker_problem = str(error)
+        except TimeoutError:
+            overview.broker_problem = client.line.session.obstacle or "The broker did not answer in time."
+        return overview
+
+
+async def _fill_in(overview: Overview, client: Client) -> None:
+    session, names = client.line.session, client.names
+    link = await session.link(patient=False)
+    if link.blocked:
+        overview.broker_problem = session.obstacle
+        return
+    overview.workers = await client.workers()
+    # With nobody to read them, the questions would pile up in the partitions' queues.
+    if overview.workers:
+        overview.partition_count = overview.workers[0].partitions
+        overview.partitions = await client.partitions()
+    inboxes = [names.jobs_queue(number) for number in range(overview.partition_count)]
+    overview.dead, *in_broker = await link.depths([names.dead, *inboxes])
+    overview.unread = sum(in_broker) + sum(partition.unread for partition in overview.partitions)
+    overview.declared = True
+
+
+def overview_router(lookout: Lookout) -> APIRouter:
+    """Include it behind the token."""
+    router = APIRouter(tags=["Operating"])
+
+    @router.get("/v1/overview")
+    async def overview() -> Overview:
+        """Workers, partitions, backlog and dead letters. It answers also when the broker or every worker is away."""
+        return await lookout.overview()
+
+    return router
