@@ -42,7 +42,8 @@ _COMMANDS = {
 }
 
 
-def build() -> cyclopts.App:
+def build(chosen: Sequence[str] = ()) -> cyclopts.App:
+    """A chosen command brings its own, longer help. The others are listed without being imported."""
     cli = cyclopts.App(
         name="inturn",
         help="Ordered, durable jobs on RabbitMQ alone. `inturn COMMAND --help` tells more.",
@@ -55,14 +56,15 @@ def build() -> cyclopts.App:
     for rank, (title, commands) in enumerate(_COMMANDS.items()):
         group = cyclopts.Group(title, sort_key=rank)
         for place, (name, (path, summary)) in enumerate(commands.items()):
-            cli.command(f"inturn.cli.{path}", name=name, help=summary, group=group, sort_key=place)
+            listed = None if name in chosen else summary
+            cli.command(f"inturn.cli.{path}", name=name, help=listed, group=group, sort_key=place)
     return cli
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code. A command returns its code, or None for success."""
     try:
-        return int(build()(list(arguments)) or Exit.OK)
+        return int(build(arguments[:1])(list(arguments)) or Exit.OK)
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             raise

@@ -38,10 +38,18 @@ def complain(text: str) -> None:
     note("Error: " + _URL_PASSWORD.sub(r"\1:***@", text))
 
 
-def print_json(value: object) -> None:
-    """One JSON document on one line. It may hold pydantic models, dataclasses and times."""
+def as_json(value: object) -> str:
+    """JSON on one line. The value may hold pydantic models, dataclasses and times."""
     text = json.dumps(to_jsonable_python(value), ensure_ascii=False)
-    print(_UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def print_json(value: object) -> None:
+    print(as_json(value), flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:

@@ -1,0 +1,62 @@
+"""Firmware upgrades: one at a time for each switch, and many switches side by side.
+
+    inturn dev examples.firmware:app
+
+and in another terminal:
+
+    inturn submit upgrade sw-17 version=2.10 --wait
+    inturn submit upgrade --file examples/devices.csv
+    inturn status sw-17
+
+The switches are simulated. They drop a connection now and then, and reject any version that ends in "-bad".
+"""
+
+import asyncio
+import random
+from typing import Annotated
+
+from pydantic import Field
+
+from inturn import App, Context, Fail, Retry, current
+
+app = App("fleet")
+
+reconnecting = Retry(attempts=10, backoff="200ms", max_backoff="5s")
+
+
+@app.step(timeout="1m", retry=reconnecting)
+async def drain(switch: str) -> None:
+    await send(switch, "move traffic away")
+
+
+@app.step(timeout="20m", retry=reconnecting)
+async def flash(switch: str, version: str) -> str:
+    await send(switch, f"install {version}")
+    if version.endswith("-bad"):
+        raise Fail(f"{switch} rejected the signature of image {version}.")  # trying again would not help
+    return version
+
+
+@app.step(timeout="1m", retry=reconnecting)
+async def restore(switch: str) -> None:
+    await send(switch, "take traffic again")
+
+
+# After a failure the switch's later upgrades wait, until someone runs `inturn retry` or `inturn resume`.
+@app.job(concurrency=50, on_failure="pause")
+async def upgrade(ctx: Context, version: Annotated[str, Field(min_length=1)]) -> dict[str, str]:
+    await drain(ctx.key)
+    try:
+        installed = await flash(ctx.key, version)
+        await ctx.sleep("1s")  # the reboot: it holds the key, but no worker
+        return {"switch": ctx.key, "version": installed}
+    finally:
+        await restore(ctx.key)  # also after a failure or a cancel
+
+
+async def send(switch: str, command: str) -> None:
+    """In place of SSH or NETCONF."""
+    await asyncio.sleep(random.uniform(0.1, 0.3))
+    if random.random() < 0.1:
+        raise ConnectionError(f"{switch} dropped the connection.")
+    current().log.info("command_sent", command=command)
