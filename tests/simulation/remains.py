@@ -1,0 +1,54 @@
+"""What is left in the broker and in the partitions once all is done."""
+
+import orjson
+
+from inturn.machine import State
+from inturn.partition.history import History
+from inturn.wire.journal import read_changes, read_entry, write_changes
+
+
+def replayed(messages):
+    history, state = History(), State()
+    for tag, message in enumerate(messages):
+        header, payload = read_entry(message.body)
+        if header.kind in ("commit", "snapshot"):
+            history.add(header, payload, tag)
+    for entry in history.chain():
+        for changes in read_changes(entry.take_payload()):
+            state.apply(changes)
+    return state
+
+
+def as_json(state):
+    return orjson.loads(write_changes(list(state.snapshot())))
+
+
+def leaks(sim):
+    names, queues = sim.app.names, sim.network.queues
+    owners = {}
+    for member in sim.living:
+        worker = member.worker
+        if worker.runner.executions or worker.slots.free != sim.settings.concurrency:
+            yield f"worker {member.number} has {worker.slots.free} free slots and runs {list(worker.runner.executions)}"
+        partitions = worker.holdings.partitions if worker.holdings else {}
+        owners |= {number: partition for number, partition in partitions.items() if partition.is_serving}
+    for number in range(sim.app.partitions):
+        if number not in owners:
+            yield f"partition {number} has no owner"
+            continue
+        state = owners[number].machine.state
+        left = {
+            "jobs": state.lanes.active or state.lanes.count or state.lanes.bytes,
+            "stubs": state.delays.stubs or state.delays.held_bytes,
+            "outbox": state.outbox.messages or state.outbox.bytes,
+            "watchers": state.waiters.watchers,
+            "inquiries": state.waiters.inquiries or state.waiters.cancels,
+            "claims": state.keys.claims,
+            "permits": [limiter for limiter in state.limiters.by_job.values() if limiter.holders or limiter.line],
+            "waiters": state.mailboxes.waiting,
+            "unread": queues[names.jobs_queue(number)].messages + queues[names.control_queue(number)].messages,
+        }
+        found = [f"partition {number} still has {what}: {rest}" for what, rest in left.items() if rest]
+        yield from found
+        if not found and as_json(replayed(queues[names.journal(number)].messages)) != as_json(state):
+            yield f"the journal of partition {number} differs from its owner's state"

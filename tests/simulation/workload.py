@@ -1,0 +1,75 @@
+"""What the clients do."""
+
+import asyncio
+
+from tests.simulation.ledger import Order
+
+JOBS = ("plain", "plain", "stepped", "stepped", "sleepy", "forked", "once", "guarded", "limited", "asking", "failing")
+
+
+class Workload:
+    def __init__(self, client, ledger, random, seconds, lease):
+        self._client, self._ledger, self._random = client, ledger, random
+        self._seconds, self._lease = seconds, lease
+        # Some runs lean on one kind of job, to crowd the code behind it.
+        self._jobs = JOBS + (random.choice(JOBS),) * random.choice((0, 10))
+        self._delays = random.choice(((0.3, 2), (0.3, 2), (0.3, 2, 17)))
+
+    async def run(self):
+        async with asyncio.TaskGroup() as self._tasks:
+            for number in range(self._random.randint(3, 7)):
+                self._tasks.create_task(self._use_key(f"device-{number}"))
+            self._tasks.create_task(self._wait_for_callback())
+
+    async def _use_key(self, key):
+        random = self._random
+        for _ in range(3):
+            await asyncio.sleep(random.uniform(0, self._seconds / 3))
+            orders = [self._order(key) for _ in range(random.randint(1, 3))]
+            fields = [self._fields(order) for order in orders]
+            await self._client.submit_many(fields)
+            for order in orders:
+                order.confirmed = True
+                self._tasks.create_task(self._follow(order))
+            if random.random() < 0.2:
+                self._tasks.create_task(self._submit_again(fields))
+
+    def _order(self, key):
+        random, orders = self._random, self._ledger.orders
+        seconds = random.choice((0.01, 0.05, 0.2, 0.2, 0.6, 0.6, self._lease * 1.5))
+        order = Order(key, f"j{len(orders)}", random.choice(self._jobs), {"seconds": seconds})
+        if random.random() < 0.15:
+            order.delay = random.choice(self._delays)
+            order.not_before = self._client.clock() + round(order.delay * 1000)
+        else:
+            order.urgent = random.random() < 0.05
+        orders.append(order)
+        return order
+
+    def _fields(self, order):
+        return {name: getattr(order, name) for name in ("key", "id", "job", "args", "delay", "urgent")}
+
+    async def _submit_again(self, fields):
+        await asyncio.sleep(self._random.uniform(0, 3))
+        await self._client.submit_many(fields)
+
+    async def _follow(self, order):
+        handle = self._client.job(order.key, order.id)
+        if order.job == "asking":
+            self._tasks.create_task(self._call_back(order.id))
+        if self._random.random() < (0.6 if order.job == "guarded" else 0.05):
+            await asyncio.sleep(self._random.uniform(0, 2))
+            order.cancel_asked = True
+            await handle.cancel()
+        order.outcome = await handle.outcome()
+
+    async def _call_back(self, serial):
+        await asyncio.sleep(self._random.uniform(0, 3))
+        for body in ("first", "second"):
+            await self._client.deliver("vendor", serial, body)
+
+    async def _wait_for_callback(self):
+        self._tasks.create_task(self._call_back("client"))
+        await asyncio.sleep(self._random.uniform(0, 3))
+        async with self._client.expect("vendor", serial="client", timeout="1h") as ticket:
+            self._ledger.callbacks.append((await ticket).text)
