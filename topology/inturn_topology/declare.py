@@ -9,7 +9,8 @@ from aiormq.exceptions import ChannelAccessRefused
 
 from inturn_topology.errors import TopologyError
 from inturn_topology.names import Names
-from inturn_topology.plan import HASH_EXCHANGE, Exchange, Plan, plan
+from inturn_topology.plan import HASH_EXCHANGE, Binding, Exchange, Queue, layout, plan, resize_queue
+from inturn_topology.verify import depths, quoted_count
 
 OLDEST_RABBITMQ = (4, 2)
 
@@ -24,16 +25,37 @@ async def declare(
     require_version(server_version(connection))
     wanted = plan(names, partitions)
     try:
+        if await depths(connection, [names.resize]):
+            raise TopologyError(
+                f'App "{names.app}" is being resized. Start workers when that has ended. If it was interrupted, '
+                "run the same `inturn resize` again."
+            )
         is_new = not await is_declared(connection, names)
         async with connection.channel(publisher_confirms=False) as channel:
-            await _create(channel, wanted)
+            # Twice, because the loser of a race to create an exchange is not told that its arguments differ.
+            await _create(channel, [wanted.layout, wanted.layout, *wanted.exchanges], wanted.queues)
             if is_new:
                 await asyncio.sleep(settle)
-            await _bind(channel, wanted)
+            await _bind(channel, wanted.bindings)
+            await _declare_exchange(channel, wanted.ready)
     except AMQPError as error:
         if refusal := _refusal(error, names, partitions):
             raise TopologyError(refusal) from error
         raise
+
+
+async def prepare_resize(connection: AbstractConnection, names: Names, partitions: int) -> None:
+    """Keep workers out, and create all that this many partitions need. The rings are left as they are."""
+    wanted = plan(names, partitions)
+    async with connection.channel(publisher_confirms=False) as channel:
+        await _create(channel, [*wanted.exchanges, wanted.ready], [resize_queue(names), *wanted.queues])
+        await _bind(channel, [each for each in wanted.bindings if each.exchange not in (names.jobs, names.control)])
+
+
+async def record_partitions(connection: AbstractConnection, names: Names, partitions: int) -> None:
+    async with connection.channel(publisher_confirms=False) as channel:
+        await channel.exchange_delete(names.layout)
+        await _declare_exchange(channel, layout(names, partitions))
 
 
 async def is_declared(connection: AbstractConnection, names: Names) -> bool:
@@ -59,19 +81,17 @@ def require_version(version: str) -> None:
         )
 
 
-async def _create(channel: AbstractChannel, wanted: Plan) -> None:
-    # Twice, because the loser of a race to create an exchange is not told that its arguments differ.
-    for exchange in (wanted.layout, wanted.layout, *wanted.exchanges):
+async def _create(channel: AbstractChannel, exchanges: list[Exchange], queues: list[Queue]) -> None:
+    for exchange in exchanges:
         await _declare_exchange(channel, exchange)
-    for queue in wanted.queues:
+    for queue in queues:
         await channel.declare_queue(queue.name, durable=True, arguments=queue.arguments)
 
 
-async def _bind(channel: AbstractChannel, wanted: Plan) -> None:
-    for binding in wanted.bindings:
+async def _bind(channel: AbstractChannel, bindings: list[Binding]) -> None:
+    for binding in bindings:
         queue = await channel.get_queue(binding.queue, ensure=False)
         await queue.bind(binding.exchange, binding.key)
-    await _declare_exchange(channel, wanted.ready)
 
 
 async def _declare_exchange(channel: AbstractChannel, exchange: Exchange) -> None:
@@ -85,10 +105,10 @@ def _refusal(error: AMQPError, names: Names, partitions: int) -> str | None:
             "The broker lacks the consistent-hash exchange. Run "
             "`rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node."
         )
-    if current := re.search(r"current is '?partitions=(\d+)", text):
+    if current := quoted_count(text):
         return (
-            f'App "{names.app}" has {current[1]} partitions on this broker, but the code asks for '
-            f"{partitions}. Set partitions={current[1]}, or stop the workers and run "
+            f'App "{names.app}" has {current} partitions on this broker, but the code asks for '
+            f"{partitions}. Set partitions={current}, or stop the workers and run "
             f"`inturn resize --app {names.app} {partitions}`."
         )
     if isinstance(error, ChannelPreconditionFailed):

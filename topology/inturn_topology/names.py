@@ -25,6 +25,8 @@ class Names:
         self.workers = f"{app}.workers"
         self.layout = f"{app}.layout"
         self.dead = f"{app}.dead"
+        # This queue exists only from the start of a resize to its end.
+        self.resize = f"{app}.resize"
 
     def jobs_queue(self, partition: int) -> str:
         return f"{self.jobs}.{partition:02}"
@@ -34,6 +36,13 @@ class Names:
 
     def journal(self, partition: int) -> str:
         return f"{self.app}.journal.{partition:02}"
+
+    def queues_of(self, partition: int) -> tuple[str, str, str]:
+        return self.jobs_queue(partition), self.control_queue(partition), self.journal(partition)
+
+    def lock(self, purpose: str) -> str:
+        """An exclusive queue, held by whoever reads the dead letters or resizes."""
+        return f"{self.app}.lock.{purpose}"
 
     def rung(self, seconds: int) -> str:
         """A delay queue, and the exchange in front of it."""

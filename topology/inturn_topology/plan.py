@@ -86,7 +86,15 @@ def plan(names: Names, partitions: int) -> Plan:
             Binding(names.control, control, "1"),
             Binding(names.jobs, jobs, "1"),
         ]
+    return Plan(layout(names, partitions), exchanges, queues, bindings, ready=Exchange(names.workers, "direct"))
+
+
+def layout(names: Names, partitions: int) -> Exchange:
     # RabbitMQ refuses to redeclare an exchange with another alternate exchange and quotes the current
-    # one, which makes this an atomic record of the count. Nothing is published here.
-    layout = Exchange(names.layout, "fanout", {"alternate-exchange": f"partitions={partitions}"})
-    return Plan(layout, exchanges, queues, bindings, ready=Exchange(names.workers, "direct"))
+    # one, which makes this an atomic record of the count. Nothing is published here. Declaring it takes
+    # the right to write to that name, hence the prefix.
+    return Exchange(names.layout, "fanout", {"alternate-exchange": f"{names.app}.partitions={partitions}"})
+
+
+def resize_queue(names: Names) -> Queue:
+    return Queue(names.resize, _QUORUM)

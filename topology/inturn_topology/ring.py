@@ -5,6 +5,7 @@ plugin: Erlang's phash2 of the key seeds an exs1024 generator, which drives a ju
 """
 
 from functools import lru_cache
+from itertools import count
 from struct import iter_unpack
 
 _32 = 0xFFFFFFFF
@@ -26,6 +27,17 @@ def partition_of(key: str, partitions: int) -> int:
         if following >= partitions:
             return partition
         partition = following
+
+
+@lru_cache(maxsize=4)
+def witnesses(places: int) -> tuple[str, ...]:
+    """A key for each place on a ring of this size. On a smaller ring, those whose place is left keep it."""
+    found: dict[int, str] = {}
+    keys = (f"inturn.ring.{number}" for number in count())
+    while len(found) < places:
+        key = next(keys)
+        found.setdefault(partition_of(key, places), key)
+    return tuple(found[place] for place in range(places))
 
 
 def _jenkins_hash(data: bytes) -> int:

@@ -1,0 +1,1 @@
+"""Looking after an app: checking its health, and changing its partition count."""

@@ -1,0 +1,73 @@
+"""Reads what the broker has of an app, and changes nothing."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from aio_pika.abc import AbstractConnection
+from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
+from aiormq.exceptions import ChannelAccessRefused
+
+from inturn_topology.names import MAX_PARTITIONS, Names
+from inturn_topology.plan import layout
+
+
+class Depth(NamedTuple):
+    ready: int
+    """Messages that no consumer holds."""
+    consumers: int
+
+
+async def depths(connection: AbstractConnection, queues: Iterable[str]) -> dict[str, Depth]:
+    """Queues that do not exist are left out."""
+    found, unasked = {}, deque(queues)
+    while unasked:
+        async with connection.channel(publisher_confirms=False) as channel:
+            try:
+                while unasked:
+                    queue = await channel.declare_queue(unasked.popleft(), passive=True)
+                    counts = queue.declaration_result
+                    found[queue.name] = Depth(counts.message_count or 0, counts.consumer_count or 0)
+            except ChannelNotFoundEntity:
+                continue  # It costs the channel.
+    return found
+
+
+async def missing_exchanges(connection: AbstractConnection, exchanges: Iterable[str]) -> list[str]:
+    missing, unasked = [], deque(exchanges)
+    while unasked:
+        async with connection.channel(publisher_confirms=False) as channel:
+            try:
+                while unasked:
+                    await channel.get_exchange(unasked[0])
+                    unasked.popleft()
+            except ChannelNotFoundEntity:
+                missing.append(unasked.popleft())
+    return missing
+
+
+async def partition_count(connection: AbstractConnection, names: Names) -> int:
+    """As recorded, or else as far as the queues go. 0 if the app does not exist."""
+    if not await missing_exchanges(connection, [names.layout]):
+        impossible = layout(names, 0)
+        async with connection.channel(publisher_confirms=False) as channel:
+            try:
+                await channel.declare_exchange(
+                    impossible.name, impossible.kind, durable=True, arguments=impossible.arguments
+                )
+            except (ChannelPreconditionFailed, ChannelAccessRefused) as refusal:
+                if recorded := quoted_count(str(refusal)):
+                    return recorded
+            else:
+                # The record was deleted just now, and this must not take its place.
+                await channel.exchange_delete(impossible.name)
+    for partition in range(MAX_PARTITIONS):
+        if not await depths(connection, names.queues_of(partition)):
+            return partition
+    return MAX_PARTITIONS
+
+
+def quoted_count(refusal: str) -> int | None:
+    current = re.search(r"current is '?[\w-]+\.partitions=(\d+)", refusal)
+    return int(current[1]) if current else None
