@@ -1,0 +1,155 @@
+"""From a job's table to a job of the app. Every mistake that the file alone shows is raised here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from inturn.app.app import App
+from inturn.app.context import Context, current
+from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
+from inturn.app.errors import Fail
+from inturn.app.jobs import checked_name, checked_timeout
+from inturn.declarative.actions import Action, Mailbox, perform
+from inturn.declarative.address import Address
+from inturn.declarative.arguments import parameter_name, signature_of
+from inturn.declarative.caller import Caller
+from inturn.declarative.errors import at
+from inturn.declarative.requests import Request, header_name
+from inturn.declarative.schema import METHODS, Calling, Job, Service, Step
+from inturn.declarative.scope import Scope
+from inturn.declarative.templates import Reference, Template, Values, fill_tree
+from inturn.wire.callbacks import Ticket, mailbox_key
+from inturn.wire.errors import InturnError, did_you_mean
+from inturn.wire.times import to_millis
+
+# A call's own timeout starts once it has a connection. The step's covers the wait for one as well.
+_LONGEST_WAIT_FOR_A_CONNECTION = 86_400
+_NOT_OF_A_CALL = {"name", "always", "sleep", "callback"}
+
+
+@dataclass
+class JobBuilder:
+    app: App
+    services: dict[str, Service]
+    uses: dict[str, list[Reference]] = field(default_factory=dict)
+    """The placeholders at each key of the file."""
+    addresses: dict[str, Address] = field(default_factory=dict)
+
+    def add(self, name: str, job: Job) -> None:
+        key, scope = f"jobs.{name}", Scope(list(job.args), self.uses)
+        actions = []
+        for number, step in enumerate(job.steps, 1):
+            with at(step_key := f"{key}.steps[{number}]"):
+                actions.append(self._action(step, step_key, scope.of_step(step.always)))
+            if step.name and step.sleep is None:
+                scope.steps.append(step.name)
+        result = scope.parse(job.result, f"{key}.result")
+        parameters = {argument: parameter_name(argument) for argument in job.args}
+
+        async def run(ctx: Context, **given: Any) -> Any:
+            args = {argument: given[parameter] for argument, parameter in parameters.items()}
+            values = {"key": ctx.key, "id": ctx.id, "job": name, "args": args, "steps": {}}
+            await perform(actions, ctx, values)
+            return fill_tree(result, values)
+
+        run.__dict__["__signature__"] = signature_of(job.args, f"{key}.args")
+        run.__doc__ = job.description
+        with at(key):
+            options = job.model_dump(exclude={"description", "args", "steps", "result"})
+            self.app.job(name=name, **options)(run)
+
+    def _action(self, step: Step, key: str, scope: Scope) -> Action:
+        methods = [method for method in METHODS if getattr(step, method) is not None]
+        if len(methods) + (step.sleep is not None) > 1 or (step.sleep is not None and step.callback):
+            raise ValueError("A step does one thing. Start the next with a [[jobs.NAME.steps]] line of its own.")
+        if not methods and step.sleep is None and not step.callback:
+            raise ValueError(f"A step needs one of {', '.join(METHODS)}, sleep or callback.")
+        if not methods and (idle := step.model_fields_set - _NOT_OF_A_CALL):
+            raise ValueError(f'"{min(idle).removesuffix("_body")}" is for a call, and this step makes none.')
+        if step.sleep is not None:
+            sleep = scope.parse(step.sleep, f"{key}.sleep")
+            if not scope.uses[f"{key}.sleep"]:
+                with at(f"{key}.sleep"):
+                    to_millis(step.sleep)
+            return Action(step.name, step.always, sleep=sleep)
+        if not step.name:
+            raise ValueError("It needs a name, under which its outcome is recorded.")
+        if checked_name(step.name, "step") in scope.steps:
+            raise ValueError(f'The job already has a step named "{step.name}".')
+        mailbox = None
+        if wait := step.callback:
+            with at(f"{key}.callback"):
+                mailbox_key(wait.source, "serial")
+                if not methods and not wait.serial:
+                    raise ValueError("With no call to hand a serial over, it needs a serial that the sender knows.")
+            mailbox = Mailbox(wait.source, scope.parse(wait.serial, f"{key}.callback.serial"), wait.timeout)
+        call = self._call(step, step.name, methods[0], key, scope.of_call(bool(wait))) if methods else None
+        return Action(step.name, step.always, call=call, mailbox=mailbox)
+
+    def _call(self, step: Step, name: str, method: str, key: str, scope: Scope) -> Any:
+        service_name = self._service_of(step, getattr(step, method), key)
+        defaults = self.services[service_name] if service_name else Calling()
+        request = self._request(step, method, key, service_name, scope)
+        with at(f"{key}.timeout"):
+            timeouts = (step.timeout, defaults.timeout, DEFAULT_TIMEOUT_SECONDS)
+            seconds = checked_timeout(next(each for each in timeouts if each is not None))
+        retry = step.retry if step.at_most_once else step.retry or defaults.retry
+        timeout = seconds if step.at_most_once else seconds + _LONGEST_WAIT_FOR_A_CONNECTION
+
+        @self.app.step(
+            name=name, timeout=timeout, retry=retry.policy() if retry else None, at_most_once=step.at_most_once
+        )
+        async def call(values: Values, ticket: Ticket | None) -> Any:
+            ctx = current()
+            caller: Caller = ctx.resources
+            callback = _callback_values(ticket, with_url=scope.reads_callback_url) if ticket else None
+            filled = request.fill({**values, **caller.environment.values, "callback": callback}, ctx)
+            keep = name in scope.read_steps and not ticket
+            return await caller.call(filled, request.label, seconds, once=step.at_most_once, keep=keep)
+
+        return call
+
+    def _service_of(self, step: Step, url: str, key: str) -> str | None:
+        if step.service is None:
+            return next(iter(self.services)) if len(self.services) == 1 and url.strip().startswith("/") else None
+        with at(f"{key}.service"):
+            if step.service not in self.services:
+                raise ValueError(f'No service is named "{step.service}".{did_you_mean(step.service, self.services)}')
+            if not url.strip().startswith("/"):
+                raise ValueError('With a service, the step gives only a path, which starts with "/".')
+        return step.service
+
+    def _request(self, step: Step, method: str, key: str, service_name: str | None, scope: Scope) -> Request:
+        written = getattr(step, method).strip()
+        url: Template = scope.parse(written, f"{key}.{method}")
+        layers: dict[str, Calling] = {key: step}
+        if service_name:
+            service, service_key = self.services[service_name], f"services.{service_name}"
+            layers = {service_key: service} | layers
+            base: Template = scope.parse(service.url.strip().rstrip("/"), f"{service_key}.url")
+            with at(f"{service_key}.url"):
+                if Address.of(base).query.parts:
+                    raise ValueError("A service's URL takes no query, as each step's path is added to it.")
+            url = Template(base.parts + url.parts)
+        with at(f"{key}.{method}"):
+            address = self.addresses[f"{key}.{method}"] = Address.of(url)
+        headers, auth = {}, None
+        for layer_key, layer in layers.items():
+            for name, value in layer.headers.items():
+                with at(header_key := f"{layer_key}.headers.{name}"):
+                    headers[header_name(name)] = scope.parse(value, header_key)
+            if layer.auth:
+                auth = scope.parse(dict(layer.auth), f"{layer_key}.auth")
+        if step.json_body is not None and step.form is not None:
+            raise ValueError("A call has one body: json or form.")
+        query, json = scope.parse(step.query, f"{key}.query"), scope.parse(step.json_body, f"{key}.json")
+        label = f"{method.upper()} {written.partition('?')[0]}"
+        return Request(
+            method.upper(), label, address, query, headers, auth, json, scope.parse(step.form, f"{key}.form")
+        )
+
+
+def _callback_values(ticket: Ticket, *, with_url: bool) -> dict[str, str]:
+    try:
+        return {"source": ticket.source, "serial": ticket.serial, "url": ticket.url if with_url else ""}
+    except InturnError as error:
+        raise Fail(str(error)) from None

@@ -1,0 +1,202 @@
+"""The shape of an app's file, and reading it."""
+
+import tomllib
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from inturn.app.retry import Retry
+from inturn.declarative.errors import AppFileError
+from inturn.wire.errors import did_you_mean
+from inturn.wire.limits import MAX_RESULT, MB
+from inturn.wire.times import to_millis, to_rate
+from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS
+
+MAX_FILE = MB
+METHODS = ("get", "post", "put", "patch", "delete")
+TYPES: dict[str, Any] = {
+    "string": str,
+    "integer": int,
+    "number": float,
+    "boolean": bool,
+    "array": list[Any],
+    "object": dict[str, Any],
+    "any": Any,
+}
+_SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array"}
+_PROBLEMS_SHOWN = 5
+_IN_TOML_TERMS = {
+    "missing": "It is missing",
+    "model_type": "It must be a table",
+    "dict_type": "It must be a table",
+    "list_type": "It must be an array; each step starts with [[jobs.NAME.steps]], in double brackets",
+    "string_type": "It must be text, in quotes",
+}
+
+
+def known_keys(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The table with its keys in their plain spelling: `Max-Backoff` is `max_backoff`."""
+    plain: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_").replace(" ", "_")
+        if name not in known:
+            hint = did_you_mean(name, known) or f" The keys here are: {', '.join(known)}."
+            raise ValueError(f'Unknown key "{key[:100]}".{hint}')
+        if name in plain:
+            raise ValueError(f'The key "{name}" is given twice.')
+        plain[name] = value
+    return plain
+
+
+def _duration(value: Any) -> Any:
+    if not isinstance(value, str | int | float) or isinstance(value, bool):
+        raise ValueError('A duration is text, such as "1h30m", or a number of seconds.')
+    to_millis(value)
+    return value
+
+
+def _rate(value: Any) -> Any:
+    to_rate(value)
+    return value
+
+
+def _type_name(given: str) -> str:
+    name = given.strip().lower()
+    name = _SHORT_TYPES.get(name, name)
+    if name not in TYPES:
+        raise ValueError(f'Unknown type "{given[:100]}".{did_you_mean(name, TYPES) or f" Use {list(TYPES)}."}')
+    return name
+
+
+def _short_for(key: str) -> BeforeValidator:
+    """Lets a table with one key that matters be written as that key's value."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+
+
+_lower_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Span = Annotated[Any, AfterValidator(_duration)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelling(cls, table: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        return known_keys(table, known) if isinstance(table, dict) else table
+
+
+class RetryTable(Table):
+    attempts: Count | None = None
+    backoff: Span = "1s"
+    max_backoff: Span = None
+    within: Span = None
+
+    def policy(self) -> Retry:
+        return Retry(**dict(self))
+
+
+class Argument(Table):
+    type: Annotated[str, AfterValidator(_type_name)] = "string"
+    default: Any = None
+    optional: bool = False
+    choices: Annotated[list[Any], Field(min_length=1)] | None = None
+
+
+class BasicAuth(Table):
+    user: str
+    password: str
+
+
+class Calling(Table):
+    """What a service sets for all its calls, and a step for its own."""
+
+    headers: dict[str, str] = {}
+    auth: BasicAuth | None = None
+    timeout: Span = None
+    retry: Annotated[RetryTable, _short_for("attempts")] | None = None
+
+
+class Service(Calling):
+    url: str
+
+
+class Wait(Table):
+    source: str
+    serial: str | None = None
+    timeout: Span = "1h"
+
+
+class Step(Calling):
+    name: str | None = None
+    service: str | None = None
+    get: str | None = None
+    post: str | None = None
+    put: str | None = None
+    patch: str | None = None
+    delete: str | None = None
+    query: dict[str, Any] = {}
+    json_body: Any = Field(default=None, alias="json")
+    form: dict[str, Any] | None = None
+    at_most_once: bool = False
+    sleep: Any = None
+    callback: Annotated[Wait, _short_for("source")] | None = None
+    always: bool = False
+
+
+class Job(Table):
+    description: str | None = None
+    args: dict[str, Annotated[Argument, _short_for("type")]] = {}
+    steps: list[Step] = Field(min_length=1, max_length=200)
+    result: Any = None
+    timeout: Span = None
+    expires: datetime | str | float | None = None
+    concurrency: Count | None = None
+    rate: Annotated[str, AfterValidator(_rate)] | None = None
+    on_failure: Annotated[Literal["continue", "pause"], _lower_case] = "continue"
+    webhook: str | None = None
+
+
+class AppFile(Table):
+    name: str
+    partitions: int = Field(default=DEFAULT_PARTITIONS, ge=1, le=MAX_PARTITIONS)
+    connections: Count = 500
+    max_response_bytes: int = Field(default=MAX_RESULT // 2, ge=1, le=MAX_RESULT)
+    services: dict[str, Annotated[Service, _short_for("url")]] = {}
+    jobs: dict[str, Job] = {}
+    schedules: dict[str, dict[str, Any]] = {}
+    hooks: dict[str, dict[str, Any]] = {}
+    webhooks: dict[str, dict[str, Any]] = {}
+
+
+def read(path: Path) -> AppFile:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE + 1)
+    except OSError as error:
+        raise AppFileError(f"It cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise AppFileError("It is not UTF-8 text, as TOML must be. Save it again as UTF-8.") from None
+    if len(text) > MAX_FILE:
+        raise AppFileError(f"It is longer than {MAX_FILE:,} characters.")
+    try:
+        return AppFile.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        raise AppFileError("\n".join(map(_sentence, error.errors(include_input=False)[:_PROBLEMS_SHOWN]))) from None
+    except ValueError as error:
+        hint = ' It has curly quotes; TOML needs straight ones (").' if {"\u201c", "\u201d"} & set(text) else ""
+        raise AppFileError(f"It is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise AppFileError("Its tables or arrays are nested too deeply.") from None
+
+
+def _sentence(problem: Any) -> str:
+    # People count steps from 1.
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    message = _IN_TOML_TERMS.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"{key or 'At the top'}: {message}{'' if message.endswith(('.', '?')) else '.'}"

@@ -1,0 +1,17 @@
+"""Deletes an app from the broker, with every message that it holds."""
+
+from aio_pika.abc import AbstractConnection
+
+from inturn_topology.names import Names
+from inturn_topology.plan import plan
+
+
+async def remove(connection: AbstractConnection, names: Names, partitions: int) -> None:
+    """Stop the app's workers first, or they will declare it again."""
+    wanted = plan(names, partitions)
+    async with connection.channel(publisher_confirms=False) as channel:
+        for exchange in (wanted.ready, *wanted.exchanges):
+            await channel.exchange_delete(exchange.name)
+        for queue in wanted.queues:
+            await channel.queue_delete(queue.name)
+        await channel.exchange_delete(wanted.layout.name)
