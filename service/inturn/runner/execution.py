@@ -55,6 +55,8 @@ class Workshop:
     threads: Executor
     clock: Callable[[], int]
     resources: Any = None
+    known_elsewhere: Callable[[str], bool] = lambda job: False
+    """Whether another live worker may know a job name."""
     observers: list[Observer] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     timeouts: Timeouts = field(default_factory=Timeouts)
@@ -80,7 +82,7 @@ class Execution:
         self.key, self.job, self.fence = run.key, run.job, run.fence
         self.app, self.clock, self.threads = shop.app, shop.clock, shop.threads
         self.resources, self.observers, self.timeouts = shop.resources, shop.observers, shop.timeouts
-        self.tally = shop.tally
+        self.tally, self.known_elsewhere = shop.tally, shop.known_elsewhere
         self._definition = shop.jobs[run.job.name]
         self._on_end = on_end
         self._resumed = bool(run.records)

@@ -82,6 +82,7 @@ class Worker:
         courier = Courier(Publisher(self.session), app.names)
         self.runner = runner = Runner(self._shop, self.id, to_seconds(settings.lease), self.slots, courier)
         self._fleet = fleet = Fleet(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
+        self._shop.known_elsewhere = fleet.may_know
         lease = to_millis(settings.lease)
         host = WorkerHost(app.name, self.id, lease, jobs, fleet.may_know, runner.step_of, audience.announces)
         self.site = Site(
