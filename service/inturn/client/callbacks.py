@@ -5,18 +5,21 @@ from contextlib import asynccontextmanager
 
 import orjson
 
+from inturn.broker import BrokerUnavailable
 from inturn.client.base import ClientBase
+from inturn.client.errors import NoWorker
+from inturn.wire import tracing
 from inturn.wire.bodies import check_size
-from inturn.wire.callbacks import Callback, Ticket, mailbox_key, read_answer, timed_out
+from inturn.wire.callbacks import WITHDRAW, Callback, Ticket, mailbox_key, read_answer, timed_out
 from inturn.wire.envelope import KIND_HEADER, Message
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_DELAY_MS
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, to_millis
 
-_WITHDRAW = b'{"op":"withdraw"}'
-# Even with no time left, a callback that is already there should be found.
-_LEAST_WAIT_SECONDS = 0.5
+# How long past the timeout the mailbox's own word is waited for, since a callback may be on its way.
+_GRACE_SECONDS = 1.0
+_NO_WORKER = "No worker answered for its mailbox. Is one running?"
 
 
 class Callbacks(ClientBase):
@@ -38,15 +41,18 @@ class Callbacks(ClientBase):
         )
 
         async def wait() -> Callback:
-            # The mailbox says when time is up. This limit is for when no worker can.
-            if not await request.wait(left() / 1000 + _LEAST_WAIT_SECONDS):
-                raise timed_out(source, serial_text)
+            # The mailbox says when time is up. This limit is for when no worker can. With no timeout at
+            # all the caller only looks, which is a question like any other.
+            if not await request.wait(left() / 1000 + _GRACE_SECONDS if millis else self.line.timeout):
+                obstacle = self.line.session.obstacle
+                cause = BrokerUnavailable(obstacle) if obstacle else NoWorker(_NO_WORKER)
+                raise timed_out(source, serial_text, str(cause)) from cause
             return read_answer(request.replies[0])
 
         try:
             yield Ticket(self.app, source, serial_text, deadline, wait)
         finally:
-            request.close(_WITHDRAW)
+            request.close(WITHDRAW)
 
     async def deliver(
         self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None
@@ -58,7 +64,8 @@ class Callbacks(ClientBase):
         check_size(content)
         if content_type and len(content_type.encode()) > 255:
             raise InvalidRequest("A content type is at most 255 bytes long.", "content_type")
-        properties = self.properties(self.clock())
-        headers = {**properties.headers, KIND_HEADER: "callback"}
-        properties = properties._replace(content_type=content_type, headers=headers)
-        await self.line.send([Message(self.names.control, key, content, properties)], [key])
+        with tracing.sending("deliver", self.app):
+            properties = self.properties(self.clock())
+            headers = {**properties.headers, KIND_HEADER: "callback"}
+            properties = properties._replace(content_type=content_type, headers=headers)
+            await self.line.send([Message(self.names.control, key, content, properties)], [key])

@@ -22,9 +22,11 @@ class Post:
         self._effects = effects
         self._endings = endings
         self.timers = Timers()
+        self._inherited = set(self._boxes.waiting)
 
     def caught_up(self) -> None:
         """Start the clocks only now: a callback that came during downtime was not late."""
+        self._inherited.clear()
         for key in (*self._boxes.answers, *self._boxes.waiting):
             self._set_timer(key)
 
@@ -82,7 +84,7 @@ class Post:
         if key in self._boxes.answers:
             until = self._boxes.answers[key][1]
             self.timers.set(key, until + -until % _DISCARD_EVERY_MS)
-        elif key in self._boxes.waiting:
+        elif key in self._boxes.waiting and key not in self._inherited:
             self.timers.set(key, min(self._boxes.waiting[key].values()))
         else:
             self.timers.clear(key)

@@ -7,11 +7,10 @@ import orjson
 
 from inturn.app.context import unique_name
 from inturn.runner.flow import Call
-from inturn.wire.callbacks import Callback, Ticket, mailbox_key, read_answer
-from inturn.wire.envelope import WAITER_HEADER, Outgoing, job_address
+from inturn.wire.callbacks import Callback, JobWait, Ticket, mailbox_key, read_answer
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Suspend
-from inturn.wire.limits import MAX_DELAY_MS
+from inturn.wire.limits import MAX_DELAY_MS, MAX_RESUME_BYTES
 from inturn.wire.times import format_instant
 
 if TYPE_CHECKING:
@@ -30,39 +29,47 @@ async def sleep(execution: "Execution", call: Call, millis: int) -> None:
 
 
 async def expect(execution: "Execution", call: Call, source: str, serial: str | int | None, millis: int) -> Ticket:
+    records = execution.run.records
+    # With the due time, so that an id used again after it was forgotten gets a mailbox of its own.
+    signal = unique_name(execution, f"{call.name}@{execution.job.due}")
     execution.enter(call)
     try:
-        if call.name not in execution.run.records:
-            execution.stop_if_asked(call)
-            await _open_mailbox(execution, call, source, serial, millis)
         execution.stop_if_recorded(call)
-        key, deadline = execution.run.records[call.name][2]
+        wait = JobWait(*records[call.name][2]) if call.name in records else None
+        # A retry that resumes waits anew, under the serial that the vendor may already have.
+        if wait is None or (wait.signal != signal and not wait.answer):
+            execution.stop_if_asked(call)
+            key = wait.key if wait else mailbox_key(source, signal if serial is None else serial)
+            wait = await _open_mailbox(execution, call, key, signal, millis)
     finally:
         execution.flow.close(call)
-    waiter = partial(_await_callback, execution, call.name, key, deadline)
-    return Ticket(execution.app, source, key.partition("/")[2], deadline, waiter)
+    waiter = partial(_await_callback, execution, call.name, wait)
+    return Ticket(execution.app, source, wait.key.partition("/")[2], wait.deadline, waiter)
 
 
-async def _open_mailbox(execution: "Execution", call: Call, source: str, serial: str | int | None, millis: int) -> None:
+async def _open_mailbox(execution: "Execution", call: Call, key: str, signal: str, millis: int) -> JobWait:
     if millis > MAX_DELAY_MS:
         raise InvalidRequest("The longest wait for a callback is 366 days.", "timeout")
-    # With the due time, so that an id used again after it was forgotten gets a mailbox of its own.
-    name = unique_name(execution, f"{call.name}@{execution.job.due}")
-    key, now = mailbox_key(source, name if serial is None else serial), execution.clock()
-    request = orjson.dumps({"op": "expect", "timeout": f"{millis}ms"})
-    headers = {WAITER_HEADER: job_address(execution.key, execution.job.id, name)}
-    record = ("expect", now, (key, now + millis))
-    await execution.record(call.name, record, [Outgoing.of("control", key, request, headers=headers)])
+    now = execution.clock()
+    wait = JobWait(key, now + millis, signal)
+    request = wait.request(execution.key, execution.job.id, orjson.dumps({"op": "expect", "timeout": f"{millis}ms"}))
+    await execution.record(call.name, ("expect", now, tuple(wait)), [request])
+    return wait
 
 
-async def _await_callback(execution: "Execution", opened_as: str, key: str, deadline: int) -> Callback:
-    signal = unique_name(execution, f"{opened_as}@{execution.job.due}")
-    call = Call(f"{opened_as}.answer", execution.is_cleaning_up())
+async def _await_callback(execution: "Execution", opened_as: str, wait: JobWait) -> Callback:
+    run, call = execution.run, Call(f"{opened_as}.answer", execution.is_cleaning_up())
+    if wait.answer:
+        run.signals[wait.signal] = wait.answer
     execution.enter(call)
     try:
         # The mailbox alone says when time is up, so a callback that beat the deadline is never missed.
-        reason = f'waiting for the callback "{key}" until {format_instant(deadline)}'
-        await execution.wait_in(call, Suspend("waiting", reason, signals=(signal,)))
+        reason = f'waiting for the callback "{wait.key}" until {format_instant(wait.deadline)}'
+        await execution.wait_in(call, Suspend("waiting", reason, signals=(wait.signal,)))
     finally:
         execution.flow.close(call)
-    return read_answer(orjson.loads(execution.run.signals[signal]))
+    answer = run.signals[wait.signal]
+    # A dead letter could not carry a longer one.
+    if not wait.answer and len(answer) <= MAX_RESUME_BYTES and (opened := run.records.get(opened_as)):
+        run.note(opened_as, ("expect", opened[1], tuple(wait._replace(answer=answer))))
+    return read_answer(orjson.loads(answer))

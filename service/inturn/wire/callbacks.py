@@ -3,19 +3,23 @@
 import hmac
 import os
 from base64 import b64decode, b64encode
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Container, Generator, Mapping
 from dataclasses import dataclass
 from email.message import Message as MimeHeaders
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import orjson
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
+from inturn.wire.envelope import WAITER_HEADER, Outgoing, job_address
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.fields import whole_number_as_text
+from inturn.wire.internal import Record
 from inturn.wire.limits import MAX_KEY_BYTES
+
+WITHDRAW = b'{"op":"withdraw"}'
 
 
 class CallbackTimeout(InturnError, TimeoutError):
@@ -33,6 +37,12 @@ class CallbackAnswer(BaseModel):
     body_base64: str | None = Field(default=None, description="The body otherwise.")
 
 
+class CallbackReceipt(BaseModel):
+    """What a callback's sender is told, if it asked for a reply."""
+
+    first: bool = Field(description="False if an earlier callback won, and this one was ignored.")
+
+
 @dataclass(frozen=True, slots=True)
 class Callback:
     source: str
@@ -42,9 +52,7 @@ class Callback:
 
     @property
     def text(self) -> str:
-        headers = MimeHeaders()
-        headers["content-type"] = self.content_type or ""
-        return self.body.decode(headers.get_content_charset("utf-8-sig"))
+        return self.body.decode(charset_of(self.content_type)).removeprefix("\ufeff")
 
     def json(self) -> Any:
         return from_json(self.text)
@@ -80,6 +88,12 @@ class Ticket:
         return self._wait().__await__()
 
 
+def charset_of(content_type: str | None, default: str = "utf-8") -> str:
+    headers = MimeHeaders()
+    headers["content-type"] = content_type or ""
+    return headers.get_content_charset() or default
+
+
 def sign_mailbox(secret: str, app: str, source: str, serial: str, expires: int) -> str:
     return hmac.new(secret.encode(), orjson.dumps([app, source, serial, expires]), "sha256").hexdigest()
 
@@ -92,7 +106,11 @@ def mailbox_key(source: str, serial: str | int) -> str:
     if not isinstance(serial, str) or not serial:
         raise InvalidRequest("A callback's serial is a whole number, or text that is not empty.", "serial")
     key = f"{source}/{serial}"
-    if len(key.encode()) > MAX_KEY_BYTES:
+    try:
+        size = len(key.encode())
+    except UnicodeEncodeError:
+        raise InvalidRequest("A callback's source and serial must be valid Unicode text.", "serial") from None
+    if size > MAX_KEY_BYTES:
         raise InvalidRequest(f"Source and serial together may take {MAX_KEY_BYTES - 1} bytes.", "serial")
     return key
 
@@ -126,5 +144,26 @@ def read_answer(answer: dict[str, Any]) -> Callback:
     return Callback(source, serial, body, answer["content_type"])
 
 
-def timed_out(source: str, serial: str) -> CallbackTimeout:
-    return CallbackTimeout(f'No callback from "{source}" for serial "{serial}" came in time.')
+def timed_out(source: str, serial: str, detail: str = "") -> CallbackTimeout:
+    return CallbackTimeout(f'No callback from "{source}" for serial "{serial}" came in time. {detail}'.rstrip())
+
+
+class JobWait(NamedTuple):
+    """A job's record of a mailbox that it has opened."""
+
+    key: str
+    deadline: int
+    signal: str
+    """The name under which the answer reaches the job."""
+    answer: str | None = None
+    """Once the job has read it, so that a retry which resumes has it too."""
+
+    def request(self, job_key: str, job_id: str, body: bytes) -> Outgoing:
+        headers = {WAITER_HEADER: job_address(job_key, job_id, self.signal)}
+        return Outgoing.of("control", self.key, body, headers=headers)
+
+
+def withdrawals(key: str, job_id: str, records: Mapping[str, Record], signals: Container[str]) -> list[Outgoing]:
+    """What ends the unanswered waits of a job that is over."""
+    waits = (JobWait(*data) for kind, _, data in records.values() if kind == "expect")
+    return [wait.request(key, job_id, WITHDRAW) for wait in waits if not wait.answer and wait.signal not in signals]

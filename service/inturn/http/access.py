@@ -1,0 +1,49 @@
+"""How a route gets at the app and its client."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from inturn.app.app import App
+from inturn.broker import BrokerUnavailable
+from inturn.client import Client
+from inturn.client.line import Line
+
+_FIRST_CONNECT_SECONDS = 5.0
+_RECONNECT_SECONDS = 1.0
+
+
+class ApiClient(Client):
+    """Needs no lifespan, which a mounted app does not get."""
+
+    _loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def line(self) -> Line:
+        # A test client runs the app in one short-lived event loop after another.
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            self._loop, self._line = loop, None
+        return super().line
+
+
+def app_of(request: Request) -> App:
+    app: App = request.app.state.app
+    return app
+
+
+async def connected_client(request: Request) -> Client:
+    """Raises BrokerUnavailable rather than let requests pile up while the broker is away."""
+    client: Client = request.app.state.client
+    session = client.line.session
+    if session.obstacle:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RECONNECT_SECONDS if session.error else _FIRST_CONNECT_SECONDS):
+                await session.link(patient=False)
+        if obstacle := session.obstacle:
+            raise BrokerUnavailable(obstacle)
+    return client
+
+
+Connected = Annotated[Client, Depends(connected_client)]

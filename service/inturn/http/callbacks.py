@@ -1,0 +1,80 @@
+"""Routes that deliver a callback and wait for one."""
+
+import hmac
+import os
+import re
+import time
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from inturn.client import Client
+from inturn.http.access import app_of, connected_client
+from inturn.http.bodies import json_response, read_body
+from inturn.http.gate import NEEDS_SIGNATURE, NO_TOKEN
+from inturn.http.parameters import Segment, Wait, only_known_parameters, seconds_to_wait
+from inturn.http.problems import HttpError
+from inturn.http.waiting import while_connected
+from inturn.wire.callbacks import Callback, CallbackTimeout, sign_mailbox
+
+router = APIRouter(prefix="/v1/callbacks", tags=["Callbacks"])
+
+_BYTES = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+_FITS_A_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?")
+# The body is a stranger's, so a browser must not run it as a page of this origin.
+_INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff", "cache-control": "no-store"}
+
+
+@router.post(
+    "/{source}/{serial}",
+    status_code=202,
+    response_description="The broker has the callback.",
+    openapi_extra={"requestBody": {"content": _BYTES}},
+)
+async def deliver_callback(request: Request, source: Segment, serial: Segment) -> Response:
+    """Hand any body to whoever waits for it, now or within 10 minutes. The first callback wins.
+
+    A ticket's URL is this route with a signature, and needs no token.
+    """
+    if NEEDS_SIGNATURE in request.scope:
+        _check_signature(request, source, serial)
+    body, client = await read_body(request), await connected_client(request)
+    await client.deliver(source, serial, body, content_type=request.headers.get("content-type"))
+    return json_response({"source": source, "serial": serial}, 202)
+
+
+@router.get(
+    "/{source}/{serial}",
+    dependencies=[Depends(only_known_parameters)],
+    response_class=Response,
+    responses={200: {"description": "The callback's body, with its content type.", "content": _BYTES}},
+)
+async def wait_for_callback(request: Request, source: Segment, serial: Segment, wait: Wait = None) -> Response:
+    """Wait for a callback, or without `wait` look whether it has come. If it has not, the answer is 404."""
+    seconds, client = seconds_to_wait(wait), await connected_client(request)
+    try:
+        callback = await while_connected(request, _expect(client, source, serial, seconds))
+    except CallbackTimeout as timeout:
+        # With a cause, nobody could look into the mailbox, so the callback may well be there.
+        raise HttpError(503 if timeout.__cause__ else 404, str(timeout)) from None
+    content_type = callback.content_type or ""
+    if not _FITS_A_HEADER.fullmatch(content_type):
+        content_type = "application/octet-stream"
+    return Response(callback.body, headers=_INERT | {"content-type": content_type})
+
+
+async def _expect(client: Client, source: str, serial: str, seconds: float) -> Callback:
+    async with client.expect(source, serial=serial, timeout=seconds) as ticket:
+        return await ticket
+
+
+def _check_signature(request: Request, source: str, serial: str) -> None:
+    signature, expires = request.query_params.get("signature"), request.query_params.get("expires", "")
+    if not signature or not re.fullmatch(r"[0-9]{1,12}", expires):
+        raise HttpError(401, NO_TOKEN)
+    if not (secret := os.environ.get("INTURN_SIGNING_KEY")):
+        raise HttpError(401, "This API has no INTURN_SIGNING_KEY, so it cannot check a signed URL.")
+    expected = sign_mailbox(secret, app_of(request).name, source, serial, int(expires))
+    if not hmac.compare_digest(signature.encode(), expected.encode()):
+        raise HttpError(401, "The URL's signature does not fit this mailbox.")
+    if int(expires) < time.time():
+        raise HttpError(401, "The URL has expired: the wait for this callback is over.")

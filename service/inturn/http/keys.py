@@ -1,0 +1,73 @@
+"""Routes about jobs and keys."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from inturn.client.errors import ResultTimeout
+from inturn.http.access import Connected
+from inturn.http.parameters import Resume, Segment, Wait, only_known_parameters, seconds_to_wait
+from inturn.http.problems import Receipt
+from inturn.http.waiting import while_connected
+from inturn.wire.limits import MAX_PAGE
+from inturn.wire.status import FINAL_STATES, JobPage, JobState, JobStatus, KeyStatus
+
+router = APIRouter(prefix="/v1", tags=["Jobs and keys"], dependencies=[Depends(only_known_parameters)])
+
+
+@router.get("/jobs")
+async def find_jobs(
+    client: Connected,
+    state: JobState | None = None,
+    job: Annotated[str | None, Query(description="A job's name.")] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
+    after: Annotated[str | None, Query(description="The previous page's `next`.")] = None,
+) -> JobPage:
+    """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
+    return await client.jobs(state=state, job=job or None, limit=limit, after=after)
+
+
+@router.get("/keys/{key}")
+async def key_status(client: Connected, key: Segment, history: bool = False) -> KeyStatus:
+    """What a key is doing and what waits behind it. With `history`, also what it did lately."""
+    return await client.status(key, history=history)
+
+
+@router.post("/keys/{key}/pause")
+async def pause_key(client: Connected, key: Segment) -> KeyStatus:
+    """Let no further job of this key begin. One that has begun runs to its end."""
+    return await client.pause(key)
+
+
+@router.post("/keys/{key}/resume")
+async def resume_key(client: Connected, key: Segment) -> KeyStatus:
+    return await client.resume(key)
+
+
+@router.get("/keys/{key}/jobs/{id}")
+async def job_status(
+    request: Request, client: Connected, key: Segment, id: Segment, history: bool = False, wait: Wait = None
+) -> JobStatus:
+    """A job's status. With `wait`, once it has ended or the time is up. With `history`, its steps too."""
+    job, seconds = client.job(key, id), seconds_to_wait(wait)
+    status = await job.status(history=history)
+    if not seconds or status.state in FINAL_STATES:
+        return status
+    # A very short wait can end before the broker has confirmed the question.
+    with suppress(ResultTimeout, ConnectionError):
+        await while_connected(request, job.outcome(seconds))
+    return await job.status(history=history)
+
+
+@router.delete("/keys/{key}/jobs/{id}")
+async def cancel_job(client: Connected, key: Segment, id: Segment) -> JobStatus:
+    """Answers once the cancel is committed. A job that has begun still runs its `finally` steps."""
+    return await client.job(key, id).cancel()
+
+
+@router.post("/keys/{key}/jobs/{id}/retry", status_code=202)
+async def retry_job(client: Connected, key: Segment, id: Segment, resume: Resume = False) -> Receipt:
+    """Run a failed job again, with new idempotency keys."""
+    job = await client.retry(key, id, resume=resume)
+    return Receipt(key=job.key, id=job.id)

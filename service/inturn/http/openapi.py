@@ -1,0 +1,78 @@
+"""What the OpenAPI document cannot learn from the routes' signatures."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from inturn.app.app import App
+from inturn.http.parameters import WAIT_HELP
+from inturn.http.problems import PROBLEM_JSON, Problem
+from inturn.http.schemas import SCHEMAS, Schema, job_schemas, reference
+from inturn.http.submitting import MAX_IDEMPOTENCY_KEY, MAX_LIST
+from inturn.wire.envelope import JSON
+from inturn.wire.status import Outcome
+
+_PROBLEMS = {
+    "401": "The token is missing or wrong.",
+    "404": "There is no such thing.",
+    "409": "It cannot be done in the present state.",
+    "413": "The body or the list is too large.",
+    "422": "The request breaks a rule. `field` names the culprit.",
+    "503": "The broker is away, or no worker answered. Try again after `Retry-After` seconds.",
+}
+
+
+def complete(document: dict[str, Any], app: App) -> dict[str, Any]:
+    components = document.setdefault("components", {})
+    schemas = components.setdefault("schemas", {})
+    _, own = models_json_schema([(Problem, "validation"), (Outcome, "validation")], ref_template=f"{SCHEMAS}{{model}}")
+    schemas |= own["$defs"] | job_schemas(app, with_key=True)
+    for replaced_by_problem in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(replaced_by_problem, None)
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["paths"]["/v1/jobs"]["post"] |= _submitting()
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            operation["security"] = [{"token": []}] if path.startswith("/v1/") else []
+            for status in _problems_of(path, method, operation):
+                content = {PROBLEM_JSON: {"schema": reference("Problem")}}
+                operation["responses"][status] = {"description": _PROBLEMS[status], "content": content}
+    return document
+
+
+def _problems_of(path: str, method: str, operation: dict[str, Any]) -> list[str]:
+    applies = {
+        "401": bool(operation["security"]),
+        "404": "{" in path,
+        "409": method != "get" and path.startswith("/v1/") and not path.startswith(("/v1/jobs", "/v1/callbacks")),
+        "413": "requestBody" in operation or path.startswith("/hooks/"),
+        "422": "parameters" in operation,
+        "503": path != "/healthz",
+    }
+    return [status for status in _PROBLEMS if applies[status]]
+
+
+def _submitting() -> dict[str, Any]:
+    def one_or_list(one: Schema, item: Schema, **limits: int) -> dict[str, Any]:
+        return {JSON: {"schema": {"oneOf": [one, {"type": "array", "items": item, **limits}]}}}
+
+    job, receipt, outcome = reference("Submission"), reference("Receipt"), reference("Outcome")
+    return {
+        "parameters": [
+            {"name": "wait", "in": "query", "description": WAIT_HELP, "schema": {"type": "string"}},
+            {
+                "name": "Idempotency-Key",
+                "in": "header",
+                "description": "The id of a job that has none, so that a repeated call runs nothing twice.",
+                "schema": {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY},
+            },
+        ],
+        "requestBody": {"required": True, "content": one_or_list(job, job, maxItems=MAX_LIST)},
+        "responses": {
+            "200": {"description": "With `wait`: every job has ended.", "content": one_or_list(outcome, outcome)},
+            "202": {
+                "description": "The broker has the jobs. With `wait`, those of a list that ended show their outcome.",
+                "content": one_or_list(receipt, {"anyOf": [outcome, receipt]}),
+            },
+        },
+    }

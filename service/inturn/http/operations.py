@@ -1,0 +1,47 @@
+"""Routes about the app as a whole."""
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel
+
+from inturn.client.dead import Backlog
+from inturn.http.access import Connected
+from inturn.http.parameters import only_known_parameters
+from inturn.wire.presence import WorkerStatus
+from inturn.wire.status import PartitionStatus
+
+router = APIRouter(prefix="/v1", tags=["Operating"], dependencies=[Depends(only_known_parameters)])
+
+
+class AppState(BaseModel):
+    paused: bool
+
+
+@router.post("/pause")
+async def pause_app(client: Connected) -> AppState:
+    """Let no further job of any key begin."""
+    await client.pause_app()
+    return AppState(paused=True)
+
+
+@router.post("/resume")
+async def resume_app(client: Connected) -> AppState:
+    """Undo the app's pause. Keys that were paused one by one stay so."""
+    await client.resume_app()
+    return AppState(paused=False)
+
+
+@router.get("/workers")
+async def list_workers(client: Connected) -> list[WorkerStatus]:
+    return await client.workers()
+
+
+@router.get("/partitions")
+async def list_partitions(client: Connected) -> list[PartitionStatus]:
+    """Those that have an owner who answers."""
+    return await client.partitions()
+
+
+@router.get("/backlog")
+async def backlog(client: Connected) -> Backlog:
+    """Counts from the broker itself. It needs no worker."""
+    return await client.backlog()

@@ -1,0 +1,106 @@
+"""Posting outcomes to webhooks. Each post is a job, so it is retried durably and a key's posts keep their order."""
+
+import asyncio
+from base64 import b64decode
+from datetime import UTC, datetime
+from functools import cache
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from inturn.app.app import App
+from inturn.app.context import Context
+from inturn.app.definitions import JobDefinition
+from inturn.app.errors import Fail, RetryAfter
+from inturn.app.hooks import Webhook
+from inturn.wire.envelope import JSON
+from inturn.wire.errors import InturnError
+from inturn.wire.submission import INTERNAL
+
+if TYPE_CHECKING:
+    from standardwebhooks import Webhook as Signer
+
+_GONE = 410
+_LONGEST_RETRY_AFTER_SECONDS = 3600
+
+
+class WebhookFailed(InturnError):
+    """The receiver did not take the outcome this time."""
+
+
+def jobs(app: App) -> dict[str, JobDefinition]:
+    """The job behind each of the app's webhooks. Raises if a secret is missing or malformed."""
+    return {job.name: job for job in map(_job_for, app.webhooks.values())}
+
+
+def _job_for(webhook: Webhook) -> JobDefinition:
+    signer = _signer(webhook)
+
+    async def post(ctx: Context, outcome: dict[str, Any]) -> None:
+        # The job's id is the same on every attempt, and when an operator retries it.
+        body, message_id, now = to_json(outcome), f"msg_{ctx.id}", datetime.now(UTC)
+        headers = {
+            "content-type": JSON,
+            "webhook-id": message_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": signer.sign(message_id, now, body.decode()),
+        }
+        _judge(webhook, *await _send(webhook, body, headers))
+
+    return JobDefinition(post, f"{INTERNAL}webhook.{webhook.name}", retry=webhook.retry)
+
+
+def _signer(webhook: Webhook) -> "Signer":
+    # Imported here and below, so that a worker with no webhooks does not load an HTTP client.
+    from standardwebhooks import Webhook as Signer
+
+    text = webhook.secret().removeprefix("whsec_").rstrip("=")
+    try:
+        key = b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise InturnError(
+            f'{webhook.secret_env} must hold "whsec_" and a key in base64. '
+            'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+        )
+    return Signer(key)
+
+
+async def _send(webhook: Webhook, body: bytes, headers: dict[str, str]) -> tuple[int, str]:
+    """The status and its Retry-After. The response's body is never read, so its size does not matter."""
+    import httpx
+
+    try:
+        async with (
+            asyncio.timeout(webhook.timeout),
+            httpx.AsyncClient(verify=_tls(), follow_redirects=False, timeout=None) as http,
+            http.stream("POST", webhook.url, content=body, headers=headers) as response,
+        ):
+            return response.status_code, response.headers.get("retry-after", "")
+    except TimeoutError:
+        raise WebhookFailed(f'Webhook "{webhook.name}" did not answer within {webhook.timeout:g} s.') from None
+    except httpx.HTTPError as error:
+        raise WebhookFailed(f'Webhook "{webhook.name}" was not reached: {type(error).__name__}: {error}') from None
+
+
+def _judge(webhook: Webhook, status: int, retry_after: str) -> None:
+    if 200 <= status < 300:
+        return
+    problem = f'Webhook "{webhook.name}" answered {status}.'
+    if status == _GONE:
+        raise Fail(f"{problem} It wants no more outcomes.")
+    if 300 <= status < 400:
+        raise WebhookFailed(f"{problem} Redirects are not followed; give the app the final URL.")
+    # RetryAfter spends no attempt, so without a time limit a receiver could keep the job forever.
+    if retry_after.isdecimal() and webhook.retry.within is not None:
+        raise RetryAfter(min(max(float(retry_after), 1), _LONGEST_RETRY_AFTER_SECONDS), problem)
+    raise WebhookFailed(problem)
+
+
+@cache
+def _tls() -> SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()
