@@ -64,6 +64,9 @@ async def is_declared(connection: AbstractConnection, names: Names) -> bool:
             await channel.get_exchange(names.workers)
         except ChannelNotFoundEntity:
             return False
+        except ChannelAccessRefused:
+            # From 4.2.6 an account needs rights to what it asks about. Its first message will tell instead.
+            return True
     return True
 
 

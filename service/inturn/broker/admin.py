@@ -76,6 +76,10 @@ class BrokerAdmin:
     def version(self) -> str:
         return declare.server_version(self.link.connection)
 
+    @property
+    def vhost(self) -> str:
+        return self.link.connection.url.path[1:] or "/"
+
     async def depths(self, queues: Iterable[str]) -> dict[str, Depth]:
         """Those that do not exist are left out."""
         async with self._answering():

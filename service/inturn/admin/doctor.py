@@ -1,0 +1,227 @@
+"""Everything that can be wrong with an app's broker and workers, each with its remedy."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from inturn.admin.checks import harmful_policies, missing_objects, wrong_bindings
+from inturn.admin.findings import Finding, Report, fault, listed, not_checked, ok, warning
+from inturn.admin.management import Management, ManagementError
+from inturn.admin.rings import check_ring
+from inturn.broker import BrokerError
+from inturn.broker.admin import BrokerAdmin
+from inturn.client import Client
+from inturn.wire.envelope import Message
+from inturn.wire.errors import InturnError
+from inturn.wire.presence import WorkerStatus
+from inturn_topology.declare import OLDEST_RABBITMQ
+from inturn_topology.plan import HASH_EXCHANGE
+
+OLDEST_FOR_CLUSTERS = (4, 2, 6)
+# Delays, schedules and expiry go by each machine's own clock.
+SKEW_WARNING_MS, SKEW_FAULT_MS = 1_000, 5_000
+
+_SET_MANAGEMENT_URL = "Set INTURN_MANAGEMENT_URL to http://user:password@host:15672, with the `management` tag."
+_ALARM_REMEDY = "Free memory or disk on the broker, or raise its limit. Work resumes by itself."
+
+
+async def examine(client: Client, management_url: str | None = None) -> Report:
+    """Raises only if the broker cannot be reached. `management_url` is INTURN_MANAGEMENT_URL by default."""
+    shared = BrokerAdmin(await client.line.session.link(patient=False), client.line.timeout)
+    url = management_url or os.environ.get("INTURN_MANAGEMENT_URL")
+    async with AsyncExitStack() as stack:
+        admin = await stack.enter_async_context(shared.apart(f"inturn doctor {client.app}"))
+        management = await stack.enter_async_context(Management(url, admin.vhost)) if url else None
+        return Report(app=client.app, findings=await _Examination(client, admin, management).run())
+
+
+class _Examination:
+    def __init__(self, client: Client, admin: BrokerAdmin, management: Management | None) -> None:
+        self._client = client
+        self._names = client.names
+        self._admin = admin
+        self._management = management
+        self._findings: list[Finding] = []
+        self._partitions = 0
+        self._queues: dict[str, dict[str, Any]] | None = None
+        self._workers: list[WorkerStatus] = []
+        self._roll_call = (0, 0)
+        self._all_owned = False
+
+    async def run(self) -> list[Finding]:
+        self._partitions = await self._admin.partitions(self._names)
+        await self._check("version", self._version)
+        await self._check("plugins", self._plugins)
+        is_writable = await self._check("alarms", self._alarms)
+        if not await self._check("app", self._app):
+            return self._findings
+        await self._check("queues", self._objects)
+        await self._check("bindings", self._bindings)
+        await self._check("policies", self._policies)
+        asking = {"workers": self._fleet, "partitions": self._owners, "ring": self._rings, "clocks": self._clocks}
+        for name, check in asking.items():
+            if is_writable:
+                await self._check(name, check)
+            else:
+                self._findings.append(not_checked(name, "The broker takes no messages during an alarm."))
+        return self._findings
+
+    async def _check(self, name: str, check: Callable[[], Awaitable[list[Finding]]]) -> bool:
+        try:
+            findings = await check()
+        except ManagementError as error:
+            # An address that is set and does not work also blinds the workers, so it deserves more notice.
+            finding = warning if self._management else not_checked
+            findings = [finding(name, str(error), _SET_MANAGEMENT_URL)]
+        except InturnError as error:
+            findings = [fault(name, f"The check failed: {error}", "Mend that, with the operator's account.")]
+        self._findings += findings
+        return all(finding.level != "fault" for finding in findings)
+
+    @property
+    def _api(self) -> Management:
+        if self._management is None:
+            raise ManagementError("It needs the management API.")
+        return self._management
+
+    async def _queue_details(self) -> dict[str, dict[str, Any]]:
+        if self._queues is None:
+            self._queues = await self._api.queues(self._names.app)
+        return self._queues
+
+    async def _version(self) -> list[Finding]:
+        try:
+            replicas = max((len(each.get("members", ())) for each in (await self._queue_details()).values()), default=0)
+        except ManagementError:
+            replicas = 0
+        return [judge_version(self._admin.version, replicas)]
+
+    async def _plugins(self) -> list[Finding]:
+        if self._management is None and not await self._admin.missing_exchanges([self._names.jobs]):
+            return [ok("plugins", "The app's consistent-hash exchange exists.")]
+        if HASH_EXCHANGE in await self._api.exchange_types():
+            return [ok("plugins", "The consistent-hash exchange is enabled.")]
+        remedy = "Run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node."
+        return [fault("plugins", "The consistent-hash exchange is not enabled.", remedy)]
+
+    async def _alarms(self) -> list[Finding]:
+        try:
+            alarms = await self._api.alarms()
+        except ManagementError:
+            if not self._partitions:
+                raise
+            alarms = await self._alarm_met_by_publishing()
+        if alarms:
+            return [fault("alarms", f"The broker takes no messages: {listed(alarms)}.", _ALARM_REMEDY)]
+        return [ok("alarms", "There is none.")]
+
+    async def _alarm_met_by_publishing(self) -> list[str]:
+        # The broker tells only a connection that publishes. No worker is bound to this key.
+        async with self._admin.apart(f"inturn doctor {self._names.app}") as admin:
+            admin.timeout = min(admin.timeout, 3)
+            try:
+                await admin.publish([Message(self._names.workers, "nobody", b"{}")])
+            except BrokerError:
+                pass  # Any other cause shows in the checks that follow.
+            return [admin.link.blocked] if admin.link.blocked else []
+
+    async def _app(self) -> list[Finding]:
+        app = self._names.app
+        if await self._admin.depths([self._names.resize]):
+            message = "A resize is running or was interrupted, and no worker can start."
+            return [fault("app", message, "Let it end, or run the same `inturn resize` again.")]
+        if not self._partitions:
+            remedy = "Check the name and the virtual host, or start a worker, which declares it."
+            return [fault("app", f'App "{app}" does not exist on this broker.', remedy)]
+        return [ok("app", f'App "{app}" has {self._partitions} partitions.')]
+
+    async def _objects(self) -> list[Finding]:
+        findings = await missing_objects(self._admin, self._names, self._partitions)
+        details = (self._queues or {}).items()
+        if down := [name for name, each in details if len(each.get("online", ())) < len(each.get("members", ()))]:
+            findings.append(warning("queues", f"A replica is down: {listed(down, 3)}.", "Bring its node back."))
+        return findings or [ok("queues", "Every queue and exchange exists.")]
+
+    async def _bindings(self) -> list[Finding]:
+        return await wrong_bindings(self._api, self._names, self._partitions) or [ok("bindings", "All are in place.")]
+
+    async def _policies(self) -> list[Finding]:
+        findings = harmful_policies(await self._queue_details(), self._names, self._partitions)
+        return findings or [ok("policies", "None overrides a safety argument.")]
+
+    async def _fleet(self) -> list[Finding]:
+        asked = self._client.clock()
+        self._workers = workers = await self._client.workers()
+        self._roll_call = asked, self._client.clock()
+        if not workers:
+            return [fault("workers", "No worker is running.", "Start one: `inturn worker module:app`.")]
+        remedy = "Do as it says. A worker lists a problem for up to 150 s after it last met it."
+        findings = [fault("workers", f"{each.worker}: {said}", remedy) for each in workers for said in each.problems]
+        if silent := sorted({peer for each in workers for peer in each.peers} - {each.worker for each in workers}):
+            remedy = "Look in its log for a step that blocks the event loop."
+            findings.append(warning("workers", f"No answer from {listed(silent)}.", remedy))
+        return findings or [ok("workers", f"{len(workers)} running, with no problem to report.")]
+
+    async def _owners(self) -> list[Finding]:
+        answers = {each.partition: each for each in await self._client.partitions()} if self._workers else {}
+        claimed = {number for worker in self._workers for number in worker.owned}
+        unheard, findings = [number for number in range(self._partitions) if number not in answers], []
+        self._all_owned = not unheard
+        if unowned := [number for number in unheard if number not in claimed]:
+            remedy = (
+                "Start a worker. If some run, try again in a few seconds; then read their logs, and look in the "
+                "management UI for a stranger among the consumers of the partition's journal."
+            )
+            findings.append(fault("partitions", f"No owner: partition {listed(unowned)}.", remedy))
+        if deaf := [number for number in unheard if number in claimed]:
+            remedy = "Try again in a few seconds. If it lasts, restart that worker, which declares the bindings again."
+            findings.append(fault("partitions", f"The owner does not answer: partition {listed(deaf)}.", remedy))
+        for full in (each for each in answers.values() if each.full):
+            keys = "".join(f' Key "{each.key}" has {each.queued:,} waiting: {each.reason}.' for each in full.stuck[:3])
+            remedy = "Get those keys going (`inturn status KEY` says how), or spread the load with `inturn resize`."
+            message = f"Partition {full.partition} is full, so its backlog is not being read.{keys}"
+            findings.append(fault("partitions", message, remedy))
+        if any(each.paused for each in answers.values()):
+            findings.append(warning("partitions", "The app is paused.", "`inturn resume --all` lets jobs begin."))
+        return findings or [ok("partitions", "Each has an owner, and room.")]
+
+    async def _rings(self) -> list[Finding]:
+        return [
+            await check_ring(self._admin, self._client, exchange, self._partitions, owned=self._all_owned)
+            for exchange in (self._names.jobs, self._names.control)
+        ]
+
+    async def _clocks(self) -> list[Finding]:
+        asked, answered = self._roll_call
+        leads = {f"worker {each.worker}": (each.clock - answered, each.clock - asked) for each in self._workers}
+        leads["this machine"] = 0, 0
+        try:
+            told, doubt = await self._api.clock()
+        except ManagementError as error:
+            return [judge_clocks(leads), not_checked("clocks", f"The broker's clock: {error}", _SET_MANAGEMENT_URL)]
+        lead = told - self._client.clock()
+        return [judge_clocks(leads | {"the broker": (lead - doubt, lead + doubt)})]
+
+
+def judge_version(version: str, replicas: int) -> Finding:
+    """`replicas` is 0 if it is not known."""
+    number = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
+    if number < OLDEST_RABBITMQ:
+        return fault("version", f"RabbitMQ {version} is too old.", "Upgrade it to 4.2.6 or later.")
+    if number < OLDEST_FOR_CLUSTERS and replicas != 1:
+        message = f"In a cluster, RabbitMQ {version} can redeliver out of order after a leader change."
+        return warning("version", message, f"Upgrade to 4.2.6 or later{'' if replicas else ', if this is a cluster'}.")
+    return ok("version", f"RabbitMQ {version}.")
+
+
+def judge_clocks(leads: dict[str, tuple[int, int]]) -> Finding:
+    """For each clock, the least and the most by which it may be ahead of this machine's. Only certain skew counts."""
+    ahead, behind = max(leads, key=lambda name: leads[name][0]), min(leads, key=lambda name: leads[name][1])
+    skew = leads[ahead][0] - leads[behind][1]
+    if skew <= SKEW_WARNING_MS:
+        return ok("clocks", f"No skew between {listed(list(leads), 3)}.")
+    message = f"The clock of {ahead} is at least {skew / 1000:.1f} s ahead of that of {behind}."
+    remedy = "Keep every machine in time with NTP. Delays, schedules and expiry are off by that much."
+    return (fault if skew > SKEW_FAULT_MS else warning)("clocks", message, remedy)

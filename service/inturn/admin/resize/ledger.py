@@ -1,0 +1,53 @@
+"""What a resize has done so far, kept in a queue so that another process can finish it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from inturn.broker.admin import BrokerAdmin
+from inturn.partition.history import History
+from inturn.partition.journal import PREFETCH
+from inturn.wire.envelope import Message
+from inturn.wire.journal import Change, Header, cut, read_changes, read_entry, write_changes, write_entry
+from inturn.wire.submission import new_id
+
+_CHANGES_PER_LINE = 500
+
+
+async def append(admin: BrokerAdmin, queue: str, header: Header, changes: Iterable[Change]) -> None:
+    """Write one entry in the journal's format, in which it counts only once it is whole."""
+    unwritten = iter(changes)
+    lines = map(write_changes, iter(lambda: list(islice(unwritten, _CHANGES_PER_LINE)), []))
+    for part, (payload, last) in enumerate(cut(lines)):
+        await admin.store([Message("", queue, write_entry(replace(header, part=part, last=last), payload))])
+
+
+class Ledger:
+    def __init__(self, admin: BrokerAdmin, queue: str) -> None:
+        self.records: list[Change] = []
+        self.length = 0
+        self._admin = admin
+        self._queue = queue
+        self._head: str | None = None
+
+    async def load(self) -> None:
+        history, unread = History(), await self._admin.wait_until_unread(self._queue)
+        async with self._admin.reading(self._queue, PREFETCH) as reader:
+            while unread > 0:
+                for delivery in await reader.more():
+                    unread -= 1
+                    if entry := read_entry(delivery.body):
+                        history.add(*entry, delivery.tag)
+        for link in history.chain():
+            self._head, self.length = link.header.id, link.header.seq + 1
+            self.records += (record for line in read_changes(link.take_payload()) for record in line)
+
+    async def write(self, *records: Change) -> None:
+        header = Header("commit", new_id(), seq=self.length, parent=self._head)
+        await append(self._admin, self._queue, header, records)
+        self._head, self.length = header.id, self.length + 1
+        self.records += records
+
+    def of(self, kind: str) -> Iterator[list[Any]]:
+        return (fields for name, *fields in self.records if name == kind)

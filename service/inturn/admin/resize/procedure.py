@@ -1,0 +1,177 @@
+"""The order of a resize. Each stage can be cut short and run again.
+
+1. Create the ledger, which keeps new workers from starting, and close each journal with an entry for
+   zero partitions, which stops a worker that was only cut off and now comes back.
+2. Copy the journals' state to the ledger.
+3. Rebind the rings, and move every message from before that to the ledger.
+4. Write each new journal's snapshot, still closed. It carries the unread messages, because nothing can
+   be put in front of what publishers have sent to the new queues meanwhile.
+5. Delete the spare queues, record the count, open the journals, and delete the ledger.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from pydantic import BaseModel, Field
+
+from inturn.admin.resize.ledger import Ledger, append
+from inturn.admin.resize.rebinding import Rebinding
+from inturn.admin.resize.shares import Shares
+from inturn.broker import Dialer, NotFound, Verdict
+from inturn.broker.admin import BrokerAdmin
+from inturn.client.errors import AppNotFound, Refused
+from inturn.partition.journal import Journal
+from inturn.wire.envelope import Message
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.journal import Change, Header, JournalError
+from inturn.wire.presence import EVERYONE, ROLL_CALL
+from inturn.wire.submission import new_id
+from inturn_topology import MAX_PARTITIONS, Names
+from inturn_topology.declare import SETTLE_SECONDS
+
+_CLOSED = 0
+
+
+class ResizeRefused(Refused):
+    """The resize cannot go ahead now."""
+
+
+class Resized(BaseModel):
+    app: str
+    before: int
+    after: int
+    carried: int = Field(description="Unread messages that were moved.")
+    resumed: bool = Field(description="It finished a resize that had been interrupted.")
+
+
+async def resize(
+    app: str,
+    partitions: int,
+    url: str | None = None,
+    *,
+    on_progress: Callable[[str], object] = lambda _: None,
+    settle: float = SETTLE_SECONDS,
+) -> Resized:
+    """Give an app this many partitions. With the count it has, rebuild its rings. No worker may run."""
+    names = Names(app)
+    if not 1 <= partitions <= MAX_PARTITIONS:
+        raise InvalidRequest(f"An app has 1 to {MAX_PARTITIONS} partitions, not {partitions}.", "partitions")
+    link = await Dialer(url, f"inturn resize {app}")()
+    try:
+        return await _Resize(BrokerAdmin(link, timeout=120), names, partitions, on_progress, settle).run()
+    finally:
+        await link.close()
+
+
+class _Resize:
+    def __init__(self, admin: BrokerAdmin, names: Names, after: int, tell: Callable[[str], object], settle: float):
+        self._admin = admin
+        self._names = names
+        self._after = after
+        self._tell = tell
+        self._settle = settle
+        self._ledger = Ledger(admin, names.resize)
+
+    async def run(self) -> Resized:
+        admin, names, ledger = self._admin, self._names, self._ledger
+        if not await admin.lock(names.lock("resize")):
+            raise ResizeRefused(
+                f'Another `inturn resize` of app "{names.app}" is running. If it was killed, try again in a moment.'
+            )
+        if resumed := bool(await admin.depths([names.resize])):
+            await ledger.load()
+        before, after = next(ledger.of("begin"), None) or (await admin.partitions(names), self._after)
+        if not before:
+            raise AppNotFound(names.app)
+        if after != self._after:
+            raise ResizeRefused(
+                f"A resize to {after} partitions was interrupted. Finish it first: "
+                f"`inturn resize --app {names.app} {after}`."
+            )
+        await self._require_no_workers(before)
+        if not any(ledger.of("copied")):
+            await self._copy_journals(before)
+        if not any(ledger.of("written")):
+            await admin.prepare_resize(names, max(before, after))
+            for inbox in ("jobs", "control"):
+                await Rebinding(admin, ledger, names, inbox, max(before, after)).run(after, self._tell)
+            await self._write_journals(before)
+        await self._finish(before)
+        carried = sum(1 for _ in ledger.of("taken"))
+        return Resized(app=names.app, before=before, after=after, carried=carried, resumed=resumed)
+
+    async def _require_no_workers(self, before: int) -> None:
+        # Each worker has a queue bound there for as long as it is connected, even if it is too busy to answer.
+        try:
+            verdicts = await self._admin.publish([Message(self._names.workers, EVERYONE, ROLL_CALL)])
+        except NotFound:
+            verdicts = []
+        depths = await self._admin.depths(self._names.jobs_queue(number) for number in range(before))
+        if Verdict.CONFIRMED in verdicts or any(depth.consumers for depth in depths.values()):
+            raise ResizeRefused(
+                f'Workers of app "{self._names.app}" are running. Stop them all, and run this again. '
+                "Clients can go on submitting."
+            )
+
+    async def _copy_journals(self, before: int) -> None:
+        admin, names, ledger = self._admin, self._names, self._ledger
+        self._tell(f"Reading {before} journals")
+        existing = await admin.depths(names.journal(number) for number in range(before))
+        # While this is their consumer, no worker can be.
+        with ExitStack() as held:
+            heads: dict[int, Header | None] = dict.fromkeys(range(before))
+            records: list[Change] = []
+            for number in (number for number in heads if names.journal(number) in existing):
+                journal = Journal(admin.link, names.journal(number), before, lambda _: None)
+                held.callback(journal.close)
+                heads[number] = await self._read(journal, names.journal(number))
+                records += (("state", number, change) for change in journal.state.snapshot())
+            # Fail while nothing has changed, if they hold something that cannot be moved.
+            Shares(before, self._after).snapshots(records)
+            await self._require_no_workers(before)
+
+            await admin.prepare_resize(names, max(before, self._after))
+            await asyncio.sleep(self._settle)
+            await ledger.write(("begin", before, self._after))
+            self._tell("Closing the journals")
+            epoch = max((head.epoch for head in heads.values() if head), default=0) + 1
+            for number, head in heads.items():
+                closing = Header("commit", new_id(), _CLOSED, epoch, parent=head.id if head else None)
+                await append(admin, names.journal(number), closing, [])
+        self._tell("Copying the journals")
+        await ledger.write(*records, ("copied", epoch))
+
+    async def _read(self, journal: Journal, queue: str) -> Header | None:
+        try:
+            async with self._admin.patience(f'"{queue}" has another consumer, or was not read'):
+                chain = (await journal.read("inturn resize")).chain()
+            await journal.replay(chain)
+        except JournalError as error:
+            raise JournalError(f'The journal "{queue}" cannot be read. {error}') from error
+        return chain[-1].header if chain else None
+
+    async def _write_journals(self, before: int) -> None:
+        ledger = self._ledger
+        # A higher epoch than the old history's and any earlier try's, which the next owner then discards.
+        await ledger.write(("writing",))
+        snapshot = Header("snapshot", new_id(), _CLOSED, next(ledger.of("copied"))[0] + ledger.length)
+        for number, changes in enumerate(Shares(before, self._after).snapshots(ledger.records)):
+            self._tell(f"Writing journal {number + 1} of {self._after}")
+            await append(self._admin, self._names.journal(number), snapshot, changes)
+        await ledger.write(("written", snapshot.id, snapshot.epoch))
+
+    async def _finish(self, before: int) -> None:
+        admin, names = self._admin, self._names
+        for number in range(self._after, before):
+            self._tell(f"Deleting the queues of partition {number}")
+            for queue in names.queues_of(number):
+                await admin.delete_queue(queue)
+        self._tell("Recording the count")
+        await admin.record_partitions(names, self._after)
+        snapshot, epoch = next(self._ledger.of("written"))
+        opening = Header("commit", f"{snapshot}-open", self._after, epoch, seq=1, parent=snapshot)
+        for number in range(self._after):
+            await append(admin, names.journal(number), opening, [])
+        self._tell("Letting workers in")
+        await admin.delete_queue(names.resize)

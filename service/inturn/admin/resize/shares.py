@@ -1,0 +1,147 @@
+"""Deals the old partitions' state and unread messages out to the new partitions. No I/O."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from inturn.machine.events import Asked, FromWorker, read_event
+from inturn.machine.permits import limiter_key
+from inturn.machine.state.changes import split_ident
+from inturn.wire.control import PauseApp
+from inturn.wire.envelope import Delivery, Outgoing, Properties
+from inturn.wire.journal import Change, JournalError
+from inturn_topology import KEY_HEADER, partition_of
+
+
+def _key_of_ident(ident: str) -> str:
+    return split_ident(ident)[0]
+
+
+# The changes that move as they are, and how to get the key from their first argument.
+_KEY_OF: dict[str, Callable[[str], str]] = (
+    dict.fromkeys(["active", "add", "pause", "claim", "memo", "expect", "answer"], str)
+    | dict.fromkeys(["stub", "hold", "watch"], _key_of_ident)
+    | dict.fromkeys(["limit", "grant", "line_up"], limiter_key)
+)
+
+
+class _Unread(NamedTuple):
+    source: int
+    message: Outgoing
+    fault: str | None = None
+
+    @property
+    def key(self) -> str:
+        return str(self.message.properties.get("headers", {}).get(KEY_HEADER, self.message.key))
+
+
+class Shares:
+    def __init__(self, before: int, after: int) -> None:
+        self._before = before
+        self._after = after
+        self._changes: list[list[Change]] = [[] for _ in range(after)]
+        self._serial = 0
+        self._all_paused = False
+        self._minutes: dict[int, int] = {}
+        self._numbered: list[tuple[int, str, Any]] = []
+        self._endings: list[tuple[int, list[str], str, int]] = []
+        self._details: dict[str, str] = {}
+        # Oldest first. With a disturbed ring, what is at home was sent before what was being forwarded
+        # there, and that before what had yet to be.
+        self._carried: list[_Unread] = []
+        self._at_home: list[_Unread] = []
+        self._on_the_way: list[_Unread] = []
+        self._later: list[_Unread] = []
+        self._moved: set[str] = set()
+
+    def snapshots(self, records: Iterable[Change]) -> list[list[Change]]:
+        """Each new partition's first snapshot, from the ledger's records."""
+        for kind, *fields in records:
+            if kind == "state":
+                self._take_change(*fields)
+            elif kind == "move":
+                self._moved.add(fields[0])
+            elif kind == "taken":
+                self._take_unread(_Unread(fields[0], Outgoing(*fields[1]), fields[2]))
+        self._deal_numbered()
+        self._deal_endings()
+        self._deal_unread()
+        return [[("serial", self._serial), ("pause_all", self._all_paused), *changes] for changes in self._changes]
+
+    def _share_of(self, key: str) -> list[Change]:
+        return self._changes[partition_of(key, self._after)]
+
+    def _take_change(self, source: int, change: Sequence[Any]) -> None:
+        match change:
+            case [name, subject, *_] if name in _KEY_OF:
+                self._share_of(_KEY_OF[name](subject)).append(change)
+            case ["serial", last]:
+                self._serial = max(self._serial, last)
+            case ["pause_all", paused]:
+                self._all_paused |= paused
+            case ["minute", minute]:
+                self._minutes[source] = minute
+            case ["endings", idents, state, generation, minute]:
+                self._endings.append((minute - self._minutes[source], idents, state, generation))
+            case ["details", details]:
+                self._details.update(details)
+            case ["inquire", _, inquiry]:
+                self._numbered.append((partition_of(inquiry[1], self._after), "inquire", inquiry))
+            case ["send", _, message] if message[0] in ("jobs", "control"):
+                self._on_the_way.append(_Unread(source, Outgoing(*message)))
+            case ["send", _, message]:
+                self._numbered.append((source % self._after, "send", message))
+            case ["carry", message, fault]:
+                self._carried.append(_Unread(source, Outgoing(*message), fault))
+            case _:
+                raise JournalError(
+                    f'This inturn cannot move a "{change[0]}" record. Resize with the workers\' version.'
+                )
+
+    def _take_unread(self, unread: _Unread) -> None:
+        is_home = not unread.key or partition_of(unread.key, self._before) == unread.source
+        (self._at_home if is_home and unread.message.to not in self._moved else self._later).append(unread)
+
+    def _deal_numbered(self) -> None:
+        # Each old partition counted for itself, so their serials may clash. Fences and the serials of
+        # stubs stay, as messages in the broker quote them; they only have to differ within a key.
+        for partition, name, fields in self._numbered:
+            self._serial += 1
+            self._changes[partition].append((name, self._serial, fields))
+
+    def _deal_endings(self) -> None:
+        # Each had its own clock too. What carries over is how long ago a job ended.
+        now = max(self._minutes.values(), default=0)
+        for changes in self._changes:
+            changes.append(("minute", now))
+        for ago, idents, state, generation in sorted(self._endings, key=itemgetter(0)):
+            lots: dict[int, list[str]] = {}
+            for ident in idents:
+                lots.setdefault(partition_of(_key_of_ident(ident), self._after), []).append(ident)
+            for partition, lot in lots.items():
+                details = [(ident, self._details[ident]) for ident in lot if ident in self._details]
+                self._changes[partition] += [("endings", lot, state, generation, now + ago), ("details", details)]
+
+    def _deal_unread(self) -> None:
+        for_all: list[Change] = []
+        for unread in self._unread():
+            change = ("carry", unread.message, unread.fault)
+            if unread.key:
+                self._share_of(unread.key).append(change)
+                continue
+            message = unread.message
+            event = read_event(Delivery(0, False, message.key, message.body, Properties(**message.properties)), 0)
+            if isinstance(event, Asked) and isinstance(event.request, PauseApp):
+                # Every old partition has a copy. New ones have none, so all start with the first one's.
+                if unread.source == 0:
+                    for_all.append(change)
+                elif unread.source < self._after:
+                    self._changes[unread.source].append(change)
+            elif not isinstance(event, FromWorker):  # Probes and renewals ended with their partition.
+                self._changes[unread.source % self._after].append(change)
+        for changes in self._changes:
+            changes[:0] = for_all
+
+    def _unread(self) -> Iterator[_Unread]:
+        return chain(self._carried, self._at_home, self._on_the_way, self._later)
