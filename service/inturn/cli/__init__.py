@@ -10,7 +10,7 @@ import cyclopts
 from rich.text import Text
 
 from inturn.cli.exits import Exit, exit_code_of
-from inturn.cli.output import complain, plain
+from inturn.cli.output import complain, plain, without_passwords
 from inturn.worker.logs import configure_logging
 
 _COMMANDS = {
@@ -47,11 +47,11 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
     cli = cyclopts.App(
         name="inturn",
         help="Ordered, durable jobs on RabbitMQ alone. `inturn COMMAND --help` tells more.",
-        help_epilogue="Exit codes: 0 done, 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timed out.",
+        help_epilogue="Exit: 0 done, 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timeout",
         version=lambda: version("inturn"),
         default_parameter=cyclopts.Parameter(negative=()),
         result_action="return_value",
-        error_formatter=lambda error: Text(plain(str(error), lines=True)),
+        error_formatter=lambda error: Text("Error: " + plain(without_passwords(str(error)), lines=True)),
     )
     for rank, (title, commands) in enumerate(_COMMANDS.items()):
         group = cyclopts.Group(title, sort_key=rank)

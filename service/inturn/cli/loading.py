@@ -22,6 +22,8 @@ def names_code(text: str) -> bool:
 
 
 def load_app(source: str) -> App:
+    if "://" in source:
+        raise CommandError("The app is a URL. Give the broker's URL with --url, and the app as `module:attribute`.")
     try:
         app = _from_toml(source) if source.lower().endswith(".toml") else _from_python(source)
         app.check()

@@ -35,7 +35,11 @@ def note(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    note("Error: " + _URL_PASSWORD.sub(r"\1:***@", text))
+    note(f"Error: {without_passwords(text)}")
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1:***@", text)
 
 
 def as_json(value: object) -> str:

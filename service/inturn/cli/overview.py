@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from inturn.cli.job_views import shortened
 from inturn.cli.output import counted, plain, print_table, say, when
 from inturn.client import Client
+from inturn.client.dead import Backlog
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import PartitionStatus, StuckKey
 from inturn.wire.times import from_instant
@@ -21,11 +22,12 @@ class Overview(BaseModel):
     partitions: list[PartitionStatus]
     unowned: list[int]
     jobs: dict[str, int]
+    backlog: Backlog
     stuck: list[StuckKey]
 
 
 async def take_overview(client: Client) -> Overview:
-    workers = await client.workers()
+    workers, backlog = await client.workers(), await client.backlog()
     partitions = await client.partitions() if workers else []
     jobs: Counter[str] = Counter()
     for partition in partitions:
@@ -35,8 +37,9 @@ async def take_overview(client: Client) -> Overview:
         app=client.app,
         workers=workers,
         partitions=partitions,
-        unowned=[number for number in range(workers[0].partitions if workers else 0) if number not in answered],
+        unowned=[number for number in range(len(backlog.partitions)) if number not in answered],
         jobs={state: jobs[state] for state in _UNFINISHED} if partitions else {},
+        backlog=backlog,
         stuck=sorted((key for each in partitions for key in each.stuck), key=lambda key: (-key.queued, key.key)),
     )
 
@@ -51,7 +54,12 @@ def show_overview(overview: Overview, *, everything: bool) -> None:
         say(f'App "{overview.app}": {counted(len(overview.workers), "worker")}, {owned}.{paused}')
     if overview.jobs:
         say("Jobs: " + ", ".join(f"{count:,} {state}" for state, count in overview.jobs.items()) + ".")
-    if overview.unowned:
+    backlog = overview.backlog
+    delayed = "" if overview.workers else f" {backlog.delayed:,} delayed,"
+    say(f"In the broker: {backlog.jobs:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
+    if backlog.missing:
+        say(f"These queues are missing: {', '.join(backlog.missing)}. Run `inturn doctor`.")
+    if overview.workers and overview.unowned:
         say(f"No owner answered for these partitions, so their jobs wait: {_numbers(overview.unowned)}.")
     if full := [each.partition for each in partitions if each.full]:
         say(f"These partitions hold all the jobs they may, so their backlog is not being read: {_numbers(full)}.")
