@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from inturn.app.app import App
-from inturn.broker import BrokerError, NotFound
+from inturn.broker import BrokerError
 from inturn.client import Client
 from inturn.client.errors import AppNotFound
 from inturn.wire.presence import WorkerStatus
@@ -48,7 +48,7 @@ class Lookout:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await _fill_in(overview, client)
-        except (NotFound, AppNotFound):
+        except AppNotFound:
             overview.declared = False
         except BrokerError as error:
             overview.broker_problem = str(error)
@@ -58,19 +58,16 @@ class Lookout:
 
 
 async def _fill_in(overview: Overview, client: Client) -> None:
-    session, names = client.line.session, client.names
-    link = await session.link(patient=False)
-    if link.blocked:
+    session = client.line.session
+    if (await session.link(patient=False)).blocked:
         overview.broker_problem = session.obstacle
         return
-    overview.workers = await client.workers()
+    backlog, overview.workers = await client.backlog(), await client.workers()
     # With nobody to read them, the questions would pile up in the partitions' queues.
     if overview.workers:
-        overview.partition_count = overview.workers[0].partitions
         overview.partitions = await client.partitions()
-    inboxes = [names.jobs_queue(number) for number in range(overview.partition_count)]
-    overview.dead, *in_broker = await link.depths([names.dead, *inboxes])
-    overview.unread = sum(in_broker) + sum(partition.unread for partition in overview.partitions)
+    overview.partition_count, overview.dead = len(backlog.partitions), backlog.dead
+    overview.unread = backlog.jobs + sum(partition.unread for partition in overview.partitions)
     overview.declared = True
 
 

@@ -1,0 +1,42 @@
+// Calls to the HTTP API. Addresses are relative, so that they hold under any prefix.
+
+import { token } from "./token.js";
+
+export class ApiError extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+// A tag for templates, which escapes each value as one segment: path`v1/keys/${key}`.
+export function path(parts, ...segments) {
+  // A browser resolves these two however they are escaped, and would call another route.
+  if (segments.some((segment) => segment === "." || segment === "..")) {
+    throw new ApiError('A browser cannot address a key or id that is "." or "..". Use the command line for it.');
+  }
+  return String.raw(parts, ...segments.map(encodeURIComponent));
+}
+
+export function get(address, parameters = {}) {
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
+  return call("GET", query.size ? `${address}?${query}` : address);
+}
+
+export async function call(method, address, body) {
+  const headers = new Headers(body && { "Content-Type": "application/json" });
+  try {
+    headers.set("Authorization", `Bearer ${token.get()}`);
+  } catch {
+    throw new ApiError("A token is plain ASCII.", 401);
+  }
+  let response;
+  try {
+    response = await fetch(address, { method, headers, body: body && JSON.stringify(body), cache: "no-store" });
+  } catch {
+    throw new ApiError("The API does not answer.");
+  }
+  const answer = await response.json().catch(() => null);
+  if (!response.ok) throw new ApiError(answer?.detail ?? `The API answered ${response.status}.`, response.status);
+  return answer;
+}
