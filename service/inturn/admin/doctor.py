@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from inturn.admin.checks import harmful_policies, missing_objects, wrong_bindings
@@ -121,10 +121,8 @@ class _Examination:
         # The broker tells only a connection that publishes. No worker is bound to this key.
         async with self._admin.apart(f"inturn doctor {self._names.app}") as admin:
             admin.timeout = min(admin.timeout, 3)
-            try:
+            with suppress(BrokerError):  # Any other cause shows in the checks that follow.
                 await admin.publish([Message(self._names.workers, "nobody", b"{}")])
-            except BrokerError:
-                pass  # Any other cause shows in the checks that follow.
             return [admin.link.blocked] if admin.link.blocked else []
 
     async def _app(self) -> list[Finding]:

@@ -78,7 +78,7 @@ class BrokerAdmin:
 
     @property
     def vhost(self) -> str:
-        return self.link.connection.url.path[1:] or "/"
+        return self.link.connection.url.path[1:].replace("%2F", "/") or "/"
 
     async def depths(self, queues: Iterable[str]) -> dict[str, Depth]:
         """Those that do not exist are left out."""

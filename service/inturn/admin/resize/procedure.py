@@ -93,7 +93,9 @@ class _Resize:
         if not any(ledger.of("copied")):
             await self._copy_journals(before)
         if not any(ledger.of("written")):
+            self._tell("Declaring the queues")
             await admin.prepare_resize(names, max(before, after))
+            await asyncio.sleep(self._settle)
             for inbox in ("jobs", "control"):
                 await Rebinding(admin, ledger, names, inbox, max(before, after)).run(after, self._tell)
             await self._write_journals(before)
@@ -131,8 +133,7 @@ class _Resize:
             Shares(before, self._after).snapshots(records)
             await self._require_no_workers(before)
 
-            await admin.prepare_resize(names, max(before, self._after))
-            await asyncio.sleep(self._settle)
+            await admin.prepare_resize(names, before)
             await ledger.write(("begin", before, self._after))
             self._tell("Closing the journals")
             epoch = max((head.epoch for head in heads.values() if head), default=0) + 1
