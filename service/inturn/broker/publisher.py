@@ -52,6 +52,12 @@ class Publisher:
         """Send it no more. It may have arrived already, or still do."""
         self._pending.pop(token, None)
 
+    async def flush(self, seconds: float) -> None:
+        """Give what is pending this long to be confirmed, unless it plainly cannot be."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        while self._pending and not self._session.obstacle and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.005)
+
     def close(self) -> None:
         if self._opening:
             self._opening.cancel()

@@ -37,7 +37,7 @@ class Callbacks(ClientBase):
             return max(deadline - self.clock(), 0)
 
         request = self.line.open(
-            self.names.control, key, lambda: orjson.dumps({"op": "expect", "timeout": left() / 1000})
+            self.names.control, key, lambda: orjson.dumps({"op": "expect", "timeout": left() / 1000}), farewell=WITHDRAW
         )
 
         async def wait() -> Callback:
@@ -52,7 +52,7 @@ class Callbacks(ClientBase):
         try:
             yield Ticket(self.app, source, serial_text, deadline, wait)
         finally:
-            request.close(WITHDRAW)
+            request.close()
 
     async def deliver(
         self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None

@@ -33,7 +33,11 @@ class JobNotFound(InturnError, LookupError):
 
 
 class Refused(InturnError):
-    """A worker could not do what was asked."""
+    """What was asked could not be done. The kind is "busy" if trying again later may help."""
+
+    def __init__(self, message: str, kind: str = "conflict") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class ResultTimeout(InturnError, TimeoutError):

@@ -14,6 +14,8 @@ from inturn.wire.envelope import Message
 from inturn.wire.times import format_duration
 from inturn_topology import Names
 
+_FAREWELL_SECONDS = 1.0
+
 
 class Line:
     def __init__(self, names: Names, connection: Connection, timeout: float) -> None:
@@ -29,10 +31,13 @@ class Line:
         return self._connection.session
 
     async def close(self) -> None:
-        self._publisher.close()
         for request in list(self._open):
             request.close()
-        await self._connection.release()
+        try:
+            await self._publisher.flush(_FAREWELL_SECONDS)
+        finally:
+            self._publisher.close()
+            await self._connection.release()
 
     async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
         """Return once the broker has confirmed them all."""
@@ -54,8 +59,9 @@ class Line:
         key: str,
         body: Callable[[], bytes],
         is_complete: Callable[[list[Reply]], bool] = bool,
+        farewell: bytes | None = None,
     ) -> OpenRequest:
-        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete)
+        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete, farewell)
         self._open.add(request)
         request.done.add_done_callback(lambda _: self._open.discard(request))
         return request
@@ -67,9 +73,10 @@ class Line:
         fields: dict[str, Any],
         is_complete: Callable[[list[Reply]], bool],
         seconds: float | None,
+        farewell: bytes | None = None,
     ) -> OpenRequest:
         """Ask, and collect replies until they are complete or the time is up."""
-        request = self.open(exchange, key, lambda: to_json(fields), is_complete)
+        request = self.open(exchange, key, lambda: to_json(fields), is_complete, farewell)
         try:
             if not await request.wait(seconds) and not request.confirmed and not request.replies:
                 raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")

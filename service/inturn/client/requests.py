@@ -24,7 +24,10 @@ class OpenRequest:
         key: str,
         body: Callable[[], bytes],
         is_complete: Callable[[list[Reply]], bool] = bool,
+        farewell: bytes | None = None,
     ) -> None:
+        """`farewell` is sent in the name of a request that is given up unanswered."""
+        self._farewell = farewell
         self.replies: list[Reply] = []
         self.confirmed = False
         self.done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
@@ -49,6 +52,7 @@ class OpenRequest:
 
     def ask(self, reply_to: str) -> None:
         self._publisher.abandon(self._token)
+        self._say_farewell()
         self.confirmed, self._properties = False, Properties(JSON, self._correlation_id, reply_to)
         self._token = self._publisher.send(
             Message(self._exchange, self._key, self._body(), self._properties), self._sent
@@ -57,7 +61,8 @@ class OpenRequest:
     def hear(self, body: bytes) -> None:
         reply = from_json(body)
         if "refused" in reply:
-            self.fail((JobNotFound if reply["refused"] == "not_found" else Refused)(reply["error"]))
+            kind, error = reply["refused"], reply["error"]
+            self.fail(JobNotFound(error) if kind == "not_found" else Refused(error, kind))
             return
         self.replies.append(reply)
         if self._is_complete(self.replies):
@@ -66,11 +71,14 @@ class OpenRequest:
     def fail(self, error: InturnError) -> None:
         self._finish(error)
 
-    def close(self, farewell: bytes | None = None) -> None:
-        """Stop listening. If the request is still unanswered, `farewell` is sent in its name."""
-        if farewell and self._properties and not self.done.done():
-            self._publisher.send(Message(self._exchange, self._key, farewell, self._properties), lambda _: None)
-        self._finish(BrokerUnavailable("The request was closed before its reply came."))
+    def close(self) -> None:
+        if not self.done.done():
+            self._say_farewell()
+            self._finish(BrokerUnavailable("The request was closed before its reply came."))
+
+    def _say_farewell(self) -> None:
+        if self._farewell and self._properties:
+            self._publisher.send(Message(self._exchange, self._key, self._farewell, self._properties), lambda _: None)
 
     def _sent(self, error: InturnError | None) -> None:
         self.confirmed = error is None

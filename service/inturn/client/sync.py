@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from inturn.client.campaigns import CampaignHandle
 from inturn.client.client import Client
 from inturn.client.handle import JobHandle
 from inturn.wire.callbacks import Callback, Ticket
@@ -72,6 +73,18 @@ class SyncJobHandle:
     cancel = _blocking(JobHandle.cancel)
 
 
+class SyncCampaignHandle:
+    def __init__(self, handle: CampaignHandle) -> None:
+        self._inner = handle
+
+    run = _blocking(CampaignHandle.run)
+    status = _blocking(CampaignHandle.status)
+    pause = _blocking(CampaignHandle.pause)
+    resume = _blocking(CampaignHandle.resume)
+    cancel = _blocking(CampaignHandle.cancel)
+    wait = _blocking(CampaignHandle.wait)
+
+
 class SyncTicket:
     def __init__(self, ticket: Ticket) -> None:
         self._inner = ticket
@@ -116,6 +129,16 @@ class SyncClient:
     resume_app = _blocking(Client.resume_app)
     partitions = _blocking(Client.partitions)
     workers = _blocking(Client.workers)
+    backlog = _blocking(Client.backlog)
+    retry = _submitting(Client.retry)
+    dead_letters = _blocking(Client.dead_letters)
+    retry_dead = _blocking(Client.retry_dead)
+    drop_dead = _blocking(Client.drop_dead)
+    campaigns = _blocking(Client.campaigns)
+    schedules = _blocking(Client.schedules)
+
+    def campaign(self, name: str) -> SyncCampaignHandle:
+        return SyncCampaignHandle(self._inner.campaign(name))
 
     def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[SyncJobHandle]:
         # Listed here, because the iterable may be tied to this thread, as a database cursor is.

@@ -12,6 +12,7 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
 from inturn.wire import dead
+from inturn.wire.callbacks import withdrawals
 from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, reply_address
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
@@ -42,6 +43,9 @@ class Endings:
         elif finish.state != "succeeded":
             effects.log("info", f"job_{finish.state}", key=key, job=job.name, id=job.id)
 
+        if active and active.records:
+            for withdrawal in withdrawals(key, job.id, active.records, active.signals):
+                effects.send(withdrawal)
         if ident in state.waiters.watchers:
             outcome = _outcome(key, job, finish)
             for address in state.waiters.watchers[ident]:
@@ -97,6 +101,7 @@ class Endings:
             dead.JOB: job.name,
             dead.ID: job.id,
             dead.GENERATION: job.generation,
+            **_trace_of(job),
         }
         if finish.traceback:
             headers[dead.TRACEBACK] = finish.traceback

@@ -126,7 +126,7 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], now: 
 
 def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackCame:
     request, address = read_request(fields), reply_address(delivery.properties)
-    if isinstance(request, Expect | Withdraw | Deliver):
+    if isinstance(request, Expect | Deliver) or (isinstance(request, Withdraw) and request.id is None):
         check_mailbox_key(key)
     elif isinstance(request, KeyRequest):
         checked_key(key)

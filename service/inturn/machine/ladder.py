@@ -78,6 +78,11 @@ class Ladder:
         if key in self.overdue:
             self._release(key)
 
+    def lost_body(self, before: int) -> tuple[str, str] | None:
+        """The key and id of a job that was due before this time, and whose body has still not come back."""
+        late = (stubs[-1] for stubs in self.overdue.values() if due_of(stubs[-1]) < before)
+        return next((split_ident(stub[1]) for stub in late if stub[1] not in self._delays.held), None)
+
     def earliest(self) -> int | None:
         return due_of(self._line[0]) if self._line else None
 

@@ -45,8 +45,10 @@ class Leases:
 
     def sweep(self, now: int, monotonic: int) -> None:
         leases, probe = {}, None
+        # A runner counts its lease from when the start was written, which a stalled journal can put off.
+        unwritten = {launch.fence for launch in self._effects.batch.launches}
         for active in self._state.lanes.active.values():
-            if not active.fence:
+            if not active.fence or active.fence in unwritten:
                 continue
             lease = leases[active.fence] = self._leases.get(active.fence) or _Lease(monotonic + active.lease)
             if lease.probe is None and monotonic > lease.ends and now > active.held_until:

@@ -16,6 +16,7 @@ from inturn.machine.order import Order
 from inturn.machine.permits import Grants
 from inturn.machine.post import Post
 from inturn.machine.state import State
+from inturn.machine.state.changes import ident_of
 from inturn.machine.state.waiters import Inquiry
 from inturn.machine.views import View, Views
 from inturn.wire import control, limits
@@ -25,6 +26,7 @@ from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report
 # How many due jobs may wait for a new owner to read the backlog before they go ahead regardless.
 _CATCH_UP_JOBS = 20_000
 _MINUTE_MS = 60_000
+LOST_BODY_MS = 60_000
 # Room beyond the budget, so that other keys still get through when a stuck one has used all of it.
 _SPARE = 1_000
 
@@ -134,6 +136,9 @@ class Machine:
             or state.lanes.bytes + state.delays.held_bytes + state.outbox.bytes > limits.BUDGET_BYTES
         )
 
+    def lost_body(self, now: int) -> tuple[str, str] | None:
+        return None if self._ladder.catching_up else self._ladder.lost_body(now - LOST_BODY_MS)
+
     def longest_lane(self) -> View | None:
         return next(iter(self._views.longest_lanes(self.state.lanes.keys_with_queues(), 1)), None)
 
@@ -167,6 +172,9 @@ class Machine:
                 self._pause(key, request.op == "pause", address, now)
             case control.Expect() if address:
                 self._post.expect(key, address, 60_000 if request.timeout is None else request.timeout, now)
+            case control.Withdraw(id=str(job_id)):
+                if address:
+                    self.state.waiters.unwatch(ident_of(key, job_id), address)
             case control.Withdraw():
                 self._post.withdraw(key, address)
             case control.Signal():

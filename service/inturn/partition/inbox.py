@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable
 
 from inturn.broker import BrokerError, Channel, Link
-from inturn.wire.envelope import Delivery
+from inturn.machine.state.carried import Carried
+from inturn.wire.envelope import Delivery, Target
 
 # Part of the protocol, never to be lowered: a successor with a smaller window than its predecessor's
 # gets the returned messages out of order.
@@ -12,10 +13,13 @@ PREFETCH = 500
 
 
 class Inbox:
-    """What is not taken from `unread` stays unacked, and so holds the rest back in the broker."""
+    """What is not taken stays unacked, and so holds the rest back in the broker."""
 
-    def __init__(self, on_arrival: Callable[[], None]) -> None:
-        self.unread: deque[Delivery] = deque()
+    def __init__(self, target: Target, carried: Carried, on_arrival: Callable[[], None]) -> None:
+        self.target = target
+        self._carried = carried
+        self._older = carried.inboxes[target]
+        self._delivered: deque[Delivery] = deque()
         self.read_up_to = 0
         self._acked = 0
         self._on_arrival = on_arrival
@@ -25,8 +29,14 @@ class Inbox:
         self._channel = await link.channel(on_lost)
         await self._channel.consume(queue, self._receive, name=consumer, prefetch=PREFETCH)
 
+    @property
+    def unread(self) -> int:
+        return len(self._older) + len(self._delivered)
+
     def take(self) -> Delivery:
-        delivery = self.unread.popleft()
+        if self._older:
+            return self._carried.take(self.target)
+        delivery = self._delivered.popleft()
         self.read_up_to = delivery.tag
         return delivery
 
@@ -40,5 +50,5 @@ class Inbox:
             self._channel.close()
 
     def _receive(self, deliveries: list[Delivery]) -> None:
-        self.unread += deliveries
+        self._delivered += deliveries
         self._on_arrival()

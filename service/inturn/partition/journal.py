@@ -97,6 +97,8 @@ class Journal:
         """Wait to become the owner, rebuild `state`, and open a new epoch."""
         history = await self.read(consumer)
         chain = history.chain()
+        if chain and not chain[-1].header.partitions:
+            raise JournalError("A resize is under way or was interrupted. Let it end, or run `inturn resize` again.")
         if chain and chain[-1].header.partitions != self._partitions:
             raise JournalError(
                 f"It was written for {chain[-1].header.partitions} partitions, not {self._partitions}. "

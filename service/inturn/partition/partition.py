@@ -14,7 +14,6 @@ from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
 from inturn.partition.site import Site
 from inturn.partition.strays import forwarded, is_stray
-from inturn.wire.envelope import Target
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
@@ -49,8 +48,8 @@ class Partition:
 
         self._journal = Journal(link, site.names.journal(number), site.partitions, self.end)
         self.machine = Machine(self._journal.state, site.host, number, site.partitions)
-        self._jobs = Inbox(self._flush_soon)
-        self._control = Inbox(self._flush_soon)
+        self._jobs = Inbox("jobs", self.machine.state.carried, self._flush_soon)
+        self._control = Inbox("control", self.machine.state.carried, self._flush_soon)
         self._outbox = Outbox(site, number, self._confirmed)
 
         self.is_serving = False
@@ -157,12 +156,12 @@ class Partition:
 
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
-        machine.unread = len(self._jobs.unread)
+        machine.unread = self._jobs.unread
         while self._control.unread:
-            self._read(self._control, "control", now)
+            self._read(self._control, now)
         while self._jobs.unread and self._wants_jobs():
-            self._read(self._jobs, "jobs", now)
-        machine.unread = len(self._jobs.unread)
+            self._read(self._jobs, now)
+        machine.unread = self._jobs.unread
         machine.tick(now)
         if machine.order.ready or (self._jobs.unread and not slots.free):
             slots.want(self)
@@ -179,14 +178,14 @@ class Partition:
             return False
         return self._site.slots.free > 0 or machine.state.lanes.count < ENOUGH_JOBS
 
-    def _read(self, inbox: Inbox, target: Target, now: int) -> None:
+    def _read(self, inbox: Inbox, now: int) -> None:
         site, delivery = self._site, inbox.take()
         event = read_event(delivery, now)
         if is_stray(event, self.number, site.partitions):
-            self.machine.effects.send(forwarded(event.key, delivery, target))
+            self.machine.effects.send(forwarded(event.key, delivery, inbox.target))
             site.alert(
                 "ring_disturbed",
-                f'"{site.names.app}.{target}" routes keys to the wrong queues. They are forwarded, which is slower. '
+                f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues. They are forwarded, which is slower. '
                 f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
             )
         else:
@@ -255,6 +254,12 @@ class Partition:
             self._sweep_leases()
             if self._jobs.unread and self.machine.is_full:
                 self._report_full()
+            elif not self._jobs.unread and (lost := self.machine.lost_body(self._site.clock())):
+                self._site.alert(
+                    f"delayed_job_missing:{self.number}",
+                    f'Delayed job "{lost[1]}" of key "{lost[0]}" is long overdue, and holds up that key\'s later '
+                    "delayed jobs. If a delay queue was deleted or purged, cancel it or submit it again with replace.",
+                )
 
     def _sweep_leases(self) -> None:
         self.machine.sweep(self._site.clock(), int(self._loop.time() * 1000))

@@ -46,9 +46,10 @@ class Expect(Request):
 
 
 class Withdraw(Request):
-    """Ends the wait that has the same `reply_to` and `correlation_id`."""
+    """Ends the wait that has the same `reply_to` and `correlation_id`: for a callback, or for a job's outcome."""
 
     op: Literal["withdraw"] = "withdraw"
+    id: JobId = None
 
 
 class Deliver(Request):

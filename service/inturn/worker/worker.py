@@ -15,6 +15,7 @@ from typing import Any
 import structlog
 
 from inturn import recipes
+from inturn.admin.audit import audit
 from inturn.app.app import App
 from inturn.broker import (
     BrokerError,
@@ -112,6 +113,8 @@ class Worker:
             stack.callback(self.runner.close)
             serving = asyncio.create_task(self._serve())
             stack.push_async_callback(_cancel, serving)
+            auditing = asyncio.create_task(audit(self.site, self.session, self._owned, self.alerts.clear))
+            stack.push_async_callback(_cancel, auditing)
             await _first_of(asyncio.shield(serving), self._stopping.wait())
             await self._drain()
             if serving.done():
@@ -140,7 +143,7 @@ class Worker:
             started=self._started,
             clock=self.site.clock(),
             partitions=self.app.partitions,
-            owned=self.holdings.owned if self.holdings else [],
+            owned=self._owned(),
             leaving=self._stopping.is_set(),
             concurrency=self.settings.concurrency,
             running=self.settings.concurrency - self.slots.free,
@@ -204,6 +207,9 @@ class Worker:
         loop = asyncio.get_running_loop()
         while any(execution.run.held_until > loop.time() for execution in self.runner.executions.values()):
             await asyncio.sleep(0.1)
+
+    def _owned(self) -> list[int]:
+        return self.holdings.owned if self.holdings else []
 
     def _rebalance(self) -> None:
         if self.holdings:

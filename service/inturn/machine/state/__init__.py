@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from inturn.machine.state.carried import Carried
 from inturn.machine.state.delays import Delays
 from inturn.machine.state.keys import Keys
 from inturn.machine.state.lanes import Lanes
@@ -27,6 +28,7 @@ class State:
         self.mailboxes = Mailboxes(self.log)
         self.limiters = Limiters(self.log)
         self.outbox = Outbox(self.log)
+        self.carried = Carried(self.log)
         self._parts = (
             self.serials,
             self.lanes,
@@ -37,6 +39,7 @@ class State:
             self.mailboxes,
             self.limiters,
             self.outbox,
+            self.carried,
         )
         self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
 
