@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from inturn.client.base import ClientBase
 from inturn.client.errors import JobNotFound, Refused, ResultTimeout
-from inturn.wire.errors import did_you_mean
+from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.recurring import (
     CALENDAR,
     STEER,
@@ -18,10 +19,12 @@ from inturn.wire.recurring import (
     campaign_key,
     dry_run_key,
 )
-from inturn.wire.status import FINAL_STATES, KeyStatus
+from inturn.wire.status import KeyStatus
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, format_instant, to_seconds
 
+# They travel with every batch of items.
+MAX_ARGS_BYTES = 64 * 1024
 _FIRST_POLL_SECONDS = 0.02
 _SLOWEST_POLL_SECONDS = 0.5
 _VANISHED = "The job that conducted this run ended before the run did. See `inturn dead`, and run it again."
@@ -64,11 +67,17 @@ class CampaignHandle:
         A dry run pages through the source and sends nothing. It returns when it has the count.
         """
         kind, client, run_id = await self._kind(), self._client, new_id()
-        order = {"at": format_instant(client.clock()), "args": dict(args or {})}
+        order: dict[str, Any] = {"at": format_instant(client.clock()), "args": dict(args or {})}
+        if (size := len(to_json(order["args"], serialize_unknown=True))) > MAX_ARGS_BYTES:
+            raise InvalidRequest(f"The arguments take {size:,} bytes; the limit is {MAX_ARGS_BYTES:,}.", "args")
         if dry_run:
             order["dry_run"] = True
             job = await client.submit(self._key, key=f"{dry_run_key(self.name)}.{run_id}", id=run_id, args=order)
-            return CampaignStatus.model_validate(await job.result())
+            try:
+                return CampaignStatus.model_validate(await job.result())
+            except asyncio.CancelledError:
+                await job.cancel()
+                raise
         latest = _status_of(self.name, kind, await client.status(self._key))
         if not latest.is_active:
             # The run starts only if the latest is still this one, so two callers at once get one run.
@@ -168,7 +177,7 @@ class _Pace:
 async def _calendar(client: ClientBase) -> dict[str, Any]:
     key = await client.status(CALENDAR)
     # A worker that has just started may have news on its way in.
-    if (last := key.queued[-1] if key.queued else key.running) and not key.paused and last.state not in FINAL_STATES:
+    if (last := key.queued[-1] if key.queued else key.running) and not key.paused:
         await client.job(CALENDAR, last.id).outcome(client.line.timeout)
         key = await client.status(CALENDAR)
     listing: dict[str, Any] = key.memo["listing"] if key.memo else {}

@@ -1,0 +1,111 @@
+"""The jobs behind campaigns and rollouts, and the rules for when a run may begin."""
+
+from typing import Any
+
+import structlog
+
+from inturn.app.campaigns import CampaignDefinition, Paged
+from inturn.app.context import Context
+from inturn.app.definitions import JobDefinition
+from inturn.app.errors import Fail
+from inturn.app.retry import Retry
+from inturn.recipes.campaigns.batches import WAIT, Account, Terms, batch_job, wait
+from inturn.recipes.campaigns.conductor import Conductor
+from inturn.recipes.campaigns.items import item_job, retry_of_item
+from inturn.recipes.campaigns.ledger import Item, Ledger
+from inturn.recipes.campaigns.pool import Pool
+from inturn.runner.execution import Execution, execution_of
+from inturn.wire.recurring import CampaignStatus, campaign_key
+from inturn.wire.times import from_instant, to_deadline, to_instant
+
+log = structlog.get_logger()
+
+# A retry of the whole job would drop its records.
+_ONCE = Retry(attempts=1)
+
+
+def jobs(definition: Paged) -> dict[str, JobDefinition]:
+    """Their names carry the campaign's, so a worker that lacks it leaves them for one that has it."""
+
+    async def conduct(
+        ctx: Context,
+        at: str | None = None,
+        args: dict[str, Any] | None = None,
+        follows: str | None = None,
+        resume: bool = False,
+        dry_run: bool = False,
+    ) -> CampaignStatus | None:
+        execution = execution_of(ctx)
+        ledger = Ledger.model_validate_json(execution.run.memo) if execution.run.memo else None
+        if ledger and ledger.job == ctx.id:
+            if ledger.ended is not None:
+                return ledger.status
+        elif follows is not None and follows != (ledger.id if ledger else ""):
+            return None
+        elif resume:
+            if not ledger or ledger.state != "failed":
+                return None
+            _reopen(ledger, ctx.id)
+        else:
+            due = to_instant(at) if at else execution.job.due
+            if follows is None and ledger and _is_superseded(definition, due, ledger):
+                log.warning("firing_skipped", campaign=definition.name, at=at, reason="the last run was still going")
+                return None
+            ledger = _begin(definition, execution, due, args or {}, dry_run, ledger)
+        return await Conductor(definition, execution, ledger).conduct()
+
+    name = campaign_key(definition.name)
+    found = {name: JobDefinition(conduct, name, retry=_ONCE)}
+    if isinstance(definition, CampaignDefinition):
+        found[batch_job(definition.name)] = _batch(definition)
+        found[item_job(definition.name)] = retry_of_item(definition)
+        found[WAIT] = JobDefinition(wait, WAIT)
+    return found
+
+
+def _batch(definition: CampaignDefinition) -> JobDefinition:
+    async def batch(ctx: Context, terms: Terms, items: list[Item]) -> Account:
+        execution = execution_of(ctx)
+        if not execution.job.generation:
+            return await Pool(definition, execution, terms, items).run()
+        # An operator has retried a batch that killed its workers. No conductor would take anything back.
+        if definition.at_most_once:
+            raise Fail("Some of these items may have been sent, and the campaign is at_most_once.")
+        account = await Pool(definition, execution, terms.model_copy(update={"deadline": None}), items).run()
+        if account.again or account.left:
+            raise Fail(f"{len(account.again) + len(account.left):,} items were not sent: {account.error}")
+        return account
+
+    return JobDefinition(batch, batch_job(definition.name), retry=_ONCE)
+
+
+def _begin(
+    definition: Paged, execution: Execution, at: int, args: dict[str, Any], dry_run: bool, last: Ledger | None
+) -> Ledger:
+    log.info("campaign_started", campaign=definition.name, run=execution.job.id, dry_run=dry_run)
+    return Ledger(
+        id=execution.job.id,
+        job=execution.job.id,
+        at=at,
+        args=args,
+        started=execution.clock(),
+        deadline=None if definition.expires is None or dry_run else to_deadline(definition.expires, at),
+        dry_run=dry_run,
+        counting=dry_run or definition.count is not None or definition.kind == "rollout",
+        previous=last.status if last and last.ended is not None else None,
+    )
+
+
+def _reopen(ledger: Ledger, job_id: str) -> None:
+    ledger.job, ledger.ended, ledger.error, ledger.source_failed = job_id, None, None, False
+    ledger.read_attempts = ledger.first_read_failure = 0
+    ledger.turn += 1
+
+
+def _is_superseded(definition: Paged, due: int, last: Ledger) -> bool:
+    """Of the firings that came during a run only the latest follows it, and none if the run had to be stopped."""
+    if last.ended is None or due > last.ended:
+        return False
+    if last.stop in ("cancelled", "aborted") and due >= last.at:
+        return True
+    return definition.cron is not None and to_instant(definition.cron.after(from_instant(due))) <= last.ended

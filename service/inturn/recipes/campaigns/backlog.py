@@ -1,0 +1,74 @@
+"""Items that have been read and wait to be dealt out. They are kept in the conductor's records."""
+
+from collections.abc import Iterator
+
+import orjson
+
+from inturn.recipes.campaigns.ledger import Chunk, Item, Ledger
+from inturn.runner.run import Run
+
+# A batch's items must fit its body, and all of them may have to come back in its result.
+BATCH_BYTES = 256 * 1024
+_CHUNKS_PER_REPORT = 4
+_NUMBERS_BYTES = 36
+
+
+def size_of(item: Item) -> int:
+    return len(orjson.dumps(item[3])) + _NUMBERS_BYTES
+
+
+class Backlog:
+    def __init__(self, ledger: Ledger, run: Run) -> None:
+        self._ledger = ledger
+        self._run = run
+
+    async def add_page(self, items: list[Item]) -> None:
+        """Call it with nothing else unreported, since a large page takes several reports."""
+        for number, part in enumerate(_parts(items), 1):
+            self._ledger.backlog.append(self._keep(part))
+            if number % _CHUNKS_PER_REPORT == 0:
+                await self._run.report()
+
+    def put_first(self, items: list[Item]) -> None:
+        if items:
+            self._ledger.backlog.insert(0, self._keep(items))
+
+    def take(self, count: int) -> list[Item]:
+        """Up to so many, and no more than fit one batch."""
+        backlog, room = self._ledger.backlog, BATCH_BYTES
+        taken: list[Item] = []
+        while backlog and len(taken) < count:
+            chunk = backlog[0]
+            for item in orjson.loads(self._run.records[_name(chunk)][2])[-chunk.left :][: count - len(taken)]:
+                room -= size_of(item)
+                if room < 0 and taken:
+                    return taken
+                taken.append(item)
+                chunk.left -= 1
+            if not chunk.left:
+                self._run.forget([_name(backlog.pop(0))])
+        return taken
+
+    def clear(self) -> None:
+        self._run.forget(map(_name, self._ledger.backlog))
+        self._ledger.backlog = []
+
+    def _keep(self, items: list[Item]) -> Chunk:
+        chunk = Chunk(serial=self._ledger.next_serial(), left=len(items))
+        self._run.note(_name(chunk), ("items", self._ledger.started, orjson.dumps(items).decode()))
+        return chunk
+
+
+def _name(chunk: Chunk) -> str:
+    return f"items.{chunk.serial}"
+
+
+def _parts(items: list[Item]) -> Iterator[list[Item]]:
+    start = used = 0
+    for position, item in enumerate(items):
+        used += (size := size_of(item))
+        if used > BATCH_BYTES and position > start:
+            yield items[start:position]
+            start, used = position, size
+    if items:
+        yield items[start:]

@@ -1,0 +1,218 @@
+"""Runs one batch: a few coroutines, the lanes, take its items in turn, and progress is recorded in lots.
+
+Only so many items may begin between one record and the next. That bounds the repeats after a crash. With
+`at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
+"""
+
+import asyncio
+from math import ceil
+from typing import Any
+
+import orjson
+import structlog
+from pydantic import BaseModel
+
+from inturn.app.campaigns import CampaignDefinition
+from inturn.app.errors import RetryAfter
+from inturn.recipes.campaigns.batches import HALT, MAX_REPEATS, SEATS, SLOW, Account, Terms
+from inturn.recipes.campaigns.items import Sender, firing_of
+from inturn.recipes.campaigns.ledger import Item
+from inturn.recipes.vigil import NAP_SECONDS, Vigil
+from inturn.runner.execution import Execution
+from inturn.runner.failures import TimedOut, describe
+from inturn.runner.steps import next_attempt
+from inturn.runner.threads import Attempted, outlast_cancels
+from inturn.wire.envelope import Outgoing, job_address, reply
+
+log = structlog.get_logger()
+
+_PROGRESS = "progress"
+_RECORD_EVERY_SECONDS = 1.0
+# Timers fire a little late. A rate makes up for this much of that.
+_CATCH_UP_SECONDS = 0.05
+
+
+class Progress(BaseModel):
+    """Items are named by their place in the batch."""
+
+    next: int = 0
+    redo: list[int] = []
+    sent: int = 0
+    failed: int = 0
+    skipped: int = 0
+    again: list[tuple[int, int, int, int]] = []
+    """Place, attempts spent, first failure and next attempt."""
+    error: str | None = None
+    slowed_until: int = 0
+
+
+class Pool:
+    def __init__(self, definition: CampaignDefinition, execution: Execution, terms: Terms, items: list[Item]) -> None:
+        self._definition = definition
+        self._execution = execution
+        self._loop = execution.flow.loop
+        self._terms = terms
+        self._items = items
+        self._sender = Sender(definition, execution, terms.run, firing_of(definition, terms.at, terms.args))
+        record = execution.run.records.get(_PROGRESS)
+        self._progress = Progress.model_validate(record[2]) if record else Progress()
+        self._open: set[int] = set()
+        self._sends: list[Outgoing] = []
+        self._gate = asyncio.Lock()
+        self._closed = False
+        self._changed = False
+        self._turn = self._began = self._recorded = self._loop.time()
+        if definition.at_most_once:
+            self._lot = min(terms.lanes, ceil(terms.rate * NAP_SECONDS)) if terms.rate else terms.lanes
+        else:
+            self._lot = max(terms.lanes, (MAX_REPEATS - definition.concurrency) // SEATS)
+        self._credit = 0 if definition.at_most_once else self._lot
+
+    async def run(self) -> Account:
+        with Vigil(self._execution) as vigil:
+            work = self._loop.create_task(self._work())
+            work.add_done_callback(vigil.wake)
+            try:
+                await self._watch(work, vigil)
+            finally:
+                if not work.done():
+                    # The lease is gone, or the grace. Waiting for the broker now could outlast either.
+                    self._closed = True
+                    work.cancel()
+                    await outlast_cancels(work)
+                    self._credit = 0
+                    self._record()
+            work.result()
+            self._credit = 0
+            leaving = self._execution.flow.leaving
+            if self._sends or leaving:
+                await self._record()
+            if self._has_items() and leaving:
+                await vigil.hand_over_if_leaving()
+        return self._account()
+
+    async def _work(self) -> Attempted:
+        async with asyncio.TaskGroup() as lanes:
+            for _ in range(self._terms.lanes):
+                lanes.create_task(self._lane())
+        return Attempted()
+
+    async def _watch(self, work: asyncio.Task[Attempted], vigil: Vigil) -> None:
+        lanes = self._terms.lanes + 1
+        while True:
+            await vigil.nap()
+            if work.done():
+                return
+            busy = len(self._open)
+            if not self._has_items() and 0 < busy <= lanes // 2 and busy < lanes:
+                lanes = busy
+                self._tell(f"lanes.{self._terms.serial}", [busy, self._rested_at()])
+            if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
+                await self._record()
+
+    async def _lane(self) -> None:
+        progress, send = self._progress, self._sender.send
+        while True:
+            async with self._gate:
+                if not await self._admit():
+                    return
+                if progress.redo:
+                    place = progress.redo.pop()
+                else:
+                    place, progress.next = progress.next, progress.next + 1
+                self._open.add(place)
+            index, attempts, _, text = self._items[place]
+            error = await send(index, attempts + 1, text)
+            if error is None:
+                progress.sent += 1
+            elif self._closed and isinstance(error, asyncio.CancelledError):
+                return
+            else:
+                self._note_failure(place, error)
+            self._open.remove(place)
+            self._changed = True
+
+    async def _admit(self) -> bool:
+        """Wait until one more item may begin. False if none will."""
+        rate = self._terms.rate
+        while self._has_items() and not self._must_halt():
+            if rate and (wait := self._turn - self._loop.time()) > 0.001:
+                await asyncio.sleep(min(wait, NAP_SECONDS))
+            elif not self._credit:
+                self._credit = self._lot
+                await self._record()
+            else:
+                self._credit -= 1
+                if rate:
+                    self._turn = max(self._turn, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
+                return True
+        return False
+
+    def _has_items(self) -> bool:
+        return self._progress.next < len(self._items) or bool(self._progress.redo)
+
+    def _must_halt(self) -> bool:
+        execution, deadline = self._execution, self._terms.deadline
+        return (
+            self._closed
+            or HALT in execution.run.signals
+            or bool(self._progress.slowed_until)
+            or execution.cancelled
+            or not execution.flow.may_begin()
+            or (deadline is not None and execution.clock() > deadline)
+        )
+
+    def _note_failure(self, place: int, error: BaseException) -> None:
+        definition, progress, now = self._definition, self._progress, self._execution.clock()
+        index, attempts, first, text = self._items[place]
+        progress.error = describe(error)
+        # RetryAfter is the one failure which says for certain that nothing was sent.
+        may_repeat = not definition.at_most_once or isinstance(error, RetryAfter)
+        earlier = {"first": first} if first else None
+        again = next_attempt(definition.retry, error, attempts + 1, earlier, now) if may_repeat else None
+        if isinstance(error, RetryAfter) and now + error.millis > progress.slowed_until:
+            if not progress.slowed_until:
+                self._tell(SLOW, now + error.millis)
+            progress.slowed_until = now + error.millis
+        if again:
+            progress.again.append((place, again["attempts"], again["first"], again["next"]))
+        elif definition.at_most_once and isinstance(error, TimedOut):
+            progress.skipped += 1
+        else:
+            progress.failed += 1
+            self._sends.append(self._sender.dead_letter(index, text, error))
+
+    def _tell(self, signal: str, value: Any) -> None:
+        self._sends.append(reply(job_address(*self._terms.conductor, signal), orjson.dumps(value)))
+
+    def _record(self) -> asyncio.Future[None]:
+        """Record where to go on from if this run were lost now."""
+        progress = self._progress
+        fields = progress.model_dump()
+        if self._definition.at_most_once:
+            allowed = min(self._credit, len(self._items) - progress.next)
+            fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}
+        else:
+            fields["redo"] += self._open
+        sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
+        return self._execution.run.report({_PROGRESS: (_PROGRESS, self._execution.clock(), fields)}, sends)
+
+    def _rested_at(self) -> int:
+        return self._execution.clock() + ceil((self._turn - self._loop.time()) * 1000) if self._terms.rate else 0
+
+    def _account(self) -> Account:
+        progress, items = self._progress, self._items
+        if progress.error:
+            counts = {"retrying": len(progress.again), "failed": progress.failed, "skipped": progress.skipped}
+            log.warning("items_failed", campaign=self._definition.name, **counts, error=progress.error)
+        return Account(
+            sent=progress.sent,
+            failed=progress.failed,
+            skipped=progress.skipped,
+            again=[(due, (items[at][0], spent, first, items[at][3])) for at, spent, first, due in progress.again],
+            left=[items[place] for place in progress.redo] + items[progress.next :],
+            error=progress.error,
+            slowed_until=progress.slowed_until,
+            rested_at=self._rested_at(),
+            millis=round((self._loop.time() - self._began) * 1000),
+        )
