@@ -185,7 +185,7 @@ class Partition:
             self.machine.effects.send(forwarded(event.key, delivery, inbox.target))
             site.alert(
                 "ring_disturbed",
-                f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues. They are forwarded, which is slower. '
+                f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues, so they are forwarded. '
                 f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
             )
         else:
