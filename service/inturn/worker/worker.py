@@ -8,7 +8,7 @@ import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -111,7 +111,7 @@ class Worker:
             stack.callback(self._shop.threads.shutdown, wait=False)
             stack.push_async_callback(self.session.close)
             stack.callback(self.runner.close)
-            serving = asyncio.create_task(self._serve())
+            serving = asyncio.create_task(self._serve(stack.enter_context(ExitStack())))
             stack.push_async_callback(_cancel, serving)
             auditing = asyncio.create_task(audit(self.site, self.session, self._owned, self.alerts.clear))
             stack.push_async_callback(_cancel, auditing)
@@ -152,7 +152,7 @@ class Worker:
             problems=self.alerts.current(),
         )
 
-    async def _serve(self) -> None:
+    async def _serve(self, closing: ExitStack) -> None:
         has_served = False
         while True:
             try:
@@ -161,7 +161,7 @@ class Worker:
                     await link.declare(self.app.names, self.app.partitions)
                     self._needs_declaring = False
                 if not has_served:
-                    await recipes.on_start(self.app, self.session, self.site.clock)
+                    closing.callback(await recipes.on_start(self.app, self.session, self.site.clock))
                     log.info("worker_started", app=self.app.name, worker=self.id, jobs=list(self.app.jobs))
                     has_served = True
                 await self._serve_on(link)
