@@ -56,10 +56,16 @@ class CampaignHandle:
         self._key = campaign_key(name)
         self.name = name
 
-    async def status(self) -> CampaignStatus:
-        """Of the current run, or else the latest."""
+    async def status(self, *, run: str | None = None) -> CampaignStatus:
+        """Of the current run, or else the latest. With a run's id, of that run, even if the next has begun."""
         key = await self._client.status(self._key)
-        return _status_of(self.name, "campaign" if key.memo else await self._kind(), key)
+        status = _status_of(self.name, "campaign" if key.memo else await self._kind(), key)
+        if run in (None, status.id):
+            return status
+        previous = key.memo and key.memo["previous"]
+        if not previous or previous["id"] != run:
+            raise JobNotFound(f'"{self.name}" keeps its last two runs, and "{run}" is neither.')
+        return CampaignStatus.model_validate(previous)
 
     async def run(self, args: Mapping[str, Any] | BaseModel | None = None, *, dry_run: bool = False) -> CampaignStatus:
         """Start a run now, and return once it has begun. Raises Refused if one is under way.
@@ -109,18 +115,15 @@ class CampaignHandle:
 
     async def wait(self, timeout: Duration | None = None) -> CampaignStatus:
         """Wait for the current run to end, however it does."""
-        run_id = (await self.status()).id
         try:
             async with asyncio.timeout(None if timeout is None else to_seconds(timeout)) as limit:
-                while True:
+                status = await self.status()
+                while status.is_active:
                     key = await self._client.status(self._key)
-                    status = _status_of(self.name, "campaign", key)
-                    if status.id != run_id and (previous := key.memo["previous"]):
-                        return CampaignStatus.model_validate(previous)
-                    if not status.is_active:
-                        return status
-                    if key.running:
+                    if key.running and key.running.id == key.memo["job"] and key.memo["id"] == status.id:
                         await self._client.job(self._key, key.running.id).outcome()
+                    status = await self.status(run=status.id)
+                return status
         except TimeoutError:
             if limit.expired():
                 raise ResultTimeout(f'"{self.name}" did not end within {timeout}. It goes on.') from None
