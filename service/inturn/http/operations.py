@@ -3,6 +3,8 @@
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel
 
+from inturn.admin.doctor import examine
+from inturn.admin.findings import Report
 from inturn.client.dead import Backlog
 from inturn.http.access import Connected
 from inturn.http.parameters import only_known_parameters
@@ -45,3 +47,9 @@ async def list_partitions(client: Connected) -> list[PartitionStatus]:
 async def backlog(client: Connected) -> Backlog:
     """Counts from the broker itself. It needs no worker."""
     return await client.backlog()
+
+
+@router.get("/doctor")
+async def doctor(client: Connected) -> Report:
+    """Check the broker and the app. A fault shows as `healthy: false`, not as an error status."""
+    return await examine(client)

@@ -125,7 +125,8 @@ def as_content(found: Any) -> Content:
     if isinstance(found, Content):
         return found
     if isinstance(found, Element) and len(found):
-        return Content(tostring(found, "unicode").removesuffix(found.tail or "").encode(), "application/xml")
+        found.tail = None
+        return Content(tostring(found, "unicode").encode(), "application/xml")
     value = as_value(found)
     if isinstance(value, str):
         return Content(value.encode(errors="surrogateescape"), "text/plain")

@@ -22,11 +22,12 @@ class Post:
         self._effects = effects
         self._endings = endings
         self.timers = Timers()
-        self._inherited = set(self._boxes.waiting)
+        # Until it has caught up, the mailboxes that this owner opened itself. Only their clocks run.
+        self._opened_here: set[str] | None = set()
 
     def caught_up(self) -> None:
         """Start the clocks only now: a callback that came during downtime was not late."""
-        self._inherited.clear()
+        self._opened_here = None
         for key in (*self._boxes.answers, *self._boxes.waiting):
             self._set_timer(key)
 
@@ -41,6 +42,8 @@ class Post:
         elif not self._has_room():
             self._effects.refuse(address, "busy", _FULL)
         else:
+            if self._opened_here is not None and not waiters:
+                self._opened_here.add(key)
             self._boxes.expect(key, address, now + timeout)
             self._set_timer(key)
 
@@ -84,7 +87,7 @@ class Post:
         if key in self._boxes.answers:
             until = self._boxes.answers[key][1]
             self.timers.set(key, until + -until % _DISCARD_EVERY_MS)
-        elif key in self._boxes.waiting and key not in self._inherited:
+        elif key in self._boxes.waiting and (self._opened_here is None or key in self._opened_here):
             self.timers.set(key, min(self._boxes.waiting[key].values()))
         else:
             self.timers.clear(key)

@@ -1,0 +1,84 @@
+import pytest
+
+from inturn import InvalidRequest
+from inturn.http.payloads import Content, Payload, as_content
+
+SOAP = """<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/">
+  <s:Body><Notify xmlns="urn:vendor"><serial>
+    007
+  </serial></Notify></s:Body></s:Envelope>"""
+LAUGHS = '<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><a><serial>&c;</serial></a>'
+
+
+def payload(body, content_type=None, query=b""):
+    return Payload(query, Content(body.encode() if isinstance(body, str) else body, content_type))
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "path", "serial"),
+    [
+        ("a=1&serial=007", None, "serial", "007"),
+        ("serial=%BA%C5+1", "application/x-www-form-urlencoded; charset=GBK", "serial", "号 1"),
+        ("order.id=007", None, "order.id", "007"),
+        ("data=%7B%22sn%22%3A%22007%22%7D", None, "data.sn", "007"),
+        ('\ufeff\n{"serial": 12345678901234567890123}', "text/plain", "serial", "12345678901234567890123"),
+        ('{"serial": "007"}', "application/x-www-form-urlencoded", "serial", "007"),
+        ('{"serial": 0}', None, "serial", "0"),
+        ('[{"order": {"id": "007"}}]', None, "0.order.id", "007"),
+        ('{"serial": "号"}'.encode("utf-16"), "application/json; charset=utf-16", "serial", "号"),
+        ("<xml><serial><![CDATA[007]]></serial></xml>", "text/xml", "serial", "007"),
+        ("<xml><serial>007</serial></xml>", None, "xml.serial", "007"),
+        ("<serial>007</serial>", None, "serial", "007"),
+        ('<a><order id="007"/><user id="1"/></a>', None, "order.id", "007"),
+        ("<a><b><id>1</id></b><id>007</id></a>", None, "id", "007"),
+        ("<a><data>&lt;r&gt;&lt;sn&gt;007&lt;/sn&gt;&lt;/r&gt;</data></a>", None, "data.sn", "007"),
+        (SOAP, "text/xml", "serial", "007"),
+        (SOAP, "text/xml", "Notify.serial", "007"),
+        ('<?xml version="1.0" encoding="GBK"?><a><serial>号</serial></a>'.encode("gbk"), None, "serial", "号"),
+    ],
+)
+def test_a_field_is_found_however_the_vendor_writes_it(body, content_type, path, serial):
+    assert payload(body, content_type).name(path) == serial
+
+
+def test_with_its_fields_in_the_query_a_body_can_be_any_bytes():
+    assert payload(b"{\xff", query=b"serial=007").name("serial") == "007"
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"Serial": 1}', 'Did you mean "Serial"'),
+        ('{"order": {"serial": 1}}', "no field"),
+        ('{"serial": 1.10}', "whole number"),
+        ('{"serial": true}', "whole number"),
+        ("serial=1&serial=2", "one value"),
+        ("serial=", "not empty"),
+        ("<a><serial>1</serial><serial>2</serial></a>", "one value"),
+        ("<a><b><serial>1</serial></b><c><serial>2</serial></c></a>", "several places"),
+        ('{"serial": ', "not valid JSON"),
+        ("<a><serial>", "not valid XML"),
+        (b"serial=\xff", "charset"),
+        (LAUGHS, "DOCTYPE"),
+        pytest.param("<a>" * 300_000, "nested", id="deep XML"),
+        pytest.param("[" * 900_000, "nested", id="deep JSON"),
+        pytest.param(f'<a xmlns="{"n" * 2_000}"/>', "namespace", id="long namespace"),
+        pytest.param("a=&" * 300_000, "1,000 fields", id="many fields"),
+    ],
+)
+def test_what_is_unclear_or_past_a_limit_is_refused_with_its_cause(body, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        payload(body).name("serial")
+
+
+@pytest.mark.parametrize(
+    ("body", "content"),
+    [
+        ('{"data": {"a": [1]}}', (b'{"a":[1]}', "application/json")),
+        ('{"data": "text"}', (b"text", "text/plain")),
+        ("data=%FF%00", (b"\xff\x00", "text/plain")),
+        ("<a><data><b>1</b></data>x &amp; y</a>", (b"<data><b>1</b></data>", "application/xml")),
+    ],
+)
+def test_a_field_can_be_the_callbacks_body(body, content):
+    assert as_content(payload(body).require("data")) == content
