@@ -11,10 +11,11 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.progress import BarColumn, Progress, TextColumn
 
+from inturn.broker.urls import parse_urls
 from inturn.cli.common import bad_input
 from inturn.cli.exits import CommandError, Exit
 from inturn.cli.output import note, print_json, print_table, progress_console, say
-from inturn.dev.broker import EmbeddedBroker
+from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
 from inturn.loadtest.options import Options, ScenarioName
 from inturn.loadtest.report import html_report
 from inturn.loadtest.result import Result, Sample
@@ -72,12 +73,17 @@ def loadtest(
     options = Options.of(
         scenario, keys=keys, skew=skew, payload=payload, workers=workers, partitions=partitions, **read
     )
+    if url is not None:
+        parse_urls(url)
     folder = _writable(out or Path())
     with ExitStack() as stack:
         broker_pid = None
-        if not url:
+        if url is None:
             note("Starting the embedded broker")
-            broker = stack.enter_context(EmbeddedBroker())
+            try:
+                broker = stack.enter_context(EmbeddedBroker())
+            except EmbeddedBrokerError as error:
+                raise CommandError(str(error), Exit.NO_BROKER) from None
             url, broker_pid = broker.url, broker.pid
         with Progress(TextColumn("{task.description}"), BarColumn(), console=progress_console(), transient=True) as bar:
             result = run_loop(_run_until_signalled(options, url, broker_pid, _Display(bar)))
@@ -99,7 +105,7 @@ def loadtest(
 async def _run_until_signalled(options: Options, url: str, broker_pid: int | None, shown: Onlooker) -> Result | None:
     running = asyncio.create_task(run(options, url, broker_pid=broker_pid, onlooker=shown))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup means to carry on
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup means to carry on
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
     return None if running.cancelled() else running.result()

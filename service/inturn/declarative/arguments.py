@@ -1,28 +1,34 @@
 """A job's `args` table as the signature that a Python job would have."""
 
-import keyword
 from inspect import Parameter, Signature
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from inturn.app.context import Context
 from inturn.declarative.errors import at
 from inturn.declarative.schema import TYPES, Argument
 
 
+class _AnyName(Parameter):
+    """Callers may well name an argument "from" or "device-id", which Python's own parameters refuse."""
+
+    def __init__(self, name: str, annotation: Any, default: Any = Parameter.empty) -> None:
+        super().__init__("unnamed", Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+        self._given_name = name
+
+    @property
+    def name(self) -> str:
+        return self._given_name
+
+
 def signature_of(arguments: dict[str, Argument], key: str) -> Signature:
-    parameters = [Parameter("ctx", Parameter.POSITIONAL_OR_KEYWORD, annotation=Context)]
+    parameters = [Parameter("_inturn_context", Parameter.POSITIONAL_ONLY, annotation=Context)]
     for name, argument in arguments.items():
         with at(f"{key}.{name}"):
             parameters.append(_parameter(name, argument))
-    return Signature(parameters)
-
-
-def parameter_name(name: str) -> str:
-    """Callers may well name an argument "from" or "device-id", which Python cannot."""
-    usable = name.isidentifier() and not keyword.iskeyword(name) and name != "ctx"
-    return name if usable else f"argument_{name.encode().hex()}"
+    with at(key):
+        return Signature(parameters)
 
 
 def _parameter(name: str, argument: Argument) -> Parameter:
@@ -35,9 +41,7 @@ def _parameter(name: str, argument: Argument) -> Parameter:
         default = _checked(annotation, argument.default, "The default")
     elif argument.optional:
         annotation, default = annotation | None, None
-    if parameter_name(name) != name:
-        annotation = Annotated[annotation, Field(alias=name)]
-    return Parameter(parameter_name(name), Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+    return _AnyName(name, annotation, default)
 
 
 def _checked(annotation: Any, value: Any, what: str) -> Any:

@@ -36,9 +36,12 @@ class Caller:
         # A call with no second chance neither waits its turn nor risks a connection that has gone stale.
         connection = self._connections.fresh() if once else self._connections.shared(request.url)
         try:
-            async with connection as transport, asyncio.timeout(seconds):
-                async with aclosing(await transport.handle_async_request(request)) as response:
-                    body = await self._read(response)
+            async with (
+                connection as transport,
+                asyncio.timeout(seconds),
+                aclosing(await transport.handle_async_request(request)) as response,
+            ):
+                body = await self._read(response)
         except TimeoutError:
             trouble = f"timed out after {seconds:g} s"
         except (httpx.TransportError, OSError) as error:

@@ -10,7 +10,7 @@ from inturn.app.errors import Fail
 from inturn.app.jobs import checked_name, checked_timeout
 from inturn.declarative.actions import Action, Mailbox, perform
 from inturn.declarative.address import Address
-from inturn.declarative.arguments import parameter_name, signature_of
+from inturn.declarative.arguments import signature_of
 from inturn.declarative.caller import Caller
 from inturn.declarative.errors import at
 from inturn.declarative.requests import Request, header_name
@@ -43,10 +43,8 @@ class JobBuilder:
             if step.name and step.sleep is None:
                 scope.steps.append(step.name)
         result = scope.parse(job.result, f"{key}.result")
-        parameters = {argument: parameter_name(argument) for argument in job.args}
 
-        async def run(ctx: Context, **given: Any) -> Any:
-            args = {argument: given[parameter] for argument, parameter in parameters.items()}
+        async def run(ctx: Context, /, **args: Any) -> Any:
             values = {"key": ctx.key, "id": ctx.id, "job": name, "args": args, "steps": {}}
             await perform(actions, ctx, values)
             return fill_tree(result, values)

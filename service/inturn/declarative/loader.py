@@ -1,9 +1,7 @@
-import inspect
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
 
 from inturn.app.app import App
 from inturn.declarative.caller import Caller
@@ -11,7 +9,9 @@ from inturn.declarative.connections import Connections
 from inturn.declarative.environment import Environment
 from inturn.declarative.errors import AppFileError, at
 from inturn.declarative.jobs import JobBuilder
-from inturn.declarative.schema import AppFile, known_keys, read
+from inturn.declarative.schema import AppFile, read
+from inturn.declarative.templates import parse
+from inturn.wire.errors import did_you_mean
 
 
 def load(path: str | os.PathLike[str]) -> App:
@@ -37,33 +37,32 @@ def _build(file: AppFile, path: Path) -> App:
     if not file.jobs and not file.hooks:
         raise AppFileError("It has no jobs. Start one with a [[jobs.NAME.steps]] line.")
     jobs = JobBuilder(app, file.services)
-    _register(app.webhook, "webhooks", file.webhooks)
+    for name, webhook in file.webhooks.items():
+        with at(f"webhooks.{name}"):
+            retry = {"retry": webhook.retry.policy()} if webhook.retry else {}
+            app.webhook(name, **webhook.given() | retry | {"url": _webhook_url(webhook.url, f"webhooks.{name}.url")})
     for name, job in file.jobs.items():
+        if job.webhook is not None and job.webhook not in file.webhooks:
+            hint = did_you_mean(job.webhook, file.webhooks)
+            raise AppFileError(f"jobs.{name}.webhook: There is no [webhooks.{job.webhook}].{hint}")
         jobs.add(name, job)
-    _register(app.schedule, "schedules", file.schedules)
-    _register(app.hook, "hooks", file.hooks)
-    with at("jobs"):
-        app.check()
+    for name, schedule in file.schedules.items():
+        with at(f"schedules.{name}"):
+            app.schedule(name, **schedule.given())
+            app.job_named(schedule.job).arguments.check(app.schedules[name].args)
+    for name, hook in file.hooks.items():
+        with at(f"hooks.{name}"):
+            app.hook(name, **hook.given())
+            app.check()
     return app
 
 
-def _register(method: Callable[..., object], section: str, tables: dict[str, dict[str, Any]]) -> None:
-    """These tables have the keys that the app's method has parameters, so the two cannot drift apart."""
-    _, *parameters = inspect.signature(method).parameters.values()
-    for name, table in tables.items():
-        with at(f"{section}.{name}"):
-            options = known_keys(table, [parameter.name for parameter in parameters])
-            for parameter in parameters:
-                if parameter.name in options:
-                    _check_kind(parameter, options[parameter.name])
-                elif parameter.default is parameter.empty:
-                    raise ValueError(f'The key "{parameter.name}" is missing.')
-            method(name, **options)
-
-
-def _check_kind(parameter: inspect.Parameter, value: object) -> None:
-    if parameter.annotation in (str, str | None) and not isinstance(value, str):
-        raise ValueError(f'"{parameter.name}" must be text, in quotes.')
+def _webhook_url(written: str, key: str) -> str:
+    with at(key):
+        url = parse(written.strip())
+        if any(len(each.path) != 2 or each.path[0] not in ("env", "secret") for each in url.references):
+            raise ValueError("Only {{ env.NAME }} and {{ secret.NAME }} can stand here.")
+    return url.text(Environment({key: url.references}).values)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ _IN_TOML_TERMS = {
 }
 
 
-def known_keys(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+def _known_keys(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The table with its keys in their plain spelling: `Max-Backoff` is `max_backoff`."""
     plain: dict[str, Any] = {}
     for key, value in table.items():
@@ -88,7 +88,10 @@ class Table(BaseModel):
     @classmethod
     def _spelling(cls, table: Any) -> Any:
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        return known_keys(table, known) if isinstance(table, dict) else table
+        return _known_keys(table, known) if isinstance(table, dict) else table
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 class RetryTable(Table):
@@ -162,6 +165,38 @@ class Job(Table):
     webhook: str | None = None
 
 
+class Schedule(Table):
+    job: str
+    cron: str
+    timezone: str | None = None
+    key: str | None = None
+    args: dict[str, Any] | None = None
+    expires: Span = None
+
+
+class Hook(Table):
+    serial_field: str | None = None
+    source: str | None = None
+    source_field: str | None = None
+    body_field: str | None = None
+    job: str | None = None
+    key_field: str | None = None
+    id_field: str | None = None
+    delay: Span = None
+    arg_fields: dict[str, str] | None = None
+    body_arg: str | None = None
+    reply: str | None = None
+    reply_type: str | None = None
+    secret_env: str | None = None
+
+
+class Webhook(Table):
+    url: str
+    secret_env: str | None = None
+    timeout: Span = None
+    retry: Annotated[RetryTable, _short_for("attempts")] | None = None
+
+
 class AppFile(Table):
     name: str
     partitions: int = Field(default=DEFAULT_PARTITIONS, ge=1, le=MAX_PARTITIONS)
@@ -169,9 +204,9 @@ class AppFile(Table):
     max_response_bytes: int = Field(default=MAX_RESULT // 2, ge=1, le=MAX_RESULT)
     services: dict[str, Annotated[Service, _short_for("url")]] = {}
     jobs: dict[str, Job] = {}
-    schedules: dict[str, dict[str, Any]] = {}
-    hooks: dict[str, dict[str, Any]] = {}
-    webhooks: dict[str, dict[str, Any]] = {}
+    schedules: dict[str, Schedule] = {}
+    hooks: dict[str, Hook] = {}
+    webhooks: dict[str, Annotated[Webhook, _short_for("url")]] = {}
 
 
 def read(path: Path) -> AppFile:
