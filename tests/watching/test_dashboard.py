@@ -1,0 +1,250 @@
+import asyncio
+import re
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import expect
+
+from inturn import Context, Fail, Page, Retry
+from tests.support.signals import eventually, reaches
+
+MARKUP_KEY = 'rack/1 <img src=x onerror="document.title=1"> 100%?#&'
+MARKUP_ERROR = "<script>document.title=2</script><b>no route</b>"
+
+
+@pytest.fixture
+def open_dashboard(page, serve_api, app, token):
+    async def open_it():
+        await page.goto(f"{await serve_api(app)}/#token={quote(token, safe='')}")
+        await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+    return open_it
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+async def go_to(page, section):
+    await page.get_by_role("navigation").get_by_role("link", name=section).click()
+
+
+async def answer(page, question, choice):
+    await expect(page.get_by_role("dialog")).to_contain_text(question)
+    await button(page.get_by_role("dialog"), choice).click()
+
+
+async def test_it_asks_for_the_token_and_says_when_workers_or_the_broker_are_away(
+    page, serve_api, app, client, token, proxy
+):
+    @app.job
+    async def ping():
+        pass
+
+    await client.submit_many({"job": "ping", "key": key} for key in "abc")
+    address, requested = await serve_api(app, proxy.url), []
+    page.on("request", lambda request: requested.append(request.url))
+    response = await page.goto(f"{address}/dashboard")
+    assert response.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
+
+    await page.get_by_label("API token").fill("wrong")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("That token is not the right one.")).to_be_visible()
+    await page.keyboard.type(token)
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("status")).to_contain_text("No worker is running.")
+    await expect(page.get_by_role("link", name="Queued")).to_have_text("Queued3")
+    await go_to(page, "Jobs")
+    await expect(page.get_by_role("main")).to_contain_text("once the broker and a worker answer")
+
+    proxy.refuse()
+    await expect(page.get_by_role("status")).to_contain_text("The broker cannot be used.")
+    await button(page, "Sign out").click()
+    await page.reload()
+    await expect(page.get_by_label("API token")).to_be_focused()
+    assert all(url.startswith(f"{address}/") and "s3cret" not in url for url in requested)
+    assert (await client.backlog()).control == 0
+
+
+async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashboard, app, workers, client, trail):
+    @app.step
+    async def drain():
+        pass
+
+    @app.step(retry=Retry(backoff="1h", max_backoff="1h"))
+    async def flash():
+        raise OSError(MARKUP_ERROR)
+
+    @app.job
+    async def upgrade():
+        await drain()
+        await flash()
+
+    @app.job
+    async def ping(ctx: Context):
+        trail.add(ctx.id)
+
+    worker = await workers.start(app)
+    stuck = await client.submit("upgrade", key=MARKUP_KEY, id="first")
+    behind = await client.submit("ping", key=MARKUP_KEY, id="second")
+    await reaches(stuck, "retrying")
+    await open_dashboard()
+    assert "token" not in page.url
+    await expect(card(page, "Workers")).to_contain_text(worker.id)
+    await expect(card(page, "Partitions").get_by_role("listitem")).to_have_count(2)
+    await expect(card(page, "Backlog")).to_contain_text("queued 1running 0retrying 1")
+    await expect(card(page, "Retrying")).to_contain_text(MARKUP_ERROR)
+
+    await card(page, "Stuck keys").get_by_role("link", name=MARKUP_KEY).click()
+    await expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP_KEY)
+    await expect(page.get_by_role("main")).to_contain_text('Job "first" (upgrade) holds the key and is retrying.')
+    await expect(card(page, "Now").get_by_label("Steps")).to_contain_text(re.compile("drain done.*flash retrying"))
+    await expect(card(page, "Now")).to_contain_text(MARKUP_ERROR)
+    assert await page.locator("main img, main script, .error b").count() == 0
+
+    await button(page, "Pause key").click()
+    await expect(button(page, "Resume key")).to_be_visible()
+    await button(card(page, "Now"), "Cancel").click()
+    await answer(page, 'Cancel job "first"', "Cancel job")
+    await expect(card(page, "Finished")).to_contain_text("cancelled")
+    assert (await behind.status()).state == "queued"
+    await button(page, "Resume key").click()
+    await trail.has("second")
+
+    await go_to(page, "Overview")
+    await button(page, "Pause app").click()
+    await answer(page, "Pause all of", "Pause app")
+    await expect(page.get_by_role("status")).to_contain_text("The app is paused.")
+    await client.submit_many({"job": "ping", "key": f"k{n:02}", "id": f"held-{n}"} for n in range(51))
+    await eventually(lambda: _count_unfinished(client, 51))
+    await go_to(page, "Jobs")
+    await page.get_by_label("State").select_option("queued")
+    await button(page, "Search").click()
+    await page.wait_for_url(re.compile("state=queued"))
+    await page.get_by_role("link", name="Next page").click()
+    await expect(page.locator("tbody tr")).to_have_text([re.compile("^k50pingheld-50queued.*the app is paused")])
+    await button(page, "Resume app").click()
+    await trail.has("held-50")
+
+    # The address of this key's pause would be that of the whole app's.
+    await page.keyboard.press("/")
+    await page.keyboard.type("..\n")
+    await expect(page.get_by_role("main")).to_contain_text("Use the command line")
+
+
+async def _count_unfinished(client, wanted):
+    return len((await client.jobs()).jobs) == wanted
+
+
+async def test_dead_letters_are_retried_resumed_and_dropped_only_as_counted(
+    page, open_dashboard, app, workers, client, trail
+):
+    broken = True
+
+    @app.step
+    async def drain(key: str):
+        trail.add(f"drain {key}")
+
+    @app.step
+    async def flash(key: str):
+        if broken or key == "late":
+            raise Fail(MARKUP_ERROR if key == MARKUP_KEY else "no space")
+        trail.add(f"flash {key}")
+
+    @app.job
+    async def upgrade(ctx: Context):
+        await drain(ctx.key)
+        await flash(ctx.key)
+
+    async def fail(*keys):
+        for key in keys:
+            await reaches(await client.submit("upgrade", key=key), "failed")
+        await eventually(lambda: has_letter(keys[-1]))
+
+    async def has_letter(key):
+        return (await client.dead_letters(key=key)).letters
+
+    await workers.start(app)
+    await fail(MARKUP_KEY, "resumed", "dropped-1", "dropped-2", "again")
+    broken = False
+    trail.clear()
+    await open_dashboard()
+    await go_to(page, "Dead letters")
+    await expect(page.locator("tbody tr")).to_have_count(5)
+    await expect(page.get_by_role("main")).to_contain_text(MARKUP_ERROR)
+
+    await button(page.get_by_role("row").filter(has_text="resumed"), "Resume from step").click()
+    await trail.has("flash resumed")
+    await page.get_by_label("Error contains").fill("NO ROUTE")
+    await page.keyboard.press("Enter")
+    await button(page, "Retry all 1").click()
+    await answer(page, "Retry 1 dead letter?", "Retry 1 dead letter")
+    await trail.has(f"flash {MARKUP_KEY}")
+
+    await page.get_by_role("searchbox").fill("again")
+    await page.keyboard.press("Enter")
+    await button(card(page, "Finished"), "Retry").click()
+    await trail.has("flash again")
+    assert trail == ["flash resumed", f"drain {MARKUP_KEY}", f"flash {MARKUP_KEY}", "drain again", "flash again"]
+
+    await go_to(page, "Dead letters")
+    await button(page, "Drop all 2").click()
+    await answer(page, "Drop 2 dead letters?", "Go back")
+    assert (await client.dead_letters()).total == 2
+    await button(page, "Drop all 2").click()
+    await expect(page.get_by_role("dialog")).to_be_visible()
+    await fail("late")
+    await answer(page, "Drop 2 dead letters?", "Drop 2 dead letters")
+    await expect(page.locator("tbody tr")).to_have_text([re.compile("^late")])
+    assert [letter.key for letter in (await client.dead_letters()).letters] == ["late"]
+
+
+async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_listed(
+    page, open_dashboard, app, workers, client, trail
+):
+    turns = asyncio.Semaphore(3)
+
+    async def users(cursor: int | None, size: int, firing) -> Page[int]:
+        return Page(list(range(1000)), next=None)
+
+    @app.campaign(source=users, concurrency=1, timeout="10m")
+    async def remind(user: int):
+        trail.add(user)
+        await turns.acquire()
+
+    @app.job
+    async def backup():
+        pass
+
+    async def let_items_end_until(state):
+        turns.release()
+        return (await client.campaign("remind").status()).state == state
+
+    app.schedule("nightly", backup, cron="30 2 29 2 *", timezone="UTC", key="lab-1")
+    await workers.start(app)
+    await open_dashboard()
+    await go_to(page, "Schedules")
+    await expect(page.locator("tbody tr")).to_have_text([re.compile(r"^nightlybackup on lab-130 2 29 2 \*UTCneverin ")])
+
+    await go_to(page, "Campaigns")
+    campaign = card(page, "remind")
+    await button(campaign, "Run").click()
+    await expect(page.get_by_role("dialog")).to_be_visible()
+    assert trail == []
+    await answer(page, 'Run "remind" now, for 1,000 items?', "Run campaign")
+    await trail.reaches(4)
+    await button(campaign, "Pause").click()
+    await expect(button(campaign, "Resume")).to_be_visible()
+    await eventually(lambda: let_items_end_until("paused"))
+    await expect(campaign).to_contain_text(f"paused{len(trail)} of 1,000")
+    await button(campaign, "Resume").click()
+    await expect(button(campaign, "Pause")).to_be_visible()
+    await button(campaign, "Cancel").click()
+    await answer(page, "That skips", "Cancel campaign")
+    await expect(button(campaign, "Cancel")).to_have_count(0)
+    await eventually(lambda: let_items_end_until("cancelled"))
+    await expect(campaign).to_contain_text(f"{1000 - len(trail)} skipped")
