@@ -23,17 +23,18 @@ def positive(text: str) -> float:
 
 def parse_options() -> argparse.Namespace:
     cases, contenders = [case.name for case in CASES], [contender.name for contender in CONTENDERS]
+    usual = [case.name for case in CASES if case.by_default]
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = parser.add_argument
-    add("--cases", nargs="+", choices=cases, default=cases, help="each replaces its stored result")
+    add("--cases", nargs="+", choices=cases, default=usual, help="each replaces its stored result")
     add("--contenders", nargs="+", choices=contenders, default=contenders)
-    add("--runs", type=int, default=3, help="of each contender in each case (default: 3)")
+    add("--runs", type=int, help="of each contender in each case (default: 3, or 1 for the long cases)")
     add("--scale", type=positive, default=1, help="share of the jobs; a scaled run is stored only with --out")
     add("--cap", type=positive, help="seconds per run (submit takes a third), not each contender's own cap")
     add("--out", type=Path, help="folder for benchmarks.json, .md and .svg (default: docs)")
     add("--report-only", action="store_true", help="rewrite the tables and chart from the stored results")
     options = parser.parse_args()
-    if options.runs < 1:
+    if options.runs is not None and options.runs < 1:
         parser.error("--runs must be at least 1")
     if options.out is None and options.scale == 1:
         options.out = CHECKOUT / "docs"
@@ -65,11 +66,11 @@ def main() -> int:
     failed = False
     with Servers() as servers:
         for case in (case for case in CASES if case.name in options.cases):
-            contenders = [c for c in CONTENDERS if c.name in options.contenders and case.name in c.worker]
+            contenders = [c for c in CONTENDERS if c.name in options.contenders and c.takes_part_in(case.name)]
             if not contenders:
                 print(f"{case.name}: skipped, as none of these contenders takes part", file=sys.stderr)
                 continue
-            result = run_case(case, contenders, servers, options.runs, options.scale, options.cap)
+            result = run_case(case, contenders, servers, options.runs or case.runs, options.scale, options.cap)
             print(f"\n{report.section(case, result)}\n", flush=True)
             failed |= any(entry["failures"] for entry in result["contenders"].values())
             if options.out:

@@ -3,9 +3,9 @@
 from html import escape
 from statistics import median
 
-from bench.cases import Case
+from bench.case import Case
 from bench.contenders import PRODUCT
-from bench.report import Result, values
+from bench.report import Result, has_peers, values
 
 WIDTH, LEFT, LONGEST_BAR, LINE = 760, 170, 380, 22
 
@@ -19,7 +19,7 @@ def draw(results: list[tuple[Case, Result]]) -> str:
     for case, result in results:
         headline = case.columns[0]
         entries = [entry for entry in result["contenders"].values() if entry["runs"]]
-        if not entries:
+        if not entries or not has_peers(case):
             continue
         unit = LONGEST_BAR / (max(max(values(entry, headline.figure)) for entry in entries) or 1)
         y += LINE

@@ -26,12 +26,15 @@ class Child:
         """Return False when the time is up. Raise if the process ends first."""
         deadline = time.monotonic() + seconds
         while not done():
-            if self._process.poll() is not None:
-                raise self.failure(f"exited with status {self._process.returncode}")
+            self.check()
             if time.monotonic() > deadline:
                 return False
             time.sleep(POLL_SECONDS)
         return True
+
+    def check(self) -> None:
+        if self._process.poll() is not None:
+            raise self.failure(f"exited with status {self._process.returncode}")
 
     def failure(self, what: str) -> RunFailed:
         return RunFailed(f"The {self.log.stem} {what}.\n{self.log.read_text(errors='replace')[-3000:]}")

@@ -1,43 +1,14 @@
-"""The work inside every contender's jobs, and its record. Standard library only.
+"""The load test's recorder, loaded by its path because the peers' environment has no inturn."""
 
-Each step writes one row to a memory-mapped file that the harness reads. That takes no system call, and
-the rows outlive a killed worker. Threads may share the file; processes may not.
-"""
-
-import asyncio
-import functools
-import itertools
-import mmap
-import os
-import struct
-import time
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-ROW = struct.Struct("=iiidd")  # key, the job's place in its key, step, began, ended
-FLEET_STEPS = 3
-STEP_SECONDS = 0.02
+_spec = spec_from_file_location("recorder", Path(__file__).parent.parent / "service/inturn/loadtest/recorder.py")
+assert _spec and _spec.loader
+_recorder = module_from_spec(_spec)
+_spec.loader.exec_module(_recorder)
 
-_offsets = itertools.count(0, ROW.size)
-
-
-@functools.cache
-def _rows() -> mmap.mmap:
-    with Path(os.environ["BENCH_RECORD"]).open("r+b") as file:
-        return mmap.mmap(file.fileno(), 0)
-
-
-def instant_step(key: int, place: int) -> None:
-    now = time.time()
-    ROW.pack_into(_rows(), next(_offsets), key, place, 0, now, now)
-
-
-async def device_step(key: int, place: int, step: int) -> None:
-    began = time.time()
-    await asyncio.sleep(STEP_SECONDS)
-    ROW.pack_into(_rows(), next(_offsets), key, place, step, began, time.time())
-
-
-def blocking_device_step(key: int, place: int, step: int) -> None:
-    began = time.time()
-    time.sleep(STEP_SECONDS)
-    ROW.pack_into(_rows(), next(_offsets), key, place, step, began, time.time())
+FLEET_STEPS = _recorder.FLEET_STEPS
+instant_step = _recorder.instant_step
+device_step = _recorder.device_step
+blocking_device_step = _recorder.blocking_device_step

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.cases import Case, Column, Limit, Ratio
-from bench.contenders import PRODUCT
+from bench.case import AtLeast, Case, Column, Limit, Target
+from bench.contenders import CONTENDERS, PRODUCT
 
 Result = dict[str, Any]  # one case: how it was run, and an entry for each contender
 Entry = dict[str, Any]  # one contender: its description, its runs and its failures
@@ -43,12 +43,14 @@ def coverage(entry: Entry) -> str:
     return ", ".join(notes)
 
 
-def verdict(case: Case, target: Ratio | Limit, product: Entry, entries: list[Entry]) -> list[str]:
-    if isinstance(target, Limit):
-        headings = {column.figure: column.heading for column in case.columns}
-        wanted = f"{headings.get(target.figure, target.figure.capitalize())}: at most {target.most:g}"
-        value = (median if target.most else max)(values(product, target.figure))
-        measured, met = f"{round(value, 1):,g}", value <= target.most
+def verdict(case: Case, target: Target, product: Entry, entries: list[Entry]) -> list[str]:
+    if isinstance(target, Limit | AtLeast):
+        plain = Column(target.figure, target.figure.replace("_", " ").capitalize())
+        column = next((column for column in case.columns if column.figure == target.figure), plain)
+        bound = target.most if isinstance(target, Limit) else target.least
+        value = (median if bound else max)(values(product, target.figure))
+        words, met = ("at most", value <= bound) if isinstance(target, Limit) else ("at least", value >= bound)
+        wanted, measured = f"{column.heading}: {words} {bound:,g}", f"{value:,.{column.decimals}f}"
     else:
         wanted, figure = f"{target.factor:g}x {target.group}", case.columns[0].figure
         peers = [entry for entry in entries if entry["group"] == target.group and entry["runs"]]
@@ -60,8 +62,11 @@ def verdict(case: Case, target: Ratio | Limit, product: Entry, entries: list[Ent
     return [wanted, measured, "met" if met and not product["failures"] else "**missed**"]
 
 
-def section(case: Case, result: Result) -> str:
-    entries = list(result["contenders"].values())
+def has_peers(case: Case) -> bool:
+    return sum(contender.takes_part_in(case.name) for contender in CONTENDERS) > 1
+
+
+def side_by_side(case: Case, entries: list[Entry]) -> str:
     headings = ["", *(column.heading for column in case.columns), "Jobs finished", "Durability"]
     rows = [
         [
@@ -72,21 +77,33 @@ def section(case: Case, result: Result) -> str:
         ]
         for entry in entries
     ]
-    parts = [f"### {case.title}", table(headings, rows)]
+    return table(headings, rows)
+
+
+def alone(case: Case, entry: Entry) -> str:
+    rows = [[column.heading, cell(entry, column, with_range=True)] for column in case.columns]
+    return table(["", "Measured"], rows + [["A run failed", failure] for failure in entry["failures"]])
+
+
+def section(case: Case, result: Result) -> str:
+    entries = list(result["contenders"].values())
+    parts = [f"### {case.title}", side_by_side(case, entries) if has_peers(case) else alone(case, entries[0])]
     for product in (entry for entry in entries if entry["group"] == PRODUCT and entry["runs"]):
         verdicts = [verdict(case, target, product, entries) for target in case.targets]
         parts.append(table(["Target", "Measured", "Verdict"], verdicts))
-    method = f"Median and range; interleaved runs: {result['runs']}. {result['date']}, {result['machine']}."
+    runs = "One run" if result["runs"] == 1 else f"Median and range of {result['runs']} runs"
+    method = f'`make bench ARGS="--cases {case.name}"`. {case.method} '.replace("  ", " ")
+    method += f"{runs}. {result['date']}, {result['machine']}."
     if result["scale"] != 1:
         method += f" **Scaled to {result['scale']:g} of the stated size.**"
-    if any(run["finished"] < run["given"] for entry in entries for run in entry["runs"]):
+    if has_peers(case) and any(run["finished"] < run["given"] for entry in entries for run in entry["runs"]):
         method += " A run stopped by its time cap is rated on what it had finished."
     return "\n\n".join([*parts, method])
 
 
 def contenders_section(results: Iterable[Result]) -> str:
     by_age = sorted(results, key=lambda result: result["date"])
-    latest = {name: entry for result in by_age for name, entry in result["contenders"].items()}
+    latest = {name: entry for result in by_age for name, entry in result["contenders"].items() if entry["versions"]}
     rows = [[entry["label"], entry["versions"], entry["settings"]] for entry in latest.values()]
     return "### Versions and settings\n\n" + table(["", "Versions", "Settings"], rows)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.cases import Case
+from bench.case import Case
 from bench.contenders import PRODUCT, Contender
 from bench.install import peers_python
 from bench.processes import RunFailed, output_of

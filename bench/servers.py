@@ -28,6 +28,13 @@ class Server(NamedTuple):
     url: str
     pid: int
     version: str
+    folder: Path = Path()  # these two are RabbitMQ's only
+    api: httpx.Client | None = None
+
+    def queue_names(self) -> set[str]:
+        assert self.api
+        queues = self.api.get(f"/api/queues/{URL(self.url).name}", params={"disable_stats": "true"})
+        return {queue["name"] for queue in queues.raise_for_status().json()}
 
 
 def free_port() -> int:
@@ -64,7 +71,7 @@ class Servers(ExitStack):
         while (overview := api.get("/api/overview")).is_server_error and time.monotonic() < deadline:
             time.sleep(0.1)
         version = overview.raise_for_status().json()["rabbitmq_version"]
-        return Server(broker.url, broker.pid, f"RabbitMQ {version}"), api
+        return Server(broker.url, broker.pid, f"RabbitMQ {version}", broker.data_dir, api), api
 
     @contextmanager
     def _vhost(self) -> Iterator[Server]:

@@ -5,14 +5,16 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from bench.checker import Record, Step, first_runs
 from bench.contenders import Contender
 from bench.processes import Child, cpu_seconds, family, largest_rss, output_of, running
 from bench.servers import Server
 from bench.workload import Workload
+from inturn.loadtest.blueprint import Blueprint
+from inturn.loadtest.checker import Record, Step, first_runs, order_faults
+from inturn.loadtest.recorder import RECORD_VARIABLE
 
 CHECKOUT = Path(__file__).parent.parent
 START_SECONDS = 60
@@ -29,6 +31,8 @@ class Trial:
     folder: Path
     scale: float
     cap: float
+    blueprint: Blueprint = field(default_factory=lambda: Blueprint(name="bench"))  # inturn's app
+    worker_flags: tuple[str, ...] = ()
 
     def sized(self, workload: Workload) -> Workload:
         keys = round(workload.keys * self.scale)
@@ -36,28 +40,28 @@ class Trial:
             keys = min(keys, self.contender.max_backlog // workload.jobs_per_key)
         return replace(workload, keys=max(keys, 1))
 
-    def produce(self, function: str, workload: Workload, limit: float = float("inf")) -> Figures:
+    def produce(self, function: str, workload: Workload, limit: float = float("inf"), timeout: float = 600) -> Figures:
         """Give the jobs to a function of the contender's module, in a process of its own."""
         arguments = [self.contender.module, function, json.dumps(asdict(workload)), str(limit)]
         command = [self.python, "-m", "bench.producer", *arguments]
-        printed = output_of(command, "The producer", cwd=CHECKOUT, env=self._environment())
+        printed = output_of(command, "The producer", timeout, cwd=CHECKOUT, env=self.environment())
         return json.loads(printed.splitlines()[-1])
 
     @contextmanager
     def worker(self, workload: Workload) -> Iterator["Worker"]:
         expected = workload.size * workload.steps_per_job
         record = Record(self.folder / "record", expected)
-        words = self.contender.worker[self.case].split()
+        words = self.contender.worker[self.case].split() + list(self.worker_flags)
         command = [word.format(python=self.python, module=self.contender.module) for word in words]
-        environment = self._environment() | {"BENCH_RECORD": str(record.path)}
+        environment = self.environment() | {RECORD_VARIABLE: str(record.path)}
         with running(command, self.folder / "worker.log", cwd=CHECKOUT, env=environment) as child:
-            yield Worker(child, self.server, record, expected)
+            yield Worker(child, self.server, record, expected, workload.steps_per_job)
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         # The caller's own INTURN_ settings must not reach a run that claims the defaults.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("INTURN_")}
         ours = {"BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
-        return inherited | ours
+        return inherited | ours | self.blueprint.environment()
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Worker:
     server: Server
     record: Record
     expected_steps: int
+    steps_per_job: int
 
     def watch(self, cap: float, start_within: float = START_SECONDS) -> tuple[list[Step], Figures]:
         """Measure from the first step until every step has run, or for `cap` seconds."""
@@ -98,4 +103,5 @@ class Worker:
             "server_cpu": server_cpu,
             "rss_mb": peak_rss / 1e6,
             "repeats": len(steps) - len(done),
+            "order_faults": order_faults(steps, self.steps_per_job),
         }

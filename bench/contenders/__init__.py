@@ -1,10 +1,11 @@
 """Who is measured. This table is all that the harness imports; the modules beside it run elsewhere.
 
-A contender's module defines the jobs `instant` and `upgrade` from `bench.recorder`, and two functions,
+A peer's module defines the jobs `instant` and `upgrade` from `bench.recorder`. Each module has two functions,
 plain or async, that take an iterator of jobs: `fill` queues them in order by the fastest means, and
 `submit` uses the contender's own client and returns once all are confirmed.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 PRODUCT = "product"
@@ -27,6 +28,9 @@ class Contender:
     cap: float = 8  # seconds; a run that lasts longer is rated on what it has finished
     max_backlog: int | None = None  # for a peer that would take minutes to accept the whole workload
 
+    def takes_part_in(self, case: str) -> bool:
+        return self.group == PRODUCT or case in self.worker
+
     @property
     def module(self) -> str:
         return f"bench.contenders.on_{self.name}"
@@ -36,7 +40,7 @@ def always(command: str) -> dict[str, str]:
     return dict.fromkeys(("drain", "fleet", "submit"), command)
 
 
-INTURN = "{python} -m inturn worker {module}:app"
+INTURN = "{python} -m inturn worker inturn.loadtest.app:app"
 CELERY = "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
 DRAMATIQ = "{python} -m gevent.monkey --module dramatiq {module} --processes 1 --skip-logging"
 TASKIQ = "{python} -m taskiq worker {module}:broker --workers 1 --log-level ERROR --no-parse"
@@ -49,7 +53,7 @@ CONTENDERS = (
         ("inturn",),
         durability="Quorum queues; each step recorded",
         settings="Defaults. Submits with `submit_many`, 5,000 at a time.",
-        worker=always(INTURN) | {"delay": INTURN},
+        worker=defaultdict(lambda: INTURN),
         url_variable="INTURN_URL",
         cap=120,
     ),

@@ -1,32 +1,16 @@
+"""Only the submitting side. The worker runs the load test's app."""
+
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 
-from bench import recorder
 from bench.workload import Job
-from inturn import App, Client, Context
+from inturn import Client
 from inturn.broker import declare
+from inturn.loadtest.app import app
 
 BATCH = 5000
-
-app = App("bench")
-
-
-@app.job
-async def instant(ctx: Context, place: int) -> None:
-    recorder.instant_step(int(ctx.key), place)
-
-
-@app.step
-async def device_step(key: int, place: int, step: int) -> None:
-    await recorder.device_step(key, place, step)
-
-
-@app.job
-async def upgrade(ctx: Context, place: int) -> None:
-    for step in range(recorder.FLEET_STEPS):
-        await device_step(int(ctx.key), place, step)
 
 
 def request(job: Job) -> dict[str, object]:
@@ -38,8 +22,8 @@ def request(job: Job) -> dict[str, object]:
 
 async def submit(jobs: Iterator[Job]) -> None:
     url = os.environ["INTURN_URL"]
-    await declare(url, "bench", partitions=16)
-    async with Client("bench", url) as client:
+    await declare(url, app.name, app.partitions, settle=0)
+    async with Client(app.name, url) as client:
         while batch := [request(job) for job in islice(jobs, BATCH)]:
             await client.submit_many(batch)
 

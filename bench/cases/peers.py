@@ -1,54 +1,21 @@
-"""What is measured. To add a case, write a function from a Trial to its figures and list it in CASES.
-
-A contender takes part in the cases that its `worker` table names.
-"""
+"""The same work for inturn and its peers."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
-from bench.checker import order_faults
-from bench.contenders import FLOOR, ORDERED, TASK_QUEUE
+from bench.case import RSS, Case, Column, Limit, Ratio
+from bench.contenders import FLOOR, ORDERED, PRODUCT, TASK_QUEUE
 from bench.processes import RunFailed
-from bench.trial import START_SECONDS, Figures, Trial
+from bench.trial import Figures, Trial
 from bench.workload import DUE_PER_SECOND, Workload
+from inturn.loadtest.checker import CLOCK_GRAIN_MS, percentile
 
 DRAIN = Workload("instant", keys=10_000, jobs_per_key=5)
 FLEET = Workload("upgrade", keys=2_000, jobs_per_key=5, order="key by key")
 DELAY = Workload("instant", keys=100_000, jobs_per_key=1, order="shuffled")
 
-CLOCK_GRAIN_MS = 1  # some contenders keep due times in whole milliseconds
-
-
-class Column(NamedTuple):
-    figure: str
-    heading: str
-    decimals: int = 0
-
-
-class Ratio(NamedTuple):
-    """inturn's headline figure is at least `factor` times that of the best peer in a group."""
-
-    factor: float
-    group: str
-
-
-class Limit(NamedTuple):
-    """inturn's figure is at most this: in every run if it is 0, else in the median."""
-
-    figure: str
-    most: float
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    title: str
-    measure: Callable[[Trial], Figures]
-    columns: tuple[Column, ...]  # the first is the headline, which is charted
-    targets: tuple[Ratio | Limit, ...]
+PEER_DELAY_CAP = 15
 
 
 def work_off(workload: Workload, trial: Trial) -> Figures:
@@ -63,7 +30,6 @@ def work_off(workload: Workload, trial: Trial) -> Figures:
         "finished": jobs,
         "unfinished": workload.size - jobs,
         "rate": jobs / cost["seconds"],
-        "order_faults": order_faults(steps, workload.steps_per_job),
         "worker_us": cost["worker_cpu"] / jobs * 1e6,
         "server_us": cost["server_cpu"] / jobs * 1e6,
     }
@@ -84,26 +50,31 @@ def submit(trial: Trial) -> Figures:
 def delay(trial: Trial) -> Figures:
     """Submit in random order to a running worker, so that long delays stand ahead of short ones."""
     workload = trial.sized(DELAY)
-    lead = 10 + workload.size / 3000  # time to submit them all
+    lead = 12 + workload.size / 4000  # time to start the worker and submit them all
     first_due = time.time() + lead
     workload = replace(workload, first_due=first_due)
+    cap = workload.size / DUE_PER_SECOND + 30 if trial.contender.group == PRODUCT else PEER_DELAY_CAP
     with trial.worker(workload) as worker:
-        trial.produce("fill", workload)
+        trial.produce("fill", workload, timeout=lead)
         if time.time() > first_due:
             raise RunFailed(f"Submitting took more than {lead:.0f} s, so it would have counted as lateness.")
-        steps, cost = worker.watch(workload.size / DUE_PER_SECOND + 30, start_within=lead + START_SECONDS)
-    late_ms = sorted((step.began - (workload.due(step.key) or 0)) * 1000 for step in steps)
+        steps, cost = worker.watch(cap, start_within=first_due - time.time() + PEER_DELAY_CAP)
+    began, stopped = {step.key: step.began for step in steps}, steps[0].began + cost["seconds"]
+    dues = {key: workload.due(key) or 0 for key in range(workload.keys)}
+    # A job that was due but had not run by the cap is at least that late.
+    late_ms = sorted(
+        (began.get(key, stopped) - due) * 1000 for key, due in dues.items() if key in began or due < stopped
+    )
     return cost | {
         "given": workload.size,
         "finished": len(steps),
         "unfinished": workload.size - len(steps),
         "early": sum(late < -CLOCK_GRAIN_MS for late in late_ms),
-        "p50_ms": late_ms[len(late_ms) // 2],
-        "p99_ms": late_ms[len(late_ms) * 99 // 100],
+        "p50_ms": percentile(late_ms, 50),
+        "p99_ms": percentile(late_ms, 99),
     }
 
 
-RSS = Column("rss_mb", "Worker peak RSS, MB")
 WORK_COLUMNS = (
     Column("rate", "Jobs/s"),
     Column("order_faults", "Order faults"),
@@ -146,5 +117,7 @@ CASES = (
             RSS,
         ),
         (Limit("p99_ms", 25), Limit("early", 0), Limit("unfinished", 0)),
+        runs=1,
+        method=f"The peers hold all the jobs, but are stopped {PEER_DELAY_CAP} s after their first.",
     ),
 )

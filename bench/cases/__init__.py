@@ -1,0 +1,10 @@
+"""What is measured. To add a case, write a function from a Trial to its figures and list it in its module's CASES.
+
+inturn takes part in every case, and a peer in those that its `worker` table names.
+"""
+
+from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers
+
+CASES = tuple(
+    case for topic in (peers, jobs, delays, campaigns, callbacks, http, costs, endurance) for case in topic.CASES
+)

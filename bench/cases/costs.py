@@ -1,0 +1,130 @@
+"""What metrics, size and idleness cost."""
+
+import asyncio
+import random
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import httpx
+
+from bench.case import RSS, Case, Column, Limit
+from bench.cases.peers import DRAIN, work_off
+from bench.lab import Lab, in_lab
+from bench.processes import RunFailed, cpu_seconds
+from bench.servers import free_port
+from bench.trial import Figures, Trial
+from bench.workload import Workload
+from inturn.loadtest.blueprint import Blueprint
+
+IDLE_SECONDS = 10
+BASE = Workload("instant", keys=5_000, jobs_per_key=10)
+TENFOLD = {
+    "keys": (Workload("instant", keys=50_000, jobs_per_key=1), 16),
+    "backlog": (Workload("instant", keys=5_000, jobs_per_key=100), 16),
+    "partitions": (BASE, 160),
+}
+
+
+def drain(trial: Trial, name: str, workload: Workload, partitions: int = 16) -> Figures:
+    figures = work_off(workload, replace(trial, blueprint=Blueprint(name=name, partitions=partitions)))
+    if figures["unfinished"] or figures["order_faults"]:
+        raise RunFailed(f'The "{name}" drain left jobs unfinished or out of order.')
+    return figures
+
+
+def scraped_drain(trial: Trial) -> Figures:
+    port, done, scrapes = free_port(), threading.Event(), 0
+
+    def scrape() -> None:
+        nonlocal scrapes
+        with httpx.Client(trust_env=False) as http:
+            while not done.wait(1 if scrapes else 0.05):
+                with suppress(httpx.TransportError):
+                    scrapes += http.get(f"http://127.0.0.1:{port}/metrics").is_success
+
+    (scraper := threading.Thread(target=scrape)).start()
+    try:
+        figures = drain(replace(trial, worker_flags=("--port", str(port))), "scraped", DRAIN)
+    finally:
+        done.set()
+        scraper.join()
+    if not scrapes:
+        raise RunFailed("No scrape succeeded.")
+    return figures
+
+
+def metrics(trial: Trial) -> Figures:
+    drains = [("plain", lambda: drain(trial, "plain", DRAIN)), ("scraped", lambda: scraped_drain(trial))]
+    random.shuffle(drains)  # whichever goes second finds a broker that is still writing
+    rates = {name: measure()["rate"] for name, measure in drains}
+    return rates | {"cost": (1 - rates["scraped"] / rates["plain"]) * 100}
+
+
+def tenfold(trial: Trial) -> Figures:
+    figures: Figures = {}
+    for name, (workload, partitions) in ({"base": (BASE, 16)} | TENFOLD).items():
+        drained = drain(trial, name, workload, partitions)
+        figures |= {f"{name}_worker": drained["worker_us"], f"{name}_broker": drained["server_us"]}
+        total, base = (figures[f"{each}_worker"] + figures[f"{each}_broker"] for each in (name, "base"))
+        figures[name] = (total / base - 1) * 100
+    return figures
+
+
+@in_lab
+async def idle(lab: Lab) -> Figures:
+    await lab.open_app()
+    worker = await lab.worker(lab.record(1).path)
+    await asyncio.sleep(1)
+    pids = {"worker": worker.pid, "broker": lab.trial.server.pid}
+    began, before = time.monotonic(), {who: cpu_seconds(pid) for who, pid in pids.items()}
+    await asyncio.sleep(max(IDLE_SECONDS * lab.trial.scale, 1))
+    seconds = time.monotonic() - began
+    shares = {who: (cpu_seconds(pid) - before[who]) / seconds * 100 for who, pid in pids.items()}
+    return shares | {"rss_mb": lab.peak_mb(worker)}
+
+
+def cpu_columns(name: str, words: str) -> tuple[Column, ...]:
+    return tuple(Column(f"{name}_{who}", f"{words}: {who} CPU, µs/job") for who in ("worker", "broker"))
+
+
+CASES = (
+    Case(
+        "metrics",
+        "The cost of metrics",
+        metrics,
+        (
+            Column("cost", "Throughput lost, %", 1),
+            Column("plain", "Jobs/s with no metrics port"),
+            Column("scraped", "Jobs/s, scraped each second"),
+        ),
+        (Limit("cost", 5),),
+        method="Each run drains 50,000 one-step jobs both ways, in random order.",
+    ),
+    Case(
+        "tenfold",
+        "Ten times the keys, the backlog or the partitions",
+        tenfold,
+        (
+            *cpu_columns("base", "Base"),
+            *(
+                column
+                for name in TENFOLD
+                for column in (*cpu_columns(name, f"10x {name}"), Column(name, f"10x {name}: both cost more by, %", 1))
+            ),
+        ),
+        tuple(Limit(name, 20) for name in TENFOLD),
+        runs=1,
+        method="The base is a drain of 50,000 one-step jobs over 5,000 keys and 16 partitions.",
+    ),
+    Case(
+        "idle",
+        "An idle worker with 16 partitions",
+        idle,
+        (Column("worker", "Worker CPU, % of a core", 2), Column("broker", "Broker CPU, % of a core", 2), RSS),
+        (Limit("worker", 1),),
+        runs=1,
+        method=f"Over {IDLE_SECONDS} s.",
+    ),
+)
