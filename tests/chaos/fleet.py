@@ -1,0 +1,109 @@
+"""The worker processes of a trial, each on a host whose network can be broken."""
+
+import asyncio
+import itertools
+from collections import Counter, deque
+
+from inturn.runner.watchdog import LEASE_EXIT_CODE
+from tests.support.processes import Processes, flags
+from tests.support.proxy import Proxy
+
+SPARES = 2
+# A worker logs these only when it meets a fault of its own.
+CRASH_EVENTS = ("partition_crashed", "run_crashed")
+
+
+class Network:
+    """One host's routes to every node of the broker."""
+
+    def __init__(self, urls):
+        self.proxies = [Proxy(url) for url in urls]
+        self.url = ",".join(proxy.url for proxy in self.proxies)
+
+    async def do(self, action, **options):
+        """Apply a method of `Proxy` to every route."""
+        await asyncio.to_thread(lambda: [getattr(proxy, action)(**options) for proxy in self.proxies])
+
+    def close(self):
+        for proxy in self.proxies:
+            proxy.close()
+
+
+class Host:
+    def __init__(self, urls):
+        self.network = Network(urls)
+        self.worker = None
+        self.busy = False
+        """It is suffering a fault, and takes one at a time."""
+
+
+class Fleet:
+    def __init__(self, app, urls, size, env, options, folder, record):
+        self.hosts = [Host(urls) for _ in range(size)]
+        self.events = Counter()
+        """The warnings and errors of the workers that have ended."""
+        self._command = ("-m", "tests.chaos.spare", app, *flags(options))
+        self._env = env
+        self._folder = folder
+        self._record = record
+        self._processes = Processes()
+        self._numbers = itertools.count(1)
+        self._spares = deque(self._new_spare() for _ in range(size))
+
+    async def start(self):
+        await asyncio.gather(*(self.replace(host) for host in self.hosts))
+        for host in self.hosts:
+            await asyncio.to_thread(host.worker.wait_for, "worker_started", patience=180)
+
+    async def replace(self, host):
+        """Put a new worker on the host. The old one, if any, is the caller's to end."""
+        while len(self._spares) <= SPARES:
+            self._spares.append(self._new_spare())
+        spare = self._spares.popleft()
+        await asyncio.to_thread(spare.wait_for, "spare_ready", patience=180)
+        spare.popen.stdin.write(f"{host.network.url}\n".encode())
+        spare.popen.stdin.flush()
+        host.worker = spare
+
+    async def kill(self, worker):
+        if worker.alive:
+            self._record("killing", worker.pid)
+            worker.popen.kill()
+        await self.bury(worker)
+
+    async def bury(self, worker):
+        """Wait for a worker's end, and take note of how it went."""
+        code = await asyncio.to_thread(worker.wait, 180)
+        # A worker that is told to stop before it has set its signal handlers just dies.
+        if code not in (0, -9, LEASE_EXIT_CODE) and (code != -15 or worker.events("worker_started")):
+            self._record("crashed", f"process {worker.pid} exited with {code}: {worker.output[-500:]}")
+        for line in worker.lines:
+            if line.get("level") in ("warning", "error", "critical"):
+                self.events[line["event"].partition("\n")[0][:60]] += 1
+            if line.get("event") in CRASH_EVENTS:
+                self._record("crashed", f"process {worker.pid} logged {line}")
+        worker.close()
+        self._processes.started.remove(worker)
+
+    async def supervise(self):
+        """Start a worker again that has ended by itself, as whatever runs workers in production does."""
+        while True:
+            for host in self.hosts:
+                if not host.busy and not host.worker.alive:
+                    host.busy = True
+                    await self.bury(host.worker)
+                    await self.replace(host)
+                    host.busy = False
+            await asyncio.sleep(0.2)
+
+    async def stop(self):
+        await asyncio.gather(*(self.kill(h.worker) for h in self.hosts if h.worker in self._processes.started))
+
+    def close(self):
+        self._processes.__exit__()
+        for host in self.hosts:
+            host.network.close()
+
+    def _new_spare(self):
+        log_file = self._folder / f"worker-{next(self._numbers):04}.log"
+        return self._processes.python(*self._command, env=self._env, log_file=log_file)

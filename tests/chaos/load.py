@@ -1,0 +1,95 @@
+"""What the users do while the faults come: submit jobs, answer callbacks and run campaigns."""
+
+import asyncio
+import random
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from inturn import BrokerUnavailable, NoWorker, Refused, ResultTimeout
+from tests.chaos import plans
+from tests.chaos.records import now
+
+DELAYED_SHARE = 0.02
+CLIENT_WAITS_SHARE = 0.002
+
+
+async def insist(call):
+    """Do as the errors advise: send the same thing again."""
+    while True:
+        try:
+            return await call()
+        except (BrokerUnavailable, NoWorker, ResultTimeout):
+            await asyncio.sleep(0.1)
+
+
+class Load:
+    def __init__(self, client, record, spawn, seed, keys, longest_delay):
+        self.submitted = 0
+        self._client = client
+        self._record = record
+        self._spawn = spawn
+        self._keys = keys
+        self._longest_delay = longest_delay
+        self._chance = random.Random(f"{seed} load")
+        self._jobs = self._invent_jobs()
+        self._items = 0
+
+    async def submit(self, count):
+        """One list at a time, so that the order in the records is the order that was promised."""
+        jobs, started = [], now()
+        for number in range(self.submitted, self.submitted + count):
+            key, plan, delay = next(self._jobs)
+            jobs.append((key, str(number), plan, None if delay is None else started + delay))
+        self._record("sent", jobs)
+        submissions = [
+            {"job": "work", "key": key, "id": job_id, "args": {"plan": plan}} | ({"at": _moment(due)} if due else {})
+            for key, job_id, plan, due in jobs
+        ]
+        await insist(lambda: self._client.submit_many(submissions))
+        self._record("confirmed", count)
+        self.submitted += count
+        for _, job_id, plan, _ in jobs:
+            if plans.AFTER_CALLBACK in plan:
+                self._spawn(self._call_back(job_id))
+            elif int(job_id) % round(1 / CLIENT_WAITS_SHARE) == 0:
+                self._spawn(self._wait_in_client(f"client-{job_id}"))
+
+    async def campaign(self, size):
+        """Start one, and return when it has ended."""
+        start, stop = self._items, self._items + size
+        self._items = stop
+        campaign = self._client.campaign("greet")
+        # Refused means that a try which timed out has started it after all.
+        with suppress(Refused):
+            await insist(lambda: campaign.run({"start": start, "stop": stop}))
+        self._record("campaign", start, stop)
+        status = await insist(campaign.wait)
+        self._record("campaign_ended", size, status.model_dump(mode="json"))
+
+    def _invent_jobs(self):
+        chance, mix, weights = self._chance, list(plans.MIX), list(plans.MIX.values())
+        while True:
+            if chance.random() < 3 * DELAYED_SHARE:
+                delay = int(1000 * self._longest_delay * chance.random() ** 2)
+                yield f"delayed-{chance.randrange(self._keys // 10)}", "qq", delay
+            # Several in a row for one key, since neighbours are the likeliest to change places.
+            key = f"device-{chance.randrange(self._keys)}"
+            for plan in chance.choices(mix, weights, k=chance.randint(1, 5)):
+                yield key, plan, None
+
+    async def _call_back(self, serial):
+        # Some come before the wait, and some after.
+        await asyncio.sleep(random.Random(serial).random())
+        body = f"answer to {serial}"
+        self._record("delivered", serial, body)
+        await insist(lambda: self._client.deliver("vendor", serial, body))
+
+    async def _wait_in_client(self, serial):
+        self._record("awaited", serial)
+        async with self._client.expect("vendor", serial=serial, timeout="1h") as ticket:
+            await self._call_back(serial)
+            self._record("heard", serial, (await ticket).text)
+
+
+def _moment(millis):
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=millis)

@@ -1,0 +1,28 @@
+"""What a chaos job does: a string with one letter for each of its steps."""
+
+QUICK = "q"
+SLOW = "s"
+OUTLASTS_LEASE = "L"
+IN_THREAD = "t"
+AT_MOST_ONCE = "o"
+FAILS_ONCE = "f"
+AFTER_SLEEP = "z"
+AFTER_CALLBACK = "c"
+
+SLEEP_MS = 300
+
+SCHEDULE_KEY = "schedule"
+FIRING = "qq"
+
+# The weight of each plan in the load.
+MIX = {
+    "qq": 600,
+    "qqq": 300,
+    "qsq": 20,
+    "qLq": 1,
+    "qtq": 20,
+    "qoq": 10,
+    "qfq": 15,
+    "qzq": 20,
+    "qcq": 15,
+}
