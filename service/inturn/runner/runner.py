@@ -11,9 +11,10 @@ import structlog
 
 from inturn.machine import Launch
 from inturn.runner.courier import Courier
-from inturn.runner.execution import Execution, Workshop
+from inturn.runner.execution import Execution
 from inturn.runner.flow import moving_on
 from inturn.runner.run import Home, Run
+from inturn.runner.workshop import Workshop
 from inturn.wire.internal import Finish, Notice, Renew, Report, Suspend
 
 log = structlog.get_logger()

@@ -12,7 +12,7 @@ A record is (kind, time, data), and its kinds are part of the stored format:
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import structlog
 
@@ -20,15 +20,13 @@ from inturn.app.context import Attempt, running_step
 from inturn.app.definitions import StepDefinition
 from inturn.app.errors import Fail, Interrupted, RetryAfter, StepFailed
 from inturn.app.retry import Retry
+from inturn.runner.calls import Calls
 from inturn.runner.failures import TimedOut, describe, is_final, trace
 from inturn.runner.flow import Call
 from inturn.runner.observer import all_of
 from inturn.runner.threads import Attempted, in_thread, outlast_cancels
 from inturn.wire.internal import Record, Suspend
 from inturn.wire.times import format_duration, format_instant
-
-if TYPE_CHECKING:
-    from inturn.runner.execution import Execution
 
 log = structlog.get_logger()
 
@@ -41,7 +39,7 @@ class StepCall:
 
     def __init__(
         self,
-        execution: "Execution",
+        execution: Calls,
         step: StepDefinition,
         call: Call,
         args: tuple[Any, ...],

@@ -1,0 +1,190 @@
+"""The steps and waits of one run: their names, their leave to execute, and how a stop reaches them.
+
+A cancel, or the job's own timeout, is a stop. It is raised in the steps and waits that are open, or
+else in the code between them, but never in cleanup code. Where it was raised is recorded, and from
+then on only cleanup steps execute, so a replay takes the same way out.
+"""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from inturn.app.context import WHOLE_JOB, running_step
+from inturn.app.errors import Cancelled, Fail
+from inturn.runner.cleanup import caller_is_cleaning_up, task_is_cleaning_up
+from inturn.runner.flow import Call, Flow, moving_on
+from inturn.runner.naming import Branch
+from inturn.runner.run import Run
+from inturn.runner.workshop import Workshop
+from inturn.wire.envelope import Outgoing
+from inturn.wire.internal import Record, Suspend
+from inturn.wire.limits import MAX_STEP_BYTES, MAX_STEPS
+
+# The name of the record that says a stop has been raised, and why.
+STOP = "stop"
+# A replay gets this long to reach the point where the job was, before a stop is raised between steps.
+_REPLAY_SECONDS = 1.0
+
+
+class Calls:
+    # Most runs never change these.
+    stopping: str | None = None
+    cancelled = False
+    code_has_stopped = False
+    _begun = False
+    _step_bytes: int | None = None
+    _branch: Branch | None = None
+    _holds: dict[Call, float] | None = None
+    _unawaited: set[Call] | None = None
+
+    def __init__(self, shop: Workshop, run: Run, task: asyncio.Task[None]) -> None:
+        self.run, self.task = run, task
+        self.key, self.job, self.fence = run.key, run.job, run.fence
+        self.app, self.clock, self.threads = shop.app, shop.clock, shop.threads
+        self.resources, self.observers, self.timeouts = shop.resources, shop.observers, shop.timeouts
+        self.tally, self.known_elsewhere = shop.tally, shop.known_elsewhere
+        self.flow = Flow(run, task, shop.clock)
+        self._resumed = bool(run.records)
+
+    @property
+    def log_fields(self) -> dict[str, Any]:
+        return {"key": self.key, "job": self.job.name, "id": self.job.id}
+
+    @property
+    def current_step(self) -> str | None:
+        names = [call.name.rpartition("/")[2].partition("#")[0] for call in self.flow.calls if not call.waiting_for]
+        return ", ".join(dict.fromkeys(name for name in names if name != WHOLE_JOB)) or None
+
+    async def wait(self, wait: Suspend) -> None:
+        """Wait durably for a time or a signal, keeping no record of it."""
+        call = Call("", self.is_cleaning_up())
+        self.flow.open(call)
+        try:
+            await self.wait_in(call, wait)
+        finally:
+            self.flow.close(call)
+
+    def enter(self, call: Call) -> None:
+        if self._unawaited:
+            self._unawaited.discard(call)
+        if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
+            raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
+        if not call.name:
+            raise Cancelled
+        self.flow.open(call)
+
+    async def wait_in(self, call: Call, wait: Suspend) -> None:
+        self.stop_if_recorded(call)
+        while not self.flow.is_over(wait):
+            self.stop_if_asked(call)
+            await self.flow.park(call, wait)
+
+    async def get_leave(self, call: Call) -> None:
+        """Return only if a step may execute here and now."""
+        while True:
+            self.stop_if_asked(call)
+            if self.stopping and self.run.has_notes:
+                await self.run.report()
+            elif self.flow.may_begin():
+                return
+            else:
+                await self.flow.park(call, moving_on(), for_good=True)
+
+    def record(self, name: str, record: Record, sends: Sequence[Outgoing] = ()) -> asyncio.Future[None]:
+        if record[0] == "outlasted":
+            self._mark_stop()
+        return self.run.report({name: record}, sends)
+
+    def count_bytes(self, size: int) -> None:
+        if self._step_bytes is None:
+            self._step_bytes = sum(len(data) for kind, _, data in self.run.records.values() if kind == "done")
+        if self._step_bytes + size > MAX_STEP_BYTES:
+            raise Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
+        self._step_bytes += size
+
+    def hold(self, call: Call, seconds: float) -> None:
+        self._holds = (self._holds or {}) | {call: self.flow.loop.time() + seconds}
+        self.run.held_until = max(self._holds.values())
+
+    def release_hold(self, call: Call) -> None:
+        if self._holds:
+            del self._holds[call]
+            self.run.held_until = max(self._holds.values(), default=0.0)
+
+    def is_cleaning_up(self) -> bool:
+        task = asyncio.current_task()
+        if task is None or isinstance(sys.exception(), asyncio.CancelledError) or caller_is_cleaning_up(task):
+            return True
+        return task is not self.task and task_is_cleaning_up(self.task)
+
+    # Stopping.
+
+    def cancel(self, *, at_launch: bool = False) -> None:
+        if not self.cancelled:
+            self.cancelled = True
+            self._resumed |= at_launch
+            self._stop("cancel")
+
+    def stop_if_recorded(self, call: Call) -> None:
+        if (record := self.run.records.get(call.name)) and record[0] in ("cancelled", "outlasted"):
+            raise Cancelled
+
+    def stop_if_asked(self, call: Call) -> None:
+        self.stop_if_recorded(call)
+        if self.stopping and not call.cleanup:
+            if call.name:
+                self.run.note(call.name, ("cancelled", self.clock(), None))
+            self._mark_stop()
+            raise Cancelled
+
+    def _stop(self, reason: str) -> None:
+        if not self.stopping:
+            self.stopping = reason
+            for call in (*self.flow.calls, *(self._unawaited or ())):
+                call.cleanup |= call.caller is not None and any(map(task_is_cleaning_up, (call.caller, self.task)))
+        for call in self.flow.calls:
+            if not call.cleanup:
+                call.interrupt("stop")
+                call.wake()
+        if self._resumed or self.flow.calls or not self._begun:
+            self.flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
+        else:
+            self._stop_between_steps()
+
+    def _stop_between_steps(self) -> None:
+        if self.code_has_stopped or self.flow.halt or STOP in self.run.records:
+            return
+        if self.flow.calls or self._unawaited or task_is_cleaning_up(self.task):
+            self.flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
+        else:
+            self._mark_stop()
+            self.task.cancel()
+
+    def _mark_stop(self) -> None:
+        if STOP not in self.run.records:
+            self.run.note(STOP, ("stop", self.clock(), self.stopping))
+
+    # Naming calls.
+
+    def _name_call(self, name: str, arguments: object) -> Call:
+        inside = running_step.get()
+        task = None if inside else asyncio.current_task()
+        if task is None:
+            where = "a step" if inside and inside.step != WHOLE_JOB else "a plain `def` job"
+            raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
+        branch, cleanup = self._branch_of(task, name, arguments), bool(self.stopping) and self.is_cleaning_up()
+        if STOP not in self.run.records or branch.peek(name) in self.run.records:
+            call = Call(branch.peek(name, take=True), cleanup, caller=task)
+        else:
+            # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
+            call = Call(branch.peek(f"cleanup/{name}", take=True) if cleanup else "", cleanup)
+        if self._unawaited is None:
+            self._unawaited = set()
+        self._unawaited.add(call)
+        return call
+
+    def _branch_of(self, task: asyncio.Task[Any], name: str, arguments: object) -> Branch:
+        if self._branch is None:
+            self._branch = Branch(self.task)
+        return self._branch.for_task(task, name, arguments)

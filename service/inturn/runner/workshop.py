@@ -1,0 +1,28 @@
+import contextvars
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+from inturn.app.definitions import JobDefinition
+from inturn.runner.observer import Observer
+from inturn.runner.tally import Tally
+from inturn.runner.timeouts import Timeouts
+
+
+@dataclass(slots=True)
+class Workshop:
+    """What all the executions of one worker share."""
+
+    app: str
+    jobs: Mapping[str, JobDefinition]
+    threads: Executor
+    clock: Callable[[], int]
+    resources: Any = None
+    known_elsewhere: Callable[[str], bool] = lambda job: False
+    """Whether another live worker may know a job name."""
+    observers: list[Observer] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """What each job's context variables start as, so that none leaks from the job that ran before."""
