@@ -95,6 +95,23 @@ def test_a_files_rows_win_over_the_options(dry_run, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("between", "ids"), [("\r", ["x-1", "x-2"]), ("\r\n", ["x-1", "x-2"]), (" ", ["x-1", "x-1.2"])]
+)
+def test_each_json_object_is_a_job_with_an_id_of_its_own(dry_run, tmp_path, between, ids):
+    (tmp_path / "f.jsonl").write_bytes(between.join(2 * ['{"key": "k"}']).encode())
+    ran = dry_run("upgrade", "version=1", "--file", "f.jsonl", "--id", "x")
+    assert [json.loads(line)["id"] for line in ran.out.splitlines()] == ids
+
+
+@pytest.mark.parametrize("hidden", ["\0", "\x1b[0m", "\u200b"])
+def test_an_invisible_character_does_not_make_a_second_key_of_a_device(dry_run, tmp_path, hidden):
+    (tmp_path / "f.csv").write_text(f"key\nsw-17\nsw-17{hidden}\n", encoding="utf-8")
+    ran = dry_run("upgrade", "version=1", "--file", "f.csv")
+    assert (ran.code, ran.out) == (2, "")
+    assert 'row 3: its "key" holds the invisible character' in ran.err
+
+
 def test_a_file_is_held_a_batch_at_a_time(tmp_path):
     path = tmp_path / "big.jsonl"
     path.write_text(2_500 * '{"key": "k"}\n' + 12 * (json.dumps({"key": "k", "args": {"a": 900_000 * "x"}}) + "\n"))

@@ -100,7 +100,7 @@ async def test_status_says_why_a_key_waits_and_cancel_frees_it(app, workers, cli
     assert key.index("second") < key.index("1 delayed") < key.index("third")
     overview = (await inturn("status")).out
     assert re.search(r"1 retrying, 1 queued, 1 scheduled(?s:.*)sw-17 +1 +job \"first\"", overview)
-    assert worker.id in overview
+    assert re.search(rf"{worker.id} +0-1 ", overview)
 
     page = await inturn("jobs", "--limit", "2")
     assert re.findall(r"sw-17 +(\w+)", page.out) == ["first", "second"]

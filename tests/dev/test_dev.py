@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 
+from inturn.cli.common import Target
 from inturn.dev.broker.process import Port
 from inturn.dev.running import RunningDev, announce, dev_home, running_devs
 from tests.support.commands import PATIENCE, ROOT, Process, isolate, run, survivors
@@ -64,4 +65,5 @@ def test_only_a_live_dev_is_found_and_never_against_a_given_url():
         assert "is running for: a, b" in run("status").err
         assert 'Using `inturn dev` of app "b"' in run("status", "--app", "b").err
         assert "inturn dev" not in run("status", "--app", "b", "--url", url).err
+        assert Target(app="other").resolve().dev is None
     ours.release()

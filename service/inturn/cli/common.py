@@ -42,17 +42,22 @@ class Target:
         given, url = self.app or os.environ.get("INTURN_APP"), self.url or os.environ.get("INTURN_URL")
         code = load_app(given) if given and names_code(given) else None
         name = code.name if code else given
-        devs = [] if url else [dev for dev in running_devs() if name in (None, dev.app)]
+        running = [] if url else running_devs()
+        devs = [dev for dev in running if name in (None, dev.app)]
+        choices = f" `inturn dev` is running for: {', '.join(each.app for each in running)}." if running else ""
         dev = devs[0] if len(devs) == 1 else None
         if dev:
             name, url = dev.app, dev.url
         if not name:
-            choices = f" `inturn dev` is running for: {', '.join(each.app for each in devs)}." if devs else ""
             raise CommandError(f"Name the app with --app, or set INTURN_APP.{choices}")
         with bad_input():
             Names(name)
         if dev:
             note(f'Using `inturn dev` of app "{name}".')
+        elif len(devs) > 1:
+            raise CommandError(f'`inturn dev` is running {len(devs)} times for app "{name}". Choose one with --url.')
+        elif running:
+            note(f'Using the default broker for app "{name}".{choices}')
         return Place(name, url, code, dev)
 
     @asynccontextmanager

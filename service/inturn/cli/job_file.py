@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -40,6 +41,7 @@ def read_jobs(
     try:
         with _open(path, encoding) as file:
             if _holds_json(path, file):
+                file.reconfigure(newline=None)  # so that every kind of line end is counted
                 rows = json_rows(file, MAX_ROW)
             else:
                 rows = table_rows(file, MAX_ROW, key_column, known_args)
@@ -63,7 +65,7 @@ def read_jobs(
         raise ValueError(f"{path}: there are no jobs in it. Add a row for each job.")
 
 
-def _open(path: Path, encoding: str) -> TextIO:
+def _open(path: Path, encoding: str) -> TextIOWrapper:
     if path.exists() and not path.is_file():
         raise ValueError("this is not a regular file, which can be read twice. Save the jobs in one.")
     try:

@@ -23,6 +23,7 @@ _BOOLEANS = {
 }
 _ROUNDED_NUMBER = re.compile(r"[+-]?\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#{3,})")
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2060\ufeff]")
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how exporters protect leading zeros
 _NOTE = re.compile(r"(?:grand |sub)?totals?(?::|$)|# |// ", re.IGNORECASE)
 _TWO_HEADERS = "it looks like a header, but so does row {}. Keep one."
@@ -227,6 +228,9 @@ def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[st
 def _field_value(field: str, cell: str) -> str | bool:
     if "\n" in cell or "\r" in cell:
         raise ValueError(f'its "{field}" spans several lines. Check its quotes.')
+    # Unseen in a spreadsheet, it would make another key of the device, whose jobs would then run side by side.
+    if hidden := _INVISIBLE.search(cell):
+        raise ValueError(f'its "{field}" holds the invisible character {hidden[0]!a}. Remove it.')
     if field in ("key", "id") and _ROUNDED_NUMBER.fullmatch(cell):
         raise ValueError(
             f'the {field} "{cell[:40]}" is a long number that a spreadsheet has rounded. '

@@ -1,6 +1,7 @@
 """The whole app at a glance, for `inturn status` with no key."""
 
 from collections import Counter
+from itertools import groupby
 
 from pydantic import BaseModel
 
@@ -98,4 +99,6 @@ def _show_stuck(stuck: list[StuckKey], everything: bool) -> None:
 
 
 def _numbers(numbers: list[int]) -> str:
-    return ",".join(map(str, numbers))
+    """Such as 0-7,12."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda at: at[1] - at[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

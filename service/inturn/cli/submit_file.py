@@ -22,8 +22,8 @@ from inturn.wire.submission import new_id
 _BATCH_JOBS = 1_000
 _BATCH_BYTES = 4_000_000
 
-Batch = dict[int, dict[str, Any]]
-"""Submissions by row number."""
+Batch = list[tuple[int, dict[str, Any]]]
+"""Submissions, each with its row number. JSON objects that share a line share that number."""
 
 
 @dataclass(frozen=True)
@@ -52,28 +52,30 @@ class JobFile:
             known_args=self.catalogue.argument_names(self.job) or list(self.args),
             encoding=self.encoding,
         )
-        batch: Batch = {}
-        size = 0
+        batch: Batch = []
+        size = previous = place = 0
         with bad_input():
             for number, row in rows:
-                fields = self._completed(number, row)
+                previous, place = number, place + 1 if number == previous else 1
+                fields = self._completed(number, place, row)
                 try:
                     size += self.catalogue.check(fields)
                 except InvalidRequest as error:
                     raise ValueError(f"{self.path}: row {number}: {error}") from None
-                batch[number] = fields if ids or self.id or "id" in row else _without(fields, "id")
+                batch.append((number, fields if ids or self.id or "id" in row else _without(fields, "id")))
                 if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
                     yield batch
-                    batch, size = {}, 0
+                    batch, size = [], 0
         if batch:
             yield batch
 
-    def _completed(self, number: int, row: dict[str, Any]) -> dict[str, Any]:
+    def _completed(self, number: int, place: int, row: dict[str, Any]) -> dict[str, Any]:
         # A row's own due time, of either kind, wins over the command's.
         options = _without(self.options, "delay", "at") if "delay" in row or "at" in row else self.options
         if options.get("replace") and "id" not in row and not self.id:
             raise ValueError(f"{self.path}: row {number}: --replace needs an id. Add one to the row, or give --id.")
-        return row | _without({"id": f"{self.id_prefix}-{number}", **options}, *row)
+        job_id = f"{self.id_prefix}-{number}" + (f".{place}" if place > 1 else "")
+        return row | _without({"id": job_id, **options}, *row)
 
 
 async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patience: float | None, json: bool) -> Exit:
@@ -81,7 +83,7 @@ async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patie
     total = await _check(file)
     if client is None:
         for batch in file.batches(ids=False):
-            for fields in batch.values():
+            for _, fields in batch:
                 print_json(fields)
             await asyncio.sleep(0)
         note(f"{counted(total, 'job')} checked. Nothing was sent.")
@@ -118,7 +120,7 @@ async def _send(file: JobFile, client: Client, total: int) -> None:
         with _progress() as progress:
             task = progress.add_task("Sending", total=total)
             for batch in file.batches():
-                await client.submit_many(batch.values())
+                await client.submit_many(fields for _, fields in batch)
                 sent += len(batch)
                 progress.update(task, completed=sent)
         if sent != total:
@@ -150,7 +152,7 @@ async def _wait(file: JobFile, client: Client, total: int, patience: float | Non
             task = progress.add_task("Waiting", total=total)
             async with asyncio.timeout(patience):
                 for batch in file.batches():
-                    await asyncio.gather(*(await_row(number, fields) for number, fields in batch.items()))
+                    await asyncio.gather(*(await_row(number, fields) for number, fields in batch))
     except TimeoutError:
         raise CommandError(
             f"Only {states.total():,} of {counted(total, 'job')} were seen to end in {patience:g} s. The rest go on.",
