@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from inturn import App, Context, Fail, Retry, StepFailed, current
+from tests.simulation import recurring
 from tests.simulation.ledger import Return, Span
 
 LIMIT = 2
@@ -40,7 +41,7 @@ async def lifespan():
 
 
 @cache
-def build(partitions):
+def build(partitions, with_recurring):
     app = App("sim", partitions=partitions, lifespan=lifespan)
 
     @app.step
@@ -120,4 +121,6 @@ def build(partitions):
         await returned(work("first", seconds))
         raise Fail("on purpose")
 
+    if with_recurring:
+        recurring.add_to(app)
     return app

@@ -53,6 +53,11 @@ class Ledger:
     returns: list[Return] = field(default_factory=list)
     callbacks: list[str] = field(default_factory=list)
     """What each waiting client or job was given."""
+    fired: list[str] = field(default_factory=list)
+    firings: list[tuple[str, int]] = field(default_factory=list)
+    """Of those fired, each time that the at-most-once step ran."""
+    sends: list[tuple[str, int, str]] = field(default_factory=list)
+    campaigns: list[Any] = field(default_factory=list)
     freezes: list[tuple[int, float, float]] = field(default_factory=list)
     deaths: dict[int, float] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ import orjson
 
 from inturn.machine import State
 from inturn.partition.history import History
+from inturn.recipes.calendar import ALARM
 from inturn.wire.journal import read_changes, read_entry, write_changes
 
 
@@ -23,6 +24,10 @@ def as_json(state):
     return orjson.loads(write_changes(list(state.snapshot())))
 
 
+def _is_set_alarm(active, sim):
+    return active.job.name == ALARM and not active.fence and active.wait.until > sim.world.clock()
+
+
 def leaks(sim):
     names, queues = sim.app.names, sim.network.queues
     owners = {}
@@ -37,8 +42,11 @@ def leaks(sim):
             yield f"partition {number} has no owner"
             continue
         state = owners[number].machine.state
+        # A schedule's alarms are always there, asleep.
+        alarms = {key: each.job for key, each in state.lanes.active.items() if _is_set_alarm(each, sim)}
         left = {
-            "jobs": state.lanes.active or state.lanes.count or state.lanes.bytes,
+            "jobs": sorted(state.lanes.active.keys() - alarms.keys()) or state.lanes.count - len(alarms),
+            "bytes of jobs": state.lanes.bytes - sum(len(job.body) for job in alarms.values()),
             "stubs": state.delays.stubs or state.delays.held_bytes,
             "outbox": state.outbox.messages or state.outbox.bytes,
             "watchers": state.waiters.watchers,

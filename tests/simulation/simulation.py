@@ -14,7 +14,7 @@ from inturn.client.connection import Connection
 from inturn.testing.world import World
 from inturn.wire import dead
 from inturn.worker import Settings
-from tests.simulation import faults, jobs
+from tests.simulation import faults, jobs, recurring
 from tests.simulation.checker import violations
 from tests.simulation.fleet import Member
 from tests.simulation.ledger import Ledger
@@ -34,7 +34,7 @@ class Simulation:
         self.random = rng = random.Random(seed)
         self.world, self.ledger = World(EPOCH), Ledger()
         self.network = Network(self.world, rng)
-        self.app = jobs.build(rng.choice((1, 2, 2, 3)))
+        self.app = jobs.build(rng.choice((1, 2, 2, 3)), rng.random() < 0.25)
         self.lease = rng.choice((2, 3))
         self.settings = Settings(concurrency=rng.choice((3, 100)), lease=self.lease, grace=rng.choice((0.3, 5, 5)))
         # A few kinds of fault at a time go deeper than all of them at once.
@@ -77,7 +77,7 @@ class Simulation:
             self.join()
         client = Client("sim", connection=Connection(self.network.dial), clock=world.clock, timeout="1h")
         self._work = self.client_process.create_task(
-            Workload(client, self.ledger, rng, STORM_SECONDS, self.lease).run()
+            Workload(client, self.ledger, rng, STORM_SECONDS, self.lease).run(list(self.app.campaigns))
         )
         for _ in range(rng.randint(3, 10)):
             world.after(rng.uniform(0.3, STORM_SECONDS), self._strike)
@@ -99,6 +99,7 @@ class Simulation:
     def _judge(self):
         letters = self.network.queues[self.app.names.dead].messages
         found = violations(self.ledger, {letter.properties.headers.get(dead.ID) for letter in letters})
+        found += recurring.violations(self.ledger)
         if not self._work.done():
             found.append("stuck: the client is still waiting")
         elif error := self._work.exception():
@@ -119,6 +120,7 @@ class Simulation:
             # A traceback's paths would change the size of a commit, and so where it is cut.
             "inturn.runner.steps.trace": repr,
             "inturn.runner.execution.trace": repr,
+            "inturn.recipes.campaigns.items.trace": repr,
             "inturn.wire.journal.PART_BYTES": rng.choice((300, 2_000)),
             "inturn.partition.journal.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
             "inturn.partition.journal.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),

@@ -15,11 +15,22 @@ class Workload:
         self._jobs = JOBS + (random.choice(JOBS),) * random.choice((0, 10))
         self._delays = random.choice(((0.3, 2), (0.3, 2), (0.3, 2, 17)))
 
-    async def run(self):
+    async def run(self, campaigns):
         async with asyncio.TaskGroup() as self._tasks:
-            for number in range(self._random.randint(3, 7)):
+            for number in range(self._random.choice((1, 2, 4, 5, 7))):
                 self._tasks.create_task(self._use_key(f"device-{number}"))
             self._tasks.create_task(self._wait_for_callback())
+            if campaigns:
+                self._tasks.create_task(self._run_campaign(self._random.choice(campaigns)))
+
+    async def _run_campaign(self, name):
+        # Until a worker has announced it, no campaign is known.
+        while not await self._client.campaigns():
+            await asyncio.sleep(1)
+        await asyncio.sleep(self._random.uniform(0, self._seconds / 2))
+        campaign = self._client.campaign(name)
+        await campaign.run()
+        self._ledger.campaigns.append(await campaign.wait())
 
     async def _use_key(self, key):
         random = self._random

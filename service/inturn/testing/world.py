@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from heapq import heappop, heappush
 from itertools import count
+from math import inf
 from selectors import BaseSelector
 from typing import Any
 
@@ -52,6 +53,13 @@ class Process(asyncio.SelectorEventLoop):
 
     def is_running(self) -> bool:
         return asyncio._get_running_loop() is self
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if "handle" in context and error and not isinstance(error, Exception | asyncio.CancelledError):
+            # A test runner's timeout, which must end the test.
+            raise error
+        super().call_exception_handler(context)
 
     def kill(self) -> None:
         """As kill -9 does: nothing more runs, not even a `finally` block."""
@@ -101,13 +109,17 @@ class Process(asyncio.SelectorEventLoop):
         self.world.woken.set()
 
 
+# A heap of when, a tie-breaker, and either a process and its handle or None and a function.
+_Timers = list[tuple[int, int, Process | None, Any]]
+
+
 class World:
     """Time stands still while anything can run or a thread works, and then jumps to the next timer.
 
     Args:
         epoch: The wall clock at the start, in milliseconds.
-        chores: Functions that are called on a short period. Their timers fire when time has passed them
-            for another reason, so a long quiet stretch is one jump.
+        chores: Functions that are called on a short period. Their timers fire once before a jump and once
+            after it, so a long quiet stretch is still one jump.
         patience: Real seconds to wait for a thread.
     """
 
@@ -121,8 +133,8 @@ class World:
         self._epoch = epoch
         self._chores = chores
         self._patience = patience
-        self._timers: list[tuple[int, int, Process | None, Any]] = []
-        self._chore_timers: list[tuple[int, int, Process | None, Any]] = []
+        self._timers: _Timers = []
+        self._chore_timers: _Timers = []
         self._order = count()
 
     @property
@@ -149,13 +161,13 @@ class World:
 
     def do_chores(self) -> None:
         """Fire their timers now, whenever they are due."""
-        while self._chore_timers:
-            self._fire(self._chore_timers)
+        self._fire_due(self._chore_timers, inf)
         self.run(0)
 
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
         """Let that much time pass, or less if `until` comes true. Says whether it did."""
-        end, timers = self.micros + round(seconds * _MICROS), self._timers
+        end, timers, chores = self.micros + round(seconds * _MICROS), self._timers, self._chore_timers
+        chores_done = False
         while True:
             at_rest = self._run_ready()
             if until():
@@ -167,12 +179,15 @@ class World:
                 target = min(target, self.micros + 1000)
             elif self._outside_work_came((target - self.micros) / _MICROS):
                 continue
+            if chores and chores[0][0] <= target and not chores_done:
+                chores_done = True
+                self._fire_due(chores, target)
+                continue
             if self.micros == end and not (timers and timers[0][0] <= end):
                 return False
-            self.micros = target
-            for heap in (self._chore_timers, timers):
-                while heap and heap[0][0] <= target:
-                    self._fire(heap)
+            self.micros, chores_done = target, False
+            self._fire_due(chores, target)
+            self._fire_due(timers, target)
 
     def close(self) -> None:
         for process in self.processes:
@@ -181,12 +196,13 @@ class World:
         self._timers.clear()
         self._chore_timers.clear()
 
-    def _fire(self, heap: list[tuple[int, int, Process | None, Any]]) -> None:
-        _, _, process, action = heappop(heap)
-        if process is None:
-            action()
-        elif not process.dead:
-            process._ready.append(action)
+    def _fire_due(self, timers: _Timers, micros: float) -> None:
+        while timers and timers[0][0] <= micros:
+            _, _, process, action = heappop(timers)
+            if process is None:
+                action()
+            elif not process.dead:
+                process._ready.append(action)
 
     def _run_ready(self) -> bool:
         for _ in range(_PASSES_PER_MILLISECOND):

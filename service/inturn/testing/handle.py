@@ -1,0 +1,60 @@
+from typing import Any
+
+from inturn.client.errors import ResultTimeout
+from inturn.client.handle import JobHandle, result_of
+from inturn.testing.stage import Stage
+from inturn.wire.status import JobState, JobStatus, Outcome
+from inturn.wire.times import Duration, format_duration, to_millis
+
+# Of virtual time. Without a limit, a stuck job in an app with a schedule would be waited for without end.
+PATIENCE = "31d"
+
+
+class TestJob:
+    """A job in a `TestApp`."""
+
+    __test__ = False
+
+    def __init__(self, stage: Stage, handle: JobHandle) -> None:
+        self._stage = stage
+        self._handle = handle
+        self.key = handle.key
+        self.id = handle.id
+
+    def __repr__(self) -> str:
+        return f"TestJob(key={self.key!r}, id={self.id!r})"
+
+    @property
+    def steps(self) -> list[str]:
+        """The name of each step that has run, once for each attempt."""
+        return [run.step for run in self._stage.witness.steps if (run.key, run.id) == (self.key, self.id)]
+
+    @property
+    def state(self) -> JobState:
+        return self.status().state
+
+    def status(self) -> JobStatus:
+        return self._stage.wait(self._handle.status(history=True), to_millis(PATIENCE) / 1000).result()
+
+    def cancel(self) -> JobStatus:
+        return self._stage.wait(self._handle.cancel(), to_millis(PATIENCE) / 1000).result()
+
+    def outcome(self, timeout: Duration = PATIENCE) -> Outcome:
+        """Move the clock on until the job has ended, however it does."""
+        millis = to_millis(timeout)
+        waiting = self._stage.wait(self._handle.outcome(), millis / 1000)
+        if waiting.cancelled():
+            status = self.status()
+            why = f": {status.reason}" if status.reason else ""
+            raise ResultTimeout(
+                f'Job "{status.job}" of key "{self.key}" is still {status.state} after {format_duration(millis)} '
+                f"of virtual time{why}."
+            )
+        return waiting.result()
+
+    def result(self, timeout: Duration = PATIENCE) -> Any:
+        """What the job returns. If an exception of its own code failed it, that very exception is raised."""
+        outcome = self.outcome(timeout)
+        if outcome.state == "failed" and (error := self._stage.witness.error_of(self.key, self.id)):
+            raise error
+        return result_of(outcome)

@@ -1,0 +1,173 @@
+"""The production worker and client, in a world of their own with a broker in memory."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from inturn.app.app import App
+from inturn.broker.urls import configured_url
+from inturn.client import Client
+from inturn.client.connection import Connection, _connections
+from inturn.partition import Partition
+from inturn.runner import Runner
+from inturn.testing.links import MemoryLink
+from inturn.testing.queues import MemoryBroker
+from inturn.testing.witness import Witness
+from inturn.testing.world import Process, World
+from inturn.worker import Settings, Worker
+from inturn.worker.fleet import MISSED_BEATS, Fleet
+
+R = TypeVar("R")
+
+_CHORES = (Fleet._beat, Partition._sweep, Runner._look)
+# So long that no jump of the clock outruns it. The runs of a crashed worker are declared lost by hand.
+_LEASE = "3650d"
+_LIFESPAN_SECONDS = 600
+
+
+class Stage:
+    def __init__(self, app: App, epoch: int, concurrency: int) -> None:
+        self.app = app
+        self.world = World(epoch, _CHORES)
+        self.broker = MemoryBroker(self.world)
+        self.broker.declare(app.names, app.partitions)
+        self.witness = Witness(self.world.clock, self.kill)
+        self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
+        self.crashes = 0
+        self.world.awaits_sockets = self._runs_users_code
+        self._settings = Settings(concurrency, _LEASE)
+        self._outside = self.world.spawn()
+        self._links: list[MemoryLink] = []
+        self._workers: list[Worker] = []
+        self._process: Process | None = None
+        self._serving: asyncio.Task[None] | None = None
+        self._is_down = False
+
+    def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
+        return _with_no_running_loop(partial(self._run, seconds, until))
+
+    def wait(self, awaitable: Awaitable[R], seconds: float) -> asyncio.Future[R]:
+        """Run until it is done, or else cancel it after that long. Whatever is due by then happens too."""
+
+        async def await_it() -> R:
+            return await awaitable
+
+        task = self._outside.create_task(await_it())
+        try:
+            self.run(seconds, task.done)
+        finally:
+            task.cancel()
+        self.run(0)
+        return task
+
+    def kill(self) -> None:
+        if self._process and not self._process.dead:
+            self.crashes += 1
+            self._process.kill()
+            for link in self._links:
+                if link.process is self._process:
+                    link.release()
+
+    def stay_down(self, seconds: float) -> None:
+        self._is_down = True
+        try:
+            self.run(seconds)
+        finally:
+            self._is_down = False
+
+    def close(self) -> None:
+        _with_no_running_loop(self._close)
+
+    def _run(self, seconds: float, until: Callable[[], bool]) -> bool:
+        end = self.world.seconds + seconds
+        while True:
+            if self._needs_a_worker():
+                self._start_worker()
+                continue
+            self.world.run(max(end - self.world.seconds, 0), lambda: until() or self._needs_a_worker())
+            if not self._needs_a_worker():
+                return until()
+
+    def _needs_a_worker(self) -> bool:
+        if self._serving and self._serving.done():
+            self._serving.result()
+        return not self._is_down and (self._process is None or self._process.dead)
+
+    def _start_worker(self) -> None:
+        self._process = process = self.world.spawn()
+        started = len(self._workers)
+        self._serving = serving = process.create_task(self._serve())
+        self.world.run(
+            _LIFESPAN_SECONDS, lambda: serving.done() or (len(self._workers) > started and self._worker.ready.is_set())
+        )
+        if serving.done():
+            serving.result()
+        if not self._worker.ready.is_set():
+            raise TimeoutError(f"The app's lifespan did not start within {_LIFESPAN_SECONDS} s.")
+        self.world.run(0)
+        # A worker counts its own beats to learn that it is alone.
+        for _ in range(MISSED_BEATS + 2):
+            self.world.do_chores()
+        process.call_soon(self._lose_orphaned_runs)
+
+    @property
+    def _worker(self) -> Worker:
+        return self._workers[-1]
+
+    async def _serve(self) -> None:
+        # A `Client` that the app's own code opens must find this broker, never a real one.
+        shared = _connections[asyncio.get_running_loop(), configured_url(None)] = Connection(self._dial)
+        shared.users += 1
+        worker = Worker(
+            self.app, None, self._settings, dial=self._dial, clock=self.world.clock, observers=[self.witness]
+        )
+        self._workers.append(worker)
+        await worker.run()
+
+    async def _dial(self) -> MemoryLink:
+        process = asyncio.get_running_loop()
+        assert isinstance(process, Process)
+        self._links.append(MemoryLink(self.broker, process))
+        return self._links[-1]
+
+    def _lose_orphaned_runs(self) -> None:
+        worker = self._worker
+        for partition in worker.holdings.partitions.values() if worker.holdings else ():
+            for key, active in list(partition.machine.state.lanes.active.items()):
+                if active.fence and active.worker != worker.id:
+                    partition.machine.order.lose_run(key, self.world.clock())
+            partition.start_runs(0)
+
+    def _runs_users_code(self) -> bool:
+        return bool(self._workers) and (bool(self._worker.runner.executions) or not self._worker.ready.is_set())
+
+    def _close(self) -> None:
+        self.witness.closed = True
+        self.witness.crashes.clear()
+        try:
+            if self._process and not self._process.dead and self._serving and not self._serving.done():
+                for _ in range(2):
+                    self._process.call_soon(self._worker.stop)
+                self.world.run(_LIFESPAN_SECONDS, self._serving.done)
+                if self._serving.done():
+                    self._serving.result()
+        finally:
+            # No step may begin while the crashed workers' jobs unwind.
+            for worker in self._workers:
+                worker.runner.evict()
+            for name in [name for name in _connections if name[0] in self.world.processes]:
+                del _connections[name]
+            self.world.close()
+
+
+def _with_no_running_loop(function: Callable[[], R]) -> R:
+    """An async test's own loop is running in this thread, and a thread can run only one."""
+    running = asyncio._get_running_loop()
+    if running is None:
+        return function()
+    if isinstance(running, Process):
+        raise RuntimeError("A job's code cannot call its TestApp. Open a Client there, as in production.")
+    with ThreadPoolExecutor(1, "inturn-test") as thread:
+        return thread.submit(function).result()

@@ -1,0 +1,190 @@
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel
+
+from inturn.app.app import App
+from inturn.client import Client
+from inturn.client.errors import JobNotFound, Refused
+from inturn.client.letters import DeadLetter, objection_to_retry, read_letter, write_retry
+from inturn.testing.handle import PATIENCE, TestJob
+from inturn.testing.stage import Stage
+from inturn.testing.witness import StepRun
+from inturn.wire.envelope import Delivery
+from inturn.wire.errors import did_you_mean
+from inturn.wire.recurring import CampaignStatus
+from inturn.wire.status import KeyStatus
+from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
+from inturn.worker import Settings
+
+R = TypeVar("R")
+
+
+class TestApp:
+    """Runs an app on the production worker, with a virtual clock and a broker in memory.
+
+    Every method blocks, in async tests too, and returns once all that is due has happened. The clock
+    moves only in those that say so. Use it in a `with` block, which also enters the app's lifespan.
+
+    Args:
+        now: The time at which the clock starts. By default the real one.
+        concurrency: The most runs at once.
+    """
+
+    __test__ = False
+
+    def __init__(self, app: App, *, now: Moment | None = None, concurrency: int = Settings().concurrency) -> None:
+        app.check()
+        self.app = app
+        self._stage = Stage(app, wall_clock() // 1000 * 1000 if now is None else to_instant(now), concurrency)
+
+    def __enter__(self) -> Self:
+        try:
+            self._stage.run(0)
+        except BaseException:
+            self._stage.close()
+            raise
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        missed = [step for step, _ in self._stage.witness.crashes]
+        self._stage.close()
+        if missed and error_type is None:
+            raise AssertionError(f'The crash at step "{missed[0]}" never came, as that step never finished.')
+
+    # Jobs.
+
+    def submit(
+        self,
+        job: str | Callable[..., Any],
+        *,
+        key: str | int,
+        args: Mapping[str, Any] | BaseModel | None = None,
+        id: str | int | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        expires: Duration | Moment | None = None,
+        urgent: bool = False,
+        replace: bool = False,
+    ) -> TestJob:
+        """As `Client.submit`. The job runs as far as it can without the clock moving."""
+        name = self.app.job_named(job).name
+        submitting = self.client.submit(
+            name, key=key, args=args, id=id, delay=delay, at=at, expires=expires, urgent=urgent, replace=replace
+        )
+        return TestJob(self._stage, self.wait(submitting))
+
+    def job(self, key: str | int, id: str | int) -> TestJob:
+        return TestJob(self._stage, self.client.job(key, id))
+
+    def status(self, key: str | int) -> KeyStatus:
+        return self.wait(self.client.status(key, history=True))
+
+    def deliver(self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None) -> None:
+        """Deliver a callback."""
+        self.wait(self.client.deliver(source, serial, body, content_type=content_type))
+
+    @property
+    def steps(self) -> list[StepRun]:
+        """Every attempt at a step so far, in the order they began."""
+        return list(self._stage.witness.steps)
+
+    @property
+    def dead_letters(self) -> list[DeadLetter]:
+        return [read_letter(delivery) for delivery in self._dead()]
+
+    def retry(self, key: str | int, id: str | int, *, resume: bool = False) -> TestJob:
+        """As `Client.retry`."""
+        job = self.job(key, id)
+        for position, delivery in enumerate(self._dead()):
+            letter = read_letter(delivery)
+            if (letter.key, letter.id) == (job.key, job.id):
+                if why := objection_to_retry(letter, resume=resume):
+                    raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {why}')
+                del self._stage.broker.queue(self.app.names.dead).ready[position]
+                self.wait(
+                    self.client.line.send([write_retry(self.app.names, letter, delivery, resume=resume)], [job.id])
+                )
+                return job
+        raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}".')
+
+    # Time.
+
+    @property
+    def now(self) -> datetime:
+        return from_instant(self._stage.world.clock())
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, running everything that comes due on the way, each at its own time."""
+        # Waits are rounded up to the next millisecond so that none ends early, and those should end too.
+        self._stage.run(to_seconds(duration) + 0.001)
+
+    def advance_to(self, moment: Moment) -> None:
+        millis = to_instant(moment) - self._stage.world.clock()
+        if millis < 0:
+            raise ValueError(f"The clock cannot go back to {moment}. It is {self.now.isoformat()}.")
+        self._stage.run(millis / 1000)
+
+    def fire(self, schedule: str) -> datetime:
+        """Move the clock on to the next firing of a schedule, or of a campaign that has one, and return its time."""
+        firings = {each.name: each.next for each in self.wait(self.client.schedules())}
+        if schedule not in firings:
+            raise ValueError(f'App "{self.app.name}" has no schedule "{schedule}".{did_you_mean(schedule, firings)}')
+        self.advance_to(firings[schedule])
+        return firings[schedule]
+
+    def run_campaign(
+        self, name: str, args: Mapping[str, Any] | BaseModel | None = None, *, timeout: Duration = PATIENCE
+    ) -> CampaignStatus:
+        """Start a campaign or rollout, and move the clock on until it has ended."""
+        campaign = self.client.campaign(name)
+        self.wait(campaign.run(args))
+        return self.wait(campaign.wait(), timeout)
+
+    # Crashes.
+
+    @property
+    def crashes(self) -> int:
+        """How often the worker has been killed."""
+        return self._stage.crashes
+
+    def crash(self, *, down_for: Duration = 0) -> None:
+        """Kill the worker as kill -9 does, and start another, at once or after the clock has moved on."""
+        self._stage.kill()
+        self._stage.stay_down(to_seconds(down_for))
+        self._stage.run(0)
+
+    def crash_in(self, step: str | Callable[..., Any]) -> None:
+        """Kill the worker when this step next finishes, before that is recorded: its effect has happened."""
+        self._stage.witness.crashes.append((self._step_name(step), False))
+
+    def crash_after(self, step: str | Callable[..., Any]) -> None:
+        """Kill the worker when this step is next recorded, before the job goes on."""
+        self._stage.witness.crashes.append((self._step_name(step), True))
+
+    # Everything else.
+
+    @property
+    def client(self) -> Client:
+        """Give its calls to `wait`, instead of awaiting them."""
+        return self._stage.client
+
+    def wait(self, awaitable: Awaitable[R], timeout: Duration = PATIENCE) -> R:
+        """Run a coroutine in the test's world, moving the clock on as far as it needs."""
+        waiting = self._stage.wait(awaitable, to_seconds(timeout))
+        if waiting.cancelled():
+            raise TimeoutError(f"It did not end within {timeout} of virtual time.")
+        return waiting.result()
+
+    def _dead(self) -> list[Delivery]:
+        letters = self._stage.broker.queue(self.app.names.dead).messages
+        return [Delivery(tag, False, each.key, each.body, each.properties) for tag, each in enumerate(letters)]
+
+    def _step_name(self, step: str | Callable[..., Any]) -> str:
+        for definition in self.app.steps:
+            if step == definition.name or getattr(step, "__wrapped__", None) is definition.function:
+                return definition.name
+        name = str(getattr(step, "__name__", step))
+        hint = did_you_mean(name, [definition.name for definition in self.app.steps])
+        raise ValueError(f'App "{self.app.name}" has no step "{name}".{hint}')
