@@ -12,7 +12,7 @@ from tests.support.cluster import Cluster
 from tests.support.management import Management
 from tests.support.proxy import Proxy
 
-IMAGE = "rabbitmq:4.2.6-management"
+IMAGE = "rabbitmq:4.2.8-management"
 CONTAINER_FILES = {
     "rabbitmq.conf": "/etc/rabbitmq/conf.d/20-inturn.conf",
     "advanced.config": "/etc/rabbitmq/advanced.config",
