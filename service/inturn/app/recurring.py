@@ -1,6 +1,7 @@
 """The part of `App` that holds schedules, campaigns and rollouts."""
 
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -96,7 +97,7 @@ class Recurring(Jobs):
         """
         if at_most_once and retry and retry.attempts != 1:
             raise ValueError("A campaign with at_most_once=True repeats no item, so it takes no retry=.")
-        options = _paging(cron, timezone, page_size, expires, abort_above, source_retry) | {
+        options: dict[str, Any] = _paging(cron, timezone, page_size, expires, abort_above, source_retry) | {
             "concurrency": _checked_concurrency(concurrency, MAX_CAMPAIGN_CONCURRENCY),
             "timeout": checked_timeout(timeout),
             "retry": checked_retry(retry),
@@ -203,7 +204,7 @@ def _checked_waves(waves: Sequence[int | str]) -> list[Amount]:
         raise ValueError(f'waves takes a list, such as [5, "10%", "100%"], not {waves!r}.')
     amounts = [Amount.read(wave, "A wave") for wave in waves]
     for is_share in (True, False):
-        values = [0, *(amount.value for amount in amounts if amount.is_share == is_share)]
+        values = [Fraction(0), *(amount.value for amount in amounts if amount.is_share == is_share)]
         if any(later <= earlier for earlier, later in pairwise(values)):
             raise ValueError(f"Each wave says how far the rollout has come by its end, so {waves!r} must grow.")
     return amounts

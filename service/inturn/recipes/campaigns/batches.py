@@ -27,8 +27,10 @@ SLOW = "slow"
 
 SEATS = 8
 MAX_REPEATS = 2_000
+# Batches are sized to take this long, which is how often the counts move.
+BATCH_SECONDS = 2
+FEWEST_PER_LANE = 2
 _MOST_ITEMS = 1_000
-_BATCH_MS = 2_000
 _RETRYING_PAGES = 10
 _MOST_WAITS = 1_000
 # A signal reaches only a batch that has begun, so a halt is repeated.
@@ -68,7 +70,8 @@ class Account(BaseModel):
     error: str | None = None
     slowed_until: int = 0
     rested_at: int = 0
-    millis: int = 0
+    pace: float | None = None
+    """Items a lane began in a second, if that could be told."""
 
 
 class Batches(Dealer):
@@ -127,7 +130,7 @@ class Batches(Dealer):
                 size = min(size, ceil(queued / seats))
             size = max(size, lanes)
             if self._seat_rate:
-                size = min(size, ceil(self._seat_rate * _BATCH_MS / 1000))
+                size = min(size, ceil(self._seat_rate * BATCH_SECONDS))
             self._send_batch(self.backlog.take(size), lanes)
 
     def wants_items(self) -> bool:
@@ -187,9 +190,8 @@ class Batches(Dealer):
         ledger.skipped += account.skipped
         ledger.slowed_until = max(ledger.slowed_until, account.slowed_until)
         ledger.note_error(account.error)
-        if child.seated and not account.left:
-            per_lane = child.items / child.lanes * _BATCH_MS / max(account.millis, 1)
-            ledger.items_per_lane = min(max(per_lane, 2), _MOST_ITEMS)
+        if account.pace:
+            ledger.items_per_lane = min(max(account.pace * BATCH_SECONDS, FEWEST_PER_LANE), _MOST_ITEMS)
         self._vacate(child, account.rested_at)
         self._take_back(account.left)
         if ledger.stop:

@@ -14,7 +14,16 @@ from pydantic import BaseModel
 
 from inturn.app.campaigns import CampaignDefinition
 from inturn.app.errors import RetryAfter
-from inturn.recipes.campaigns.batches import HALT, MAX_REPEATS, SEATS, SLOW, Account, Terms
+from inturn.recipes.campaigns.batches import (
+    BATCH_SECONDS,
+    FEWEST_PER_LANE,
+    HALT,
+    MAX_REPEATS,
+    SEATS,
+    SLOW,
+    Account,
+    Terms,
+)
 from inturn.recipes.campaigns.items import Sender, firing_of
 from inturn.recipes.campaigns.ledger import Item
 from inturn.recipes.vigil import NAP_SECONDS, Vigil
@@ -28,6 +37,8 @@ log = structlog.get_logger()
 
 _PROGRESS = "progress"
 _RECORD_EVERY_SECONDS = 1.0
+# A batch that was sized for a faster handler hands the rest back, so the conductor hears of the trouble.
+_OVERTIME_SECONDS = 5 * BATCH_SECONDS
 # Timers fire a little late. A rate makes up for this much of that.
 _CATCH_UP_SECONDS = 0.05
 
@@ -61,7 +72,9 @@ class Pool:
         self._gate = asyncio.Lock()
         self._closed = False
         self._changed = False
-        self._turn = self._began = self._recorded = self._loop.time()
+        self._turn = self._began = self._last_begun = self._recorded = self._loop.time()
+        self._begun = 0
+        self._is_long = len(items) > FEWEST_PER_LANE * terms.lanes
         if definition.at_most_once:
             self._lot = min(terms.lanes, ceil(terms.rate * NAP_SECONDS)) if terms.rate else terms.lanes
         else:
@@ -104,7 +117,7 @@ class Pool:
             if work.done():
                 return
             busy = len(self._open)
-            if not self._has_items() and 0 < busy <= lanes // 2 and busy < lanes:
+            if not self._has_items() and 0 < busy <= lanes // 2:
                 lanes = busy
                 self._tell(f"lanes.{self._terms.serial}", [busy, self._rested_at()])
             if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
@@ -143,6 +156,7 @@ class Pool:
                 await self._record()
             else:
                 self._credit -= 1
+                self._begun, self._last_begun = self._begun + 1, self._loop.time()
                 if rate:
                     self._turn = max(self._turn, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
                 return True
@@ -158,6 +172,7 @@ class Pool:
             or HALT in execution.run.signals
             or bool(self._progress.slowed_until)
             or execution.cancelled
+            or (self._is_long and self._last_begun - self._began > _OVERTIME_SECONDS)
             or not execution.flow.may_begin()
             or (deadline is not None and execution.clock() > deadline)
         )
@@ -202,6 +217,7 @@ class Pool:
 
     def _account(self) -> Account:
         progress, items = self._progress, self._items
+        rounds = self._begun / self._terms.lanes - 1
         if progress.error:
             counts = {"retrying": len(progress.again), "failed": progress.failed, "skipped": progress.skipped}
             log.warning("items_failed", campaign=self._definition.name, **counts, error=progress.error)
@@ -214,5 +230,5 @@ class Pool:
             error=progress.error,
             slowed_until=progress.slowed_until,
             rested_at=self._rested_at(),
-            millis=round((self._loop.time() - self._began) * 1000),
+            pace=rounds / max(self._last_begun - self._began, 0.001) if rounds > 0 else None,
         )
