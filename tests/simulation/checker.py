@@ -32,10 +32,9 @@ class Checker:
                     yield f"{order} never ended"
             elif outcome.state == "succeeded":
                 numbers = {span.number for span in spans if span.completed}
-                if not numbers or not numbers >= set(outcome.result or ()):
-                    # Only an at-most-once step may be given up without having run.
-                    if order.job != "once" or outcome.result:
-                        yield f"{order} succeeded without its steps"
+                # Only an at-most-once step may be given up without having run.
+                if not numbers >= set(outcome.result or ()) or (not numbers and order.job != "once"):
+                    yield f"{order} succeeded without its steps"
             elif outcome.state == "failed":
                 if order.id not in self._dead_ids:
                     yield f"{order} left no dead letter"
@@ -90,9 +89,10 @@ class Checker:
     def cleanup(self):
         for order in self._ledger.orders:
             spans = self._by_job[order.id]
-            if order.job == "guarded" and spans and order.outcome and not _was_given_up(order):
-                if spans[-1].step != "unlock" or not any(span.step == "unlock" and span.completed for span in spans):
-                    yield f"{order} ran {spans}"
+            if order.job != "guarded" or not spans or not order.outcome or _was_given_up(order):
+                continue
+            if spans[-1].step != "unlock" or not any(span.step == "unlock" and span.completed for span in spans):
+                yield f"{order} ran {spans}"
 
     def callback(self):
         yield from (f"a waiter got the {text} one" for text in self._ledger.callbacks if text != "first")

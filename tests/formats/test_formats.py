@@ -1,0 +1,140 @@
+"""What an earlier release left in the broker opens whole, and its jobs run on."""
+
+import asyncio
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+
+from inturn import App
+from inturn.broker import Dialer
+from inturn.broker.admin import BrokerAdmin
+from inturn.machine import State
+from inturn.machine.events import Asked, Bad, Event, FromWorker, read_event
+from inturn.testing import TestApp
+from inturn.wire.envelope import Delivery, Message
+from inturn.wire.internal import Internal
+from inturn.wire.journal import FORMAT, JournalError, read_changes, read_entry, write_entry
+from inturn.worker import Worker
+from tests.formats import stored
+from tests.formats.app import build
+from tests.support.signals import PATIENCE
+
+FORMATS = range(1, FORMAT + 1)
+JOURNAL = "stored.journal.00"
+REOPENED = "2030-01-07T00:12:00Z"
+
+RESULTS = {
+    "echo-{}": "hello",
+    "faltering-{}": "recovered",
+    "delayed-{}": "hello",
+    "asker-snapshot": "by header",
+    "asker-commits": "by request",
+    "limited-commits": "limited",
+    "limited-in-line": "limited",
+    "suspect": "lingered",
+    "retried": "mended",
+    "answered": "yes",
+    "carried-and-read": "hello",
+    "charging": "interrupted",
+    "running": "lingered",
+    "reported": "reported",
+    "signalled": "sent",
+    "held": "hello",
+    "unread": "unread",
+    "unread-raw": "hello",
+    "unread-urgent": "hello",
+}
+
+
+def queues_of(number):
+    return stored.read(stored.FOLDER / f"format-{number}")
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_the_stored_jobs_run_on(number):
+    test = TestApp(build(), now=REOPENED)
+    broker = test._stage.broker
+    for queue, messages in queues_of(number).items():
+        for message in messages:
+            if ".delay." in queue:
+                broker.publish(message._replace(exchange=queue))
+            else:
+                broker.queue(queue).put(message)
+    with test:
+        test.advance("4h")
+        expected = {key.format(era): result for key, result in RESULTS.items() for era in ("snapshot", "commits")}
+        assert {key: test.job(key, "1").result() for key in expected} == expected
+        assert test.job("cancel-unread", "1").state == "cancelled"
+        assert test.job("cancel-unread", "1").steps == ["note"]
+        assert test.job("charging", "1").steps == test.job("reported", "1").steps == []
+        assert test.job("nightly", "nightly@2030-01-07T03:00:00.000Z").result() == "hello"
+
+        for key in ("sleeper-snapshot", "sleeper-commits"):
+            assert (test.job(key, "1").result(), test.job(key, "1").steps) == (["before", "2030-01-07"], ["note"])
+            assert test.job(key, "behind").result() == "naïve \N{SNOWMAN}"
+
+        letters = {letter.key: letter.resumable for letter in test.dead_letters}
+        assert letters == {"fragile-snapshot": True, "fragile-commits": True, "unreadable": False}
+        assert test.status("fragile-snapshot").paused
+        retried = test.retry("fragile-snapshot", "1", resume=True)
+        assert (retried.result(), retried.steps) == ("mended", ["fail_until"])
+
+
+def test_the_fixtures_use_every_change_and_entries_in_several_parts():
+    names, cut = set(), set()
+    for number in FORMATS:
+        payloads = {}
+        for header, payload in (read_entry(message.body) for message in queues_of(number)[JOURNAL]):
+            payloads[header.kind, header.id] = payloads.get((header.kind, header.id), b"") + payload
+            cut |= {header.kind} if header.part else set()
+        names |= {change[0] for payload in payloads.values() for line in read_changes(payload) for change in line}
+    assert names == State()._appliers.keys(), "A stored change has no fixture, or can no longer be read."
+    assert "snapshot" in cut
+
+
+def test_the_fixtures_hold_every_kind_of_message_and_each_is_understood():
+    events = [
+        read_event(Delivery(1, False, message.key, message.body, message.properties), 0)
+        for number in FORMATS
+        for queue, messages in queues_of(number).items()
+        if queue not in (JOURNAL, "stored.dead")
+        for message in messages
+    ]
+    assert {type(event) for event in events} == set(get_args(Event)) - {Bad}
+    assert {type(event.message) for event in events if isinstance(event, FromWorker)} == set(get_args(Internal))
+    assert {event.request.op for event in events if isinstance(event, Asked)} >= {"cancel", "expect", "pause", "find"}
+
+
+def rewritten(bodies, **fields):
+    return [write_entry(replace(header, **fields), payload) for header, payload in map(read_entry, bodies)]
+
+
+@pytest.mark.partitions(1)
+async def test_a_journal_that_cannot_be_used_is_refused_and_left_untouched(broker, app):
+    sound, queue = [message.body for message in queues_of(1)[JOURNAL]], app.names.journal(0)
+    cases = {
+        "Upgrade inturn": rewritten(sound, format=FORMAT + 1),
+        "written for 4 partitions, not 1": rewritten(sound, partitions=4),
+        "An entry is missing": sound[:-5] + sound[-4:],
+    }
+    link = await Dialer(broker.url, "test")()
+    admin = BrokerAdmin(link, PATIENCE)
+    try:
+        for reason, bodies in cases.items():
+            await admin.store([Message("", queue, body) for body in bodies])
+            with pytest.raises(JournalError, match=reason):
+                await asyncio.wait_for(Worker(App(app.name, partitions=1), broker.url).run(), PATIENCE)
+
+            await admin.store([Message("", queue, b"end")])
+            found = []
+            async with admin.reading(queue, 1_000) as reader:
+                while b"end" not in found:
+                    found += [delivery.body for delivery in await reader.more()]
+            entries = [body for body in found if not body.startswith((b"end", b'{"kind":"poke"', b'{"kind":"marker"'))]
+            assert entries == bodies
+            await admin.wait_until_unread(queue)
+            async with link.connection.channel() as channel:
+                await (await channel.get_queue(queue)).purge()
+    finally:
+        await link.close()

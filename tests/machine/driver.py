@@ -1,0 +1,221 @@
+"""Drives a bare machine: what it sends itself comes back, and its runs report at random."""
+
+from collections import deque
+from itertools import count
+from random import Random
+
+import orjson
+
+from inturn.machine import Machine, Policy, State
+from inturn.machine.events import read_event
+from inturn.partition.outbox import address
+from inturn.wire import dead
+from inturn.wire.envelope import KIND_HEADER, Delivery, Message, Outgoing, Properties
+from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspend, write_internal
+from inturn.wire.journal import read_changes, write_changes
+from inturn_topology import Names
+
+NAMES = Names("app")
+START = 1_800_000_000_000
+KEYS = ("a", "b", "c", "naïve \N{SNOWMAN}", "with\0nul")
+
+
+class Host:
+    worker = "worker"
+    lease = 30_000
+
+    def __init__(self):
+        self.policies = {
+            "plain": Policy(),
+            "limited": Policy(concurrency=1),
+            "paced": Policy(rate=0.3),
+            "careful": Policy(pause_on_failure=True, expires="1m", then="plain"),
+        }
+
+    def objection(self, job):
+        return None if job.name in self.policies else "No such job."
+
+    def step_of(self, key, fence):
+        return None
+
+    def announces(self, topic):
+        return True
+
+
+def through_json(changes, state=None):
+    state = state or State()
+    for line in read_changes(write_changes(list(changes))):
+        state.apply(line)
+    return state
+
+
+def contents(value):
+    """Everything in a state, read from its fields and not through its own snapshot, as JSON would give it."""
+    if isinstance(value, State):
+        return {name: contents(part) for name, part in vars(value).items() if hasattr(part, "snapshot")}
+    if hasattr(value, "snapshot"):
+        fields = {name: contents(each) for name, each in vars(value).items() if name not in _NOT_STATE}
+        # Lanes keep their order inside a key. Which key comes first means nothing.
+        return fields | {name: sorted(fields[name]) for name in _UNORDERED if name in fields}
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: contents(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, dict):
+        return [[key, contents(each)] for key, each in value.items()]
+    return [contents(each) for each in value] if isinstance(value, list | tuple | deque) else value
+
+
+_NOT_STATE = ("_log", "_shared", "_saved")
+_UNORDERED = ("queues", "urgent")
+
+
+class Driver:
+    def __init__(self, seed=0):
+        self.random = Random(seed)
+        self.now = START
+        self.journal, self.in_flight, self.launches, self.replies = [], [], [], []
+        self._seqs = count(1)
+        self.take_over(State())
+
+    def take_over(self, state):
+        self.state, self.machine = state, Machine(state, Host(), 0, 1)
+        self.machine.take_over(self.now)
+        self._unconfirmed = []
+        self.commit()
+
+    def receive(self, key, body, **properties):
+        body = body if isinstance(body, bytes) else orjson.dumps(body)
+        self.deliver(Message("", key, body, Properties(**properties)))
+
+    def deliver(self, message):
+        delivery = Delivery(1, False, message.key, message.body, message.properties)
+        self.machine.handle(read_event(delivery, self.now), self.now)
+
+    def commit(self):
+        batch = self.machine.take()
+        self.journal.append(write_changes(batch.changes))
+        self.launches += batch.launches
+        for serial, outgoing in batch.sends:
+            message = address(outgoing, NAMES, 1, 0)
+            self._unconfirmed += [serial] if serial else []
+            if outgoing.to in ("jobs", "control", "delay"):
+                self.in_flight.append(message)
+            elif outgoing.to == "reply":
+                self.replies.append(message.body)
+        return batch
+
+    def confirm(self):
+        if self._unconfirmed:
+            self.state.outbox.confirm(self._unconfirmed)
+        self._unconfirmed = []
+
+    def pass_time(self, millis):
+        self.now += millis
+        self.machine.tick(self.now)
+        self.machine.sweep(self.now, self.now - START)
+
+    def run_to_end(self, key, job_id, finish=None):
+        self.receive(key, {"job": "plain", "id": job_id})
+        self.machine.order.start(1, self.now)
+        launches = self.machine.take().launches
+        for launch in launches:
+            self.machine.hear(key, Report(launch.fence, 1, finish=finish or Finish("succeeded")), self.now)
+        return bool(launches)
+
+    def replayed(self):
+        state = State()
+        for changes in read_changes(b"".join(self.journal)):
+            state.apply(changes)
+        return state
+
+    def step(self):
+        """One random thing happens, and is committed."""
+        pick, rng = self.random.choice, self.random
+        action = pick((self._submit, self._submit, self._ask, self._report, self._report, self._echo, self._rest))
+        if rng.random() < 0.02:
+            action = self._carry
+        action(pick, rng)
+        self.machine.order.start(rng.randrange(3), self.now)
+        self.machine.order.start_suspect(self.now)
+        return self.commit()
+
+    def _submit(self, pick, rng):
+        self.deliver(self.submission())
+
+    def _ask(self, pick, rng):
+        self.deliver(self.request())
+
+    def _report(self, pick, rng):
+        self.deliver(self.report())
+
+    def _echo(self, pick, rng):
+        for _ in range(min(len(self.in_flight), 4)):
+            message = self.in_flight.pop(pick((0, 0, -1)))
+            for _ in range(pick((1, 1, 1, 2))):
+                self.deliver(message)
+
+    def _carry(self, pick, rng):
+        carried, message = self.state.carried, self.submission()
+        carried.add(Outgoing.of("jobs", message.key, message.body), None)
+        if pick((True, False)):
+            self.machine.handle(read_event(carried.take("jobs"), self.now), self.now)
+
+    def _rest(self, pick, rng):
+        self.confirm()
+        self.pass_time(pick((1, 600, 600, 9_000, 40_000, 700_000)))
+
+    def submission(self):
+        pick = self.random.choice
+        fields = {
+            "job": pick((*Host().policies, "plain", "unknown")),
+            "id": self._job_id(),
+            "args": {"n": pick((1, 2))},
+        }
+        fields |= pick(({}, {}, {}, {"delay": 1}, {"delay": "1m"}, {"urgent": True}, {"expires": 5}))
+        fields |= pick(({}, {}, {"replace": True}))
+        headers = pick(({}, {}, {}, {dead.GENERATION: pick((1, 2)), dead.STEPS: '{"a#1":["done",1,"2"]}'}))
+        return Message("", pick(KEYS), orjson.dumps(fields), self._reply_to()._replace(headers=headers))
+
+    def request(self):
+        pick = self.random.choice
+        if pick((True, False, False)):
+            key = f"vendor/{self.random.randrange(4)}"
+            if pick((True, False, False, False)):
+                return Message("", key, pick((b"text", b"\xff\x00")), Properties(headers={KIND_HEADER: "callback"}))
+            fields = pick(({"op": "expect", "timeout": 30}, {"op": "withdraw"}, {"op": "deliver", "body": "x"}))
+            return Message("", key, orjson.dumps(fields), Properties(None, pick("12"), "replies"))
+        fields = pick(
+            (
+                {"op": pick(("cancel", "cancel", "result", "status")), "id": self._job_id()},
+                {"op": pick(("cancel", "status")), "id": self._job_id()},
+                {"op": "status", "history": True},
+                {"op": pick(("pause", "resume", "resume", "resume"))},
+                {"op": pick(("pause_app", "resume_app", "resume_app", "resume_app"))},
+                {"op": pick(("stats", "find"))},
+                {"op": "signal", "name": pick("xy"), "value": [1.5]},
+            )
+        )
+        return Message("", pick(KEYS), orjson.dumps(fields), self._reply_to())
+
+    def report(self):
+        pick = self.random.choice
+        running = [(key, active.fence) for key, active in self.state.lanes.active.items() if active.fence]
+        key, fence = pick(running or [("a", 1)])
+        wait = Suspend(pick(("waiting", "retrying", "queued")), "why", self.now + 500, pick(((), ("x",))))
+        details = pick(
+            (
+                {"records": {f"step#{pick('123')}": ("done", self.now, '"é"')}, "hold": pick((0, 100))},
+                {"forget": ["step#1", "x"], "memo": pick(('{"n":1}', "null")), "acquitted": True},
+                {"suspend": wait},
+                {"finish": Finish("succeeded", "[1]")},
+                {"finish": Finish("failed", error="oh", traceback="here", failed_step="step#1")},
+                None,
+            )
+        )
+        message = Report(fence, next(self._seqs), **details) if details else Renew("worker", [(key, fence, "step")])
+        return Message("", key, write_internal(message), Properties(headers=INTERNAL_HEADERS))
+
+    def _job_id(self):
+        return f"j{len(self.journal) // 40 + self.random.randrange(4)}"
+
+    def _reply_to(self):
+        return self.random.choice((Properties(), Properties(None, self.random.choice("12"), "replies")))

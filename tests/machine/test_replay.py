@@ -1,0 +1,42 @@
+"""A state is the same however it is rebuilt."""
+
+from itertools import chain, islice
+
+import pytest
+
+from inturn.machine import State
+from tests.machine.driver import Driver, contents, through_json
+
+SEEDS = range(12)
+STEPS = 400
+
+
+def test_replaying_the_changes_gives_the_owners_state():
+    names = set()
+    for seed in SEEDS:
+        driver = Driver(seed)
+        follower = driver.replayed()
+        for step in range(STEPS):
+            changes = driver.step().changes
+            names.update(change[0] for change in changes)
+            through_json(changes, follower)
+            if step % 5 == 0:
+                assert contents(follower) == contents(driver.state), f"seed {seed}, step {step}"
+        names.update(change[0] for change in driver.state.snapshot())
+    assert names == State()._appliers.keys(), "the driver never makes some kind of change"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_snapshot_read_while_the_state_moves_on_is_of_its_moment_and_later_changes_follow_from_it(seed):
+    driver = Driver(seed)
+    for _ in range(8):
+        moment, snapshot = contents(driver.state), driver.state.snapshot()
+        read, later = [], []
+        for _ in range(STEPS // 8):
+            later.append(driver.step().changes)
+            read += islice(snapshot, driver.random.choice((0, 0, 1)))
+        restored = through_json([*read, *snapshot])
+        assert contents(restored) == moment
+        assert contents(through_json(chain.from_iterable(later), restored)) == contents(driver.state)
+        # A successor goes on from the rebuilt state, where tuples have become lists.
+        driver.take_over(restored)
