@@ -12,8 +12,9 @@ from inturn.wire.control import Deliver, Expect, KeyRequest, PartitionRequest, W
 from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, Address, Delivery, checked_key, reply_address
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
-from inturn.wire.internal import Internal, Record, read_internal
+from inturn.wire.internal import Internal, Record, Report, read_internal
 from inturn.wire.submission import Job, Submission, is_plain, new_id
+from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
 
 # On a body in the delay ladder: the JSON of its stub's serial and of its job without the body.
@@ -86,7 +87,7 @@ def read_event(delivery: Delivery, now: int) -> Event:
         if "op" in fields:
             return _read_request(key, delivery, fields)
         return _read_submission(key, delivery, fields, now)
-    except (ValidationError, KeyError, TypeError):
+    except (ValidationError, KeyError, TypeError, OverflowError):
         return Bad(key, delivery, "The message has x-inturn-* headers that do not fit it.")
     except ValueError as error:
         return Bad(key, delivery, str(error), _id_if_sound(fields.get("id") or delivery.properties.message_id))
@@ -116,7 +117,7 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], now: 
         submission.urgent,
         min(max(int(properties.headers.get(dead.GENERATION, 0)), 0), 2**31),
         trace[:255] if isinstance(trace, str) else None,
-        orjson.dumps(_read_steps(steps)).decode() if steps else None,
+        _checked_steps(steps),
     )
     if job.generation:
         # An operator's retry is meant for now, whatever the first try asked for.
@@ -141,10 +142,13 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
     properties = delivery.properties
     match properties.headers[KIND_HEADER]:
         case "internal":
-            return FromWorker(key, read_internal(delivery.body))
+            message = read_internal(delivery.body)
+            if isinstance(message, Report) and message.records:
+                # Raises for a number that the journal cannot hold.
+                orjson.dumps(message.records)
+            return FromWorker(key, message)
         case "delayed":
-            serial, job = _read_delayed(properties.headers[DELAYED_HEADER])
-            return BodyReturned(key, serial, job._replace(body=delivery.body.decode()))
+            return _read_returned_body(key, delivery)
         case "signal":
             value = delivery.body.decode()
             return Signalled(key, str(properties.headers["id"]), str(properties.headers["name"]), value)
@@ -153,6 +157,19 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
             check_size(delivery.body)
             return CallbackCame(key, delivery.body, properties.content_type, reply_address(properties))
     raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
+
+
+def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
+    serial, job = _read_delayed(delivery.properties.headers[DELAYED_HEADER])
+    # Anyone can write this header. Each of these raises for a value that the journal or a view cannot hold.
+    from_instant(job.due)
+    from_instant(job.expires or 0)
+    orjson.dumps((serial, job.generation))
+    return BodyReturned(key, serial, job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps)))
+
+
+def _checked_steps(steps: Any) -> str | None:
+    return orjson.dumps(_read_steps(steps)).decode() if steps else None
 
 
 def _id_if_sound(value: Any) -> str | None:

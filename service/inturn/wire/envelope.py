@@ -10,6 +10,9 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_KEY_BYTES
 
 JSON = "application/json"
+# Headers must fit one 128 KB frame, and a body RabbitMQ's default limit.
+_MAX_HEADER_BYTES = 100_000
+_MAX_OUTGOING_BYTES = 16_000_000
 
 # Says how to read the body when it is not a public JSON message.
 KIND_HEADER = "x-inturn-kind"
@@ -96,6 +99,26 @@ def reply(address: Address, body: bytes) -> Outgoing:
         case [queue, correlation_id]:
             return Outgoing.of("reply", queue, body, correlation_id=correlation_id)
     raise ValueError(f"not an address: {address}")
+
+
+def checked_outgoing(message: Outgoing) -> Outgoing:
+    """For one that came over the wire. Once it is in the outbox, the partition cannot go on without sending it."""
+    *texts, timestamp, headers = Properties(**message.properties)
+    sound = (
+        all(type(text) is str and len(text.encode()) <= MAX_KEY_BYTES for text in (message.key, *filter(None, texts)))
+        and all(text is None or type(text) is str for text in texts)
+        and (timestamp is None or (type(timestamp) is int and 0 <= timestamp < 2**32))
+        and isinstance(headers, Mapping)
+        and all(len(name.encode()) <= 128 for name in headers)
+        and all(type(value) is str or (type(value) is int and abs(value) < 2**63) for value in headers.values())
+        and len(orjson.dumps(dict(headers))) <= _MAX_HEADER_BYTES
+        and message.to != "delay"
+        and not message.rung
+        and len(message.body) <= _MAX_OUTGOING_BYTES
+    )
+    if not sound:
+        raise ValueError("not a message that a run may send")
+    return message
 
 
 def checked_key(key: object) -> str:

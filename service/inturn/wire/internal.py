@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter
 
-from inturn.wire.envelope import KIND_HEADER, Outgoing, Target
+from inturn.wire.envelope import KIND_HEADER, Outgoing, Target, checked_key, checked_outgoing
 from inturn.wire.status import FinalState
 
+# Any publisher can send these messages, so a number must be one that the journal and the views can hold.
+Count = Annotated[int, Field(ge=0, lt=2**60)]
+Time = Annotated[int, Field(ge=0, lt=2**47)]
+
 # What a job remembers of one step, sleep or wait: its kind, when it was made, and what the runner needs.
-Record = tuple[str, int, Any]
+Record = tuple[str, Time, Any]
 
 
 @dataclass(slots=True)
@@ -36,10 +40,10 @@ class Suspend:
 
     state: Literal["waiting", "retrying", "queued"]
     reason: str
-    until: int | None = None
+    until: Time | None = None
     signals: tuple[str, ...] = ()
     step: str | None = None
-    attempt: int | None = None
+    attempt: Count | None = None
     error: str | None = None
     knew_of_cancel: bool = False
 
@@ -48,15 +52,15 @@ class Suspend:
 class Report:
     """A run's progress. All of it takes effect together, once, in order of `seq`."""
 
-    fence: int
-    seq: int
+    fence: Count
+    seq: Count
     records: dict[str, Record] | None = None
     forget: list[str] | None = None
     """Records and signals to drop."""
-    sends: list[Outgoing] | None = None
+    sends: list[Annotated[Outgoing, AfterValidator(checked_outgoing)]] | None = None
     memo: str | None = None
     """JSON for the key to keep beyond this job; "null" drops it."""
-    hold: int = 0
+    hold: Time = 0
     """Milliseconds for which an at-most-once step may go on even with no lease."""
     acquitted: bool = False
     """A job suspected of killing workers has lasted its trial."""
@@ -68,7 +72,7 @@ class Report:
 @dataclass(slots=True)
 class Renew:
     worker: str
-    runs: list[tuple[str, int, str | None]]
+    runs: list[tuple[str, Count, str | None]]
     """Key, fence and current step."""
     op: Literal["renew"] = "renew"
 
@@ -77,7 +81,7 @@ class Renew:
 class Probe:
     """An owner's message to itself. Once it is back, so is every message that was queued before it."""
 
-    serial: int
+    serial: Count
     inbox: Literal["jobs", "control"]
     op: Literal["probe"] = "probe"
 
@@ -86,9 +90,9 @@ class Probe:
 class Acquire:
     job: str
     token: str
-    key: str
-    concurrency: int | None
-    rate: float | None
+    key: Annotated[str, AfterValidator(checked_key)]
+    concurrency: Count | None
+    rate: Annotated[float, Field(gt=1e-9, allow_inf_nan=False)] | None
     op: Literal["acquire"] = "acquire"
 
 
