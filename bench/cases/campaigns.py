@@ -18,6 +18,7 @@ FULL_CAP = 900
 
 async def items_per_second(lab: Lab, tally: Tally, cap: float) -> float:
     await lab.until(tally.count, "The first item")
+    # A scaled-down audience may be finished at the first look, and then there would be nothing left to count.
     began, before = time.monotonic(), tally.count() if tally.items > 100_000 else 0
     # Counting reads the whole file, so a larger one is read less often.
     await lab.within(cap, lambda: tally.count() == tally.items, every=max(tally.items / 2e7, 0.01))

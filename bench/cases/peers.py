@@ -50,7 +50,7 @@ def submit(trial: Trial) -> Figures:
 def delay(trial: Trial) -> Figures:
     """Submit in random order to a running worker, so that long delays stand ahead of short ones."""
     workload = trial.sized(DELAY)
-    lead = 12 + workload.size / 4000  # time to start the worker and submit them all
+    lead = 20 + workload.size / 4000  # time to start the worker and submit them all
     first_due = time.time() + lead
     workload = replace(workload, first_due=first_due)
     cap = workload.size / DUE_PER_SECOND + 30 if trial.contender.group == PRODUCT else PEER_DELAY_CAP

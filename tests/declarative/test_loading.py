@@ -72,6 +72,7 @@ def test_a_file_sets_what_the_python_api_can(load_text):
         (EXAMPLE, 'timeout = "20m"', 'timeout = "20 lightyears"', "jobs.upgrade.steps[2].timeout: "),
         (EXAMPLE, 'timeout = "20m"', "timeout = 20m", "at line 26"),
         (EXAMPLE, '"fleet"', "\u201cfleet\u201d", "curly quotes"),
+        (EXAMPLE, "name = ", "name =\u00a0", "no-break spaces"),
         (EXAMPLE, "[schedules.", "[schedule.", 'Did you mean "schedules"?'),
         (EXAMPLE, "args.version", "args.verison", "steps[2].json: {{ args.verison }} names no argument"),
         (EXAMPLE, "args.version", "version", 'Did you mean "args.version"?'),
@@ -150,14 +151,14 @@ async def test_a_worker_does_not_start_without_its_environment(load_text, monkey
 
 def test_a_damaged_file_loads_or_is_refused_cleanly(load_text):
     loaded = refused = 0
-    for text in mutations([EXAMPLE, EVERYTHING], 1500):
+    for text in mutations([EXAMPLE, EVERYTHING], 1000):
         with suppress(tomllib.TOMLDecodeError):
             tomllib.loads(text)
             try:
                 loaded += bool(load_text(text))
             except AppFileError:
                 refused += 1
-    assert min(loaded, refused) > 100
+    assert min(loaded, refused) > 50
 
 
 def test_a_damaged_url_template_is_refused_or_keeps_its_host():

@@ -70,7 +70,16 @@ def test_skew_favours_the_first_keys():
 
 
 @pytest.mark.parametrize(
-    "given", [{"keys": 0}, {"skew": float("nan")}, {"delay": 1}, {"rate": 1e9}, {"duration": 0}, {"workers": 17}]
+    "given",
+    [
+        {"keys": 0},
+        {"skew": float("nan")},
+        {"delay": 1},
+        {"rate": 1e9},
+        {"payload": 10**6, "rate": 10**4},
+        {"duration": 0},
+        {"workers": 17},
+    ],
 )
 def test_a_bad_option_is_named(given):
     with pytest.raises(InvalidRequest, match=next(iter(given))):

@@ -7,7 +7,7 @@ import pytest
 from inturn.loadtest import scenarios
 from inturn.loadtest.options import Options
 from inturn.loadtest.report import html_report
-from inturn.loadtest.run import run
+from inturn.loadtest.run import Onlooker, run
 from tests.support.processes import Processes
 
 
@@ -47,17 +47,22 @@ def test_the_command_runs_a_fleet_and_writes_its_reports(broker, tmp_path):
     assert not any(outside in page + data for outside in ("src=", "href=", "://"))
 
 
-async def test_a_service_that_reorders_and_loses_jobs_fails(broker, monkeypatch):
+async def test_a_run_with_reordered_and_lost_jobs_fails(broker, monkeypatch):
     request = scenarios.Fleet._request
     # Jobs 0 and 1 change places, and job 3 is sent again in place of job 4.
     sabotage = {0: 1, 1: 0, 4: 3}
     monkeypatch.setattr(scenarios.Fleet, "_request", lambda self, n, text: request(self, sabotage.get(n, n), text))
-    options = Options.of("fleet", keys=1, rate=50, duration=0.1, step_time=0.001, partitions=1, patience=1.5)
+    options = Options.of("fleet", keys=1, rate=50, duration=0.1, step_time=0.001, partitions=1, patience=120)
 
-    result = await run(options, broker.url)
+    class GivesUpOnceAllHaveRun(Onlooker):
+        def progress(self, sample, total):
+            if sample.finished == total:
+                object.__setattr__(options, "patience", 0)
+
+    result = await run(options, broker.url, onlooker=GivesUpOnceAllHaveRun())
 
     assert not result.passed
-    assert result.check["lost"] >= 1
+    assert [result.check[name] for name in ("lost", "order_faults", "repeats")] == [1, 2, 3]
     assert result.verdict.startswith("Failed")
     assert 'class="verdict"' in html_report(result)
 

@@ -28,6 +28,11 @@ TYPES: dict[str, Any] = {
 }
 _SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array"}
 _PROBLEMS_SHOWN = 5
+# What a word processor or a web page leaves in text, where it is hard to see.
+_PASTED = {
+    "\u201d": ' It has curly quotes; TOML needs straight ones (").',
+    "\u00a0": " It has no-break spaces; TOML needs plain ones.",
+}
 _IN_TOML_TERMS = {
     "missing": "It is missing",
     "model_type": "It must be a table",
@@ -224,7 +229,7 @@ def read(path: Path) -> AppFile:
     except ValidationError as error:
         raise AppFileError("\n".join(map(_sentence, error.errors(include_input=False)[:_PROBLEMS_SHOWN]))) from None
     except ValueError as error:
-        hint = ' It has curly quotes; TOML needs straight ones (").' if {"\u201c", "\u201d"} & set(text) else ""
+        hint = "".join(words for character, words in _PASTED.items() if character in text)
         raise AppFileError(f"It is not valid TOML: {error}.{hint}") from None
     except RecursionError:
         raise AppFileError("Its tables or arrays are nested too deeply.") from None

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from inturn import App, Context, Firing, Page
 from inturn.loadtest import recorder
@@ -27,12 +27,14 @@ class Blueprint(BaseModel):
     step_seconds: float = recorder.STEP_SECONDS
     audience: Path | None = None
     campaign_rate: float | None = None
+    parent: int = Field(default_factory=os.getpid)
 
     def environment(self) -> dict[str, str]:
         return {BLUEPRINT_VARIABLE: self.model_dump_json()}
 
     def build(self) -> App:
-        app, seconds = App(self.name, partitions=self.partitions, lifespan=_end_with_parent), self.step_seconds
+        app = App(self.name, partitions=self.partitions, lifespan=lambda: _end_with(self.parent))
+        seconds = self.step_seconds
 
         @app.job
         async def instant(ctx: Context, place: int, payload: str = "") -> None:
@@ -94,15 +96,15 @@ def read_audience(path: Path, after: int | None, size: int) -> list[Row]:
 
 
 @asynccontextmanager
-async def _end_with_parent() -> AsyncIterator[None]:
+async def _end_with(parent: int) -> AsyncIterator[None]:
     """A load test that is killed must not leave its workers running."""
 
-    async def watch(parent: int) -> None:
+    async def watch() -> None:
         while os.getppid() == parent:
             await asyncio.sleep(1)
         signal.raise_signal(signal.SIGKILL)
 
-    watching = asyncio.create_task(watch(os.getppid()))
+    watching = asyncio.create_task(watch())
     try:
         yield
     finally:

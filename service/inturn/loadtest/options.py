@@ -14,6 +14,8 @@ ScenarioName = Literal["fleet", "delays", "campaign", "callbacks"]
 MAX_JOBS = 2_000_000
 MAX_ITEMS = 100_000_000
 MAX_PAYLOAD = MAX_BODY - 1024
+# A slip of the finger should not fill the disk of a broker that others use.
+MAX_TOTAL_GB = 20
 
 # An option that a scenario does not list has no meaning there.
 DEFAULTS: dict[ScenarioName, dict[str, Any]] = {
@@ -67,6 +69,8 @@ class Options:
             raise InvalidRequest(f"{options.workers} workers need as many partitions. Raise --partitions.", "workers")
         if scenario != "campaign" and not (1 <= options.size <= MAX_JOBS and options.keys <= MAX_JOBS):
             raise InvalidRequest(f"--keys, and --rate times --duration, must each come to 1 to {MAX_JOBS:,}.", "rate")
+        if options.size * options.payload > MAX_TOTAL_GB * 1e9:
+            raise InvalidRequest(f"With this --payload the test would send more than {MAX_TOTAL_GB} GB.", "payload")
         return options
 
     @property
