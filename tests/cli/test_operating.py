@@ -1,9 +1,10 @@
 """Submitting, looking and steering, against workers on a real broker."""
 
 import asyncio
+import itertools
 import re
 
-from inturn import Context, Fail, Retry
+from inturn import Client, Context, Fail, Retry, SubmitTimeout
 from tests.support.signals import eventually, reaches
 
 
@@ -72,6 +73,32 @@ async def test_a_file_runs_in_order_and_once_or_not_at_all(app, workers, inturn,
         assert ran.code == 1
         assert "Row 9: " in ran.err
     assert sorted(trail, key=lambda entry: entry[0]) == sorted((f"{n % 50:03}", n) for n in range(count))
+
+
+async def test_an_interrupted_file_says_how_to_send_the_rest(app, workers, inturn, trail, tmp_path, monkeypatch):
+    @app.job
+    async def note(n: int):
+        trail.add(n)
+
+    await workers.start(app)
+    file = tmp_path / "jobs.csv"
+    file.write_text("key,n\n" + "".join(f"k,{n}\n" for n in range(10)))
+    submit_many, batches = Client.submit_many, itertools.count(1)
+
+    async def lose_the_second_confirm(client, jobs):
+        await submit_many(client, jobs)
+        if next(batches) == 2:
+            raise SubmitTimeout("No confirm.", [])
+
+    monkeypatch.setattr(Client, "submit_many", lose_the_second_confirm)
+    monkeypatch.setattr("inturn.cli.submit_file._BATCH_JOBS", 3)
+    stopped = await inturn("submit", "note", "--file", file)
+    assert stopped.code == 4
+    assert "3 of 10 jobs confirmed" in stopped.err
+    advice = re.search("with: (.*)", stopped.err)[1].split()
+    finished = await inturn("submit", "note", "--file", file, *advice, "--wait")
+    assert finished.out == "Submitted 8 jobs.\n8 succeeded.\n"
+    assert trail == list(range(10))
 
 
 async def test_status_says_why_a_key_waits_and_cancel_frees_it(app, workers, client, inturn, trail):

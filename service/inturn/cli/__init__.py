@@ -47,7 +47,7 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
     cli = cyclopts.App(
         name="inturn",
         help="Ordered, durable jobs on RabbitMQ alone. `inturn COMMAND --help` tells more.",
-        help_epilogue="Exit: 0 done, 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timeout",
+        help_epilogue="Exit: 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timeout",
         version=lambda: version("inturn"),
         default_parameter=cyclopts.Parameter(negative=()),
         result_action="return_value",

@@ -37,6 +37,7 @@ async def submit(
     file: Annotated[Path | None, FromFile] = None,
     key_column: Annotated[str | None, FromFile] = None,
     encoding: Annotated[str | None, FromFile] = None,
+    from_row: Annotated[int | None, FromFile] = None,
     target: Target = DEFAULT_TARGET,
 ) -> Exit:
     """Submit one job, or a file of jobs.
@@ -65,6 +66,7 @@ async def submit(
         file: CSV, JSON Lines or a JSON array.
         key_column: The column that holds the keys, if its heading does not say so.
         encoding: The file's encoding, such as cp1252. By default UTF-8.
+        from_row: Pass over the rows above this one, to finish a send that was interrupted.
     """
     names, arguments = split_words(words, 1 if file or key is not None else 2)
     arguments = (read_json_object(args) if args else {}) | arguments
@@ -76,8 +78,8 @@ async def submit(
         raise CommandError("--timeout goes with --wait.")
     if file and key is not None:
         raise CommandError("With --file the keys come from the file. To name their column, use --key-column.")
-    if not file and (key_column or encoding):
-        raise CommandError("--key-column and --encoding go with --file.")
+    if not file and (key_column or encoding or from_row):
+        raise CommandError("--key-column, --encoding and --from-row go with --file.")
     if not file and (job is None or key is None):
         raise CommandError("Name a job and a key, as in `inturn submit upgrade sw-17 version=2`, or give --file.")
 
@@ -86,7 +88,9 @@ async def submit(
         if job:
             catalogue.check_name(job)
         if file:
-            source = JobFile(file, job, arguments, options, id, key_column, encoding or "utf-8-sig", catalogue)
+            source = JobFile(
+                file, job, arguments, options, id, key_column, encoding or "utf-8-sig", catalogue, from_row or 1
+            )
             return await submit_file(source, client, wait=wait, patience=patience, json=target.json)
         fields = {"job": job, "key": key, "args": arguments, **options} | ({"id": id} if id else {})
         catalogue.check(fields)

@@ -36,6 +36,7 @@ class JobFile:
     key_column: str | None
     encoding: str
     catalogue: Catalogue
+    from_row: int = 1
     _made_up_id: str = field(default_factory=new_id)
 
     @property
@@ -56,6 +57,8 @@ class JobFile:
         size = previous = place = 0
         with bad_input():
             for number, row in rows:
+                if number < self.from_row:
+                    continue
                 previous, place = number, place + 1 if number == previous else 1
                 fields = self._completed(number, place, row)
                 try:
@@ -111,24 +114,27 @@ async def _check(file: JobFile) -> int:
                 await asyncio.sleep(0)  # for heartbeats and Ctrl-C
         except CommandError as error:
             raise CommandError(f"{error} Nothing was sent.") from None
+    if not total:
+        raise CommandError(f"{file.path} has no job in row {file.from_row} or below it.")
     return total
 
 
 async def _send(file: JobFile, client: Client, total: int) -> None:
-    sent = 0
+    sent, next_row = 0, file.from_row
     try:
         with _progress() as progress:
             task = progress.add_task("Sending", total=total)
             for batch in file.batches():
                 await client.submit_many(fields for _, fields in batch)
-                sent += len(batch)
+                # Its last row again, as that line may hold more. The ids make a small overlap harmless.
+                sent, next_row = sent + len(batch), batch[-1][0]
                 progress.update(task, completed=sent)
         if sent != total:
             raise CommandError(f"{file.path} changed while it was being sent.", Exit.FAILED)
     except BaseException:
         note(
-            f"Stopped with {sent:,} of {counted(total, 'job')} confirmed. To send the rest, run the same command on "
-            f"the same rows with --id {file.id_prefix}. A job whose id is still remembered does not run twice."
+            f"Stopped with {sent:,} of {counted(total, 'job')} confirmed. To send the rest, run the same command "
+            f"with: --id {file.id_prefix} --from-row {next_row}"
         )
         raise
 
