@@ -38,6 +38,10 @@ async def answer(page, question, choice):
     await button(page.get_by_role("dialog"), choice).click()
 
 
+async def has_unfinished(client, count):
+    return len((await client.jobs()).jobs) == count
+
+
 async def test_it_asks_for_the_token_and_says_when_workers_or_the_broker_are_away(
     page, serve_api, app, client, token, proxy
 ):
@@ -87,6 +91,7 @@ async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashbo
     @app.job
     async def ping(ctx: Context):
         trail.add(ctx.id)
+        return 2**53 + 1
 
     worker = await workers.start(app)
     stuck = await client.submit("upgrade", key=MARKUP_KEY, id="first")
@@ -113,14 +118,14 @@ async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashbo
     await expect(card(page, "Finished")).to_contain_text("cancelled")
     assert (await behind.status()).state == "queued"
     await button(page, "Resume key").click()
-    await trail.has("second")
+    await expect(card(page, "Finished").locator("pre")).to_have_text(str(2**53 + 1))
 
     await go_to(page, "Overview")
     await button(page, "Pause app").click()
     await answer(page, "Pause all of", "Pause app")
     await expect(page.get_by_role("status")).to_contain_text("The app is paused.")
     await client.submit_many({"job": "ping", "key": f"k{n:02}", "id": f"held-{n}"} for n in range(51))
-    await eventually(lambda: _count_unfinished(client, 51))
+    await eventually(lambda: has_unfinished(client, 51))
     await go_to(page, "Jobs")
     await page.get_by_label("State").select_option("queued")
     await button(page, "Search").click()
@@ -134,10 +139,6 @@ async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashbo
     await page.keyboard.press("/")
     await page.keyboard.type("..\n")
     await expect(page.get_by_role("main")).to_contain_text("Use the command line")
-
-
-async def _count_unfinished(client, wanted):
-    return len((await client.jobs()).jobs) == wanted
 
 
 async def test_dead_letters_are_retried_resumed_and_dropped_only_as_counted(
@@ -245,6 +246,6 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     await expect(button(campaign, "Pause")).to_be_visible()
     await button(campaign, "Cancel").click()
     await answer(page, "That skips", "Cancel campaign")
-    await expect(button(campaign, "Cancel")).to_have_count(0)
+    await expect(campaign).to_contain_text("stopping")
     await eventually(lambda: let_items_end_until("cancelled"))
     await expect(campaign).to_contain_text(f"{1000 - len(trail)} skipped")

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 
+import httpx
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -9,9 +10,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from inturn import Context, JobFailed, Retry, RetryAfter
+from inturn import Context, Fail, JobFailed, Retry, RetryAfter
 from inturn.wire import tracing
-from tests.support.signals import reaches
+from tests.support.signals import PATIENCE, reaches
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 TRACEPARENT = f"00-{TRACE_ID}-00f067aa0ba902b7-01"
@@ -126,6 +127,23 @@ async def test_a_plain_publisher_joins_by_header_and_a_bad_header_does_no_harm(s
 
     assert [f"{span.context.trace_id:032x}" for span in spans("good")] == [TRACE_ID]
     assert [span.parent for span in spans("bad")] == [None]
+
+
+async def test_a_job_sent_over_http_stays_in_its_callers_trace_when_it_is_retried(
+    spans, app, workers, client, serve_api, token
+):
+    @app.job
+    async def upgrade():
+        raise Fail("no space")
+
+    await workers.start(app)
+    headers = {"Authorization": f"Bearer {token}", "traceparent": TRACEPARENT}
+    async with httpx.AsyncClient(base_url=await serve_api(app), trust_env=False, timeout=PATIENCE) as http:
+        await http.post("/v1/jobs", json={"job": "upgrade", "key": "sw-17", "id": "1"}, headers=headers)
+    await reaches(client.job("sw-17", "1"), "failed")
+    await (await client.retry("sw-17", "1")).outcome()
+
+    assert [f"{span.context.trace_id:032x}" for span in spans("sw-17")] == [TRACE_ID] * 2
 
 
 def test_inturn_works_without_opentelemetry():

@@ -10,7 +10,6 @@ from prometheus_client.registry import Collector
 
 from inturn.runner.tally import BUCKET_SECONDS, Durations
 from inturn.wire.status import FINAL_STATES
-from inturn.wire.submission import INTERNAL
 from inturn.worker.worker import Worker
 
 UNFINISHED_STATES = ("scheduled", "queued", "running", "waiting", "retrying")
@@ -74,10 +73,7 @@ class WorkerMetrics(Collector):
             dict.fromkeys(product([*worker.app.jobs, UNKNOWN_JOB], FINAL_STATES), 0)
         )
         for (name, state), count in worker.site.ended.items():
-            if name not in worker.site.host.policies:
-                ended[UNKNOWN_JOB, state] += count
-            elif state != "succeeded" or not name.startswith(INTERNAL):
-                ended[name, state] += count
+            ended[name if name in worker.site.host.policies else UNKNOWN_JOB, state] += count
         yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
         retries = {(name, ""): 0 for name in worker.app.jobs} | tally.retries
         yield self._counter("inturn_retries", "Attempts that are to be made again.", "step", retries)

@@ -5,13 +5,15 @@ import { h, show } from "./dom.js";
 const NOTICE_MS = 6000;
 const underWay = new Set();
 let noticeTimer;
+let lastAnswer = Promise.resolve();
 
 // `perform` gives the words for what it did, or nothing if the user thought better of it.
 export function action(label, subject, perform) {
   const name = `${label} ${subject}`;
-  const onclick = async () => {
+  const onclick = async (event) => {
     if (underWay.has(name)) return;
     underWay.add(name);
+    event.currentTarget.ariaBusy = "true";
     try {
       const done = await perform();
       if (done) notice(done, "good");
@@ -22,10 +24,16 @@ export function action(label, subject, perform) {
       dispatchEvent(new Event("inturn:changed"));
     }
   };
-  return h("button", { type: "button", "data-name": name, onclick }, label);
+  return h("button", { type: "button", "data-name": name, "aria-busy": underWay.has(name) && "true", onclick }, label);
 }
 
+// One at a time: a question that took long to prepare must not take the place of one the user is answering.
 export function confirmed(question, yes) {
+  lastAnswer = lastAnswer.then(() => ask(question, yes));
+  return lastAnswer;
+}
+
+function ask(question, yes) {
   const dialog = document.getElementById("question");
   show(document.getElementById("question-text"), question);
   show(document.getElementById("question-yes"), yes);

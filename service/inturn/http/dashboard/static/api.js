@@ -23,6 +23,11 @@ export function get(address, parameters = {}) {
   return call("GET", query.size ? `${address}?${query}` : address);
 }
 
+// A 64-bit id in a job's result would otherwise be shown rounded.
+function keepDigits(_, value, context) {
+  return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+}
+
 export async function call(method, address, body) {
   const headers = new Headers(body && { "Content-Type": "application/json" });
   try {
@@ -36,7 +41,10 @@ export async function call(method, address, body) {
   } catch {
     throw new ApiError("The API does not answer.");
   }
-  const answer = await response.json().catch(() => null);
+  const answer = await response
+    .text()
+    .then((text) => JSON.parse(text, keepDigits))
+    .catch(() => null);
   if (!response.ok) throw new ApiError(answer?.detail ?? `The API answered ${response.status}.`, response.status);
   return answer;
 }

@@ -25,16 +25,34 @@ export function chart(samples, series) {
       h("path", { class: `line ${tone}`, d: stretches.map(line).join("") }),
     ];
   });
-  return h("figure", { class: "chart" },
-    h("div", { class: "y-axis", "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("span", {}, count(value)))),
-    h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+  return h(
+    "figure",
+    { class: "chart" },
+    h(
+      "div",
+      { class: "y-axis", "aria-hidden": "true" },
+      [top, top / 2, 0].map((value) => h("span", {}, count(value))),
+    ),
+    h(
+      "svg",
+      { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
       [0, HEIGHT / 2, HEIGHT].map((level) => h("line", { x2: WIDTH, y1: level, y2: level })),
-      lines.reverse()),
-    h("figcaption", {},
+      lines.reverse(),
+    ),
+    h(
+      "figcaption",
+      {},
       h("span", { class: "muted" }, `${duration(span)} ago`),
-      h("span", { class: "legend" }, series.map(({ name, tone }) =>
-        h("span", { class: tone }, name, " ", h("b", {}, latest(name) === null ? "–" : count(latest(name)))))),
-      h("span", { class: "muted" }, "now")));
+      h(
+        "span",
+        { class: "legend" },
+        series.map(({ name, tone }) =>
+          h("span", { class: tone }, name, " ", h("b", {}, latest(name) === null ? "–" : count(latest(name)))),
+        ),
+      ),
+      h("span", { class: "muted" }, "now"),
+    ),
+  );
 }
 
 function unbroken(samples, name) {

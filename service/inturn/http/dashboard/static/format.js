@@ -1,6 +1,11 @@
 // Numbers and times for people.
 
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 export function count(number) {
   return number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });

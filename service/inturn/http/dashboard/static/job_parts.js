@@ -11,7 +11,7 @@ export function situation(job) {
     job.attempt && `attempt ${job.attempt}`,
     job.worker && `on ${job.worker}`,
     job.state !== "retrying" && job.reason,
-    job.until && [job.state === "retrying" ? "next try " : "until ", when(job.until)],
+    job.until && [job.state === "retrying" ? "next try " : "goes on ", when(job.until)],
     job.state === "scheduled" && ["due ", when(job.due)],
     job.cancelling && "being cancelled",
     job.forgotten && "its details are no longer kept",

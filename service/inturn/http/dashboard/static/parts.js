@@ -33,9 +33,12 @@ export function heading(title, ...controls) {
 }
 
 export function card(title, content, ...controls) {
-  return h("section", { class: "card", "aria-label": title, "data-name": title },
+  return h(
+    "section",
+    { class: "card", "aria-label": title, "data-name": title },
     h("div", { class: "heading" }, h("h2", {}, title), actions(controls)),
-    content);
+    content,
+  );
 }
 
 export function actions(...controls) {
@@ -58,11 +61,34 @@ export function folded(summary, text) {
 export function table(rows, nameOf, columns) {
   const classOf = (title) => (title.startsWith("#") ? "number" : title === "Actions" ? "end" : null);
   const entries = Object.entries(columns);
-  return h("div", { class: "scroll" }, h("table", {},
-    h("thead", {}, h("tr", {}, entries.map(([title]) =>
-      h("th", { scope: "col", class: classOf(title) }, title.replace("#", ""))))),
-    h("tbody", {}, rows.map((row) => h("tr", { "data-name": JSON.stringify(nameOf(row)) },
-      entries.map(([title, cell]) => h("td", { class: classOf(title) }, cell(row))))))));
+  return h(
+    "div",
+    { class: "scroll" },
+    h(
+      "table",
+      {},
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          entries.map(([title]) => h("th", { scope: "col", class: classOf(title) }, title.replace("#", ""))),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((row) =>
+          h(
+            "tr",
+            { "data-name": JSON.stringify(nameOf(row)) },
+            entries.map(([title, cell]) => h("td", { class: classOf(title) }, cell(row))),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 export function filterForm(view, ...fields) {
@@ -79,6 +105,14 @@ export function textField(label, name, value) {
 
 // `options` is a list of [value, text].
 export function choice(label, name, chosen, options) {
-  return h("label", {}, label, h("select", { name }, options.map(([value, text]) =>
-    h("option", { value, selected: value === (chosen ?? "") }, text))));
+  return h(
+    "label",
+    {},
+    label,
+    h(
+      "select",
+      { name },
+      options.map(([value, text]) => h("option", { value, selected: value === (chosen ?? "") }, text)),
+    ),
+  );
 }

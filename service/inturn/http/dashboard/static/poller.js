@@ -20,7 +20,10 @@ export class Poller {
     this.stop();
     const round = this.#round;
     const began = performance.now();
-    const result = await this.#ask().then((value) => ({ value }), (error) => ({ error }));
+    const result = await this.#ask().then(
+      (value) => ({ value }),
+      (error) => ({ error }),
+    );
     if (round !== this.#round) return;
     if (this.#everyMs) {
       const rest = Math.min(REST_PER_WORK * (performance.now() - began), REST_PER_WORK * this.#everyMs);

@@ -17,7 +17,9 @@ export function load() {
 export function render(campaigns) {
   return [
     heading("Campaigns and rollouts"),
-    campaigns.length ? campaigns.map((run) => card(run.name, progress(run), controls(run))) : empty("The app has none."),
+    campaigns.length
+      ? campaigns.map((run) => card(run.name, progress(run), controls(run)))
+      : empty("The app has none."),
   ];
 }
 
@@ -28,16 +30,24 @@ function progress(run) {
   const figure = (name) => h("span", {}, h("b", {}, count(run[name])), ` ${name}`);
   const note = (...words) => h("span", { class: "muted" }, words);
   return [
-    h("p", { class: "facts" },
+    h(
+      "p",
+      { class: "facts" },
       badge(run.state),
       h("span", {}, `${count(done)} of ${run.total === null ? `at least ${count(run.audience)}` : count(run.total)}`),
       run.wave !== null && note(`wave ${run.wave} of ${run.waves}`),
       run.rate !== null && note(`${count(run.rate)} a second`),
       isActive && run.seconds_left !== null && note(`${duration(run.seconds_left * 1000)} left`),
       isActive && run.slowed_until && note("slowed down, goes on ", when(run.slowed_until)),
-      run.ended ? note("ended ", when(run.ended)) : run.started && note("started ", when(run.started))),
+      run.ended ? note("ended ", when(run.ended)) : run.started && note("started ", when(run.started)),
+    ),
     // Without a total, a bar would look nearly full from the first page on.
-    h("progress", { class: toneOf(run.state), "aria-label": "Progress", max: run.total || 1, value: run.total === null ? null : done }),
+    h("progress", {
+      class: toneOf(run.state),
+      "aria-label": "Progress",
+      max: run.total || 1,
+      value: run.total === null ? null : done,
+    }),
     h("p", { class: "facts" }, ["sent", "failed", "retrying", "skipped", "pending"].map(figure)),
     errorText(run.error),
   ];
@@ -45,11 +55,12 @@ function progress(run) {
 
 function controls(run) {
   const { name, state } = run;
-  const steer = (label, question) => action(label, name, async () => {
-    if (question && !(await confirmed(await question(), `${label} ${run.kind}`))) return;
-    const after = await call("POST", path`v1/campaigns/${name}/${label.toLowerCase()}`);
-    return `"${name}" is now ${after.state}.`;
-  });
+  const steer = (label, question) =>
+    action(label, name, async () => {
+      if (question && !(await confirmed(await question(), `${label} ${run.kind}`))) return;
+      const after = await call("POST", path`v1/campaigns/${name}/${label.toLowerCase()}`);
+      return `"${name}" is now ${after.state}.`;
+    });
   const remaining = `${run.total === null ? "at least " : ""}${plural(run.pending + run.retrying, "item")}`;
   return [
     ["counting", "running"].includes(state) && steer("Pause"),

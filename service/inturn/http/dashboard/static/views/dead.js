@@ -4,7 +4,19 @@ import { action, confirmed } from "../action.js";
 import { call, get } from "../api.js";
 import { h } from "../dom.js";
 import { count, plural } from "../format.js";
-import { actions, card, empty, errorText, filterForm, folded, heading, keyLink, table, textField, when } from "../parts.js";
+import {
+  actions,
+  card,
+  empty,
+  errorText,
+  filterForm,
+  folded,
+  heading,
+  keyLink,
+  table,
+  textField,
+  when,
+} from "../parts.js";
 import { href } from "../routes.js";
 
 const PAGE_SIZE = 50;
@@ -28,15 +40,28 @@ export function render(page, { key, job, reason, offset: given = 0 }) {
   const end = offset + page.letters.length;
   const turn = (label, to) => h("a", { href: href("dead", { ...filters, offset: Math.max(to, 0) }) }, label);
   return [
-    heading("Dead letters",
+    heading(
+      "Dead letters",
       action("Refresh", "", async () => {}),
-      page.matched > 0 && [forAll(VERBS.retry, filters, page.matched), forAll(VERBS.drop, filters, page.matched)]),
-    filterForm("dead", textField("Key", "key", key), textField("Job", "job", job), textField("Error contains", "reason", reason)),
-    card("Oldest first", page.letters.length ? list(page.letters) : empty(page.total ? "No dead letter matches." : "There are no dead letters."),
+      page.matched > 0 && [forAll(VERBS.retry, filters, page.matched), forAll(VERBS.drop, filters, page.matched)],
+    ),
+    filterForm(
+      "dead",
+      textField("Key", "key", key),
+      textField("Job", "job", job),
+      textField("Error contains", "reason", reason),
+    ),
+    card(
+      "Oldest first",
+      page.letters.length
+        ? list(page.letters)
+        : empty(page.total ? "No dead letter matches." : "There are no dead letters."),
       end > offset && h("span", { class: "muted" }, `${count(offset + 1)} to ${count(end)} of ${count(page.matched)}`),
       offset > 0 && turn("Previous page", offset - PAGE_SIZE),
-      end < page.matched && turn("Next page", end)),
-    page.unseen > 0 && empty(`The newest ${count(page.unseen)} are out of reach until older ones are retried or dropped.`),
+      end < page.matched && turn("Next page", end),
+    ),
+    page.unseen > 0 &&
+      empty(`The newest ${count(page.unseen)} are out of reach until older ones are retried or dropped.`),
   ];
 }
 
@@ -45,17 +70,24 @@ function list(letters) {
     Key: ({ key }) => key && keyLink(key),
     Job: ({ job, id }) => [h("div", {}, job), h("span", { class: "name muted" }, id)],
     When: ({ at }) => when(at),
-    Error: ({ reason, body, traceback }) => [errorText(reason), folded("Message", body), traceback && folded("Traceback", traceback)],
-    Actions: (letter) => actions(
-      letter.resumable && forOne(VERBS.resume, letter),
-      letter.retryable && forOne(VERBS.retry, letter),
-      forOne(VERBS.drop, letter)),
+    Error: ({ reason, body, traceback }) => [
+      errorText(reason),
+      folded("Message", body),
+      traceback && folded("Traceback", traceback),
+    ],
+    Actions: (letter) =>
+      actions(
+        letter.resumable && forOne(VERBS.resume, letter),
+        letter.retryable && forOne(VERBS.retry, letter),
+        forOne(VERBS.drop, letter),
+      ),
   });
 }
 
 function forOne(verb, { ref, key }) {
   return action(verb.label, ref, async () => {
-    if (verb === VERBS.drop && !(await confirmed(`Drop this dead letter of key "${key}"? ${verb.warning}`, verb.label))) return;
+    if (verb === VERBS.drop && !(await confirmed(`Drop this dead letter of key "${key}"? ${verb.warning}`, verb.label)))
+      return;
     return apply(verb, [ref]);
   });
 }

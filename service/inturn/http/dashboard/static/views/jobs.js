@@ -24,12 +24,17 @@ export function render(page, { state, job, after }, overview) {
   const missesSome = overview.unread > 0 && ["queued", "scheduled", undefined].includes(state);
   return [
     heading("Jobs"),
-    filterForm("jobs",
+    filterForm(
+      "jobs",
       choice("State", "state", state, [["", "any unfinished"], ...options(STATES)]),
-      choice("Job", "job", job, [["", "any"], ...options([...names])])),
-    card("By key and id", page.jobs.length ? list(page.jobs) : empty("No job matches."),
+      choice("Job", "job", job, [["", "any"], ...options([...names])]),
+    ),
+    card(
+      "By key and id",
+      page.jobs.length ? list(page.jobs) : empty("No job matches."),
       after && h("a", { href: href("jobs", { state, job }) }, "First page"),
-      page.next && h("a", { href: href("jobs", { state, job, after: page.next }) }, "Next page")),
+      page.next && h("a", { href: href("jobs", { state, job, after: page.next }) }, "Next page"),
+    ),
     missesSome && empty(`Not searched: ${plural(overview.unread, "job")} still in the broker's backlog.`),
   ];
 }

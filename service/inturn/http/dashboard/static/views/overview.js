@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { count, duration, sum } from "../format.js";
+import { count, duration, plural, sum } from "../format.js";
 import { situation, why } from "../job_parts.js";
 import { cancelJob, pauseApp, resumeKey } from "../operations.js";
 import { actions, badge, card, empty, heading, keyLink, table, toneOf } from "../parts.js";
@@ -24,43 +24,73 @@ export function render(retrying, _, overview) {
   return [
     heading("Overview", canPause && pauseApp(overview.app, waiting)),
     tiles(overview, waiting),
-    h("div", { class: "pair" },
-      card("Jobs finished per second", chart(samples, [{ name: "succeeded", tone: "good" }, { name: "failed", tone: "bad" }])),
-      card("Backlog", chart(samples, [
-        { name: "queued", tone: "wait" }, { name: "running", tone: "busy" }, { name: "retrying", tone: "warn" },
-      ]))),
-    overview.partitions.length > 0 && h("div", { class: "pair" },
-      card("Stuck keys", stuckKeys(overview)),
-      card("Retrying", retryingJobs(retrying), retrying?.next && h("a", { href: href("jobs", { state: "retrying" }) }, "All"))),
-    !overview.broker_problem && h("div", { class: "pair" },
-      card("Workers", workers(overview)),
-      card("Partitions", partitions(overview))),
+    h(
+      "div",
+      { class: "pair" },
+      card(
+        "Jobs finished per second",
+        chart(samples, [
+          { name: "succeeded", tone: "good" },
+          { name: "failed", tone: "bad" },
+        ]),
+      ),
+      card(
+        "Backlog",
+        chart(samples, [
+          { name: "queued", tone: "wait" },
+          { name: "running", tone: "busy" },
+          { name: "retrying", tone: "warn" },
+        ]),
+      ),
+    ),
+    overview.partitions.length > 0 &&
+      h(
+        "div",
+        { class: "pair" },
+        card("Stuck keys", stuckKeys(overview)),
+        card(
+          "Retrying",
+          retryingJobs(retrying),
+          retrying?.next && h("a", { href: href("jobs", { state: "retrying" }) }, "All"),
+        ),
+      ),
+    !overview.broker_problem &&
+      h("div", { class: "pair" }, card("Workers", workers(overview)), card("Partitions", partitions(overview))),
   ];
 }
 
 function tiles(overview, waiting) {
-  const tile = (label, value, link, tone) => h("a", { class: `card tile ${value && tone ? tone : ""}`, href: link },
-    label, h("b", {}, value === null ? "–" : count(value)));
+  const tile = (label, value, link, tone) =>
+    h(
+      "a",
+      { class: `card tile ${value && tone ? tone : ""}`, href: link },
+      label,
+      h("b", {}, value === null ? "–" : count(value)),
+    );
   const ofState = (label, state, tone) =>
     tile(label, overview.partitions.length ? jobsIn(overview, state) : null, href("jobs", { state }), tone);
-  return h("div", { class: "tiles" },
+  return h(
+    "div",
+    { class: "tiles" },
     tile("Queued", overview.declared ? waiting : null, href("jobs", { state: "queued" })),
     ofState("Running", "running"),
     ofState("Waiting", "waiting"),
     ofState("Scheduled", "scheduled"),
     ofState("Retrying", "retrying", "warn"),
-    tile("Dead letters", overview.declared ? overview.dead : null, href("dead"), "bad"));
+    tile("Dead letters", overview.declared ? overview.dead : null, href("dead"), "bad"),
+  );
 }
 
 function stuckKeys(overview) {
   const stuck = overview.partitions.flatMap((partition) => partition.stuck).sort((a, b) => b.queued - a.queued);
   if (!stuck.length) return empty("No key is paused or held up.");
-  const list = (rows) => table(rows, (row) => row.key, {
-    Key: (row) => keyLink(row.key),
-    "#Behind": (row) => count(row.queued),
-    Why: (row) => why(row.reason),
-    Actions: (row) => actions(row.reason?.startsWith("the key is paused") && resumeKey(row.key)),
-  });
+  const list = (rows) =>
+    table(rows, (row) => row.key, {
+      Key: (row) => keyLink(row.key),
+      "#Behind": (row) => count(row.queued),
+      Why: (row) => h("div", { class: "why" }, why(row.reason)),
+      Actions: (row) => actions(row.reason?.startsWith("the key is paused") && resumeKey(row.key)),
+    });
   const rest = stuck.slice(LISTED);
   return [
     list(stuck.slice(0, LISTED)),
@@ -82,7 +112,11 @@ function retryingJobs(page) {
 function workers(overview) {
   if (!overview.workers.length) return empty("None is running.");
   return table(overview.workers, (worker) => worker.worker, {
-    Worker: (worker) => [h("span", { class: "name", title: `inturn ${worker.version}` }, worker.worker), " ", worker.leaving && badge("stopping")],
+    Worker: (worker) => [
+      h("span", { class: "name", title: `inturn ${worker.version}` }, worker.worker),
+      " ",
+      worker.leaving && badge("stopping"),
+    ],
     Up: (worker) => duration(worker.clock - worker.started),
     "#Partitions": (worker) => worker.owned.length,
     "#Slots in use": (worker) => `${count(worker.running)} / ${count(worker.concurrency)}`,
@@ -91,11 +125,24 @@ function workers(overview) {
 }
 
 function partitions(overview) {
-  return h("ul", { class: "partitions" }, Array.from({ length: overview.partition_count }, (_, number) => {
-    const partition = overview.partitions.find((each) => each.partition === number);
-    const state = !partition ? "unowned" : partition.full ? "full" : partition.paused ? "paused" : "serving";
-    const jobs = partition && `${count(sum(Object.values(partition.jobs)))} jobs`;
-    return h("li", { class: toneOf(state), title: partition && `Owned by ${partition.owner}` },
-      h("b", {}, String(number).padStart(2, "0")), h("span", {}, state === "serving" ? jobs : state));
-  }));
+  return h(
+    "ul",
+    { class: "partitions" },
+    Array.from({ length: overview.partition_count }, (_, number) => {
+      const partition = overview.partitions.find((each) => each.partition === number);
+      const state = !partition ? "unowned" : partition.full ? "full" : partition.paused ? "paused" : "serving";
+      const jobs = partition && plural(sum(Object.values(partition.jobs)), "job");
+      return h(
+        "li",
+        { class: toneOf(state), title: partition && `Owned by ${partition.owner}` },
+        h(
+          "div",
+          { class: "heading" },
+          h("b", {}, String(number).padStart(2, "0")),
+          h("span", {}, state === "serving" ? jobs : state),
+        ),
+        h("small", {}, partition?.owner ?? "–"),
+      );
+    }),
+  );
 }

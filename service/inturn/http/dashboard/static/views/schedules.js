@@ -14,7 +14,8 @@ export function load() {
 export function render(schedules) {
   const list = table(schedules, (schedule) => schedule.name, {
     Name: ({ name }) => h("b", {}, name),
-    Starts: ({ kind, job, key }) => (kind === "job" ? [job, " on ", keyLink(key)] : h("a", { href: href("campaigns") }, `a ${kind}`)),
+    Starts: ({ kind, job, key }) =>
+      kind === "job" ? [job, " on ", keyLink(key)] : h("a", { href: href("campaigns") }, `a ${kind}`),
     Cron: ({ cron }) => h("span", { class: "name" }, cron),
     "Time zone": ({ timezone }) => timezone,
     Last: ({ last }) => when(last) ?? "never",
