@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import aio_pika
 import structlog
-from aiormq.exceptions import AMQPError, AuthenticationError, ConnectionClosed, ProbableAuthenticationError
+from aiormq.exceptions import AuthenticationError, ConnectionClosed, ProbableAuthenticationError
 from yarl import URL
 
 from inturn.broker.channel import AmqpChannel, plain_errors
@@ -43,7 +43,7 @@ class AmqpLink:
             await self.connection.connect(timeout=_CONNECT_SECONDS)
         except BaseException as error:
             self._socket.abort()
-            if isinstance(error, AMQPError | OSError):
+            if isinstance(error, Exception):
                 raise self._explain(error) from None
             async with plain_errors():
                 raise
@@ -106,6 +106,9 @@ class AmqpLink:
             )
         if "NOT_ALLOWED" in str(error) or (isinstance(error, ConnectionClosed) and _NOT_ALLOWED in error.args):
             return BrokerRefused(f"The broker at {self.place} refused the connection: {error}")
+        if isinstance(error, StopAsyncIteration):
+            # How aiormq reports a peer that accepts and hangs up, as a proxy before a stopped broker does.
+            return BrokerUnavailable(f"Cannot reach the broker at {self.place}: the connection was closed at once.")
         if isinstance(error, FileNotFoundError):
             return BrokerRefused("A certificate or key file named in the broker URL does not exist.")
         return BrokerUnavailable(f"Cannot reach the broker at {self.place}: {str(error) or 'no answer in time'}.")

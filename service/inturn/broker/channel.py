@@ -27,7 +27,7 @@ async def plain_errors() -> AsyncIterator[None]:
         raise NotFound(str(error)) from error
     except ChannelAccessRefused as error:
         raise BrokerRefused(str(error)) from error
-    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError) as error:
+    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError, StopAsyncIteration) as error:
         raise LinkLost(str(error) or type(error).__name__) from error
     except asyncio.CancelledError:
         # A lost connection cancels the calls that wait on it.

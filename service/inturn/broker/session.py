@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from inturn.broker.errors import BrokerError, LinkLost
+from inturn.broker.errors import BrokerError, BrokerUnavailable, LinkLost
 from inturn.broker.ports import Link
 
 log = structlog.get_logger()
@@ -64,6 +64,9 @@ class Session:
                 self._link = await self._dial()
             except BrokerError as error:
                 self.error = error
+            except Exception as error:
+                # Everyone waits on this task, so it may not die of a surprise.
+                self.error = BrokerUnavailable(f"Cannot connect to the broker: {error!r}")
             attempted, self._attempted = self._attempted, asyncio.Event()
             attempted.set()
             if self._link:

@@ -15,6 +15,7 @@ from inturn.wire.times import format_duration
 from inturn_topology import Names
 
 _FAREWELL_SECONDS = 1.0
+_QUESTIONS = ("status", "find", "stats")
 
 
 class Line:
@@ -78,7 +79,9 @@ class Line:
         """Ask, and collect replies until they are complete or the time is up."""
         request = self.open(exchange, key, lambda: to_json(fields), is_complete, farewell)
         try:
-            if not await request.wait(seconds) and not request.confirmed and not request.replies:
+            is_question = fields["op"] in _QUESTIONS
+            answered = await (request.wait_asking_again(seconds) if seconds and is_question else request.wait(seconds))
+            if not answered and not request.confirmed and not request.replies:
                 raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")
         finally:
             request.close()

@@ -14,6 +14,8 @@ from inturn.wire.errors import InturnError
 
 Reply = dict[str, Any]
 
+_FIRST_REPEAT_SECONDS = 2.0
+
 
 class OpenRequest:
     def __init__(
@@ -49,6 +51,17 @@ class OpenRequest:
         if self.done.done() and (error := self.done.result()):
             raise error
         return self.done.done()
+
+    async def wait_asking_again(self, seconds: float) -> bool:
+        """For a question, whose answer is lost if its partition changes hands at the wrong moment."""
+        pause = _FIRST_REPEAT_SECONDS
+        while seconds > 2 * pause:
+            if await self.wait(pause):
+                return True
+            if self.confirmed and self._connection.reply_queue:
+                self.ask(self._connection.reply_queue)
+            seconds, pause = seconds - pause, 2 * pause
+        return await self.wait(seconds)
 
     def ask(self, reply_to: str) -> None:
         self._publisher.abandon(self._token)

@@ -67,17 +67,17 @@ class Effects:
         if address:
             self.send(reply(address, body))
 
-    def answer(self, address: Address | None, view: dict[str, Any]) -> None:
-        """Reply to a question that is cheap to ask again, without the weight of the journal."""
+    def answer(self, address: Address | None, view: dict[str, Any], *, must_arrive: bool = False) -> None:
+        """The answer to a mere question skips the journal. If a crash loses it, the client asks again."""
         if address:
             message = reply(address, orjson.dumps(view))
-            if message.to == "reply":
+            if message.to == "reply" and not must_arrive:
                 self.batch.sends.append((None, message))
             else:
                 self.send(message)
 
     def refuse(self, address: Address | None, code: Literal["not_found", "busy", "conflict"], error: str) -> None:
-        self.answer(address, {"refused": code, "error": error})
+        self.answer(address, {"refused": code, "error": error}, must_arrive=True)
 
     def notify(self, worker: str, notice: Notice) -> None:
         self.batch.notices.append((worker, notice))

@@ -113,11 +113,11 @@ class Inquiries:
         if job_id is None:
             self._effects.answer(address, self._views.key(key, now, history=op == "history", unread=unread))
         elif view := self._views.job(key, job_id, now, steps=op == "history"):
-            self._effects.answer(address, view)
+            self._effects.answer(address, view, must_arrive=op == "cancel")
         elif unread:
             cancelling = ident_of(key, job_id) in self._waiters.cancels
             view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}
-            self._effects.answer(address, view | {"unread": True, "cancelling": cancelling})
+            self._effects.answer(address, view | {"unread": True, "cancelling": cancelling}, must_arrive=op == "cancel")
         else:
             self._not_found(inquiry)
 

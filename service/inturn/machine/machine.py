@@ -180,13 +180,13 @@ class Machine:
             case control.Signal():
                 if active := self.state.lanes.active.get(key):
                     self.order.signal(key, active, request.name, to_json(request.value).decode(), now)
-                self.effects.answer(address, self._views.key(key, now))
+                self.effects.answer(address, self._views.key(key, now), must_arrive=True)
             case control.Find():
                 self.effects.answer(address, self._place | {"jobs": self._views.find(request, now)})
             case control.PauseApp():
                 self.state.keys.pause_all(request.op == "pause_app")
                 self.order.review_all()
-                self.effects.answer(address, self.status())
+                self.effects.answer(address, self.status(), must_arrive=True)
             case control.Stats():
                 self.effects.answer(address, self.status())
 
@@ -200,4 +200,4 @@ class Machine:
         elif not pause and key in keys.paused:
             keys.resume(key)
         self.order.ready.append(key)
-        self.effects.answer(address, self._views.key(key, now))
+        self.effects.answer(address, self._views.key(key, now), must_arrive=True)

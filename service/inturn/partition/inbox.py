@@ -33,6 +33,10 @@ class Inbox:
     def unread(self) -> int:
         return len(self._older) + len(self._delivered)
 
+    @property
+    def owes_an_ack(self) -> bool:
+        return self.read_up_to > self._acked
+
     def take(self) -> Delivery:
         if self._older:
             return self._carried.take(self.target)

@@ -198,8 +198,10 @@ class Partition:
         batch = self.machine.take()
         commit = _Commit(batch, self._loop.time(), self._jobs.read_up_to, self._control.read_up_to, self._waiting)
         self._waiting = []
-        # Even an empty commit proves to the runs waiting for it that the partition is still here.
-        if batch.changes or commit.waiting or (self._journal.wants_compaction and not self._leaving):
+        # Even an empty commit proves that the partition is still here. Runs need that, and so does an ack: a
+        # deposed owner that still has an inbox would swallow what was meant for its successor.
+        needs_proof = commit.waiting or self._jobs.owes_an_ack or self._control.owes_an_ack
+        if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
             self._journal.commit(batch.changes, self._committed)
             return
