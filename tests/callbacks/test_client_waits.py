@@ -4,8 +4,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from inturn import CallbackTimeout, Client, InturnError, InvalidRequest, NoWorker, SyncClient
-from inturn.wire.limits import MAX_BODY
+from inturn import CallbackTimeout, Client, InturnError, InvalidRequest, NoWorker, Refused, SyncClient
+from inturn.wire.limits import MAX_BODY, MAX_WAITERS_PER_MAILBOX
+from inturn.worker import Worker
 from tests.support.signals import PATIENCE
 
 EVERY_BYTE = bytes(range(256))
@@ -101,6 +102,30 @@ async def test_waits_that_end_without_a_callback_leave_nothing(app, broker, work
     await mailboxes(0)
     assert not client.line._open
     assert not client.line._connection._askers
+
+
+@pytest.mark.partitions(1)
+async def test_a_mailbox_keeps_a_callback_ten_minutes_and_takes_a_hundred_waiters(app, broker, client, mailboxes):
+    minutes = 0
+    worker = Worker(app, broker.url, clock=lambda: client.clock() + minutes * 60_000)
+    running = asyncio.create_task(worker.run())
+    try:
+        await client.deliver("vendor", "s", "kept")
+        await mailboxes(1)
+        minutes = 8
+        await mailboxes(1)
+        assert (await receive(client, "vendor", "s", timeout=0)).text == "kept"
+        minutes = 11
+        await mailboxes(0)
+
+        waits = [asyncio.create_task(receive(client, "vendor", "s")) for _ in range(MAX_WAITERS_PER_MAILBOX + 1)]
+        with pytest.raises(Refused, match="100 waiters"):
+            await waits.pop()
+        await client.deliver("vendor", "s", "new")
+        assert {callback.text for callback in await asyncio.gather(*waits)} == {"new"}
+    finally:
+        worker.stop()
+        await running
 
 
 @pytest.mark.partitions(1)

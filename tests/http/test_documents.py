@@ -79,7 +79,7 @@ async def test_generated_requests_get_only_the_documented_answers(app, workers, 
         *("--header", f"Authorization: {http.headers['authorization']}", "--checks", checks, "--no-color"),
         *("--phases=fuzzing", "--max-examples=8", "--seed=1", "--generation-database=none", "--no-shrink"),
         *("--suppress-health-check=all", "--request-timeout=100"),
-        # These take no input. A paused app would hold up the requests after it.
+        # They take no input. A paused app would hold up the requests after it, and the doctor is slow.
         "--exclude-path-regex=^/v1/(pause|doctor)$",
         cwd=tmp_path,
         stdout=asyncio.subprocess.PIPE,

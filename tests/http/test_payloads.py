@@ -32,6 +32,7 @@ def payload(body, content_type=None, query=b""):
         ('<a><order id="007"/><user id="1"/></a>', None, "order.id", "007"),
         ("<a><b><id>1</id></b><id>007</id></a>", None, "id", "007"),
         ("<a><data>&lt;r&gt;&lt;sn&gt;007&lt;/sn&gt;&lt;/r&gt;</data></a>", None, "data.sn", "007"),
+        ('<string xmlns="urn:x">{"sn": "007"}</string>', None, "string.sn", "007"),
         (SOAP, "text/xml", "serial", "007"),
         (SOAP, "text/xml", "Notify.serial", "007"),
         ('<?xml version="1.0" encoding="GBK"?><a><serial>号</serial></a>'.encode("gbk"), None, "serial", "号"),

@@ -24,18 +24,20 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers, path = dict(scope["headers"]), _below_root(scope)
+        path = _below_root(scope)
+        if b"%" in (raw_path := scope.get("raw_path") or b""):
+            try:
+                root, path = scope["path"].removesuffix(path), _with_escaped_slashes(raw_path, path)
+            except UnicodeDecodeError:
+                return await problem(422, "The path is not percent-encoded UTF-8.")(scope, receive, send)
+            scope["path"] = root + path
+        headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if not (hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"):
             if scope["method"] == "POST" and path.startswith("/v1/callbacks/"):
                 scope[NEEDS_SIGNATURE] = True
             elif path not in _OPEN and not path.startswith(_OPEN_BELOW):
                 return await problem(401, NO_TOKEN)(scope, receive, send)
-        if b"%" in (raw_path := scope.get("raw_path") or b""):
-            try:
-                scope["path"] = scope["path"].removesuffix(path) + _with_escaped_slashes(raw_path, path)
-            except UnicodeDecodeError:
-                return await problem(422, "The path is not percent-encoded UTF-8.")(scope, receive, send)
         tracing.carry_on(headers.get(b"traceparent", b"").decode("latin-1"))
         await self._app(scope, receive, send)
 

@@ -46,7 +46,7 @@ def _problems_of(path: str, method: str, operation: dict[str, Any]) -> list[str]
         "404": "{" in path,
         "409": method != "get" and path.startswith("/v1/") and not path.startswith(("/v1/jobs", "/v1/callbacks")),
         "413": "requestBody" in operation or path.startswith("/hooks/"),
-        "422": "parameters" in operation,
+        "422": "parameters" in operation or "requestBody" in operation,
         "503": path != "/healthz",
     }
     return [status for status in _PROBLEMS if applies[status]]

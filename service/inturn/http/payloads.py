@@ -89,6 +89,12 @@ class Payload:
 
 
 def find(node: Any, path: str) -> Any:
+    if isinstance(node, Element):
+        found = _find_in_xml(node, path)
+        if found is not None or len(node):
+            return found
+        # It may hold a document as its text.
+        node = node.text
     if isinstance(node, str | Content):
         node = _read_document(node if isinstance(node, str) else node.text)
     if isinstance(node, Element):
@@ -225,10 +231,9 @@ def _find_in_xml(root: Element, path: str) -> Any:
         if named:
             return find(named[0], path)
         level = [child for parent in level for child in parent]
-    if _local(root.tag) == first:
-        return _find_in_xml(root, rest) if rest else root
-    # An element that holds a document as its text.
-    return None if len(root) else find(root.text, path)
+    if _local(root.tag) != first:
+        return None
+    return find(root, rest) if rest else root
 
 
 def _attributes(element: Element) -> list[tuple[str, Any]]:
