@@ -40,7 +40,12 @@ class Management:
 
     async def queues(self, app: str) -> dict[str, dict[str, Any]]:
         # The broker filters by name only when it pages.
-        query = {"name": f"^{re.escape(app)}\\.", "use_regex": True, "disable_stats": True, "page_size": 500}
+        query: dict[str, Any] = {
+            "name": f"^{re.escape(app)}\\.",
+            "use_regex": True,
+            "disable_stats": True,
+            "page_size": 500,
+        }
         found: dict[str, dict[str, Any]] = {}
         page = pages = 1
         while page <= pages:
@@ -51,7 +56,9 @@ class Management:
 
     async def bindings(self, exchange: str) -> set[tuple[str, str]]:
         """The destination and key of each."""
-        found = await self._json(f"exchanges/{self._vhost}/{exchange}/bindings/source")
+        found = await self._json(f"exchanges/{self._vhost}/{exchange}/bindings/source", also=404)
+        if not isinstance(found, list):
+            return set()
         return {(binding["destination"], binding["routing_key"]) for binding in found}
 
     async def exchange_types(self) -> list[str]:

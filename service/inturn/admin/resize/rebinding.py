@@ -63,12 +63,15 @@ class Rebinding:
         while True:
             await self._make(move)
             tell(f'Taking the unread messages of "{self._exchange}"')
-            following = next_move(await self._survey(move.passage), partitions)
+            ring = await self._survey(move.passage)
+            following = next_move(ring, partitions)
             if following is None:
                 return
             if following == move:
                 raise self._foreign_binding()
             move = following
+            # RabbitMQ keeps a binding and its place on the ring apart, and gives no place to one that it has.
+            await self._make(Move([], [number for number in move.bind if number not in ring], []))
             await self._ledger.write(("move", self._inbox, *move))
             tell(f'Rebinding "{self._exchange}"')
 
