@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -107,6 +108,8 @@ def run(nodes, faults, jobs, arguments):
 
 def main():
     arguments = read_arguments()
+    # So that a run which is timed out keeps its logs too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     sizes = [arguments.nodes] if arguments.nodes else [1, 3]
     faults, jobs = (-(-total // len(sizes)) for total in (arguments.faults, arguments.jobs))
     passed = [run(nodes, faults, jobs, arguments) for nodes in sizes]
