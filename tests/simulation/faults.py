@@ -37,7 +37,7 @@ def stall_control(sim, member, seconds):
 
     def stall():
         for link in sim.network.links:
-            for channel in _consuming(link, ".control."):
+            for channel in consuming(link, ".control."):
                 channel.down.stall(seconds)
 
     sim.world.after(sim.random.uniform(0.2, 0.8), stall)
@@ -66,15 +66,15 @@ def lose_acks(sim, member, seconds):
     """The others take the worker for dead and get in line, while it goes on. Its last acks die with its connection."""
     for link in member.links:
         link.loses_acks = True
-        _silence(link, seconds + 2)
+        silence(link, seconds + 2)
         sim.world.after(seconds + 2, link.cut)
 
 
 def depose(sim, member, seconds):
     """Its node is cut off from the cluster. Each queue finds that out at a moment of its own."""
     for link in member.links:
-        _silence(link, seconds + 2)
-        for channel in _consuming(link, ".journal.", ".control.", ".jobs."):
+        silence(link, seconds + 2)
+        for channel in consuming(link, ".journal.", ".control.", ".jobs."):
             if ".journal." in channel.queue_name or sim.random.random() < 0.5:
                 sim.world.after(sim.random.uniform(0, 2), partial(channel.depose, seconds + 2))
 
@@ -87,12 +87,12 @@ def alarm(sim, member, seconds):
     sim.network.alarm(seconds)
 
 
-def _consuming(link, *kinds):
+def consuming(link, *kinds):
     return [channel for channel in link.channels if any(kind in channel.queue_name for kind in kinds)]
 
 
-def _silence(link, seconds):
-    for channel in _consuming(link, ".workers."):
+def silence(link, seconds):
+    for channel in consuming(link, ".workers."):
         channel.up.stall(seconds)
 
 

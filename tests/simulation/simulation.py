@@ -42,6 +42,7 @@ class Simulation:
         self.members, self.errors, self.logs = [], [], []
         self.violations = []
         self.client_process = self.spawn()
+        self.client = Client("sim", connection=Connection(self.network.dial), clock=self.world.clock, timeout="1h")
 
     @property
     def living(self):
@@ -58,7 +59,7 @@ class Simulation:
     def run(self):
         with self._seeded(), capture_logs() as logs:
             try:
-                self._play()
+                self._play_out()
                 self.logs = list(logs)
                 self.violations = self._judge()
                 self.digest = sha256(repr((self.ledger, self.world.callbacks_run)).encode()).hexdigest()
@@ -70,17 +71,19 @@ class Simulation:
         lines = [f"Seed {self.seed} broke a promise.", *self.violations[:8], "Faults:", *self.ledger.faults]
         return "\n  ".join([*lines, f"Replay it with: python -m tests.simulation {self.seed}"])
 
-    def _play(self):
-        world, rng = self.world, self.random
-        self.network.declare(self.app.names, self.app.partitions)
+    def play(self):
+        """Start workers, arrange faults, and return what the client is to do."""
+        rng = self.random
         for _ in range(rng.randint(1, 3)):
             self.join()
-        client = Client("sim", connection=Connection(self.network.dial), clock=world.clock, timeout="1h")
-        self._work = self.client_process.create_task(
-            Workload(client, self.ledger, rng, STORM_SECONDS, self.lease).run(list(self.app.campaigns))
-        )
         for _ in range(rng.randint(3, 10)):
-            world.after(rng.uniform(0.3, STORM_SECONDS), self._strike)
+            self.world.after(rng.uniform(0.3, STORM_SECONDS), self._strike)
+        return Workload(self.client, self.ledger, rng, STORM_SECONDS, self.lease).run(list(self.app.campaigns))
+
+    def _play_out(self):
+        world = self.world
+        self.network.declare(self.app.names, self.app.partitions)
+        self._work = self.client_process.create_task(self.play())
         world.run(STORM_SECONDS)
         world.run(CALM_SECONDS, self._work.done)
         for _ in range(60):

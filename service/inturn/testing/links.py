@@ -46,7 +46,7 @@ class MemoryChannel:
 
     async def consume(self, queue: str, on_deliveries: OnDeliveries, *, name: str, prefetch: int | None) -> None:
         def deliver(delivery: Delivery) -> None:
-            self.to_client(lambda: self.open_at_client and on_deliveries([delivery]))
+            self.to_client(lambda: on_deliveries([delivery]) if self.open_at_client else None)
 
         def subscribe() -> None:
             self.consumer = Consumer(self._broker.queue(queue), prefetch, deliver)
@@ -112,7 +112,7 @@ class MemoryChannel:
             self._refuse(error)
             return
         if on_verdict and self._confirms:
-            self.to_client(lambda: self.open_at_client and on_verdict(verdict))
+            self.to_client(lambda: on_verdict(verdict) if self.open_at_client else None)
 
     def _serve(self, method: Action, answer: asyncio.Future[BrokerError | None]) -> None:
         if not self.open_at_broker:
@@ -122,7 +122,7 @@ class MemoryChannel:
         except BrokerError as error:
             self._refuse(error)
         else:
-            self.to_client(lambda: answer.done() or answer.set_result(None))
+            self.to_client(lambda: None if answer.done() else answer.set_result(None))
 
     def _refuse(self, error: BrokerError) -> None:
         self.release()
