@@ -112,7 +112,10 @@ def main():
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     sizes = [arguments.nodes] if arguments.nodes else [1, 3]
     faults, jobs = (-(-total // len(sizes)) for total in (arguments.faults, arguments.jobs))
-    passed = [run(nodes, faults, jobs, arguments) for nodes in sizes]
+    try:
+        passed = [run(nodes, faults, jobs, arguments) for nodes in sizes]
+    except KeyboardInterrupt:
+        return 130
     return 0 if all(passed) else 1
 
 

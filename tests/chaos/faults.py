@@ -78,7 +78,8 @@ class Faults:
 
     async def kill(self, host, chance):
         await self._fleet.kill(host.worker)
-        await self._fleet.replace(host)
+        # Now and then the next fault may hit a worker that is still starting. Mostly it should hit one at work.
+        await self._fleet.replace(host, wait=chance.random() > 0.1)
 
     async def deploy(self, host, chance):
         old = await self._begin_deploy(host, chance)

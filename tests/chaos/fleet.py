@@ -52,11 +52,9 @@ class Fleet:
 
     async def start(self):
         await asyncio.gather(*(self.replace(host) for host in self.hosts))
-        for host in self.hosts:
-            await asyncio.to_thread(host.worker.wait_for, "worker_started", patience=180)
 
-    async def replace(self, host):
-        """Put a new worker on the host. The old one, if any, is the caller's to end."""
+    async def replace(self, host, *, wait=True):
+        """Put a new worker on the host, and wait until it serves. The old one is the caller's to end."""
         while len(self._spares) <= SPARES:
             self._spares.append(self._new_spare())
         spare = self._spares.popleft()
@@ -64,6 +62,8 @@ class Fleet:
         spare.popen.stdin.write(f"{host.network.url}\n".encode())
         spare.popen.stdin.flush()
         host.worker = spare
+        while wait and spare.alive and not spare.events("worker_started"):
+            await asyncio.sleep(0.05)
 
     async def kill(self, worker):
         if worker.alive:

@@ -25,7 +25,8 @@ FAULT_SECONDS = 0.4
 BATCHES_PER_FAULT = 4
 # Neither the faults nor the load may get further ahead of the other than this many faults' worth.
 SLACK = 8
-MOST_UNFINISHED = 20_000
+# The load waits once this many faults' worth of jobs are unfinished, so a slow machine has no quiet backlog left.
+BACKLOG = 25
 FAULTS_PER_CAMPAIGN = 25
 
 
@@ -101,10 +102,10 @@ class Trial:
                 task.cancel()
 
     async def _submit(self, load):
-        batches = self.faults * BATCHES_PER_FAULT
+        batches, backlog = self.faults * BATCHES_PER_FAULT, max(1000, BACKLOG * self.jobs // self.faults)
         for batch in range(1, batches + 1):
             pace = asyncio.create_task(asyncio.sleep(FAULT_SECONDS / BATCHES_PER_FAULT))
-            while batch > (self._begun + SLACK) * BATCHES_PER_FAULT or self.checker.unfinished > MOST_UNFINISHED:
+            while batch > (self._begun + SLACK) * BATCHES_PER_FAULT or self.checker.unfinished > backlog:
                 await asyncio.sleep(0.05)
             await load.submit(self.jobs * batch // batches - load.submitted)
             if batch > self._begun * BATCHES_PER_FAULT:
