@@ -1,6 +1,7 @@
 """The part of `Client` that operators use: finding jobs, pausing, and looking at workers and partitions."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from functools import partial
 
 from inturn.broker import NotFound
 from inturn.client.base import ClientBase
@@ -59,10 +60,12 @@ class Operations(ClientBase):
 
     async def workers(self) -> list[WorkerStatus]:
         """The running workers. If there are none, it says so at once."""
+        call_the_roll = partial(self.line.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers)
         try:
-            request = await self.line.gather(
-                self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, _STRAGGLER_SECONDS
-            )
+            request = await call_the_roll(_STRAGGLER_SECONDS)
+            if not request.replies:
+                # The call was routed, so a worker is connected. It may only be busy.
+                request = await call_the_roll(self.line.timeout)
         except NotFound:
             return []
         by_name = {reply["worker"]: reply for reply in request.replies}

@@ -87,6 +87,9 @@ class Machine:
                 self.order.report(key, message, now)
             case Renew():
                 self._leases.renew(message)
+            case Probe(serial) if serial > self.state.serials.last:
+                # From a journal that has since been deleted, so it says nothing of what this one has read.
+                pass
             case Probe(serial, "jobs"):
                 self._inquiries.probe_returned(serial, now)
                 if serial == self._backlog_probe:

@@ -6,7 +6,7 @@ from inturn.machine.state.changes import Part, journaled
 from inturn.wire.journal import Change
 
 # More than an owner can hand out without committing.
-_UNCOMMITTED = 1 << 24
+_UNCOMMITTED = 1 << 22
 
 
 class Serials(Part):
