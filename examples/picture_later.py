@@ -11,6 +11,7 @@ That plays 5,000 users who write in at once, some of them twice. Each gets one p
 
 import asyncio
 import sys
+from uuid import uuid4
 
 from inturn import App, Client, Context, Retry
 
@@ -23,20 +24,21 @@ async def send_picture(ctx: Context, picture: str) -> None:
     ctx.log.info("picture_sent", user=ctx.key, picture=picture)
 
 
-async def on_message(client: Client, user: str, text: str, delay: str = "2m") -> None:
+async def on_message(client: Client, user: str, visit: str, text: str, delay: str = "2m") -> None:
     """What the account's web handler does. It returns as soon as the broker has the job."""
-    # The same id with replace=True moves the pending job. Once it has run, the id is spent for a day.
+    # The same id with replace=True moves the pending job. An id runs once, so each visit has its own.
     args = {"picture": f"{text}.jpg"}
-    await client.submit("send_picture", key=user, id="picture", args=args, delay=delay, replace=True)
+    await client.submit("send_picture", key=user, id=f"picture-{visit}", args=args, delay=delay, replace=True)
 
 
 async def main(users: int, delay: str) -> None:
+    visit = uuid4().hex
     async with Client(app.name) as client:
 
         async def chat(number: int) -> None:
-            await on_message(client, f"user-{number}", "hello", delay)
+            await on_message(client, f"user-{number}", visit, "hello", delay)
             if number % 10 == 0:
-                await on_message(client, f"user-{number}", "cats", delay)
+                await on_message(client, f"user-{number}", visit, "cats", delay)
 
         await asyncio.gather(*map(chat, range(users)))
     print(f"{users} users wrote in. Their pictures follow in {delay}.")

@@ -46,10 +46,10 @@ def renamed(example, app):
 async def test_the_picture_example_sends_one_picture_after_the_last_message(app, workers, client, logs):
     await workers.start(renamed(picture_later, app))
     users = [f"user-{number}" for number in range(100)]
-    await asyncio.gather(*(picture_later.on_message(client, user, "hello") for user in users))
+    await asyncio.gather(*(picture_later.on_message(client, user, "1", "hello") for user in users))
     due = wall_clock() + 500
-    await asyncio.gather(*(picture_later.on_message(client, user, "cats", "500ms") for user in users))
-    jobs = [client.job(user, "picture") for user in users]
+    await asyncio.gather(*(picture_later.on_message(client, user, "1", "cats", "500ms") for user in users))
+    jobs = [client.job(user, "picture-1") for user in users]
     await asyncio.gather(*(job.result("60s") for job in jobs))
 
     pictures = [(line["user"], line["picture"]) for line in logs if line["event"] == "picture_sent"]

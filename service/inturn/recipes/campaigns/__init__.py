@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import orjson
 import structlog
 
 from inturn.app.campaigns import CampaignDefinition, Paged
@@ -12,7 +13,7 @@ from inturn.app.retry import Retry
 from inturn.recipes.campaigns.batches import WAIT, Account, Terms, batch_job, wait
 from inturn.recipes.campaigns.conductor import Conductor
 from inturn.recipes.campaigns.items import item_job, retry_of_item
-from inturn.recipes.campaigns.ledger import Item, Ledger
+from inturn.recipes.campaigns.ledger import Ledger
 from inturn.recipes.campaigns.pool import Pool
 from inturn.runner.execution import Execution, execution_of
 from inturn.wire.recurring import CampaignStatus, campaign_key
@@ -64,14 +65,16 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
 
 
 def _batch(definition: CampaignDefinition) -> JobDefinition:
-    async def batch(ctx: Context, terms: Terms, items: list[Item]) -> Account:
+    async def batch(ctx: Context, terms: Terms, items: str) -> Account:
         execution = execution_of(ctx)
         if not execution.job.generation:
-            return await Pool(definition, execution, terms, items).run()
+            return await Pool(definition, execution, terms, orjson.loads(items)).run()
         # An operator has retried a batch that killed its workers. No conductor would take anything back.
         if definition.at_most_once:
             raise Fail("Some of these items may have been sent, and the campaign is at_most_once.")
-        account = await Pool(definition, execution, terms.model_copy(update={"deadline": None}), items).run()
+        account = await Pool(
+            definition, execution, terms.model_copy(update={"deadline": None}), orjson.loads(items)
+        ).run()
         if account.again or account.left:
             raise Fail(f"{len(account.again) + len(account.left):,} items were not sent: {account.error}")
         return account

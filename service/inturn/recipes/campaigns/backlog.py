@@ -1,7 +1,5 @@
 """Items that have been read and wait to be dealt out. They are kept in the conductor's records."""
 
-from collections.abc import Iterator
-
 import orjson
 
 from inturn.recipes.campaigns.ledger import Chunk, Item, Ledger
@@ -22,9 +20,9 @@ class Backlog:
         self._ledger = ledger
         self._run = run
 
-    async def add_page(self, items: list[Item]) -> None:
+    async def add_page(self, parts: list[list[Item]]) -> None:
         """Call it with nothing else unreported, since a large page takes several reports."""
-        for number, part in enumerate(_parts(items), 1):
+        for number, part in enumerate(parts, 1):
             self._ledger.backlog.append(self._keep(part))
             if number % _CHUNKS_PER_REPORT == 0:
                 await self._run.report()
@@ -34,17 +32,17 @@ class Backlog:
             self._ledger.backlog.insert(0, self._keep(items))
 
     def take(self, count: int) -> list[Item]:
-        """Up to so many, and no more than fit one batch."""
+        """Up to so many, and no more than fit one batch. Any one chunk does."""
         backlog, room = self._ledger.backlog, BATCH_BYTES
         taken: list[Item] = []
         while backlog and len(taken) < count:
             chunk = backlog[0]
-            for item in orjson.loads(self._run.records[_name(chunk)][2])[-chunk.left :][: count - len(taken)]:
-                room -= size_of(item)
-                if room < 0 and taken:
-                    return taken
-                taken.append(item)
-                chunk.left -= 1
+            wanted = orjson.loads(self._run.records[_name(chunk)][2])[-chunk.left :][: count - len(taken)]
+            room -= len(orjson.dumps(wanted)) + _NUMBERS_BYTES * len(wanted)
+            if taken and room < 0:
+                break
+            taken += wanted
+            chunk.left -= len(wanted)
             if not chunk.left:
                 self._run.forget([_name(backlog.pop(0))])
         return taken
@@ -61,14 +59,3 @@ class Backlog:
 
 def _name(chunk: Chunk) -> str:
     return f"items.{chunk.serial}"
-
-
-def _parts(items: list[Item]) -> Iterator[list[Item]]:
-    start = used = 0
-    for position, item in enumerate(items):
-        used += (size := size_of(item))
-        if used > BATCH_BYTES and position > start:
-            yield items[start:position]
-            start, used = position, size
-    if items:
-        yield items[start:]

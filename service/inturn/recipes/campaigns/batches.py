@@ -181,7 +181,9 @@ class Batches(Dealer):
         job = batch_job(self._definition.name)
         key = f"{job}.{ledger.id}.{serial}"
         child = Child(key=key, items=len(items), retries=_retries(items), lanes=terms.lanes, seated=True)
-        self.adopt(serial, child, submission(key, job, "items", {"terms": terms, "items": items}))
+        # As text, which spares the partition a walk through every item.
+        args = {"terms": terms, "items": orjson.dumps(items).decode()}
+        self.adopt(serial, child, submission(key, job, "items", args))
 
     def _settle(self, child: Child, account: Account) -> None:
         ledger = self.ledger

@@ -5,12 +5,14 @@ Only so many items may begin between one record and the next. That bounds the re
 """
 
 import asyncio
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
 from math import ceil
 from typing import Any
 
 import orjson
 import structlog
-from pydantic import BaseModel
 
 from inturn.app.campaigns import CampaignDefinition
 from inturn.app.errors import RetryAfter
@@ -43,15 +45,16 @@ _OVERTIME_SECONDS = 5 * BATCH_SECONDS
 _CATCH_UP_SECONDS = 0.05
 
 
-class Progress(BaseModel):
+@dataclass(slots=True)
+class Progress:
     """Items are named by their place in the batch."""
 
     next: int = 0
-    redo: list[int] = []
+    redo: list[int] = field(default_factory=list)
     sent: int = 0
     failed: int = 0
     skipped: int = 0
-    again: list[tuple[int, int, int, int]] = []
+    again: list[tuple[int, int, int, int]] = field(default_factory=list)
     """Place, attempts spent, first failure and next attempt."""
     error: str | None = None
     slowed_until: int = 0
@@ -64,9 +67,9 @@ class Pool:
         self._loop = execution.flow.loop
         self._terms = terms
         self._items = items
-        self._sender = Sender(definition, execution, terms.run, firing_of(definition, terms.at, terms.args))
+        self._firing = firing_of(definition, terms.at, terms.args)
         record = execution.run.records.get(_PROGRESS)
-        self._progress = Progress.model_validate(record[2]) if record else Progress()
+        self._progress = Progress(**deepcopy(record[2])) if record else Progress()
         self._open: set[int] = set()
         self._sends: list[Outgoing] = []
         self._gate = asyncio.Lock()
@@ -124,42 +127,43 @@ class Pool:
                 await self._record()
 
     async def _lane(self) -> None:
-        progress, send = self._progress, self._sender.send
-        while True:
-            async with self._gate:
-                if not await self._admit():
+        progress, paced = self._progress, bool(self._terms.rate)
+        with closing(Sender(self._definition, self._execution, self._terms.run, self._firing)) as sender:
+            while self._has_items() and not self._must_halt():
+                if (paced or not self._credit or self._gate.locked()) and not await self._wait_for_turn():
                     return
+                self._credit -= 1
+                self._begun, self._last_begun = self._begun + 1, self._loop.time()
                 if progress.redo:
                     place = progress.redo.pop()
                 else:
                     place, progress.next = progress.next, progress.next + 1
                 self._open.add(place)
-            index, attempts, _, text = self._items[place]
-            error = await send(index, attempts + 1, text)
-            if error is None:
-                progress.sent += 1
-            elif self._closed and isinstance(error, asyncio.CancelledError):
-                return
-            else:
-                self._note_failure(place, error)
-            self._open.remove(place)
-            self._changed = True
+                index, attempts, _, text = self._items[place]
+                error = await sender.send(index, attempts + 1, text)
+                if error is None:
+                    progress.sent += 1
+                elif self._closed and isinstance(error, asyncio.CancelledError):
+                    return
+                else:
+                    self._note_failure(place, error, sender)
+                self._open.remove(place)
+                self._changed = True
 
-    async def _admit(self) -> bool:
-        """Wait until one more item may begin. False if none will."""
+    async def _wait_for_turn(self) -> bool:
+        """Wait until the rate and the record allow one more item. False if there will be none."""
         rate = self._terms.rate
-        while self._has_items() and not self._must_halt():
-            if rate and (wait := self._turn - self._loop.time()) > 0.001:
-                await asyncio.sleep(min(wait, NAP_SECONDS))
-            elif not self._credit:
-                self._credit = self._lot
-                await self._record()
-            else:
-                self._credit -= 1
-                self._begun, self._last_begun = self._begun + 1, self._loop.time()
-                if rate:
-                    self._turn = max(self._turn, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
-                return True
+        async with self._gate:
+            while self._has_items() and not self._must_halt():
+                if rate and (wait := self._turn - self._loop.time()) > 0.001:
+                    await asyncio.sleep(min(wait, NAP_SECONDS))
+                elif not self._credit:
+                    self._credit = self._lot
+                    await self._record()
+                else:
+                    if rate:
+                        self._turn = max(self._turn, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
+                    return True
         return False
 
     def _has_items(self) -> bool:
@@ -177,7 +181,7 @@ class Pool:
             or (deadline is not None and execution.clock() > deadline)
         )
 
-    def _note_failure(self, place: int, error: BaseException) -> None:
+    def _note_failure(self, place: int, error: BaseException, sender: Sender) -> None:
         definition, progress, now = self._definition, self._progress, self._execution.clock()
         index, attempts, first, text = self._items[place]
         progress.error = describe(error)
@@ -195,7 +199,7 @@ class Pool:
             progress.skipped += 1
         else:
             progress.failed += 1
-            self._sends.append(self._sender.dead_letter(index, text, error))
+            self._sends.append(sender.dead_letter(index, text, error))
 
     def _tell(self, signal: str, value: Any) -> None:
         self._sends.append(reply(job_address(*self._terms.conductor, signal), orjson.dumps(value)))
@@ -203,7 +207,7 @@ class Pool:
     def _record(self) -> asyncio.Future[None]:
         """Record where to go on from if this run were lost now."""
         progress = self._progress
-        fields = progress.model_dump()
+        fields = asdict(progress)
         if self._definition.at_most_once:
             allowed = min(self._credit, len(self._items) - progress.next)
             fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}

@@ -29,7 +29,8 @@ _CURSORS_REMEMBERED = 16
 
 
 class Read(NamedTuple):
-    items: list[Item]
+    parts: list[list[Item]]
+    """Each fits a batch."""
     cursor: str | None
 
 
@@ -71,7 +72,7 @@ class Reader:
             ledger.total, ledger.counting = value, False
             return
         if not ledger.counting:
-            await backlog.add_page(value.items)
+            await backlog.add_page(value.parts)
         position = ledger.position
         _advance(position, value)
         if position.exhausted:
@@ -134,9 +135,10 @@ class Reader:
             raise Fail(f"Page takes a list of items, not a {type(page.items).__name__}.")
         position = self._ledger.position
         cursor = None if page.next is None else self._checked_cursor(page.next, position)
-        items, used = [], 0
+        parts: list[list[Item]] = []
+        used = room = 0
         for index, value in enumerate(page.items, position.items):
-            items.append(item := (index, 0, 0, self._encode(value)))
+            item = (index, 0, 0, self._encode(value))
             used += (size := size_of(item))
             if size > BATCH_BYTES:
                 raise Fail(
@@ -144,7 +146,12 @@ class Reader:
                 )
             if used > MAX_PAGE_BYTES:
                 raise Fail(f"The page takes more than {MAX_PAGE_BYTES // MB} MB as JSON. Lower page_size.")
-        return Read(items, cursor)
+            if size > room:
+                parts.append([])
+                room = BATCH_BYTES
+            parts[-1].append(item)
+            room -= size
+        return Read(parts, cursor)
 
     def _checked_cursor(self, value: Any, position: Position) -> str:
         cursor = self._definition.cursors.write(value)
@@ -161,7 +168,7 @@ class Reader:
 def _advance(position: Position, read: Read) -> None:
     position.cursor, position.exhausted = read.cursor, read.cursor is None
     position.pages += 1
-    position.items += len(read.items)
+    position.items += sum(map(len, read.parts))
     if read.cursor is not None:
         position.seen = [*position.seen[1 - _CURSORS_REMEMBERED :], _digest_of(read.cursor)]
         if position.pages.bit_count() == 1:
