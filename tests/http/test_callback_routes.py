@@ -1,11 +1,11 @@
 import asyncio
-import socket
 import time
 
 import httpx
 import pytest
 
 from inturn import InturnError
+from inturn.dev.broker.process import Port
 from inturn.wire.callbacks import Ticket
 from tests.support.processes import Processes
 from tests.support.signals import PATIENCE, eventually
@@ -20,13 +20,16 @@ async def mailboxes_reach(client, count):
     await eventually(there)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+@pytest.fixture
+def ports():
+    reserved = [Port(), Port()]
+    yield [port.number for port in reserved]
+    for port in reserved:
+        port.release()
 
 
 async def test_the_waiter_is_on_one_api_process_and_the_callback_on_another(
-    app, broker, workers, client, tmp_path, monkeypatch
+    app, broker, workers, client, ports, tmp_path, monkeypatch
 ):
     (tmp_path / "shop.py").write_text(
         f"from inturn import App\napp = App({app.name!r}, partitions=1)\napp.hook('vendor', secret_env='HOOK')\n"
@@ -35,8 +38,9 @@ async def test_the_waiter_is_on_one_api_process_and_the_callback_on_another(
     env = secrets | {"INTURN_URL": broker.url, "INTURN_LOG_LEVEL": "debug"}
     await workers.start(app)
     with Processes() as processes:
-        apis = [processes.inturn("api", "shop:app", f"--port={free_port()}", env=env, cwd=tmp_path) for _ in range(2)]
-        ports = [(await asyncio.to_thread(api.wait_for, "http_listening"))["port"] for api in apis]
+        apis = [processes.inturn("api", "shop:app", f"--port={port}", env=env, cwd=tmp_path) for port in ports]
+        for api in apis:
+            await asyncio.to_thread(api.wait_for, "http_listening")
         first, second = (f"http://127.0.0.1:{port}" for port in ports)
         monkeypatch.setenv("INTURN_PUBLIC_URL", second)
         monkeypatch.setenv("INTURN_SIGNING_KEY", secrets["INTURN_SIGNING_KEY"])
