@@ -88,17 +88,16 @@ async def test_each_deleted_queue_is_noticed_and_work_goes_on(app, noting, worke
     faults = said(await examine(client))
     assert all(f"Missing queue: {queue}." in faults for queue in queues)
 
-    worker = await workers.start(app)
     for queue in queues:
-        for name in list(worker.alerts._latest):
-            worker.alerts.clear(name)
+        # A new worker each time, as the last one's repair could bring this queue back unnoticed.
+        worker = await workers.start(app)
         await admin.delete_queue(queue)
         await complains(worker, queue)
         await eventually(partial(_is_back, admin, names, queue))
-        await worker.balanced()
         await client.submit("note", key=queue)
         await trail.has((queue, 0))
-    assert queues[-1] in said(await examine(client))
+        assert queue in said(await examine(client))
+        await workers.stop(worker)
 
 
 async def _is_back(admin, names, queue):
