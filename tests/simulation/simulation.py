@@ -4,6 +4,7 @@ import os
 import random
 from contextlib import ExitStack, contextmanager
 from hashlib import sha256
+from traceback import format_exception_only
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -86,7 +87,7 @@ class Simulation:
         self._work = self.client_process.create_task(self.play())
         world.run(STORM_SECONDS)
         world.run(CALM_SECONDS, self._work.done)
-        for _ in range(60):
+        for _ in range(2 * CALM_SECONDS):
             self._leaks = list(leaks(self))
             if not self._leaks or not self._work.done():
                 break
@@ -121,9 +122,10 @@ class Simulation:
             "inturn.worker.worker.os": SimpleNamespace(getpid=lambda: 1, environ=os.environ),
             "inturn.worker.worker.socket": SimpleNamespace(gethostname=lambda: "sim"),
             # A traceback's paths would change the size of a commit, and so where it is cut.
-            "inturn.runner.steps.trace": repr,
-            "inturn.runner.execution.trace": repr,
-            "inturn.recipes.campaigns.items.trace": repr,
+            "inturn.runner.failures.traceback": SimpleNamespace(
+                format_exception=lambda _kind, error, _frames: [repr(error)],
+                format_exception_only=format_exception_only,
+            ),
             "inturn.wire.journal.PART_BYTES": rng.choice((300, 2_000)),
             "inturn.partition.journal.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
             "inturn.partition.journal.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
