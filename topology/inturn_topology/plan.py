@@ -97,4 +97,4 @@ def layout(names: Names, partitions: int) -> Exchange:
 
 
 def resize_queue(names: Names) -> Queue:
-    return Queue(names.resize, _QUORUM)
+    return Queue(names.resize, _OWNED)

@@ -3,14 +3,18 @@
 import re
 from collections import deque
 from collections.abc import Iterable
+from time import monotonic
 from typing import NamedTuple
 
-from aio_pika.abc import AbstractConnection
+from aio_pika.abc import AbstractChannel, AbstractConnection
 from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from aiormq.exceptions import ChannelAccessRefused
 
 from inturn_topology.names import MAX_PARTITIONS, Names
 from inturn_topology.plan import layout
+
+# RabbitMQ reports zeros for a quorum queue that is too busy to answer within this long.
+_BUSY_SECONDS = 0.25
 
 
 class Depth(NamedTuple):
@@ -26,12 +30,20 @@ async def depths(connection: AbstractConnection, queues: Iterable[str]) -> dict[
         async with connection.channel(publisher_confirms=False) as channel:
             try:
                 while unasked:
-                    queue = await channel.declare_queue(unasked.popleft(), passive=True)
-                    counts = queue.declaration_result
-                    found[queue.name] = Depth(counts.message_count or 0, counts.consumer_count or 0)
+                    name = unasked.popleft()
+                    found[name] = await _depth(channel, name)
             except ChannelNotFoundEntity:
                 continue  # It costs the channel.
     return found
+
+
+async def _depth(channel: AbstractChannel, queue: str) -> Depth:
+    while True:
+        asked = monotonic()
+        counts = (await channel.declare_queue(queue, passive=True)).declaration_result
+        depth = Depth(counts.message_count or 0, counts.consumer_count or 0)
+        if any(depth) or monotonic() - asked < _BUSY_SECONDS:
+            return depth
 
 
 async def missing_exchanges(connection: AbstractConnection, exchanges: Iterable[str]) -> list[str]:

@@ -10,9 +10,9 @@ from aio_pika.abc import AbstractChannel
 from aiormq.exceptions import ChannelLockedResource
 
 from inturn.broker.amqp import AmqpLink
-from inturn.broker.channel import plain_errors
+from inturn.broker.channel import AmqpChannel, plain_errors
 from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound
-from inturn.broker.ports import Channel, Link, Verdict
+from inturn.broker.ports import Link, Verdict
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, declare, verify
 from inturn_topology.plan import Binding
@@ -28,7 +28,7 @@ class Reader:
         self._admin = admin
         self._queue = queue
         self._arrivals: asyncio.Queue[list[Delivery] | BrokerError] = asyncio.Queue()
-        self.channel: Channel
+        self.channel: AmqpChannel
 
     async def open(self, prefetch: int) -> None:
         self.channel = await self._admin.link.channel(self._arrivals.put_nowait)
@@ -44,6 +44,13 @@ class Reader:
                     raise arrival
                 deliveries += arrival
         return deliveries
+
+    async def remove(self, tags: Sequence[int]) -> None:
+        for tag in tags:
+            self.channel.ack(tag)
+        # Each ack costs the broker a walk past all older unacked messages, so it must not fall far behind.
+        async with self._admin.patience(f'The queue "{self._queue}" removed nothing'):
+            await self.channel.catch_up()
 
 
 class BrokerAdmin:

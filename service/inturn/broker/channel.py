@@ -98,6 +98,12 @@ class AmqpChannel:
             for exchange, key in bindings:
                 await self._channel.queue_bind(name, exchange, key)
 
+    async def catch_up(self) -> None:
+        """Wait until the broker has read all that was sent on this channel. Only a new consumer is affected."""
+        self._socket.flush()
+        async with plain_errors():
+            await self._channel.basic_qos(prefetch_count=1)
+
     def close(self) -> None:
         if self._open:
             self._open = False

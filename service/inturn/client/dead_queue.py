@@ -57,8 +57,8 @@ class DeadQueue:
                     seen += len(deliveries)
                     for start in range(0, len(deliveries), _BATCH):
                         batch = [(read_letter(each), each) for each in deliveries[start : start + _BATCH]]
-                        for letter, delivery in await visit(batch):
-                            reader.channel.ack(delivery.tag)
-                            removed.append(letter.ref)
+                        if chosen := await visit(batch):
+                            await reader.remove([delivery.tag for _, delivery in chosen])
+                            removed += (letter.ref for letter, _ in chosen)
                         await asyncio.sleep(0)
         return Tour(total, total - seen), removed

@@ -32,13 +32,16 @@ class Ledger:
         self._head: str | None = None
 
     async def load(self) -> None:
-        history, unread = History(), await self._admin.wait_until_unread(self._queue)
+        # Up to a marker, since a queue's reported length can be wrong.
+        history, marker, is_read = History(), Header("marker", new_id()), False
         async with self._admin.reading(self._queue, PREFETCH) as reader:
-            while unread > 0:
+            await self._admin.store([Message("", self._queue, write_entry(marker))])
+            while not is_read:
                 for delivery in await reader.more():
-                    unread -= 1
-                    if entry := read_entry(delivery.body):
-                        history.add(*entry, delivery.tag)
+                    header, payload = read_entry(delivery.body) or (Header("poke", ""), b"")
+                    is_read |= header == marker
+                    if header.kind == "commit":
+                        history.add(header, payload, delivery.tag)
         for link in history.chain():
             self._head, self.length = link.header.id, link.header.seq + 1
             self.records += (record for line in read_changes(link.take_payload()) for record in line)
