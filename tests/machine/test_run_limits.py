@@ -47,7 +47,7 @@ def test_a_job_has_only_so_many_steps(test, monkeypatch):
 
 
 def test_the_results_of_a_jobs_steps_take_bounded_room(test, monkeypatch):
-    monkeypatch.setattr("inturn.runner.calls.MAX_STEP_BYTES", 3_000)
+    monkeypatch.setattr("inturn.runner.calls.MAX_STEP_BYTES", 3_500)
     jobs = [test.submit("steps", key="k", args={"count": count, "size": 1_000}) for count in (3, 4)]
     assert [job.state for job in jobs] == ["succeeded", "failed"]
 

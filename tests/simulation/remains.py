@@ -5,7 +5,7 @@ import orjson
 from inturn.machine import State
 from inturn.partition.history import History
 from inturn.recipes.calendar import ALARM
-from inturn.wire.journal import read_changes, read_entry, write_changes
+from inturn.wire.journal import JournalError, read_changes, read_entry, write_changes
 
 
 def replayed(messages):
@@ -58,5 +58,12 @@ def leaks(sim):
         }
         found = [f"partition {number} still has {what}: {rest}" for what, rest in left.items() if rest]
         yield from found
-        if not found and as_json(replayed(queues[names.journal(number)].messages)) != as_json(state):
-            yield f"the journal of partition {number} differs from its owner's state"
+        if not found and (objection := _difference(queues[names.journal(number)].messages, state)):
+            yield f"the journal of partition {number} {objection}"
+
+
+def _difference(messages, state):
+    try:
+        return as_json(replayed(messages)) != as_json(state) and "differs from its owner's state"
+    except (JournalError, LookupError) as error:
+        return f"cannot be replayed: {error!r}"
