@@ -93,7 +93,7 @@ CASES = (
         (Limit("with_100000", 2), Limit("growth", 4.8)),
         runs=1,
         method=f"From kill -9 of the owner until a running worker starts a new job there. The jobs wait behind "
-        f"{PAUSED_KEYS} paused keys.",
+        f"{PAUSED_KEYS} paused keys. The time with none waiting is mostly that of noticing the death.",
     ),
     Case(
         "soak",
