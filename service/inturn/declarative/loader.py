@@ -2,7 +2,6 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
 
 from inturn.app.app import App
 from inturn.declarative.caller import Caller
@@ -40,8 +39,11 @@ def _build(file: AppFile, path: Path) -> App:
     jobs = JobBuilder(app, file.services)
     for name, webhook in file.webhooks.items():
         with at(f"webhooks.{name}"):
-            retry: dict[str, Any] = {"retry": webhook.retry.policy()} if webhook.retry else {}
-            app.webhook(name, **webhook.given() | retry | {"url": _webhook_url(webhook.url, f"webhooks.{name}.url")})
+            options = webhook.given()
+            options["url"] = _webhook_url(webhook.url, f"webhooks.{name}.url")
+            if webhook.retry:
+                options["retry"] = webhook.retry.policy()
+            app.webhook(name, **options)
     for name, job in file.jobs.items():
         if job.webhook is not None and job.webhook not in file.webhooks:
             hint = did_you_mean(job.webhook, file.webhooks)
