@@ -91,6 +91,8 @@ class Checker:
             spans = self._by_job[order.id]
             if order.job != "guarded" or not spans or not order.outcome or _was_given_up(order):
                 continue
+            if order.cancelled_asleep and order.outcome.state != "cancelled":
+                yield f"{order} ignored its cancel"
             if spans[-1].step != "unlock" or not any(span.step == "unlock" and span.completed for span in spans):
                 yield f"{order} ran {spans}"
 

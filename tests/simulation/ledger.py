@@ -43,6 +43,7 @@ class Order:
     not_before: int = 0
     confirmed: bool = False
     cancel_asked: bool = False
+    cancelled_asleep: bool = False
     outcome: Any = None
 
 

@@ -71,7 +71,8 @@ class Workload:
         if self._random.random() < (0.6 if order.job == "guarded" else 0.05):
             await asyncio.sleep(self._random.uniform(0, 2))
             order.cancel_asked = True
-            await handle.cancel()
+            status = await handle.cancel()
+            order.cancelled_asleep = status.cancelling and status.reason == "sleeping"
         order.outcome = await handle.outcome()
 
     async def _call_back(self, serial):
