@@ -224,3 +224,21 @@ async def test_a_failed_cleanup_is_reported_in_place_of_the_cancel(app, workers,
     await job.cancel()
     with pytest.raises(JobFailed, match="port stays down"):
         await job.result()
+
+
+async def test_a_steps_own_finally_block_does_not_shield_it_from_a_cancel(app, workers, client, trail):
+    @app.step
+    async def flash() -> None:
+        try:
+            trail.add("flashing")
+        finally:
+            await asyncio.Event().wait()
+
+    @app.job
+    async def upgrade() -> None:
+        await flash()
+
+    await workers.start(app)
+    job = await client.submit("upgrade", key="k")
+    await trail.has("flashing")
+    await cancel(job)

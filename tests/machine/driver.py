@@ -6,7 +6,7 @@ from random import Random
 
 import orjson
 
-from inturn.machine import Machine, Policy, State
+from inturn.machine import TRIAL_SEATS, Machine, Policy, State
 from inturn.machine.events import read_event
 from inturn.partition.outbox import address
 from inturn.wire import dead
@@ -135,7 +135,7 @@ class Driver:
             action = self._carry
         action(pick, rng)
         self.machine.order.start(rng.randrange(3), self.now)
-        self.machine.order.start_suspect(self.now)
+        self.machine.order.start_suspect(TRIAL_SEATS, self.now)
         return self.commit()
 
     def _submit(self, pick, rng):

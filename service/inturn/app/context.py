@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol
 
@@ -95,6 +95,11 @@ class Context:
 
     def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
         """Wait durably. The job keeps its key, but no worker slot."""
+        # What is left until a deadline is negative once that has passed, as it may have after downtime.
+        if (isinstance(duration, timedelta) and duration < timedelta()) or (
+            isinstance(duration, int | float) and duration < 0
+        ):
+            duration = 0
         return self._run.sleep(to_millis(duration))
 
     def expect(

@@ -1,11 +1,12 @@
 """The part of `Client` that operators use: finding jobs, pausing, and looking at workers and partitions."""
 
+import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from functools import partial
 
-from inturn.broker import NotFound
+from inturn.broker import BrokerRefused, NotFound
 from inturn.client.base import ClientBase
-from inturn.client.requests import Reply
+from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.control import Find
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
@@ -60,16 +61,27 @@ class Operations(ClientBase):
 
     async def workers(self) -> list[WorkerStatus]:
         """The running workers. If there are none, it says so at once."""
-        call_the_roll = partial(self.line.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers)
         try:
-            request = await call_the_roll(_STRAGGLER_SECONDS)
+            request = await self._call_the_roll(_STRAGGLER_SECONDS)
             if not request.replies:
                 # The call was routed, so a worker is connected. It may only be busy.
-                request = await call_the_roll(self.line.timeout)
+                request = await self._call_the_roll(self.line.timeout)
         except NotFound:
             return []
         by_name = {reply["worker"]: reply for reply in request.replies}
         return [WorkerStatus.model_validate(by_name[name]) for name in sorted(by_name)]
+
+    async def _call_the_roll(self, seconds: float) -> OpenRequest:
+        call = partial(self.line.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, seconds)
+        for _ in range(20):
+            try:
+                return await call()
+            except NotFound:
+                raise
+            except BrokerRefused:
+                # The broker rejects messages from when a leaving worker's queue goes until its binding does.
+                await asyncio.sleep(0.1)
+        return await call()
 
 
 def _position(job: Reply) -> str:

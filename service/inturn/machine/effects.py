@@ -13,6 +13,13 @@ from inturn.wire.journal import Change
 from inturn.wire.submission import Job
 
 
+class Trial(NamedTuple):
+    """A job suspected of killing workers clears its name by lasting this long, in this many of a worker's seats."""
+
+    seconds: float
+    seats: int
+
+
 class Launch(NamedTuple):
     key: str
     job: Job
@@ -21,8 +28,7 @@ class Launch(NamedTuple):
     signals: dict[str, str]
     cancelled: bool
     memo: str | None
-    trial: float | None
-    """Seconds that a job suspected of killing workers has to last to clear its name."""
+    trial: Trial | None
 
 
 class LogLine(NamedTuple):

@@ -106,7 +106,9 @@ class Endings:
         if finish.traceback:
             headers[dead.TRACEBACK] = finish.traceback
         if active and finish.failed_step:
-            steps = orjson.dumps({n: r for n, r in active.records.items() if n != finish.failed_step})
+            steps = orjson.dumps(
+                {n: r for n, r in active.records.items() if n != finish.failed_step and r[0] != "abandoned"}
+            )
             if len(steps) <= MAX_RESUME_BYTES:
                 headers[dead.STEPS] = steps.decode()
         self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))

@@ -12,7 +12,7 @@
 from collections import deque
 from dataclasses import asdict
 
-from inturn.machine.effects import Effects, Launch
+from inturn.machine.effects import Effects, Launch, Trial
 from inturn.machine.endings import Endings
 from inturn.machine.host import Host, Policy
 from inturn.machine.permits import Claims
@@ -25,9 +25,10 @@ from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
 
 # A worker's death takes all its runs with it, so the first losses prove nothing. After SUSPECT of
-# them in a row a job runs only while no other suspect does, and further losses are its own.
+# them in a row a job is tried with few others, and after one more alone. Further losses are its own.
 SUSPECT = 2
 GUILTY = 5
+TRIAL_SEATS = 100
 FIRST_TRIAL_SECONDS = 1.0
 
 
@@ -81,11 +82,17 @@ class Order:
             started += self._try_start(self.ready.popleft(), now)
         return started
 
-    def start_suspect(self, now: int) -> bool:
+    def start_suspect(self, seats: int, now: int) -> int:
+        """Start the next suspect if it fits in this many seats, and say how many it takes."""
         while self.suspects:
-            if self._try_start(self.suspects.popleft(), now, on_trial=True):
-                return True
-        return False
+            active = self._lanes.active.get(self.suspects[0])
+            trial = active and _trial_of(active)
+            if trial and trial.seats > seats:
+                break
+            key = self.suspects.popleft()
+            if trial and self._try_start(key, now, trial):
+                return trial.seats
+        return 0
 
     def report(self, key: str, report: Report, now: int) -> None:
         active = self._lanes.active.get(key)
@@ -143,7 +150,7 @@ class Order:
         if self._claims.accept(key, permit):
             self.ready.append(key)
 
-    def _try_start(self, key: str, now: int, on_trial: bool = False) -> bool:
+    def _try_start(self, key: str, now: int, trial: Trial | None = None) -> bool:
         active = self._lanes.active.get(key)
         if active is None:
             job = self._lanes.head(key)
@@ -151,7 +158,7 @@ class Order:
                 return False
         elif not self._may_resume(key, active, now):
             return False
-        elif active.crashes >= SUSPECT and not on_trial:
+        elif active.crashes >= SUSPECT and not trial:
             self.suspects.append(key)
             return False
         else:
@@ -161,7 +168,6 @@ class Order:
         fence = self._state.serials.next()
         self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
         active = self._lanes.active[key]
-        trial = FIRST_TRIAL_SECONDS * 4**active.acquittals if on_trial else None
         records, signals, memo = active.records.copy(), active.signals.copy(), self._state.keys.memos.get(key)
         self._effects.batch.launches.append(Launch(key, job, fence, records, signals, active.cancelled, memo, trial))
         return True
@@ -220,6 +226,10 @@ class Order:
             if policy and policy.pause_on_failure:
                 self._state.keys.pause(key, job.id)
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
+
+
+def _trial_of(active: Active) -> Trial:
+    return Trial(FIRST_TRIAL_SECONDS * 4**active.acquittals, TRIAL_SEATS if active.crashes > SUSPECT else 1)
 
 
 def _deadline(job: Job, policy: Policy) -> int | None:

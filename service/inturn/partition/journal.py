@@ -38,6 +38,7 @@ COMPACT_AFTER_MESSAGES = 10_000
 # A message that stays unacked keeps all the later Raft log on the broker's disk.
 COMPACT_AFTER_SECONDS = 180.0
 _CHANGES_PER_LINE = 500
+_CHANGES_PER_PASS = 10_000
 
 
 class Deposed(Exception):
@@ -123,7 +124,7 @@ class Journal:
         return await self._replayed
 
     async def replay(self, chain: list[Entry]) -> None:
-        breathed = self._loop.time()
+        applied = 0
         for entry in chain:
             self._head, messages, payload = entry.header, len(entry.parts), entry.take_payload()
             if entry.header.kind == "snapshot":
@@ -133,9 +134,9 @@ class Journal:
             try:
                 for changes in read_changes(payload):
                     self.state.apply(changes)
-                    if self._loop.time() - breathed > 0.02:
+                    if (applied := applied + len(changes)) > _CHANGES_PER_PASS:
+                        applied = 0
                         await asyncio.sleep(0)
-                        breathed = self._loop.time()
             except (ValueError, TypeError, LookupError, AttributeError) as error:
                 raise JournalError(f"Entry {entry.header.position} cannot be replayed: {error!r}.") from error
 

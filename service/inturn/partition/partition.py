@@ -25,6 +25,7 @@ ENOUGH_JOBS = 1_000
 # A confirm is not worth a commit of its own unless nothing else comes along.
 _CONFIRM_PATIENCE_SECONDS = 0.1
 _HANDOVER_SECONDS = 1.0
+_SCANS_PER_PASS = 500_000
 
 
 @dataclass(slots=True)
@@ -73,6 +74,10 @@ class Partition:
     def has_ready_work(self) -> bool:
         return bool(self.machine.order.ready)
 
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self.machine.order.suspects)
+
     def tell(self, key: str, message: Internal, on_durable: OnDurable) -> None:
         """Take a message from a run in this process. `on_durable(False)` means: send it through the broker."""
         if self.ended.done():
@@ -89,9 +94,10 @@ class Partition:
         self._flush_soon()
         return self.machine.order.start(slots, self._site.clock())
 
-    def start_suspect(self) -> bool:
-        self._flush_soon()
-        return self.machine.order.start_suspect(self._site.clock())
+    def start_suspect(self, seats: int) -> int:
+        if taken := self.machine.order.start_suspect(seats, self._site.clock()):
+            self._flush_soon()
+        return taken
 
     def leave(self) -> None:
         """Give the partition up as soon as what is under way is committed and confirmed."""
@@ -157,7 +163,8 @@ class Partition:
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
         machine.unread = self._jobs.unread
-        while self._control.unread:
+        # A question about a key looks through every delayed job, so with many of those only a few are read at a go.
+        for _ in range(min(self._control.unread, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)))):
             self._read(self._control, now)
         while self._jobs.unread and self._wants_jobs():
             self._read(self._jobs, now)
@@ -167,7 +174,7 @@ class Partition:
             slots.want(self)
         if machine.order.suspects:
             slots.want_trial(self)
-        if self._jobs.unread and self._wants_jobs():
+        if self._control.unread or (self._jobs.unread and self._wants_jobs()):
             self._wake_at(now, now)
         elif (next_tick := machine.next_tick()) is not None:
             self._wake_at(next_tick, now)

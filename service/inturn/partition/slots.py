@@ -3,11 +3,16 @@
 import asyncio
 from typing import Protocol
 
+from inturn.machine import TRIAL_SEATS
+
 
 class Starter(Protocol):
     def start_runs(self, slots: int) -> int: ...
 
-    def start_suspect(self) -> bool: ...
+    def start_suspect(self, seats: int) -> int: ...
+
+    @property
+    def has_suspects(self) -> bool: ...
 
     @property
     def has_ready_work(self) -> bool: ...
@@ -16,7 +21,7 @@ class Starter(Protocol):
 class Slots:
     def __init__(self, count: int) -> None:
         self.free = count
-        self._trial_free = True
+        self._trial_seats = TRIAL_SEATS
         self._line: dict[Starter, None] = {}
         self._trial_line: dict[Starter, None] = {}
         self._deal_scheduled = False
@@ -26,7 +31,7 @@ class Slots:
         self._deal()
 
     def want_trial(self, starter: Starter) -> None:
-        """Ask for the one slot in which a job suspected of killing workers may run."""
+        """Ask for the few seats in which jobs suspected of killing workers may run."""
         self._trial_line[starter] = None
         self._deal()
 
@@ -38,8 +43,8 @@ class Slots:
         self.free += 1
         self._deal_soon()
 
-    def end_trial(self) -> None:
-        self._trial_free = True
+    def end_trial(self, seats: int) -> None:
+        self._trial_seats += seats
         self._deal_soon()
 
     def _deal_soon(self) -> None:
@@ -49,12 +54,15 @@ class Slots:
 
     def _deal(self) -> None:
         self._deal_scheduled = False
-        while self.free and self._trial_free and self._trial_line:
+        while self.free and self._trial_seats and self._trial_line:
             starter = next(iter(self._trial_line))
-            del self._trial_line[starter]
-            if starter.start_suspect():
-                self._trial_free = False
+            if seats := starter.start_suspect(self._trial_seats):
+                self._trial_seats -= seats
                 self.free -= 1
+            elif starter.has_suspects:
+                break
+            else:
+                del self._trial_line[starter]
         while self.free and self._line:
             share = max(1, self.free // len(self._line))
             starter = next(iter(self._line))

@@ -8,14 +8,17 @@ then on only cleanup steps execute, so a replay takes the same way out.
 import asyncio
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 from inturn.app.context import WHOLE_JOB, running_step
+from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Cancelled, Fail
 from inturn.runner.cleanup import caller_is_cleaning_up, task_is_cleaning_up
 from inturn.runner.flow import Call, Flow, moving_on
 from inturn.runner.naming import Branch
 from inturn.runner.run import Run
+from inturn.runner.turnstile import Turnstile
 from inturn.runner.workshop import Workshop
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Record, Suspend
@@ -30,13 +33,18 @@ _REPLAY_SECONDS = 1.0
 class Calls:
     # Most runs never change these.
     stopping: str | None = None
+    """Why: "cancel", "timeout", or the error that ended the job while its helpers were still at work."""
     cancelled = False
     code_has_stopped = False
+    turnstile: Turnstile | None = None
     _begun = False
     _step_bytes: int | None = None
     _branch: Branch | None = None
     _holds: dict[Call, float] | None = None
     _unawaited: set[Call] | None = None
+    _unreplayed: set[str] | None = None
+    _helpers: set[asyncio.Task[Any]] | None = None
+    _older_than_stop: WeakSet[asyncio.Task[Any]] | None = None
 
     def __init__(self, shop: Workshop, run: Run, task: asyncio.Task[None]) -> None:
         self.run, self.task = run, task
@@ -46,6 +54,9 @@ class Calls:
         self.tally, self.known_elsewhere = shop.tally, shop.known_elsewhere
         self.flow = Flow(run, task, shop.clock)
         self._resumed = bool(run.records)
+        if run.records:
+            self.turnstile = Turnstile(run.records)
+            self._unreplayed = {name for name in run.records if "#" in name and "cleanup/" not in name}
 
     @property
     def log_fields(self) -> dict[str, Any]:
@@ -68,10 +79,12 @@ class Calls:
     def enter(self, call: Call) -> None:
         if self._unawaited:
             self._unawaited.discard(call)
+        if self._unreplayed:
+            self._unreplayed.discard(call.name)
         if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
             raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
         if not call.name:
-            raise Cancelled
+            self._raise_stop()
         self.flow.open(call)
 
     async def wait_in(self, call: Call, wait: Suspend) -> None:
@@ -86,6 +99,9 @@ class Calls:
             self.stop_if_asked(call)
             if self.stopping and self.run.has_notes:
                 await self.run.report()
+            elif self.stopping and any(other.executing and not other.cleanup for other in self.flow.calls):
+                # Cleanup must not overlap a step that could not be interrupted.
+                await asyncio.sleep(0.05)
             elif self.flow.may_begin():
                 return
             else:
@@ -116,7 +132,7 @@ class Calls:
         task = asyncio.current_task()
         if task is None or isinstance(sys.exception(), asyncio.CancelledError) or caller_is_cleaning_up(task):
             return True
-        return task is not self.task and task_is_cleaning_up(self.task)
+        return task is not self.task and task not in (self._older_than_stop or ()) and task_is_cleaning_up(self.task)
 
     # Stopping.
 
@@ -128,7 +144,7 @@ class Calls:
 
     def stop_if_recorded(self, call: Call) -> None:
         if (record := self.run.records.get(call.name)) and record[0] in ("cancelled", "outlasted"):
-            raise Cancelled
+            self._raise_stop()
 
     def stop_if_asked(self, call: Call) -> None:
         self.stop_if_recorded(call)
@@ -136,28 +152,39 @@ class Calls:
             if call.name:
                 self.run.note(call.name, ("cancelled", self.clock(), None))
             self._mark_stop()
-            raise Cancelled
+            self._raise_stop()
 
-    def _stop(self, reason: str) -> None:
+    def _raise_stop(self) -> NoReturn:
+        if self._helpers and self._older_than_stop is None:
+            # These are no part of the cleanup that the job's own task is about to begin.
+            self._older_than_stop = WeakSet(asyncio.all_tasks())
+        raise Cancelled
+
+    def _stop(self, reason: str, *, interrupt: bool = True) -> None:
         if not self.stopping:
             self.stopping = reason
             for call in (*self.flow.calls, *(self._unawaited or ())):
                 call.cleanup |= call.caller is not None and any(map(task_is_cleaning_up, (call.caller, self.task)))
         for call in self.flow.calls:
             if not call.cleanup:
-                call.interrupt("stop")
                 call.wake()
+                if interrupt:
+                    call.interrupt("stop")
         if self._resumed or self.flow.calls or not self._begun:
             self.flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
         else:
             self._stop_between_steps()
 
     def _stop_between_steps(self) -> None:
-        if self.code_has_stopped or self.flow.halt or STOP in self.run.records:
+        flow = self.flow
+        if self.code_has_stopped or flow.halt:
             return
-        if self.flow.calls or self._unawaited or task_is_cleaning_up(self.task):
-            self.flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
-        else:
+        flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
+        tasks = (self.task, *(self._helpers or ()))
+        spared = self._unawaited or self._unreplayed or any(map(task_is_cleaning_up, tasks))
+        patience = DEFAULT_TIMEOUT_SECONDS if spared else _REPLAY_SECONDS if STOP in self.run.records else 0
+        if not flow.calls and flow.loop.time() - flow.idle_since >= patience:
+            flow.idle_since = flow.loop.time()
             self._mark_stop()
             self.task.cancel()
 
@@ -185,6 +212,10 @@ class Calls:
         return call
 
     def _branch_of(self, task: asyncio.Task[Any], name: str, arguments: object) -> Branch:
+        if task is not self.task:
+            if self._helpers is None:
+                self._helpers = set()
+            self._helpers.add(task)
         if self._branch is None:
             self._branch = Branch(self.task)
         return self._branch.for_task(task, name, arguments)

@@ -23,6 +23,7 @@ from inturn.runner.workshop import Workshop
 from inturn.wire.callbacks import Ticket
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Suspend
+from inturn.wire.limits import MAX_STEPS
 from inturn.wire.times import format_instant
 
 log = structlog.get_logger()
@@ -35,7 +36,9 @@ class Execution(Calls):
     attempt = 1
     _has_stepped = False
 
-    def __init__(self, shop: Workshop, run: Run, on_end: Callable[["Execution", Finish | Suspend], None]) -> None:
+    def __init__(
+        self, shop: Workshop, run: Run, on_end: Callable[["Execution", Finish | Suspend | None], None]
+    ) -> None:
         super().__init__(shop, run, asyncio.get_running_loop().create_task(self._main(), context=shop.context.copy()))
         self._definition = shop.jobs[run.job.name]
         self._on_end = on_end
@@ -58,17 +61,18 @@ class Execution(Calls):
             return self.clock()
         name = self._branch_of(task, "now", None).peek("now", take=True).replace("#", "@")
         if name not in self.run.records:
+            if len(self.run.records) >= MAX_STEPS:
+                return self.clock()
             self.run.note(name, ("now", self.clock(), None))
         return self.run.records[name][1]
 
     async def _main(self) -> None:
         self._begun = True
         try:
-            ending = await self._run_job()
+            ending: Finish | Suspend | None = await self._run_job()
         except asyncio.CancelledError:
-            if self.flow.halt is None:
-                # From outside: the event loop is closing. The lease will see to the job.
-                raise
+            # With no halt it came from outside, perhaps from a closing event loop. That counts as a crash.
+            self.timeouts.clear(self)
             ending = self.flow.halt
         except Exception as error:
             log.exception("run_crashed", **self.log_fields)
@@ -89,7 +93,8 @@ class Execution(Calls):
             retrying = records[WHOLE_JOB][2] if WHOLE_JOB in records else None
             self.attempt = retrying["attempts"] + 1 if retrying else 1
             spent = records[_SPENT][2] if _SPENT in records else 0.0
-            self.stopping = records[STOP][2] if STOP in records else self.stopping
+            if STOP in records:
+                self._stop(records[STOP][2])
         if self.cancelled and (
             not self._resumed or (retrying and len(records) == 1 and retrying["next"] > self.clock())
         ):
@@ -105,7 +110,9 @@ class Execution(Calls):
         running_job.set(context)
         leading = (context,) if definition.arguments.takes_context else ()
         code = partial(definition.function, *leading, **arguments)
-        attempted = await (self._in_thread(code) if definition.in_thread else self._observed(code))
+        attempted = await (self._in_thread(code) if definition.in_thread else self._attempted(code))
+        if attempted.error and not flow.halt:
+            await self._wind_up_helpers(attempted.error)
         self.timeouts.clear(self)
         self.tally.runs[self.job.name].add(flow.loop.time() - began)
         # Or the task's context would lead back here, and leave every job to the garbage collector.
@@ -119,20 +126,26 @@ class Execution(Calls):
             return halt
         return self._judge(attempted, retrying)
 
+    async def _wind_up_helpers(self, error: BaseException) -> None:
+        """gather gives up at the first exception, but the other helpers still owe their `finally` steps."""
+        if unfinished := [helper for helper in self._helpers or () if not helper.done()]:
+            self._stop(describe(error), interrupt=False)
+            await self._attempted(partial(asyncio.gather, *unfinished, return_exceptions=True), observed=False)
+
     async def _in_thread(self, code: Callable[[], Any]) -> Attempted:
         call = Call(WHOLE_JOB, executing=True)
         self.flow.open(call)
         running_step.set(Attempt(WHOLE_JOB, self.attempt))
-        task = asyncio.create_task(self._observed(partial(in_thread, self.threads, code, lambda: None)))
+        task = asyncio.create_task(self._attempted(partial(in_thread, self.threads, code, lambda: None)))
         await outlast_cancels(task)
         self.flow.close(call)
         if self.stopping:
             self._mark_stop()
         return task.result()
 
-    async def _observed(self, code: Callable[[], Awaitable[Any]]) -> Attempted:
+    async def _attempted(self, code: Callable[[], Awaitable[Any]], *, observed: bool = True) -> Attempted:
         try:
-            if not self.observers:
+            if not (self.observers and observed):
                 return Attempted(await code())
             with all_of([observer.run(self.key, self.job) for observer in self.observers]):
                 return Attempted(await code())
@@ -160,7 +173,10 @@ class Execution(Calls):
         if stop and (error is None or not isinstance(error, Exception) or not self._has_stepped):
             if stop == "cancel":
                 return Finish("cancelled")
-            error = timed_out(self._definition.timeout or DEFAULT_TIMEOUT_SECONDS, error)
+            if stop == "timeout":
+                error = timed_out(self._definition.timeout or DEFAULT_TIMEOUT_SECONDS, error)
+            elif not isinstance(error, Exception):
+                error = Fail(stop)
         if error is None:
             try:
                 if self._unawaited:

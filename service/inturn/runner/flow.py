@@ -16,9 +16,9 @@ from inturn.wire.internal import Suspend
 Interruption = Literal["timeout", "stop", "evict"]
 
 # A job with branches may have one busy between steps, which only time can tell from one that waits.
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS = 5.0
 # Passes of the event loop in which a task that the job has just created gets to its first step.
-_QUIET_PASSES = 4
+QUIET_PASSES = 4
 
 
 def moving_on() -> Suspend:
@@ -135,9 +135,9 @@ class Flow:
         if self._check:
             self._check.cancel()
         if patient and not self.leaving:
-            self._check = self.loop.call_later(_QUIET_SECONDS, self._halt_if_idle, _QUIET_PASSES)
+            self._check = self.loop.call_later(_QUIET_SECONDS, self._halt_if_idle, QUIET_PASSES)
         else:
-            self._check = self.loop.call_soon(self._halt_if_idle, _QUIET_PASSES)
+            self._check = self.loop.call_soon(self._halt_if_idle, QUIET_PASSES)
 
     async def wind_down(self) -> None:
         """The job's function is done. Steps that it left running hold the key until they are too."""

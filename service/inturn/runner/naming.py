@@ -29,7 +29,9 @@ class Branch:
         parent = known[1] if known and known[0] is self else self
         if parent._task is task:
             return parent
-        label = parent.peek(blake2b(_fingerprint([name, arguments]), digest_size=4).hexdigest(), take=True)
+        label = parent.peek(
+            blake2b(_fingerprint([name, arguments, _parameters(task)]), digest_size=4).hexdigest(), take=True
+        )
         branch = Branch(task, f"{label.replace('#', '.')}/")
         _branch.set((self, branch))
         return branch
@@ -42,6 +44,16 @@ class Branch:
 
 
 _branch: ContextVar[tuple[Branch, Branch] | None] = ContextVar("inturn_branch", default=None)
+
+
+def _parameters(task: asyncio.Task[Any]) -> list[object]:
+    """What the helper was called with. Its step may get only a connection, which tells nothing apart."""
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    if frame is None:
+        return []
+    code, values = frame.f_code, frame.f_locals
+    given = (values.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return [value for value in given if isinstance(value, str | int)]
 
 
 def _fingerprint(arguments: object) -> bytes:

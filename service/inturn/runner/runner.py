@@ -9,7 +9,7 @@ from typing import Protocol
 
 import structlog
 
-from inturn.machine import Launch
+from inturn.machine import Launch, Trial
 from inturn.runner.courier import Courier
 from inturn.runner.execution import Execution
 from inturn.runner.flow import moving_on
@@ -29,7 +29,7 @@ _LAST_MOMENT = 0.97
 class Slots(Protocol):
     def release(self) -> None: ...
 
-    def end_trial(self) -> None: ...
+    def end_trial(self, seats: int) -> None: ...
 
 
 class Runner:
@@ -46,7 +46,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._unstarted: deque[tuple[Launch, Home, float]] = deque()
         self._leaving = False
-        self._on_trial: Execution | None = None
+        self._on_trial: dict[Execution, Trial] = {}
         self._endings_unconfirmed = 0
         self._idle = asyncio.Event()
         self._renewed = 0.0
@@ -63,8 +63,7 @@ class Runner:
     def disown(self, launches: Sequence[Launch], partition: int) -> None:
         for launch in launches:
             self._slots.release()
-            if launch.trial:
-                self._slots.end_trial()
+            self._end_trial(launch.trial)
             self._endings_unconfirmed += 1
             self._courier.send(
                 partition, launch.key, Report(launch.fence, 1, suspend=moving_on()), self._ending_confirmed
@@ -119,25 +118,36 @@ class Runner:
         for _ in range(count):
             launch, home, proved = self._unstarted.popleft()
             run = Run(launch, home, self._courier, self._lease, proved)
+            if not run.has_lease(now):
+                self._end_trial(launch.trial)
+                self._end_run(run, moving_on())
+                continue
             execution = self.executions[run.key, run.fence] = Execution(self._shop, run, self._end)
             if launch.cancelled:
                 execution.cancel(at_launch=True)
             if launch.trial:
-                self._on_trial = execution
-                self._loop.call_later(launch.trial, self._acquit, execution)
+                self._on_trial[execution] = launch.trial
+                self._loop.call_later(launch.trial.seconds, self._acquit, execution)
             if self._leaving:
                 execution.flow.leave()
-            if (last_moment := proved + self._lease * _LAST_MOMENT) < self.must_stop_by and run.has_lease(now):
-                self.must_stop_by = last_moment
+            self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
 
-    def _end(self, execution: Execution, ending: Finish | Suspend) -> None:
+    def _end(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         del self.executions[execution.key, execution.fence]
         if not self.executions:
             self.must_stop_by = inf
+        if self._on_trial:
+            self._end_trial_of(execution)
+        self._end_run(execution.run, ending)
+
+    def _end_run(self, run: Run, ending: Finish | Suspend | None) -> None:
+        """With no ending nothing is reported, and the lease runs out."""
         self._endings_unconfirmed += 1
         self._slots.release()
-        self._end_trial_of(execution)
-        execution.run.end(ending, self._ending_confirmed)
+        if ending:
+            run.end(ending, self._ending_confirmed)
+        else:
+            self._ending_confirmed()
 
     def _ending_confirmed(self) -> None:
         self._endings_unconfirmed -= 1
@@ -145,14 +155,16 @@ class Runner:
             self._idle.set()
 
     def _acquit(self, execution: Execution) -> None:
-        if execution is self._on_trial:
+        if execution in self._on_trial:
             execution.run.acquitted = True
             execution.run.report().add_done_callback(lambda _: self._end_trial_of(execution))
 
     def _end_trial_of(self, execution: Execution) -> None:
-        if execution is self._on_trial:
-            self._on_trial = None
-            self._slots.end_trial()
+        self._end_trial(self._on_trial.pop(execution, None))
+
+    def _end_trial(self, trial: Trial | None) -> None:
+        if trial:
+            self._slots.end_trial(trial.seats)
 
     def _look_later(self) -> None:
         self._timer = self._loop.call_later(min(0.5, self._lease / 30), self._look)

@@ -6,6 +6,7 @@ A record is (kind, time, data), and its kinds are part of the stored format:
     failed     out of attempts; data has the error
     retrying   data has the attempts so far and the time of the next
     begun      an at-most-once step that may or may not have taken effect
+    abandoned  the job's own code gave up on it, as with wait_for
     cancelled  a cancel was raised here
     outlasted  a cancel was raised here after the step, which could not be interrupted, had finished
 """
@@ -58,6 +59,8 @@ class StepCall:
         execution, call = self._execution, self._call
         execution.enter(call)
         try:
+            if execution.turnstile and asyncio.current_task() is not execution.task:
+                await execution.turnstile.wait_for_turn(call.name)
             while True:
                 kind, _, data = execution.run.records.get(call.name, _UNRECORDED)
                 if kind == "done":
@@ -69,6 +72,9 @@ class StepCall:
                     await execution.record(call.name, _failed(execution.clock(), _VANISHED, None, 1, interrupted=True))
                     continue
                 execution.stop_if_asked(call)
+                if kind == "abandoned":
+                    # Whatever gave up on it, such as wait_for or a TaskGroup, does so again.
+                    await asyncio.sleep(self._step.timeout)
                 if kind == "retrying":
                     await execution.wait_in(call, backing_off(data, self._step.name))
                 if execution.stopping or not execution.flow.may_begin():
@@ -128,7 +134,7 @@ class StepCall:
         if call.interrupted:
             task.uncancel()
         if task.cancelling() > cancels and isinstance(attempted.error, asyncio.CancelledError):
-            # The job's own code gave up on this step, as with wait_for or a TaskGroup.
+            self._execution.run.note(call.name, ("abandoned", self._execution.clock(), None))
             raise attempted.error
         return attempted
 
