@@ -434,3 +434,16 @@ async def test_outside_a_job_a_step_is_a_plain_function():
     assert (await double(2), triple(2)) == (4, 6)
     with pytest.raises(RuntimeError, match="inside a job"):
         inturn.current()
+
+
+async def test_a_job_whose_task_is_cancelled_from_outside_runs_again_after_its_lease(app, workers, client, trail):
+    @app.job
+    async def job() -> str:
+        trail.add("run")
+        if len(trail) == 1:
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+        return "done"
+
+    await workers.start(app, lease="3s")
+    assert await run(client, "job") == "done"

@@ -202,14 +202,6 @@ def test_plain_code_that_hangs_in_a_finally_block_is_ended_at_last(bench):
     assert bench.run(job, timeout="5s").state == "failed"
 
 
-def test_a_job_that_cancels_its_own_task_does_not_hold_its_key_for_ever(bench):
-    async def job():
-        asyncio.get_running_loop().call_later(1, asyncio.current_task().cancel)
-        await bench.do("flash", 3)
-
-    assert bench.run(job).state == "failed"
-
-
 def test_sleeping_until_a_time_that_has_passed_returns_at_once(bench):
     async def job(ctx: Context):
         await ctx.sleep(timedelta(seconds=-1))
