@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
 
-from inturn.broker import BrokerError, Channel, Link
+from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
 from inturn.wire.internal import Notice, write_internal
 from inturn.wire.presence import EVERYONE, Beat, WorkerStatus
@@ -18,6 +19,8 @@ BEAT_SECONDS = 0.4
 # Counted in this worker's own beats that came back, so a broker that passes none makes nobody look dead.
 MISSED_BEATS = 4
 _JOB_NAMES_EVERY = 25
+_LATE_SECONDS = 1.1 * BEAT_SECONDS
+_PING = b'{"op":"ping"}'
 
 
 @dataclass(slots=True)
@@ -25,6 +28,7 @@ class _Peer:
     owned: list[int]
     leaving: bool
     heard: int
+    heard_at: float
     jobs: frozenset[str] | None = None
 
 
@@ -71,7 +75,7 @@ class Fleet:
 
     async def join(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
         self._peers, self._beats, self._echoes = {}, 0, 0
-        self._channel = channel = await link.channel(on_lost)
+        self._channel = channel = await link.channel(on_lost, confirms=True)
         queue, exchange = f"{self._names.workers}.{self._worker}.{new_id()[:6]}", self._names.workers
         await channel.private_queue(queue, [(exchange, EVERYONE), (exchange, self._worker)])
         await channel.consume(queue, self._receive, name=f"inturn worker {self._worker}", prefetch=None)
@@ -99,6 +103,19 @@ class Fleet:
         if self._beats == self._echoes:
             self._beats += 1
             self._announce(with_jobs=self._beats % _JOB_NAMES_EVERY == 0, timed=True)
+            self._ping_the_late()
+
+    def _ping_the_late(self) -> None:
+        """A killed worker's queue goes with its connection, which the broker tells sooner than missed beats do."""
+        late = asyncio.get_running_loop().time() - _LATE_SECONDS
+        for name, peer in self._peers.items():
+            if self._channel and peer.heard_at < late:
+                self._channel.publish(Message(self._names.workers, name, _PING), partial(self._pinged, name, peer))
+
+    def _pinged(self, name: str, peer: _Peer, verdict: Verdict) -> None:
+        if verdict is Verdict.UNROUTABLE and self._peers.get(name) is peer:
+            del self._peers[name]
+            self._on_change()
 
     def _announce(self, *, with_jobs: bool = False, timed: bool = False, joining: bool = False) -> None:
         jobs = self._jobs if with_jobs else None
@@ -142,7 +159,9 @@ class Fleet:
             return
         known = self._peers.get(beat.worker)
         jobs = frozenset(beat.jobs) if beat.jobs is not None else known.jobs if known else None
-        self._peers[beat.worker] = _Peer(beat.owned, beat.leaving, self._echoes, jobs)
+        self._peers[beat.worker] = _Peer(
+            beat.owned, beat.leaving, self._echoes, asyncio.get_running_loop().time(), jobs
+        )
         if known is None or beat.joining:
             self._announce(with_jobs=True)
         if known is None or (known.owned, known.leaving) != (beat.owned, beat.leaving):
