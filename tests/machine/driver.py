@@ -94,6 +94,7 @@ class Driver:
         batch = self.machine.take()
         self.journal.append(write_changes(batch.changes))
         self.launches += batch.launches
+        self.machine.order.reservations.committed(batch.reserved, 0.0)
         for serial, outgoing in batch.sends:
             message = address(outgoing, NAMES, 1, 0)
             self._unconfirmed += [serial] if serial else []
@@ -132,7 +133,7 @@ class Driver:
         pick, rng = self.random.choice, self.random
         action = pick((self._submit, self._submit, self._ask, self._report, self._report, self._echo, self._rest))
         if rng.random() < 0.02:
-            action = self._carry
+            action = pick((self._carry, self._nearly_due))
         action(pick, rng)
         self.machine.order.start(rng.randrange(3), self.now)
         self.machine.order.start_suspect(TRIAL_SEATS, self.now)
@@ -158,6 +159,10 @@ class Driver:
         carried.add(Outgoing.of("jobs", message.key, message.body), None)
         if pick((True, False)):
             self.machine.handle(read_event(carried.take("jobs"), self.now), self.now)
+
+    def _nearly_due(self, pick, rng):
+        self.receive(f"idle-{rng.randrange(3)}", {"job": "plain", "id": self._job_id(), "delay": "100ms"})
+        self.pass_time(1)
 
     def _rest(self, pick, rng):
         self.confirm()

@@ -41,6 +41,8 @@ class LogLine(NamedTuple):
 class Batch:
     changes: list[Change] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    reserved: list[tuple[str, int]] = field(default_factory=list)
+    """The key and fence of each start that is reserved in it."""
     sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)
     """Each with its serial in the outbox, or None if losing it does no harm."""
     notices: list[tuple[str, Notice]] = field(default_factory=list)
@@ -58,6 +60,8 @@ class Effects:
     def __init__(self, state: State) -> None:
         self._state = state
         self.batch = Batch()
+        self.at_once: list[tuple[Launch, float]] = []
+        """Launches whose start was committed earlier, each with when its lease began."""
 
     def take(self) -> Batch:
         batch, self.batch = self.batch, Batch()

@@ -6,6 +6,7 @@ stub has the same serial and no body is held, which disposes of duplicates and o
 """
 
 from bisect import insort
+from collections import Counter
 from heapq import heapify, heappop, heappush
 
 import orjson
@@ -13,6 +14,7 @@ import orjson
 from inturn.machine.effects import Effects
 from inturn.machine.events import DELAYED_HEADER, BodyReturned
 from inturn.machine.order import Order
+from inturn.machine.reservations import LEAD_MS
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub, due_of, serial_of
@@ -31,6 +33,9 @@ class Ladder:
         self._effects = effects
         self._order = order
         self._line: list[Stub] = []
+        # Stubs that have left the line because they are nearly due, and how many of those each key has.
+        self._near: list[Stub] = []
+        self._near_keys: Counter[str] = Counter()
         # By key: stubs that are due but wait for their own body or an earlier one's. Latest first.
         self.overdue: dict[str, list[Stub]] = {}
         # After downtime the backlog may hold jobs that are due before those the owner knows of.
@@ -49,6 +54,7 @@ class Ladder:
 
     def add(self, key: str, job: Job, now: int) -> None:
         ident, serial = ident_of(key, job.id), self._state.serials.next()
+        self._order.reservations.withdraw(key)
         self._delays.add(ident, job.name, job.due, serial)
         heappush(self._line, self._delays.stubs[ident])
         self._place(key, ident, serial, job, now)
@@ -64,6 +70,7 @@ class Ladder:
 
     def drop(self, key: str, ident: str) -> None:
         stubs = self._delays.stubs
+        self._order.reservations.withdraw(key)
         self._delays.drop(ident)
         if not self.catching_up:
             self._release(key)
@@ -73,7 +80,7 @@ class Ladder:
 
     def make_way(self, key: str, now: int) -> None:
         """A job with no delay has come for this key: those that are already due go first."""
-        if self._line and due_of(self._line[0]) <= now:
+        if (self._line or self._near) and (self.earliest() or 0) <= now:
             self.tick(now)
         if key in self.overdue:
             self._release(key)
@@ -84,19 +91,35 @@ class Ladder:
         return next((split_ident(stub[1]) for stub in late if stub[1] not in self._delays.held), None)
 
     def earliest(self) -> int | None:
-        return due_of(self._line[0]) if self._line else None
+        times = [due_of(heap[0]) - lead for heap, lead in ((self._line, LEAD_MS), (self._near, 0)) if heap]
+        return min(times, default=None)
 
     def tick(self, now: int) -> None:
-        line = self._line
+        line, near = self._line, self._near
         for _ in range(_PER_TICK):
-            if not line or due_of(line[0]) > now:
-                return
-            stub = heappop(line)
+            if not line or due_of(line[0]) > now + LEAD_MS:
+                break
+            self._draw_near(heappop(line), now)
+        # One that is left in the line may be due before these.
+        while near and due_of(near[0]) <= now and not (line and line[0] < near[0]):
+            stub = heappop(near)
+            key = split_ident(stub[1])[0]
+            self._near_keys[key] -= 1
+            if not self._near_keys[key]:
+                del self._near_keys[key]
             if self._delays.stubs.get(stub[1]) is stub:
-                key = split_ident(stub[1])[0]
                 insort(self.overdue.setdefault(key, []), stub, key=lambda other: -other[0])
                 if not self.catching_up:
                     self._release(key)
+
+    def _draw_near(self, stub: Stub, now: int) -> None:
+        if self._delays.stubs.get(stub[1]) is not stub:
+            return
+        key, job = split_ident(stub[1])[0], self._delays.held.get(stub[1])
+        if job and job.due > now and not (self.catching_up or key in self._near_keys or key in self.overdue):
+            self._order.reservations.offer(key, job)
+        heappush(self._near, stub)
+        self._near_keys[key] += 1
 
     def _place(self, key: str, ident: str, serial: int, job: Job, now: int) -> None:
         rung = rung_for(job.due - now)

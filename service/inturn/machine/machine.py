@@ -188,6 +188,7 @@ class Machine:
                 self.effects.answer(address, self._place | {"jobs": self._views.find(request, now)})
             case control.PauseApp():
                 self.state.keys.pause_all(request.op == "pause_app")
+                self.order.reservations.withdraw_all()
                 self.order.review_all()
                 self.effects.answer(address, self.status(), must_arrive=True)
             case control.Stats():
@@ -200,6 +201,7 @@ class Machine:
                 self.effects.refuse(address, "busy", "Too many keys are paused. Pause the whole app instead.")
                 return
             keys.pause(key, None)
+            self.order.reservations.withdraw(key)
         elif not pause and key in keys.paused:
             keys.resume(key)
         self.order.ready.append(key)

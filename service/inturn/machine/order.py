@@ -16,6 +16,7 @@ from inturn.machine.effects import Effects, Launch, Trial
 from inturn.machine.endings import Endings
 from inturn.machine.host import Host, Policy
 from inturn.machine.permits import Claims
+from inturn.machine.reservations import Reservations
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
 from inturn.machine.timers import Timers
@@ -40,6 +41,7 @@ class Order:
         self._host = host
         self._endings = endings
         self._claims = Claims(state, effects)
+        self.reservations = Reservations(state, effects, host)
         # Keys worth a look when there is a free slot. A key may be here twice, or in vain.
         self.ready: deque[str] = deque()
         self.suspects: deque[str] = deque()
@@ -47,6 +49,7 @@ class Order:
         self.timers = Timers()
 
     def take_over(self, now: int) -> None:
+        self.reservations.take_over(now)
         for key, active in self._lanes.active.items():
             self._wake_when_due(key, active, now)
         self.review_all()
@@ -62,11 +65,15 @@ class Order:
         lanes = self._lanes
         if key not in lanes.active and (job.urgent or key not in lanes.queues):
             self.ready.append(key)
+        if key in self.reservations.by_key:
+            self.reservations.withdraw(key, unless_for=job.id)
         lanes.add(key, job)
 
     def withdraw(self, key: str, job: Job) -> None:
         """Take a job out of its lane."""
         self._lanes.drop(key, job.id)
+        if key in self.reservations.by_key:
+            self.reservations.withdraw(key)
         if key in self._state.keys.claims and self._state.keys.claims[key].job_id == job.id:
             self._claims.give_up(key)
         if key in self._lanes.queues or key in self._lanes.urgent:
@@ -165,11 +172,16 @@ class Order:
             job = active.job
             self.timers.clear(key)
 
-        fence = self._state.serials.next()
+        reserved = self.reservations.redeem(key, job, now) if key in self.reservations.by_key else None
+        fence = reserved[0] if reserved else self._state.serials.next()
         self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
         active = self._lanes.active[key]
         records, signals, memo = active.records.copy(), active.signals.copy(), self._state.keys.memos.get(key)
-        self._effects.batch.launches.append(Launch(key, job, fence, records, signals, active.cancelled, memo, trial))
+        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, trial)
+        if reserved:
+            self._effects.at_once.append((launch, reserved[1]))
+        else:
+            self._effects.batch.launches.append(launch)
         return True
 
     def _may_begin(self, key: str, job: Job, now: int) -> bool:

@@ -92,7 +92,11 @@ class Partition:
 
     def start_runs(self, slots: int) -> int:
         self._flush_soon()
-        return self.machine.order.start(slots, self._site.clock())
+        started, at_once = self.machine.order.start(slots, self._site.clock()), self.machine.effects.at_once
+        for launch, proved in at_once:
+            self._site.runs.launch([launch], self, proved)
+        at_once.clear()
+        return started
 
     def start_suspect(self, seats: int) -> int:
         if taken := self.machine.order.start_suspect(seats, self._site.clock()):
@@ -106,6 +110,7 @@ class Partition:
         elif not self._leaving:
             self._leaving = True
             self._site.slots.leave(self)
+            self.machine.order.reservations.withdraw_all()
             self._loop.call_later(_HANDOVER_SECONDS, self.end, None)
             self._flush_soon()
 
@@ -113,7 +118,7 @@ class Partition:
         if self.ended.done():
             return
         self.ended.set_result(reason)
-        self.is_serving = False
+        was_serving, self.is_serving = self.is_serving, False
         self._site.slots.leave(self)
         for timer in (self._opening, self._sweeper, self._alarm):
             if timer:
@@ -123,6 +128,9 @@ class Partition:
             part.close()
         commit = self._in_flight or _Commit(Batch())
         self._site.runs.disown([*commit.batch.launches, *self.machine.effects.batch.launches], self.number)
+        if was_serving:
+            for key, reservation in self.machine.order.reservations.by_key.items():
+                self._site.runs.give_back(self.number, key, reservation.fence, reservation.due)
         for on_durable in (*commit.waiting, *self._waiting, *self._turned_away):
             on_durable(False)
 
@@ -230,6 +238,7 @@ class Partition:
         self._control.ack_up_to(commit.control_tag)
         for on_durable in commit.waiting:
             on_durable(True)
+        self.machine.order.reservations.committed(batch.reserved, commit.sent)
         if batch.launches:
             site.runs.launch(batch.launches, self, commit.sent)
         for worker, notice in batch.notices:

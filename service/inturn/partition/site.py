@@ -22,6 +22,9 @@ class Runs(Protocol):
     def disown(self, launches: Sequence[Launch], partition: int) -> None:
         """These starts may be in the journal, but will never run here."""
 
+    def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
+        """The same for a start that has taken no slot. Its job may start again at `until`."""
+
 
 @dataclass(slots=True)
 class Site:

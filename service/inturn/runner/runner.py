@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Protocol
@@ -64,10 +65,12 @@ class Runner:
         for launch in launches:
             self._slots.release()
             self._end_trial(launch.trial)
-            self._endings_unconfirmed += 1
-            self._courier.send(
-                partition, launch.key, Report(launch.fence, 1, suspend=moving_on()), self._ending_confirmed
-            )
+            self.give_back(partition, launch.key, launch.fence)
+
+    def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
+        self._endings_unconfirmed += 1
+        report = Report(fence, 1, suspend=replace(moving_on(), until=until))
+        self._courier.send(partition, key, report, self._ending_confirmed)
 
     def notice(self, notice: Notice) -> None:
         self._start(len(self._unstarted))

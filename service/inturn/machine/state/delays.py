@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from sys import intern
-from typing import Any
+from typing import Any, NamedTuple
 
 from inturn.machine.state.changes import Part, journaled
 from inturn.wire.journal import Change
@@ -23,12 +23,21 @@ def serial_of(stub: Stub) -> int:
     return stub[0] & (1 << _SERIAL_BITS) - 1
 
 
+class Reservation(NamedTuple):
+    job_id: str
+    fence: int
+    worker: str
+    lease: int
+    due: int
+
+
 class Delays(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
         self.stubs: dict[str, Stub] = {}
         self.held: dict[str, Job] = {}
         self.held_bytes = 0
+        self.reserved: dict[str, Reservation] = {}
 
     @journaled("stub")
     def add(self, ident: str, name: str, due: int, serial: int) -> None:
@@ -45,9 +54,18 @@ class Delays(Part):
         if job := self.held.pop(ident, None):
             self.held_bytes -= len(job.body)
 
+    @journaled("reserve")
+    def reserve(self, key: str, job_id: str, fence: int, worker: str, lease: int, due: int) -> None:
+        self.reserved[key] = Reservation(job_id, fence, worker, lease, due)
+
+    @journaled("unreserve")
+    def unreserve(self, key: str) -> None:
+        del self.reserved[key]
+
     def snapshot(self) -> Iterator[Change]:
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
             (("stub", stub[1], stub[2], due_of(stub), serial_of(stub)) for stub in stubs),
             (("hold", *item) for item in held.items()),
+            [("reserve", key, *reservation) for key, reservation in self.reserved.items()],
         )
