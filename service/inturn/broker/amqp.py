@@ -43,6 +43,7 @@ class AmqpLink:
             await self.connection.connect(timeout=_CONNECT_SECONDS)
         except BaseException as error:
             self._socket.abort()
+            await self.connection.close()
             if isinstance(error, Exception):
                 raise self._explain(error) from None
             async with plain_errors():

@@ -74,7 +74,8 @@ class Session:
                     log.info("broker_reconnected")
                 self.error, pause, was_connected = None, _FIRST_PAUSE, True
                 self.error = await self._link.lost()
-                self._link = None
+                lost, self._link = self._link, None
                 log.warning("broker_lost", error=str(self.error))
+                await lost.close()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
