@@ -10,7 +10,8 @@ from itertools import pairwise
 import pytest
 
 import inturn
-from inturn import CampaignNotFound, Context, Fail, Firing, Page, Refused, Retry, RetryAfter
+from inturn import App, CampaignNotFound, Context, Fail, Firing, Page, Refused, Retry, RetryAfter
+from inturn.testing import TestApp
 from inturn.wire.times import wall_clock
 from tests.recipes.sources import counts, finish, numbers, status_if
 from tests.support.signals import eventually
@@ -276,9 +277,14 @@ async def test_a_source_that_keeps_raising_fails_the_run_and_resume_goes_on_from
 
 
 async def test_a_source_that_misbehaves_fails_the_run_with_the_cause(app, workers, client):
+    def starts_over(cursor, size):
+        page = int(cursor or 0) + 1
+        return Page([page], next=str(page) if page < 40 else "")
+
     sources = {
         "stuck": (lambda cursor, size: Page([1], next=5), "cursor does not advance", 1),
         "circle": (lambda cursor, size: Page([], next=(cursor or 0) % 20 + 1), "cursor does not advance", 0),
+        "restart": (starts_over, "cursor does not advance", 40),
         "list": (lambda cursor, size: [1], "It returned a list. Return Page", 0),
         "object": (lambda cursor, size: Page([object()]), "An item cannot be serialised", 0),
         "huge": (lambda cursor, size: Page(["x" * 300_000]), "Item 1 takes 300,", 0),
@@ -313,6 +319,32 @@ async def test_stopping_a_worker_in_mid_page_repeats_nothing(app, workers, clien
         worker = await workers.start(app)
     assert counts(await client.campaign("remind").wait("60s")) == ("succeeded", 600, 0, 0)
     assert sorted(trail) == list(range(600))
+
+
+@pytest.mark.parametrize("seconds_to_kill", [0, 3])
+def test_an_item_that_kills_its_worker_fails_alone(seconds_to_kill, logs):
+    app, sent, is_mended = App("school", partitions=2), Counter(), False
+
+    @app.campaign(source=numbers(300), concurrency=16)
+    async def remind(number: int):
+        if number == 123 and not is_mended:
+            await asyncio.sleep(seconds_to_kill)
+            test._stage.kill()
+            await asyncio.Event().wait()
+        await asyncio.sleep(0.01)
+        sent[number] += 1
+
+    with TestApp(app) as test:
+        status = test.run_campaign("remind")
+        assert counts(status) == ("succeeded", 299, 1, 0)
+        assert sent.keys() == set(range(300)) - {123}
+        assert test.crashes < 15
+
+        (letter,) = test.dead_letters
+        assert letter.job == "inturn.batch.remind" and letter.key in status.error
+        is_mended, before = True, sent.copy()
+        test.retry(letter.key, letter.id).result()
+        assert sent - before == {123: 1}
 
 
 async def test_a_rollout_goes_in_waves_and_stops_when_too_many_fail(app, workers, client, trail):

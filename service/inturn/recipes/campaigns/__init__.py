@@ -75,8 +75,8 @@ def _batch(definition: CampaignDefinition) -> JobDefinition:
         account = await Pool(
             definition, execution, terms.model_copy(update={"deadline": None}), orjson.loads(items)
         ).run()
-        if account.again or account.left:
-            raise Fail(f"{len(account.again) + len(account.left):,} items were not sent: {account.error}")
+        if unsent := len(account.again) + len(account.left) + len(account.suspects):
+            raise Fail(f"{unsent:,} items were not sent: {account.error or 'the batch was cut short'}")
         return account
 
     return JobDefinition(batch, batch_job(definition.name), retry=_ONCE)

@@ -27,9 +27,9 @@ class Backlog:
             if number % _CHUNKS_PER_REPORT == 0:
                 await self._run.report()
 
-    def put_first(self, items: list[Item]) -> None:
+    def put_first(self, items: list[Item], *, singly: bool = False) -> None:
         if items:
-            self._ledger.backlog.insert(0, self._keep(items))
+            self._ledger.backlog.insert(0, self._keep(items, singly=singly))
 
     def take(self, count: int) -> list[Item]:
         """Up to so many, and no more than fit one batch. Any one chunk does."""
@@ -37,6 +37,10 @@ class Backlog:
         taken: list[Item] = []
         while backlog and len(taken) < count:
             chunk = backlog[0]
+            if chunk.singly:
+                if taken:
+                    break
+                count = 1
             wanted = orjson.loads(self._run.records[_name(chunk)][2])[-chunk.left :][: count - len(taken)]
             room -= len(orjson.dumps(wanted)) + _NUMBERS_BYTES * len(wanted)
             if taken and room < 0:
@@ -51,8 +55,8 @@ class Backlog:
         self._run.forget(map(_name, self._ledger.backlog))
         self._ledger.backlog = []
 
-    def _keep(self, items: list[Item]) -> Chunk:
-        chunk = Chunk(serial=self._ledger.next_serial(), left=len(items))
+    def _keep(self, items: list[Item], *, singly: bool = False) -> Chunk:
+        chunk = Chunk(serial=self._ledger.next_serial(), left=len(items), singly=singly)
         self._run.note(_name(chunk), ("items", self._ledger.started, orjson.dumps(items).decode()))
         return chunk
 

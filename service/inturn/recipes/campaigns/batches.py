@@ -67,6 +67,8 @@ class Account(BaseModel):
     again: list[tuple[int, Item]] = []
     """Each with the time of its next attempt."""
     left: list[Item] = []
+    suspects: list[Item] = []
+    """Not sent either, and one of them may kill the worker that begins it."""
     error: str | None = None
     slowed_until: int = 0
     rested_at: int = 0
@@ -98,7 +100,8 @@ class Batches(Dealer):
             ledger.retrying -= child.retries
             if outcome["state"] == "failed":
                 ledger.failed += child.items
-                ledger.note_error(f"A batch of {child.items:,} items failed: {outcome['error']}")
+                what = "An item" if child.items == 1 else f"A batch of {child.items:,} items"
+                ledger.note_error(f'{what} failed, as a job of key "{child.key}": {outcome["error"]}')
             elif outcome["result"] is None:
                 ledger.skipped += child.items
             elif child.is_wait:
@@ -196,6 +199,7 @@ class Batches(Dealer):
             ledger.items_per_lane = min(max(account.pace * BATCH_SECONDS, FEWEST_PER_LANE), _MOST_ITEMS)
         self._vacate(child, account.rested_at)
         self._take_back(account.left)
+        self._take_back(account.suspects, singly=True)
         if ledger.stop:
             ledger.skipped += len(account.again)
             return
@@ -212,9 +216,9 @@ class Batches(Dealer):
         child = Child(key=key, items=len(items), retries=len(items), is_wait=True)
         self.adopt(serial, child, submission(key, WAIT, "items", {"items": items}, at=format_instant(due)))
 
-    def _take_back(self, items: list[Item]) -> None:
+    def _take_back(self, items: list[Item], *, singly: bool = False) -> None:
         self.ledger.retrying += _retries(items)
-        self.backlog.put_first(items)
+        self.backlog.put_first(items, singly=singly)
 
     def _vacate(self, child: Child, rested_at: int) -> None:
         if child.seated:

@@ -22,6 +22,8 @@ class Chunk(BaseModel):
 
     serial: int
     left: int
+    singly: bool = False
+    """Each is to be a batch of its own."""
 
 
 class Child(BaseModel):
@@ -45,6 +47,8 @@ class Position(BaseModel):
     """Digests of the latest cursors."""
     landmark: str | None = None
     """The digest of an ever older cursor, which gives away a circle of any length."""
+    first: str | None = None
+    """The digest of the first cursor, which gives away a source that starts over before anything is sent twice."""
     exhausted: bool = False
 
 

@@ -2,6 +2,9 @@
 
 Only so many items may begin between one record and the next. That bounds the repeats after a crash. With
 `at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
+
+A batch that keeps losing its worker hands back the items that it may have begun, to go out as batches of one.
+Partitions find the guilty one among those as they do any job that kills workers, and only that one fails.
 """
 
 import asyncio
@@ -38,6 +41,9 @@ from inturn.wire.envelope import Outgoing, job_address, reply
 log = structlog.get_logger()
 
 _PROGRESS = "progress"
+# How many runs have begun since the last one that was handed over in good order.
+_RUNS = "runs"
+_SUSPECT_AFTER = 2
 _RECORD_EVERY_SECONDS = 1.0
 # A batch that was sized for a faster handler hands the rest back, so the conductor hears of the trouble.
 _OVERTIME_SECONDS = 5 * BATCH_SECONDS
@@ -70,6 +76,7 @@ class Pool:
         self._firing = firing_of(definition, terms.at, terms.args)
         record = execution.run.records.get(_PROGRESS)
         self._progress = Progress(**deepcopy(record[2])) if record else Progress()
+        self._lost_runs = execution.run.records[_RUNS][2] if _RUNS in execution.run.records else 0
         self._open: set[int] = set()
         self._sends: list[Outgoing] = []
         self._gate = asyncio.Lock()
@@ -85,6 +92,10 @@ class Pool:
         self._credit = 0 if definition.at_most_once else self._lot
 
     async def run(self) -> Account:
+        if self._lost_runs >= _SUSPECT_AFTER:
+            account, begun = self._account(), len(self._progress.redo) + self._lot
+            account.suspects, account.left = account.left[:begun], account.left[begun:]
+            return account
         with Vigil(self._execution) as vigil:
             work = self._loop.create_task(self._work())
             work.add_done_callback(vigil.wake)
@@ -101,6 +112,8 @@ class Pool:
             work.result()
             self._credit = 0
             leaving = self._execution.flow.leaving
+            if leaving:
+                self._execution.run.forget([_RUNS])
             if self._sends or leaving:
                 await self._record()
             if self._has_items() and leaving:
@@ -108,6 +121,8 @@ class Pool:
         return self._account()
 
     async def _work(self) -> Attempted:
+        if len(self._items) > 1 and not self._definition.at_most_once:
+            await self._execution.run.report({_RUNS: (_RUNS, self._execution.clock(), self._lost_runs + 1)})
         async with asyncio.TaskGroup() as lanes:
             for _ in range(self._terms.lanes):
                 lanes.create_task(self._lane())
@@ -214,7 +229,11 @@ class Pool:
         else:
             fields["redo"] += self._open
         sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
-        return self._execution.run.report({_PROGRESS: (_PROGRESS, self._execution.clock(), fields)}, sends)
+        run = self._execution.run
+        # A record clears its job of suspicion, so one with no news would let an item kill workers for ever.
+        if _PROGRESS not in run.records or run.records[_PROGRESS][2] != fields:
+            run.note(_PROGRESS, (_PROGRESS, self._execution.clock(), fields))
+        return run.report(sends=sends)
 
     def _rested_at(self) -> int:
         return self._execution.clock() + ceil((self._turn - self._loop.time()) * 1000) if self._terms.rate else 0

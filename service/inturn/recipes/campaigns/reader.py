@@ -157,7 +157,7 @@ class Reader:
         cursor = self._definition.cursors.write(value)
         if len(cursor) > MAX_CURSOR_CHARS:
             raise Fail(f"The cursor takes {len(cursor):,} characters as JSON; the limit is {MAX_CURSOR_CHARS:,}.")
-        if _digest_of(cursor) in (*position.seen, position.landmark):
+        if _digest_of(cursor) in (*position.seen, position.landmark, position.first):
             raise Fail(
                 f"Its cursor does not advance: it gave next={cursor[:100]} before. "
                 "Return the cursor of the following page, or next=None after the last."
@@ -171,6 +171,7 @@ def _advance(position: Position, read: Read) -> None:
     position.items += sum(map(len, read.parts))
     if read.cursor is not None:
         position.seen = [*position.seen[1 - _CURSORS_REMEMBERED :], _digest_of(read.cursor)]
+        position.first = position.first or position.seen[-1]
         if position.pages.bit_count() == 1:
             position.landmark = position.seen[-1]
 
