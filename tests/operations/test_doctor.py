@@ -176,12 +176,14 @@ async def test_an_overriding_policy_is_reported_until_it_goes(
     await eventually(lambda: not worker.alerts.current())
 
 
-async def test_an_alarm_is_found_with_or_without_the_management_api(own_broker):
+async def test_an_alarm_and_a_disabled_plugin_are_found_with_or_without_the_management_api(own_broker):
     await declare(own_broker.url, "fleet", 1, settle=0)
-    await asyncio.to_thread(own_broker.ctl, "set_vm_memory_high_watermark", "0.0000001")
+    harm = "rabbit:stop_apps([rabbitmq_consistent_hash_exchange]), vm_memory_monitor:set_vm_memory_high_watermark(0.0)."
+    await asyncio.to_thread(own_broker.ctl, "eval", harm)
     async with Client("fleet", own_broker.url) as client:
         for management_url in (own_broker.management_url, None):
             report = await examine(client, management_url)
+            assert "is not enabled. Run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange`" in said(report)
             assert "alarms: The broker takes no messages" in said(report)
             assert "memory" in said(report).partition("Free memory")[0]
             assert "ring: " in said(report, "not_checked")

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from aiormq.exceptions import ChannelAccessRefused
 
 from inturn_topology.names import MAX_PARTITIONS, Names
-from inturn_topology.plan import layout
+from inturn_topology.plan import HASH_EXCHANGE, layout
 
 # RabbitMQ reports zeros for a quorum queue that is too busy to answer within this long.
 _BUSY_SECONDS = 0.25
@@ -57,6 +58,18 @@ async def missing_exchanges(connection: AbstractConnection, exchanges: Iterable[
             except ChannelNotFoundEntity:
                 missing.append(unasked.popleft())
     return missing
+
+
+async def has_hash_plugin(connection: AbstractConnection) -> bool:
+    """An exchange of its type proves nothing, since that outlives the plugin."""
+    async with connection.channel(publisher_confirms=False) as channel:
+        try:
+            # RabbitMQ checks the type first, and then refuses the reserved name to every account.
+            with suppress(ChannelAccessRefused):
+                await channel.declare_exchange("amq.inturn.probe", HASH_EXCHANGE)
+        except ChannelPreconditionFailed:
+            return False
+    return True
 
 
 async def partition_count(connection: AbstractConnection, names: Names) -> int:

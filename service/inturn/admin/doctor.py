@@ -17,7 +17,6 @@ from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError
 from inturn.wire.presence import WorkerStatus
 from inturn_topology.declare import OLDEST_RABBITMQ
-from inturn_topology.plan import HASH_EXCHANGE
 
 OLDEST_FOR_CLUSTERS = (4, 2, 6)
 # Delays, schedules and expiry go by each machine's own clock.
@@ -99,9 +98,7 @@ class _Examination:
         return [judge_version(self._admin.version, replicas)]
 
     async def _plugins(self) -> list[Finding]:
-        if self._management is None and not await self._admin.missing_exchanges([self._names.jobs]):
-            return [ok("plugins", "The app's consistent-hash exchange exists.")]
-        if HASH_EXCHANGE in await self._api.exchange_types():
+        if await self._admin.has_hash_plugin():
             return [ok("plugins", "The consistent-hash exchange is enabled.")]
         remedy = "Run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node."
         return [fault("plugins", "The consistent-hash exchange is not enabled.", remedy)]

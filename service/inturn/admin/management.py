@@ -61,9 +61,6 @@ class Management:
             return set()
         return {(binding["destination"], binding["routing_key"]) for binding in found}
 
-    async def exchange_types(self) -> list[str]:
-        return [kind["name"] for kind in (await self._json("overview", disable_stats=True))["exchange_types"]]
-
     async def alarms(self) -> list[str]:
         alarms = (await self._json("health/checks/alarms", also=503)).get("alarms", [])
         return [f"{alarm['resource']} on {alarm['node']}" for alarm in alarms]

@@ -96,6 +96,10 @@ class BrokerAdmin:
         async with self._answering():
             return await verify.missing_exchanges(self.link.connection, exchanges)
 
+    async def has_hash_plugin(self) -> bool:
+        async with self._answering():
+            return await verify.has_hash_plugin(self.link.connection)
+
     async def partitions(self, names: Names) -> int:
         """The app's partition count, or 0 if it does not exist."""
         async with self._answering():
