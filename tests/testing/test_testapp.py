@@ -167,6 +167,22 @@ def test_a_crash_interrupts_an_at_most_once_step(app, device):
         assert (test.submit(bill, key="user").result(), device) == ("unsure", ["charge"])
 
 
+def test_a_run_that_vanishes_without_a_report_runs_again_and_at_last_fails(app, device):
+    @app.job
+    async def vanish(ctx: Context, times: int):
+        device.append(ctx.key)
+        if device.count(ctx.key) <= times:
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+        return "done"
+
+    with TestApp(app) as test:
+        assert test.submit(vanish, key="once", args={"times": 1}).result() == "done"
+        with pytest.raises(JobFailed, match="vanished 5 times"):
+            test.submit(vanish, key="always", args={"times": 99}).result()
+    assert device == ["once"] * 2 + ["always"] * 5
+
+
 def test_a_crash_that_never_came_fails_the_test(app):
     with pytest.raises(AssertionError, match='"flash" never came'), TestApp(app) as test:
         test.crash_after("flash")

@@ -18,11 +18,12 @@ from inturn.testing.witness import Witness
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
 from inturn.worker.fleet import MISSED_BEATS, Fleet
+from inturn_topology import partition_of
 
 R = TypeVar("R")
 
 _CHORES = (Fleet._beat, Partition._sweep, Runner._look)
-# So long that no jump of the clock outruns it. The runs of a crashed worker are declared lost by hand.
+# So long that no jump of the clock outruns it. Runs that vanish are declared lost by hand.
 _LEASE = "3650d"
 _LIFESPAN_SECONDS = 600
 
@@ -33,7 +34,7 @@ class Stage:
         self.world = World(epoch, _CHORES)
         self.broker = MemoryBroker(self.world)
         self.broker.declare(app.names, app.partitions)
-        self.witness = Witness(self.world.clock, self.kill)
+        self.witness = Witness(self.world.clock, self.kill, self._lose_run)
         self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
         self.crashes = 0
         self.world.awaits_sockets = self._runs_users_code
@@ -137,7 +138,14 @@ class Stage:
         for partition in worker.holdings.partitions.values() if worker.holdings else ():
             for key, active in list(partition.machine.state.lanes.active.items()):
                 if active.fence and active.worker != worker.id:
-                    partition.machine.order.lose_run(key, self.world.clock())
+                    self._lose_run(key, active.fence)
+
+    def _lose_run(self, key: str, fence: int) -> None:
+        """Unless it has reported its end."""
+        holdings = self._worker.holdings
+        partition = holdings.partitions.get(partition_of(key, self.app.partitions)) if holdings else None
+        if partition and (active := partition.machine.state.lanes.active.get(key)) and active.fence == fence:
+            partition.machine.order.lose_run(key, self.world.clock())
             partition.start_runs(0)
 
     def _runs_users_code(self) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from inturn.app.context import current
 from inturn.app.errors import Interrupted, StepFailed
-from inturn.runner.execution import execution_of
+from inturn.runner.execution import Execution, execution_of
 from inturn.wire.submission import Job
 from inturn.wire.times import from_instant
 
@@ -28,13 +29,14 @@ class StepRun:
 
 
 class Witness:
-    def __init__(self, clock: Callable[[], int], kill: Callable[[], None]) -> None:
+    def __init__(self, clock: Callable[[], int], kill: Callable[[], None], on_cut: Callable[[str, int], None]) -> None:
         self.steps: list[StepRun] = []
         self.crashes: list[tuple[str, bool]] = []
         """Those still to come: the step, and whether its result is recorded first."""
         self.closed = False
         self._clock = clock
         self._kill = kill
+        self._on_cut = on_cut
         self._errors: dict[tuple[str, str], Exception] = {}
 
     @contextmanager
@@ -44,6 +46,11 @@ class Witness:
             yield
         except Exception as error:
             self._errors[key, job.id] = error
+            raise
+        except asyncio.CancelledError:
+            # A cancel that is not the runner's own ends the run without a report.
+            if not (self.closed or execution_of(current()).flow.halt) and (task := asyncio.current_task()):
+                task.add_done_callback(partial(self._task_done, execution_of(current())))
             raise
 
     @contextmanager
@@ -66,11 +73,17 @@ class Witness:
     def error_of(self, key: str, job_id: str) -> Exception | None:
         """What the user's code raised to fail this job, if it did."""
         error = self._errors.get((key, job_id))
-        if not isinstance(error, StepFailed) or isinstance(error, Interrupted):
-            return None if isinstance(error, Interrupted) else error
+        if isinstance(error, Interrupted):
+            return None
+        if not isinstance(error, StepFailed):
+            return error
         attempts = [run for run in self.steps if (run.key, run.id, run.step) == (key, job_id, error.step) and run.error]
         # A step that timed out saw only a cancel.
         return attempts[-1].error if attempts and isinstance(attempts[-1].error, Exception) else None
+
+    def _task_done(self, execution: Execution, _: object) -> None:
+        if execution.code_has_stopped:
+            self._on_cut(execution.key, execution.run.fence)
 
     def _kill_once_recorded(self) -> None:
         execution = execution_of(current())
