@@ -4,7 +4,7 @@ from collections import Counter
 
 from examples import picture_later, school_reminders
 from inturn import App, cli
-from inturn.wire.times import wall_clock
+from inturn.testing import TestApp
 from tests.recipes.crashing_app import AUDIENCE
 from tests.recipes.sources import counts, numbers
 from tests.support.processes import processes  # noqa: F401
@@ -43,18 +43,30 @@ def renamed(example, app):
     return copy
 
 
-async def test_the_picture_example_sends_one_picture_after_the_last_message(app, workers, client, logs):
-    await workers.start(renamed(picture_later, app))
-    users = [f"user-{number}" for number in range(100)]
-    await asyncio.gather(*(picture_later.on_message(client, user, "1", "hello") for user in users))
-    due = wall_clock() + 500
-    await asyncio.gather(*(picture_later.on_message(client, user, "1", "cats", "500ms") for user in users))
-    jobs = [client.job(user, "picture-1") for user in users]
-    await asyncio.gather(*(job.result("60s") for job in jobs))
+def test_the_picture_example_sends_one_picture_after_each_visits_last_message(logs):
+    def pictures():
+        return [line["picture"] for line in logs if line["event"] == "picture_sent"]
 
-    pictures = [(line["user"], line["picture"]) for line in logs if line["event"] == "picture_sent"]
-    assert sorted(pictures) == sorted((user, "cats.jpg") for user in users)
-    assert (await jobs[0].status()).started.timestamp() * 1000 >= due
+    session = {}
+    with TestApp(picture_later.app) as test:
+        for text, pause, expected in [
+            ("hello", "90s", []),
+            ("cats", "119s", []),
+            ("dogs", "10m", ["dogs.jpg"]),
+            ("again", "2m", ["dogs.jpg", "again.jpg"]),
+        ]:
+            test.wait(picture_later.on_message(test.client, "user-1", session, text))
+            test.advance(pause)
+            assert pictures() == expected
+
+
+async def test_the_picture_example_schedules_one_picture_for_each_user(app, broker, workers, client, monkeypatch):
+    monkeypatch.setenv("INTURN_URL", broker.url)
+    monkeypatch.setattr(picture_later, "app", renamed(picture_later, app))
+    await workers.start(picture_later.app)
+    await picture_later.main(20, 3600)
+    keys = await asyncio.gather(*(client.status(f"user-{number}") for number in range(20)))
+    assert [len(key.scheduled) for key in keys] == [1] * 20
 
 
 async def test_the_school_example_is_run_from_the_command_line(
