@@ -22,12 +22,15 @@ class Attempt(NamedTuple):
     number: int
 
 
-class Backing(Protocol):
-    """The run behind a context."""
-
+class OfJob(Protocol):
     app: str
     key: str
     job: Job
+
+
+class Backing(OfJob, Protocol):
+    """The run behind a context."""
+
     fence: int
     attempt: int
     resources: Any
@@ -117,7 +120,7 @@ def current() -> Context:
     return context
 
 
-def unique_name(run: Backing, step: str) -> str:
+def unique_name(run: OfJob, step: str) -> str:
     return blake2b(orjson.dumps([run.app, run.key, run.job.id, run.job.generation, step]), digest_size=16).hexdigest()
 
 
