@@ -210,7 +210,7 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     turns = asyncio.Semaphore(3)
 
     async def users(cursor: int | None, size: int, firing) -> Page[int]:
-        return Page(list(range(1000)), next=None)
+        return Page(list(range(firing.args["users"])), next=None)
 
     @app.campaign(source=users, concurrency=1, timeout="10m")
     async def remind(user: int):
@@ -233,11 +233,16 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
 
     await go_to(page, "Campaigns")
     campaign = card(page, "remind")
+    await campaign.get_by_label("Arguments").fill("users=1000")
+    await button(campaign, "Run").click()
+    await expect(page.get_by_text("Arguments are a JSON object")).to_be_visible()
+    await campaign.get_by_label("Arguments").fill(f'{{"users": 1000, "list": {2**53 + 1}}}')
     await button(campaign, "Run").click()
     await expect(page.get_by_role("dialog")).to_be_visible()
     assert trail == []
-    await answer(page, 'Run "remind" now, for 1,000 items?', "Run campaign")
+    await answer(page, 'Run "remind" now, for 1,000 items, with {"users"', "Run campaign")
     await trail.reaches(4)
+    assert (await client.campaign("remind").status()).args == {"users": 1000, "list": 2**53 + 1}
     await button(campaign, "Pause").click()
     await expect(button(campaign, "Resume")).to_be_visible()
     await eventually(lambda: let_items_end_until("paused"))

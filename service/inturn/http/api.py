@@ -60,7 +60,7 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     )
     api.state.app, api.state.client = app, client
     api.state.hook_secrets = {name: hook.secret() for name, hook in app.hooks.items()}
-    lookout = Lookout(app, lambda: client)
+    lookout = Lookout(app, client)
     metrics = ApiMetrics(app.name, lookout)
 
     api.add_api_route("/v1/jobs", submit_jobs, methods=["POST"], status_code=202, tags=["Jobs and keys"])

@@ -1,7 +1,6 @@
 """The whole app at a glance, for the dashboard and the API's metrics."""
 
 import asyncio
-from collections.abc import Callable
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -32,7 +31,7 @@ class Overview(BaseModel):
 class Lookout:
     """Those who ask at the same time share one look, so that more viewers put no more load on the workers."""
 
-    def __init__(self, app: App, client: Callable[[], Client]) -> None:
+    def __init__(self, app: App, client: Client) -> None:
         self._app = app
         self._client = client
         self._looking: asyncio.Task[Overview] | None = None
@@ -43,7 +42,7 @@ class Lookout:
         return await asyncio.shield(self._looking)
 
     async def _look(self) -> Overview:
-        app, client = self._app, self._client()
+        app, client = self._app, self._client
         overview = Overview(app=app.name, job_names=list(app.jobs), partition_count=app.partitions)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):

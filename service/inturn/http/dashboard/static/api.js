@@ -23,7 +23,11 @@ export function get(address, parameters = {}) {
   return call("GET", query.size ? `${address}?${query}` : address);
 }
 
-// A 64-bit id in a job's result would otherwise be shown rounded.
+// Unlike JSON.parse alone, it does not round a 64-bit id.
+export function parseJson(text) {
+  return JSON.parse(text, keepDigits);
+}
+
 function keepDigits(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
 }
@@ -43,7 +47,7 @@ export async function call(method, address, body) {
   }
   const answer = await response
     .text()
-    .then((text) => JSON.parse(text, keepDigits))
+    .then(parseJson)
     .catch(() => null);
   if (!response.ok) throw new ApiError(answer?.detail ?? `The API answered ${response.status}.`, response.status);
   return answer;

@@ -1,7 +1,7 @@
 // The current or latest run of each campaign and rollout.
 
 import { action, confirmed } from "../action.js";
-import { call, get, path } from "../api.js";
+import { call, get, parseJson, path } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, plural } from "../format.js";
 import { badge, card, empty, errorText, heading, toneOf, when } from "../parts.js";
@@ -49,6 +49,7 @@ function progress(run) {
       value: run.total === null ? null : done,
     }),
     h("p", { class: "facts" }, ["sent", "failed", "retrying", "skipped", "pending"].map(figure)),
+    Object.keys(run.args).length > 0 && h("p", { class: "name muted" }, JSON.stringify(run.args)),
     errorText(run.error),
   ];
 }
@@ -57,7 +58,7 @@ function controls(run) {
   const { name, state } = run;
   const steer = (label, question) =>
     action(label, name, async () => {
-      if (question && !(await confirmed(await question(), `${label} ${run.kind}`))) return;
+      if (question && !(await confirmed(question, `${label} ${run.kind}`))) return;
       const after = await call("POST", path`v1/campaigns/${name}/${label.toLowerCase()}`);
       return `"${name}" is now ${after.state}.`;
     });
@@ -66,13 +67,33 @@ function controls(run) {
     ["counting", "running"].includes(state) && steer("Pause"),
     ["pausing", "paused", "failed"].includes(state) && steer("Resume"),
     ACTIVE.includes(state)
-      ? state !== "stopping" && steer("Cancel", () => `Cancel this run of "${name}"? That skips ${remaining}.`)
-      : steer("Run", () => questionBeforeRun(name)),
+      ? state !== "stopping" && steer("Cancel", `Cancel this run of "${name}"? That skips ${remaining}.`)
+      : starter(run),
   ];
 }
 
-async function questionBeforeRun(name) {
-  const { audience, state, error } = await call("POST", path`v1/campaigns/${name}/run`, { dry_run: true });
-  if (state !== "succeeded") throw new Error(`The audience of "${name}" could not be counted: ${error}`);
-  return `Run "${name}" now, for ${plural(audience, "item")}?`;
+function starter({ name, kind }) {
+  const id = `arguments-${name}`;
+  const start = async () => {
+    const text = document.getElementById(id).value.trim();
+    const args = readArguments(text);
+    const run = (options) => call("POST", path`v1/campaigns/${name}/run`, { args, ...options });
+    const { audience, state, error } = await run({ dry_run: true });
+    if (state !== "succeeded") throw new Error(`The audience of "${name}" could not be counted: ${error}`);
+    const question = `Run "${name}" now, for ${plural(audience, "item")}${text && `, with ${text}`}?`;
+    if (await confirmed(question, `Run ${kind}`)) return `"${name}" is now ${(await run()).state}.`;
+  };
+  return [
+    h("input", { id, "aria-label": "Arguments", placeholder: "Arguments, as JSON", spellcheck: "false" }),
+    action("Run", name, start),
+  ];
+}
+
+function readArguments(text) {
+  try {
+    if (text === "" || text.startsWith("{")) return parseJson(text || "{}");
+  } catch {
+    // The browser's own message shows no example.
+  }
+  throw new Error('Arguments are a JSON object, such as {"version": "2"}.');
 }
