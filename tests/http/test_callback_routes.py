@@ -106,6 +106,11 @@ async def test_a_signed_url_opens_one_mailbox_for_a_time(app, workers, client, s
     looked = await http.get("/v1/callbacks/vendor/A17", headers=token)
     assert (looked.text, looked.headers["content-security-policy"]) == (page, "sandbox")
 
+    for serial in ("..", "a/b", "a%2Fb"):
+        async with client.expect("vendor", serial=serial, timeout="1h") as ticket:
+            assert (await http.post(ticket.url, content=serial)).status_code == 202
+            assert (await ticket).text == serial
+
     await client.deliver("vendor", "odd", b"", content_type="text/plain\r\nSet-Cookie: a=b")
     odd = await http.get("/v1/callbacks/vendor/odd", headers=token)
     assert (odd.headers["content-type"], "set-cookie" in odd.headers) == ("application/octet-stream", False)

@@ -49,7 +49,7 @@ async def test_a_hook_delivers_callbacks_and_answers_only_when_the_broker_has_th
     for source, serial, body, content_type in [
         ("plain", 1, b"serial=1&name=Ann", "application/x-www-form-urlencoded"),
         ("plain", 2, b"\xff\x00", None),
-        ("USER", 3, b"three", "text/plain"),
+        ("USER", 3, b"three", "text/plain; charset=utf-8"),
         ("BILL", 3, b'{"due":5}', "application/json"),
         ("SCAN", 4, b"\x89PNG", "image/png"),
     ]:

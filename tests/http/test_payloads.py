@@ -2,6 +2,7 @@ import pytest
 
 from inturn import InvalidRequest
 from inturn.http.payloads import Content, Payload, as_content
+from inturn.wire.callbacks import Callback
 
 SOAP = """<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/">
   <s:Body><Notify xmlns="urn:vendor"><serial>
@@ -76,10 +77,16 @@ def test_what_is_unclear_or_past_a_limit_is_refused_with_its_cause(body, cause):
     ("body", "content"),
     [
         ('{"data": {"a": [1]}}', (b'{"a":[1]}', "application/json")),
-        ('{"data": "text"}', (b"text", "text/plain")),
+        ('{"data": "text"}', (b"text", "text/plain; charset=utf-8")),
         ("data=%FF%00", (b"\xff\x00", "text/plain")),
         ("<a><data><b>1</b></data>x &amp; y</a>", (b"<data><b>1</b></data>", "application/xml")),
     ],
 )
 def test_a_field_can_be_the_callbacks_body(body, content):
     assert as_content(payload(body).require("data")) == content
+
+
+def test_a_waiter_reads_xml_in_the_charset_that_it_declares():
+    xml = '<?xml version="1.0" encoding="GBK"?><name>号</name>'
+    whole, in_a_field = payload(xml.encode("gbk"), "text/xml").content, as_content(payload(f"a={xml}").require("a"))
+    assert [Callback("vendor", "1", *content).text for content in (whole, in_a_field)] == [xml, xml]

@@ -5,10 +5,11 @@ from urllib.parse import quote
 import pytest
 
 from inturn import App, Context, Fail
+from inturn.http.server import MAX_HEAD
 from inturn.http.submitting import MAX_LIST, MAX_LIST_BODY
 from inturn.runner.execution import execution_of
 from inturn.wire.limits import MAX_BODY
-from tests.support.signals import eventually, reaches
+from tests.support.signals import PATIENCE, eventually, reaches
 
 pytestmark = pytest.mark.partitions(1)
 
@@ -58,11 +59,11 @@ async def test_jobs_are_accepted_run_in_order_and_not_repeated(app, workers, cli
 async def test_keys_and_ids_may_hold_any_character(app, workers, serve_api):
     await workers.start(app)
     http = await serve_api(app)
-    for name in ("site/7/pause", "/", "a%2Fb", "100%", "交换机 1", "a?b#c+d", "k/jobs/x", "line\n"):
+    for name in ("site/7/pause", "/", "a%2Fb", "100%", "交换机 1", "a?b#c+d", "k/jobs/x", "line\n", ".", ".."):
         done = await http.post("/v1/jobs?wait=1m", json={"job": "mark", "key": name, "id": name})
         status = (await http.get(done.headers["location"])).json()
         assert (status["key"], status["id"], status["state"]) == (name, name, "succeeded")
-        assert (await http.get(f"/v1/keys/{quote(name, safe='')}")).json()["key"] == name
+        assert (await http.get(f"/v1/keys/{quote(name, safe='').replace('.', '%2E')}")).json()["key"] == name
 
 
 async def test_a_bad_request_names_its_field_and_sends_nothing(app, client, serve_api, problem):
@@ -115,7 +116,19 @@ async def test_a_body_past_the_limit_is_refused_before_it_ends(serve_api, path, 
         writer.close()
 
 
-async def test_nothing_is_accepted_while_the_broker_is_away(app, client, serve_api, proxy, problem):
+async def test_headers_that_never_end_are_refused(serve_api):
+    http = await serve_api(App("unused"))
+    assert (await http.get("/healthz", headers={"padding": "x" * (MAX_HEAD - 1_000)})).status_code == 200
+    reader, writer = await asyncio.open_connection(http.base_url.host, http.base_url.port)
+    writer.write(b"GET /healthz HTTP/1.1\r\nPadding: ".ljust(MAX_HEAD + 1, b"x"))
+    assert (await asyncio.wait_for(reader.readline(), PATIENCE)).startswith(b"HTTP/1.1 400")
+    writer.close()
+
+
+async def test_nothing_is_accepted_while_the_broker_is_away(app, client, serve_api, proxy, problem, monkeypatch):
+    monkeypatch.setenv("SECRET", "s3cret")
+    app.hook("callback", secret_env="SECRET")
+    app.hook("job", job="mark", key_field="key", secret_env="SECRET")
     proxy.refuse()
     # With so long a timeout, a 503 cannot have come from waiting it out.
     http, job = await serve_api(app, proxy.url, "1h"), {"job": "mark", "key": "k"}
@@ -144,6 +157,8 @@ async def test_nothing_is_accepted_while_the_broker_is_away(app, client, serve_a
     proxy.blackhole(replies_only=True)
     unconfirmed = problem(await impatient.post("/v1/jobs", json=job | {"id": "maybe"}), 503)
     assert unconfirmed["unconfirmed"] == [{"key": "k", "id": "maybe"}]
+    for path in ("/v1/callbacks/vendor/1", "/hooks/callback/s3cret?serial=1", "/hooks/job/s3cret?key=k"):
+        assert "did not confirm" in problem(await impatient.post(path), 503)["detail"]
     proxy.restore()
 
 

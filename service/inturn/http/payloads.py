@@ -1,6 +1,5 @@
 """Finding fields in a vendor's request, whether they are in the query, a form, JSON or XML."""
 
-import re
 from collections.abc import AsyncGenerator, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,7 +24,6 @@ FORM = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 1_000
 # Each name carries its namespace, so a long one would be copied for every element.
 _MAX_XML_NAME = 1_000
-_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.-]+)""")
 
 
 class Content(NamedTuple):
@@ -34,8 +32,7 @@ class Content(NamedTuple):
 
     @property
     def text(self) -> str:
-        declared = _XML_ENCODING.match(self.body)
-        charset = charset_of(self.content_type, declared[1].decode() if declared else "utf-8")
+        charset = charset_of(*self)
         try:
             return self.body.decode(charset).removeprefix("\ufeff")
         except (ValueError, LookupError):
@@ -134,9 +131,13 @@ def as_content(found: Any) -> Content:
         found.tail = None
         return Content(tostring(found, "unicode").encode(), "application/xml")
     value = as_value(found)
-    if isinstance(value, str):
+    if not isinstance(value, str):
+        return Content(to_json(value), JSON)
+    try:
+        # Named, since the text may be XML that still declares the charset it came in.
+        return Content(value.encode(), "text/plain; charset=utf-8")
+    except UnicodeEncodeError:
         return Content(value.encode(errors="surrogateescape"), "text/plain")
-    return Content(to_json(value), JSON)
 
 
 def _read_document(text: str) -> Any:
@@ -155,7 +156,7 @@ def _read_form(content: Content) -> dict[str, Any]:
         pairs = parse_qsl(
             content.text,
             keep_blank_values=True,
-            encoding=charset_of(content.content_type),
+            encoding=charset_of(*content),
             errors="surrogateescape",
             max_num_fields=MAX_FORM_FIELDS,
         )

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import structlog
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from inturn.wire.errors import InturnError
 
@@ -16,6 +17,8 @@ log = structlog.get_logger()
 
 # In each request's scope: a set of callables. A request that waits adds one, which is called when the server stops.
 ON_STOP = "inturn.on_stop"
+
+MAX_HEAD = 64 * 1024
 
 _GRACE_SECONDS = 15
 # Longer than load balancers keep an idle connection, or they would send requests into one that is closing.
@@ -27,6 +30,26 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """httptools collects a URL, headers and trailers of any size, before the token can be checked."""
+
+    _collected = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._collected += len(data)
+        super().data_received(data)
+        if self._collected > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The URL and headers are larger than the limit of {MAX_HEAD:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._collected = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._collected = 0
+        super().on_body(body)
 
 
 async def serve(
@@ -49,6 +72,7 @@ async def serve(
         log_level="warning",
         access_log=False,
         server_header=False,
+        http=_BoundedProtocol,
         ws="none",
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

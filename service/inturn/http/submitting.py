@@ -19,6 +19,7 @@ from inturn.http.problems import HttpError
 from inturn.http.waiting import Stopping, while_connected
 from inturn.wire import tracing
 from inturn.wire.bodies import read_object
+from inturn.wire.callbacks import path_segment
 from inturn.wire.envelope import Message, Properties
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH, MB
@@ -60,8 +61,8 @@ async def submit_jobs(request: Request) -> Response:
     if is_list:
         return json_response(answers, status)
     message, job_id = written[0]
-    place = f"{quote(request.scope.get('root_path', ''))}/v1/keys/{quote(message.key, '')}/jobs/{quote(job_id, '')}"
-    return json_response(answers[0], status, {"location": place})
+    place = f"/v1/keys/{path_segment(message.key)}/jobs/{path_segment(job_id)}"
+    return json_response(answers[0], status, {"location": quote(request.scope.get("root_path", "")) + place})
 
 
 def write_job(app: App, fields: Any, default_id: str | None, now: int, properties: Properties) -> tuple[Message, str]:

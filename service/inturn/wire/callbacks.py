@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Container, Generator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from inturn.wire.internal import Record
 from inturn.wire.limits import MAX_KEY_BYTES
 
 WITHDRAW = b'{"op":"withdraw"}'
+
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.-]+)""")
 
 
 class CallbackTimeout(InturnError, TimeoutError):
@@ -52,7 +55,7 @@ class Callback:
 
     @property
     def text(self) -> str:
-        return self.body.decode(charset_of(self.content_type)).removeprefix("\ufeff")
+        return self.body.decode(charset_of(self.body, self.content_type)).removeprefix("\ufeff")
 
     def json(self) -> Any:
         return from_json(self.text)
@@ -81,17 +84,23 @@ class Ticket:
             )
         expires = self._deadline // 1000 + 1
         signature = sign_mailbox(secret, self._app, self.source, self.serial, expires)
-        path = f"/v1/callbacks/{quote(self.source, safe='')}/{quote(self.serial, safe='')}"
+        path = f"/v1/callbacks/{path_segment(self.source)}/{path_segment(self.serial)}"
         return f"{base.rstrip('/')}{path}?expires={expires}&signature={signature}"
 
     def __await__(self) -> Generator[Any, None, Callback]:
         return self._wait().__await__()
 
 
-def charset_of(content_type: str | None, default: str = "utf-8") -> str:
-    headers = MimeHeaders()
+def path_segment(text: str) -> str:
+    # Left as they are, an HTTP client would resolve these two and call another route.
+    return "%2E" * len(text) if text in (".", "..") else quote(text, safe="")
+
+
+def charset_of(body: bytes, content_type: str | None) -> str:
+    """The one that the content type names, or else the XML declaration."""
+    headers, declared = MimeHeaders(), _XML_ENCODING.match(body)
     headers["content-type"] = content_type or ""
-    return headers.get_content_charset() or default
+    return headers.get_content_charset() or (declared[1].decode() if declared else "utf-8")
 
 
 def sign_mailbox(secret: str, app: str, source: str, serial: str, expires: int) -> str:
