@@ -70,6 +70,8 @@ async def test_the_status_decides_between_success_retry_and_failure(start, servi
         steps = [{ name = "call", get = "/{{ key }}" }]
         [jobs.once]
         steps = [{ name = "call", post = "/{{ key }}", at_most_once = true }]
+        [jobs.single]
+        steps = [{ name = "call", get = "/{{ key }}", retry = 1 }]
         [jobs.impatient]
         steps = [{ name = "call", get = "/{{ key }}", timeout = "50ms", retry = 1 }]
         """,
@@ -89,6 +91,7 @@ async def test_the_status_decides_between_success_retry_and_failure(start, servi
         "big": ("call", [(200, {}, bytes(10_001))], "over 10,000 bytes", 1),
         "bomb": ("call", [(200, packed, gzip.compress(bytes(5_000_000)))], "over 10,000 bytes", 1),
         "once": ("once", [(503, {"Retry-After": "1"}, b"")], "answered 503", 1),
+        "single": ("single", [(503, {"Retry-After": "1"}, b"")], "answered 503", 1),
     }
     for key, (_, answers, _, _) in cases.items():
         service.answers[f"/{key}"] = answers
@@ -113,6 +116,24 @@ async def test_the_status_decides_between_success_retry_and_failure(start, servi
     before = time.time()
     status = await reaches(await client.submit("call", key="later"), "retrying")
     assert status.until.timestamp() >= before + 3599
+
+
+def test_retry_after_is_honoured_for_an_hour_unless_the_file_says_how_long(load_text):
+    app = load_text("""
+        name = "app"
+        jobs.call.steps = [
+            { name = "default", get = "http://a.test" },
+            { name = "counted", get = "http://a.test", retry = 5 },
+            { name = "patient", get = "http://a.test", retry.within = "1d" },
+        ]
+    """)
+
+    def next_tries(minutes):
+        return [step.retry.next_try(1, 0, minutes * 60_000, asked_for=60_000) for step in app.steps]
+
+    assert next_tries(59) == [3_600_000] * 3
+    assert next_tries(60) == [None, None, 3_660_000]
+    assert next_tries(24 * 60) == [None] * 3
 
 
 def test_retry_after_is_seconds_or_a_date():
@@ -209,7 +230,7 @@ async def test_secrets_stay_out_of_logs_errors_and_dead_letters(
     basic = b64encode(f"me:{secret}".encode()).decode()
     service.answers["/echo"] = [(200, {}, json.dumps({"token": secret}).encode())]
     service.answers["/refused"] = [
-        (401, {}, f"{secret} {json.dumps(secret)} {quote(secret, safe='')} {basic}".encode())
+        (401, {}, f"{secret} {json.dumps(secret)} {quote(secret, safe='')} {basic} &signature={'f' * 64}".encode())
     ]
     service.answers["/dropped"] = ["drop"]
 
@@ -217,7 +238,7 @@ async def test_secrets_stay_out_of_logs_errors_and_dead_letters(
 
     assert service.calls[0].headers["x-token"] == secret
     assert service.calls[0].headers["authorization"] == f"Basic {basic}"
-    assert errors[0].endswith('answered 401: *** "***" *** ***')
+    assert errors[0].endswith('answered 401: *** "***" *** *** &signature=***')
     everything = repr([errors, await dead_letters(2), logs, caplog.text])
     assert "answered 401" in repr(logs)
     assert "hunter2" not in everything

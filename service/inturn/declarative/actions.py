@@ -6,7 +6,7 @@ from typing import Any
 
 from inturn.app.context import Context
 from inturn.app.errors import Fail
-from inturn.declarative.caller import decode
+from inturn.declarative.caller import decode, text_of
 from inturn.declarative.templates import Template, Values, fill_tree
 from inturn.wire.callbacks import CallbackTimeout, Ticket
 
@@ -45,11 +45,7 @@ class Action:
             callback = await ticket
         except CallbackTimeout as error:
             raise Fail(f'Step "{self.name}" failed: {error}') from None
-        try:
-            text = callback.text
-        except (UnicodeDecodeError, LookupError):
-            text = callback.body.decode(errors="replace")
-        return ctx.resources.environment.mask_answer(decode(text))
+        return ctx.resources.environment.mask_answer(decode(text_of(callback.body, callback.content_type)))
 
 
 async def perform(actions: Sequence[Action], ctx: Context, values: Values) -> None:

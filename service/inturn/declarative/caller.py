@@ -1,6 +1,7 @@
 """Making a step's call, and what its answer means for the step."""
 
 import asyncio
+import re
 import time
 import zlib
 from contextlib import aclosing, suppress
@@ -11,17 +12,32 @@ import httpx
 from pydantic_core import from_json
 
 from inturn.app.errors import Fail, RetryAfter
+from inturn.app.retry import Retry
 from inturn.declarative.connections import Connections
 from inturn.declarative.environment import MASK, Environment
+from inturn.wire.callbacks import charset_of
 from inturn.wire.errors import InturnError
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_AFTER = 86_400
+RETRY_AFTER_PATIENCE_MS = 3_600_000
 _EXCERPT = 300
+# Of a callback's URL, which a service that refuses a request may quote.
+_SIGNATURE = re.compile(r"(signature(?:=|%3D|\\u003d))[0-9a-f]{64}")
 
 
 class CallFailed(InturnError):
     """A call that is worth another attempt."""
+
+
+class CallRetry(Retry):
+    """A Retry-After spends no attempt, so without an end to it a service could hold the key for ever."""
+
+    def next_try(self, attempts: int, first_failure: int, now: int, asked_for: int | None = None) -> int | None:
+        out_of_patience = self.within is None and now >= first_failure + RETRY_AFTER_PATIENCE_MS
+        if asked_for is not None and (out_of_patience or self.attempts == 1):
+            return None
+        return super().next_try(attempts, first_failure, now, asked_for)
 
 
 class Caller:
@@ -47,13 +63,14 @@ class Caller:
         except (httpx.TransportError, OSError) as error:
             trouble = f"failed: {type(error).__name__} {self._excerpt(str(error), request)}".strip()
         else:
+            text = text_of(body or b"", response.headers.get("content-type"))
             if not response.is_success:
-                raise self._refusal(request, label, response, body)
+                raise self._refusal(request, label, response, text)
             if keep and body is None:
                 raise Fail(
                     f"The answer to {label} is over {self._limit:,} bytes, or compressed in a way not asked for."
                 )
-            return self.environment.mask_answer(decode(_text(body, response))) if keep and body else None
+            return self.environment.mask_answer(decode(text)) if keep and body else None
         # Raised out here, so that the traceback does not carry the library's error and what it quotes.
         raise CallFailed(f"{label} {trouble}")
 
@@ -74,13 +91,13 @@ class Caller:
                 return unpacked
         return None
 
-    def _refusal(self, request: httpx.Request, label: str, response: httpx.Response, body: bytes | None) -> Exception:
+    def _refusal(self, request: httpx.Request, label: str, response: httpx.Response, text: str) -> Exception:
         status = response.status_code
         message = f"{label} answered {status}"
         if 300 <= status < 400:
             return Fail(f"{message}. Redirects are not followed; put the final URL in the file.")
-        if body:
-            message += f": {self._excerpt(_text(body, response), request)}"
+        if text:
+            message += f": {self._excerpt(text, request)}"
         if status not in (408, 429) and status < 500:
             return Fail(message)
         wait = retry_after(response.headers.get("retry-after", ""))
@@ -90,7 +107,7 @@ class Caller:
         if credentials := request.headers.get("authorization", "").rpartition(" ")[2]:
             text = text.replace(credentials, MASK)
         # Masked before it is cut, or half a secret could slip through.
-        return " ".join(self.environment.mask_error(text).split())[:_EXCERPT]
+        return " ".join(self.environment.mask_error(_SIGNATURE.sub(rf"\1{MASK}", text)).split())[:_EXCERPT]
 
 
 def decode(text: str) -> Any:
@@ -111,5 +128,9 @@ def retry_after(header: str) -> float | None:
     return min(max(seconds, 1), LONGEST_RETRY_AFTER) if when or seconds >= 0 else None
 
 
-def _text(body: bytes, response: httpx.Response) -> str:
-    return body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+def text_of(body: bytes, content_type: str | None) -> str:
+    try:
+        text = body.decode(charset_of(body, content_type), errors="replace")
+    except (LookupError, ValueError):
+        text = body.decode(errors="replace")
+    return text.removeprefix("\ufeff")

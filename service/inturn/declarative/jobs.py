@@ -11,10 +11,10 @@ from inturn.app.jobs import checked_name, checked_timeout
 from inturn.declarative.actions import Action, Mailbox, perform
 from inturn.declarative.address import Address
 from inturn.declarative.arguments import signature_of
-from inturn.declarative.caller import Caller
+from inturn.declarative.caller import Caller, CallRetry
 from inturn.declarative.errors import at
 from inturn.declarative.requests import Request, header_name
-from inturn.declarative.schema import METHODS, Calling, Job, Service, Step
+from inturn.declarative.schema import METHODS, Calling, Job, RetryTable, Service, Step
 from inturn.declarative.scope import Scope
 from inturn.declarative.templates import Reference, Template, Values, fill_tree
 from inturn.wire.callbacks import Ticket, mailbox_key
@@ -90,12 +90,11 @@ class JobBuilder:
         with at(f"{key}.timeout"):
             timeouts = (step.timeout, defaults.timeout, DEFAULT_TIMEOUT_SECONDS)
             seconds = checked_timeout(next(each for each in timeouts if each is not None))
-        retry = step.retry if step.at_most_once else step.retry or defaults.retry
+        table = step.retry if step.at_most_once else step.retry or defaults.retry or RetryTable()
+        retry = CallRetry(**dict(table)) if table else None
         timeout = seconds if step.at_most_once else seconds + _LONGEST_WAIT_FOR_A_CONNECTION
 
-        @self.app.step(
-            name=name, timeout=timeout, retry=retry.policy() if retry else None, at_most_once=step.at_most_once
-        )
+        @self.app.step(name=name, timeout=timeout, retry=retry, at_most_once=step.at_most_once)
         async def call(values: Values, ticket: Ticket | None) -> Any:
             ctx = current()
             caller: Caller = ctx.resources

@@ -4,6 +4,7 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from inturn.app.app import App
+from inturn.app.retry import Retry
 from inturn.declarative.caller import Caller
 from inturn.declarative.connections import Connections
 from inturn.declarative.environment import Environment
@@ -42,7 +43,7 @@ def _build(file: AppFile, path: Path) -> App:
             options = webhook.given()
             options["url"] = _webhook_url(webhook.url, f"webhooks.{name}.url")
             if webhook.retry:
-                options["retry"] = webhook.retry.policy()
+                options["retry"] = Retry(**dict(webhook.retry))
             app.webhook(name, **options)
     for name, job in file.jobs.items():
         if job.webhook is not None and job.webhook not in file.webhooks:

@@ -1,16 +1,17 @@
 """The shape of an app's file, and reading it."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from inturn.app.retry import Retry
 from inturn.declarative.errors import AppFileError
 from inturn.wire.errors import did_you_mean
+from inturn.wire.fields import whole_number_as_text
 from inturn.wire.limits import MAX_RESULT, MB
 from inturn.wire.times import to_millis, to_rate
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS
@@ -68,6 +69,19 @@ def _rate(value: Any) -> Any:
     return value
 
 
+def _not_a_switch(value: Any) -> Any:
+    # `retry = true` would otherwise mean one attempt.
+    if isinstance(value, bool):
+        raise ValueError("It must be a number.")
+    return value
+
+
+def _not_json_text(value: Any) -> Any:
+    if isinstance(value, str) and re.match(r'\s*(\{\s*"|\[\s*["{])', value):
+        raise ValueError('This would be sent as one string. Write it with no quotes around it: json = { name = "x" }.')
+    return value
+
+
 def _type_name(given: str) -> str:
     name = given.strip().lower()
     name = _SHORT_TYPES.get(name, name)
@@ -83,12 +97,11 @@ def _short_for(key: str) -> BeforeValidator:
 
 _lower_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Span = Annotated[Any, AfterValidator(_duration)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Text = Annotated[str, BeforeValidator(whole_number_as_text)]
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     @model_validator(mode="before")
     @classmethod
     def _spelling(cls, table: Any) -> Any:
@@ -105,9 +118,6 @@ class RetryTable(Table):
     max_backoff: Span = None
     within: Span = None
 
-    def policy(self) -> Retry:
-        return Retry(**dict(self))
-
 
 class Argument(Table):
     type: Annotated[str, AfterValidator(_type_name)] = "string"
@@ -117,14 +127,14 @@ class Argument(Table):
 
 
 class BasicAuth(Table):
-    user: str
-    password: str
+    user: Text
+    password: Text
 
 
 class Calling(Table):
     """What a service sets for all its calls, and a step for its own."""
 
-    headers: dict[str, str] = {}
+    headers: dict[str, Text] = {}
     auth: BasicAuth | None = None
     timeout: Span = None
     retry: Annotated[RetryTable, _short_for("attempts")] | None = None
@@ -136,7 +146,7 @@ class Service(Calling):
 
 class Wait(Table):
     source: str
-    serial: str | None = None
+    serial: Text | None = None
     timeout: Span = "1h"
 
 
@@ -149,7 +159,7 @@ class Step(Calling):
     patch: str | None = None
     delete: str | None = None
     query: dict[str, Any] = {}
-    json_body: Any = Field(default=None, alias="json")
+    json_body: Annotated[Any, AfterValidator(_not_json_text)] = Field(default=None, alias="json")
     form: dict[str, Any] | None = None
     at_most_once: bool = False
     sleep: Any = None
@@ -165,7 +175,7 @@ class Job(Table):
     timeout: Span = None
     expires: datetime | str | float | None = None
     concurrency: Count | None = None
-    rate: Annotated[str, AfterValidator(_rate)] | None = None
+    rate: Annotated[Any, AfterValidator(_rate)] = None
     on_failure: Annotated[Literal["continue", "pause"], _lower_case] = "continue"
     webhook: str | None = None
 
@@ -174,7 +184,7 @@ class Schedule(Table):
     job: str
     cron: str
     timezone: str | None = None
-    key: str | None = None
+    key: Text | None = None
     args: dict[str, Any] | None = None
     expires: Span = None
 
@@ -190,7 +200,7 @@ class Hook(Table):
     delay: Span = None
     arg_fields: dict[str, str] | None = None
     body_arg: str | None = None
-    reply: str | None = None
+    reply: Text | None = None
     reply_type: str | None = None
     secret_env: str | None = None
 
