@@ -73,6 +73,7 @@ async def test_one_trace_leads_from_the_submitter_through_a_delay_steps_and_a_ca
         ("step store", "run report"),
         ("run report", submit),
     ]
+    assert len(named(spans(), f"deliver {app.name}")) == 1
     suspended, resumed = named(ours, "run report")
     assert 'waiting for the callback "vendor/A17"' in suspended.attributes["inturn.reason"]
     assert resumed.attributes["inturn.resumed"]
