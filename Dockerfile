@@ -15,4 +15,4 @@ COPY examples examples
 ENV PATH=/opt/inturn/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1
 # By number, so that Kubernetes can check runAsNonRoot.
 USER 10001
-CMD ["inturn", "worker", "examples.firmware:app", "--port", "9100"]
+CMD ["inturn", "worker", "examples.firmware:app", "--host", "0.0.0.0", "--port", "9100"]

@@ -57,7 +57,7 @@ x-three-brokers: &three-brokers
 
 x-worker: &worker
   build: .
-  command: [inturn, worker, "examples.firmware:app", --port, "9100"]
+  command: [inturn, worker, "examples.firmware:app", --host, 0.0.0.0, --port, "9100"]
   restart: unless-stopped
   # Longer than the worker's own 25 s grace, so that running steps finish before Docker kills it.
   stop_grace_period: 40s

@@ -1,10 +1,12 @@
 """What can be known about docker-compose.yml and the Dockerfile without an engine."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -83,6 +85,11 @@ def test_a_service_is_checked_restarted_and_waits_for_health(name):
 def test_an_app_is_probed_on_the_port_it_serves(name):
     command = APPS[name]["command"]
     assert f":{command[command.index('--port') + 1]}/readyz" in APPS[name]["healthcheck"]["test"][-1]
+
+
+def test_probes_and_metrics_can_be_reached_from_outside_their_container():
+    for command in [json.loads("".join(DOCKERFILE[-1][1:])), *(app["command"] for app in APPS.values())]:
+        assert ("--host", "0.0.0.0") in pairwise(command)
 
 
 @pytest.mark.parametrize("name", APPS)
