@@ -192,7 +192,7 @@ def test_a_large_file_is_read_in_order_and_only_as_far_as_asked(save, start, row
     [
         ("key\n", ",", "row 2: .*over 1,048,576"),
         ("key\n", '"\n",', "row 2: .*over 1,048,576"),
-        ('key\n"', "a\n", "row 2: .*field limit"),
+        ('key\n"', "a\n", "row 2: .*over 1,048,576"),
         ("", "a", "first 100 rows"),
         ("", "\n", "first 100 rows"),
         ('{"key": "', "a", "row 1: .*over 1,048,576"),
@@ -203,6 +203,10 @@ def test_a_large_file_is_read_in_order_and_only_as_far_as_asked(save, start, row
 def test_input_past_a_limit_is_refused(read, start, filler, cause):
     with pytest.raises(ValueError, match=cause):
         read(start + filler * (4 * MAX_ROW // len(filler)))
+
+
+def test_one_cell_may_fill_its_row(read):
+    assert "x" * 1_000_000 in str(read("key,config\na," + "x" * 1_000_000))
 
 
 def test_a_damaged_file_gives_whole_submissions_or_is_refused_by_name(save):

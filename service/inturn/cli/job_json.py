@@ -11,6 +11,8 @@ from typing import Any, TextIO
 
 import orjson
 
+from inturn.wire.limits import MAX_DEPTH
+
 _SPACE = re.compile(r"\s*")
 
 
@@ -73,7 +75,7 @@ class _Window:
             raise ValueError(f"row {number}: it is not valid JSON. {cause}. Correct the row.") from None
         except (RecursionError, orjson.JSONEncodeError):
             raise ValueError(
-                f"row {number}: it has nesting over 250 deep, an integer over 64 bits or a broken \\u "
+                f"row {number}: it has nesting over {MAX_DEPTH} deep, an integer over 64 bits or a broken \\u "
                 "escape. Flatten it, or write the value as text."
             ) from None
         except ValueError as error:

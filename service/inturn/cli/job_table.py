@@ -6,7 +6,6 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from itertools import count, islice
 from typing import Any, NamedTuple, TextIO
 
@@ -53,6 +52,7 @@ def table_rows(
     key_names = [_squash(key_column)] if key_column else ["key", "device"]
     if not all(key_names):
         raise ValueError(f'the key column "{key_column}" has no letter or digit in its name. Rename it.')
+    csv.field_size_limit(max_row)
     head = file.read(_HEAD_SIZE)
     if not head.strip() and len(head) < _HEAD_SIZE:
         return
@@ -129,14 +129,13 @@ def _find_header(head: str, key_names: list[str]) -> _Header | None:
 def _possible_headers(head: str, separator: str, key_names: list[str]) -> Iterator[_Header]:
     rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
     above: list[str] = []
-    with suppress(csv.Error):  # a wrong separator can make one huge cell of the file
-        for number, row in enumerate(islice(rows, MAX_HEADER_ROW), 1):
-            cells = _trim(row)
-            # "Device:" labels a value in a title block.
-            names = ["" if cell.endswith(":") else _squash(cell) for cell in cells]
-            if key := next((name for name in key_names if name in names), None):
-                yield _Header(number, separator, len(row), cells, names.index(key), above)
-            above = cells
+    for number, row in enumerate(islice(rows, MAX_HEADER_ROW), 1):
+        cells = _trim(row)
+        # "Device:" labels a value in a title block.
+        names = ["" if cell.endswith(":") else _squash(cell) for cell in cells]
+        if key := next((name for name in key_names if name in names), None):
+            yield _Header(number, separator, len(row), cells, names.index(key), above)
+        above = cells
 
 
 def _records(file: TextIO, header: _Header, max_row: int) -> Iterator[tuple[int, list[str]]]:
