@@ -173,7 +173,7 @@ async def test_letters_beyond_the_window_are_counted_and_come_within_reach(app, 
     assert (await client.backlog()).dead == 0
 
 
-async def test_the_commands_filter_and_ask_before_they_touch_letters(app, client, admin, inturn):
+async def test_the_commands_filter_and_ask_before_they_touch_letters(app, client, admin, inturn, monkeypatch):
     await bury(admin, app, range(6))
     assert await ids(client, reason="FAULT 1", key="key-0") == [4]
     assert await ids(client, since="2020-01-02T00:00:00Z", before="2020-01-03T00:00:00Z") == [1, 4]
@@ -198,9 +198,11 @@ async def test_the_commands_filter_and_ask_before_they_touch_letters(app, client
     assert await ids(client) == list(range(6))
 
     assert (await inturn("dead", "drop", "--key", "key-1", typed="y\n"))[:2] == (0, "Dropped 3 dead letters.\n")
+    monkeypatch.setattr("inturn.cli.dead._SLOW_SECONDS", 0)
     code, out, remarks = await inturn("dead", "retry", "--id", "2", "--yes", "--json")
     assert (code, json.loads(out)["count"]) == (0, 1)
     assert "No worker" in remarks
+    assert "Still at work" in remarks
     assert await ids(client) == [0, 4]
 
     await client.submit("note", key="k")

@@ -1,5 +1,6 @@
 """`inturn dead list`, `show`, `retry` and `drop`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +19,11 @@ from inturn.wire.times import to_deadline, wall_clock
 
 _REASON_CHARS = 100
 _SKIPPED_SHOWN = 10
+_SLOW_SECONDS = 5.0
+_SLOW = (
+    "Still at work: for each letter, the broker walks past the older ones that stay. "
+    "Ctrl-C is safe, and the same command goes on from there."
+)
 
 dead = cyclopts.App(name="dead", help="List, show, retry or drop dead letters: failed jobs and unreadable messages.")
 
@@ -133,8 +139,12 @@ async def _ask_and_act(
     if not found.count:
         return found
     confirm(question.format(counted(found.count, "dead letter")), yes=yes)
-    # Only those that were counted, whatever has come since.
-    done = await act(refs=found.refs)
+    remark = asyncio.get_running_loop().call_later(_SLOW_SECONDS, note, _SLOW)
+    try:
+        # Only those that were counted, whatever has come since.
+        done = await act(refs=found.refs)
+    finally:
+        remark.cancel()
     return done.model_copy(update={"skipped": found.skipped, "unseen": found.unseen})
 
 

@@ -3,6 +3,9 @@
 A quorum queue puts returned messages behind those that were returned earlier and not taken again. So
 order holds only if every reader takes all of those, and gives them back at once: there is one reader at
 a time, each has the same window, and it ends by closing its channel, never with a nack or a cancel.
+
+That one channel makes picking letters out cost the broker a walk past all older ones that stay. Several
+channels would be quicker, but a lost connection gives their letters back in any order.
 """
 
 import asyncio
