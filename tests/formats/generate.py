@@ -85,6 +85,8 @@ class Scene:
         self.submit("lingering", "reported", args={"seconds": 600})
         self.submit("asker", "signalled")
         self.submit("sleeper", "cancel-unread")
+        # As when renewals from another worker stop coming.
+        self.partition.machine.state.lanes.silence("running", 7_000)
         self.submit("echo", "held", delay="5s")
         self.test.advance("1s")
         self.stage.kill()

@@ -5,7 +5,8 @@ the deadline the owner sends itself a probe through that queue, and the run is l
 comes back with no renewal ahead of it. A renewal behind the probe was confirmed after the runner's
 own, earlier deadline, by when the runner had stopped.
 
-None of this is journaled. A new owner gives every run it finds a whole lease.
+A new owner starts each lease afresh, less the silence that earlier owners have journaled. Without that, a
+partition that keeps changing hands would hold a dead worker's keys for ever.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from inturn.machine.effects import Effects
 from inturn.machine.order import Order
 from inturn.machine.state import State
 from inturn.wire.internal import Notice, Probe, Renew, outgoing
+
+# Of a lease. A live run renews sooner than this, so it costs no journal entries.
+_NOTABLE_SILENCE = 0.2
 
 
 @dataclass(slots=True)
@@ -38,6 +42,8 @@ class Leases:
                 self._effects.notify(renewal.worker, Notice(key, fence, revoked=True))
                 continue
             self._leases.pop(fence, None)
+            if active.silent:
+                self._state.lanes.silence(key, 0)
             self.steps[fence] = step
             if active.cancelled or active.signals:
                 notice = Notice(key, fence, cancelled=active.cancelled, signals=active.signals.copy())
@@ -47,10 +53,14 @@ class Leases:
         leases, probe = {}, None
         # A runner counts its lease from when the start was written, which a stalled journal can put off.
         unwritten = {launch.fence for launch in self._effects.batch.launches}
-        for active in self._state.lanes.active.values():
+        for key, active in self._state.lanes.active.items():
             if not active.fence or active.fence in unwritten:
                 continue
-            lease = leases[active.fence] = self._leases.get(active.fence) or _Lease(monotonic + active.lease)
+            lease = self._leases.get(active.fence) or _Lease(monotonic + active.lease - active.silent)
+            leases[active.fence] = lease
+            silent = min(monotonic - lease.ends, 0) + active.lease
+            if silent > max(active.lease * _NOTABLE_SILENCE, active.silent):
+                self._state.lanes.silence(key, silent)
             if lease.probe is None and monotonic > lease.ends and now > active.held_until:
                 lease.probe = probe = probe or self._state.serials.next()
         self._leases = leases

@@ -27,6 +27,8 @@ class Active:
     lease: int = 0
     seq: int = 0
     held_until: int = 0
+    silent: int = 0
+    """For at least this many milliseconds no owner has had a renewal of its run."""
     wait: Suspend | None = None
     """How its last run ended."""
     records: dict[str, Record] = field(default_factory=dict)
@@ -94,7 +96,7 @@ class Lanes(Part):
                 active.records = orjson.loads(job.steps)
         else:
             active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
-            active.seq = active.held_until = 0
+            active.seq = active.held_until = active.silent = 0
 
     @journaled("record")
     def record(self, key: str, seq: int, records: dict[str, Record], forget: list[str], held_until: int) -> None:
@@ -111,6 +113,10 @@ class Lanes(Part):
     def suspend(self, key: str, wait: dict[str, Any], crashes: int, now: int) -> None:
         active = self.active[key]
         active.fence, active.wait, active.crashes, active.since = 0, Suspend(**wait), crashes, now
+
+    @journaled("silence")
+    def silence(self, key: str, millis: int) -> None:
+        self.active[key].silent = millis
 
     @journaled("acquit")
     def acquit(self, key: str) -> None:
