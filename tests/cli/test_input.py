@@ -164,6 +164,15 @@ def test_a_wrong_option_exits_with_2(words, message):
     assert message in ran.err
 
 
+@pytest.mark.parametrize("command", ["demo", "dev", "loadtest"])
+def test_an_embedded_broker_that_cannot_start_exits_with_4(command, module, monkeypatch, tmp_path):
+    monkeypatch.setenv("INTURN_CACHE_DIR", str(tmp_path / "my cache"))
+    monkeypatch.setenv("INTURN_APP", module(FLEET))
+    ran = run(command)
+    assert ran.code == 4
+    assert "Set INTURN_CACHE_DIR" in ran.err
+
+
 def test_errors_hold_no_password(closed_port, capsys):
     place = f"127.0.0.1:{closed_port}"
     for words, code in (

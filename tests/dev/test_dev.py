@@ -55,7 +55,7 @@ def test_dev_runs_the_example_is_found_by_other_commands_and_keeps_its_data(tmp_
     port.release()
 
 
-def test_only_a_live_dev_is_found_and_never_against_a_given_url():
+def test_only_a_live_dev_is_found_and_never_in_place_of_a_given_url():
     ours = Port()
     url = f"amqp://127.0.0.1:{ours.number}/"
     notes = [RunningDev(app=name, url=url, management_url="") for name in ("a", "b", "killed")]
@@ -64,6 +64,8 @@ def test_only_a_live_dev_is_found_and_never_against_a_given_url():
         assert running_devs() == notes[:2]
         assert "is running for: a, b" in run("status").err
         assert 'Using `inturn dev` of app "b"' in run("status", "--app", "b").err
-        assert "inturn dev" not in run("status", "--app", "b", "--url", url).err
+        assert "inturn dev" not in run("status", "--app", "b", "--url", f"{url}other").err
         assert Target(app="other").resolve().dev is None
+    with announce(notes[0]):
+        assert Target(url=url).resolve().name == "a"
     ours.release()

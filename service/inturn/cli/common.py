@@ -38,11 +38,11 @@ class Target:
     json: Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)] = False
 
     def resolve(self) -> "Place":
-        """Settle which app and broker are meant. With no URL given, a running `inturn dev` of the app is."""
+        """Settle which app and broker are meant. A running `inturn dev` fills in whichever is not given."""
         given, url = self.app or os.environ.get("INTURN_APP"), self.url or os.environ.get("INTURN_URL")
         code = load_app(given) if given and names_code(given) else None
         name = code.name if code else given
-        running = [] if url else running_devs()
+        running = [dev for dev in running_devs() if not url or url == dev.url]
         devs = [dev for dev in running if name in (None, dev.app)]
         choices = f" `inturn dev` is running for: {', '.join(each.app for each in running)}." if running else ""
         dev = devs[0] if len(devs) == 1 else None
@@ -56,7 +56,7 @@ class Target:
             note(f'Using `inturn dev` of app "{name}".')
         elif len(devs) > 1:
             raise CommandError(f'`inturn dev` is running {len(devs)} times for app "{name}". Choose one with --url.')
-        elif running:
+        elif running and not url:
             note(f'Using the default broker for app "{name}".{choices}')
         return Place(name, url, code, dev)
 

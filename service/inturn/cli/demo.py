@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from inturn.cli.exits import CommandError, Exit
+from inturn.cli.exits import Exit
 from inturn.cli.output import print_table, say
-from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
+from inturn.dev.broker import EmbeddedBroker
 from inturn.dev.demo.fleet import Device, Fleet
 from inturn.dev.demo.run import Demo
 from inturn.dev.demo.verdict import Verdict, judge
@@ -45,12 +45,9 @@ def demo(
     """
     fleet = Fleet(devices, upgrades)
     say(f"Upgrading {devices} simulated devices {upgrades} times each. Starting RabbitMQ...")
-    try:
-        with EmbeddedBroker() as broker:
-            say(f"Its management UI, while the demo lasts: {broker.management_url}")
-            asyncio.run(_show(Demo(broker, fleet, say)))
-    except EmbeddedBrokerError as error:
-        raise CommandError(str(error), Exit.NO_BROKER) from None
+    with EmbeddedBroker() as broker:
+        say(f"Its management UI, while the demo lasts: {broker.management_url}")
+        asyncio.run(_show(Demo(broker, fleet, say)))
     return report(judge(fleet.devices, upgrades))
 
 

@@ -4,8 +4,7 @@ import asyncio
 import os
 import secrets
 import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -18,7 +17,7 @@ from inturn.cli.loading import AppSource, load_app
 from inturn.cli.output import note, print_table, say
 from inturn.cli.serving import IS_PORT, Host, LogLevel, check_address, serving_http
 from inturn.cli.worker import DEFAULTS, checked_settings
-from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
+from inturn.dev.broker import EmbeddedBroker
 from inturn.dev.broker.process import LOOPBACK, Port
 from inturn.dev.broker.settings import write_private
 from inturn.dev.running import RunningDev, announce, dev_home
@@ -69,7 +68,9 @@ def dev(
             port = free.number
         check_address(host, port)
         home = Path(stack.enter_context(TemporaryDirectory())) if temporary else data or dev_home() / loaded.name
-        broker = stack.enter_context(_broker(None if temporary else home))
+        note("Starting RabbitMQ...")
+        broker = stack.enter_context(EmbeddedBroker(None if temporary else home))
+        stack.callback(note, "Stopping RabbitMQ...")
         address = f"http://{_reachable(host)}:{port}"
         os.environ.update(INTURN_URL=broker.url, INTURN_MANAGEMENT_URL=broker.management_url)
         for name, default in (
@@ -82,17 +83,6 @@ def dev(
             run_loop(_develop(loaded, broker, settings, host, port, None if temporary else home))
         except TopologyError as error:
             raise CommandError(f"{error} To start empty, use --temporary or delete {home}.", Exit.FAILED) from None
-
-
-@contextmanager
-def _broker(home: Path | None) -> Iterator[EmbeddedBroker]:
-    note("Starting RabbitMQ...")
-    try:
-        with EmbeddedBroker(home) as broker:
-            yield broker
-            note("Stopping RabbitMQ...")
-    except EmbeddedBrokerError as error:
-        raise CommandError(str(error), Exit.NO_BROKER) from None
 
 
 def _kept_secret(path: Path) -> str:
@@ -144,4 +134,5 @@ def _greet(app: App, broker: EmbeddedBroker, address: str, home: Path | None) ->
         required = example.arguments.adapter.core_schema.get("fields", {})
         words = [f"{name}=..." for name, field in required.items() if field.get("required")]
         say("  " + shlex.join(["inturn", "submit", example.name, "my-key", *words, "--wait"]))
-    say("  inturn status\n")
+    say("  inturn status")
+    say(f"  export INTURN_URL={broker.url}  # for programs of your own\n")

@@ -15,7 +15,7 @@ from inturn.broker.urls import parse_urls
 from inturn.cli.common import bad_input
 from inturn.cli.exits import CommandError, Exit
 from inturn.cli.output import note, print_json, print_table, progress_console, say
-from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
+from inturn.dev.broker import EmbeddedBroker
 from inturn.loadtest.options import Options, ScenarioName
 from inturn.loadtest.report import html_report
 from inturn.loadtest.result import Result, Sample
@@ -80,10 +80,7 @@ def loadtest(
         broker_pid = None
         if url is None:
             note("Starting the embedded broker")
-            try:
-                broker = stack.enter_context(EmbeddedBroker())
-            except EmbeddedBrokerError as error:
-                raise CommandError(str(error), Exit.NO_BROKER) from None
+            broker = stack.enter_context(EmbeddedBroker())
             url, broker_pid = broker.url, broker.pid
         with Progress(TextColumn("{task.description}"), BarColumn(), console=progress_console(), transient=True) as bar:
             result = run_loop(_run_until_signalled(options, url, broker_pid, _Display(bar)))

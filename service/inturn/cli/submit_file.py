@@ -1,6 +1,7 @@
 """`inturn submit --file`: one pass to check, one to send and one to wait, each with a batch of rows in hand."""
 
 import asyncio
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -134,7 +135,7 @@ async def _send(file: JobFile, client: Client, total: int) -> None:
     except BaseException:
         note(
             f"Stopped with {sent:,} of {counted(total, 'job')} confirmed. To send the rest, run the same command "
-            f"with: --id {file.id_prefix} --from-row {next_row}"
+            f"with: --id {shlex.quote(file.id_prefix)} --from-row {next_row}"
         )
         raise
 

@@ -40,7 +40,7 @@ class WorkerProcess:
 
 @contextmanager
 def worker_process(blueprint: Blueprint, url: str, record: Path, log: Path) -> Iterator[WorkerProcess]:
-    # The user's own INTURN_ settings are for their app, and could put every worker on one port.
+    # The user's own INTURN_ settings are for their app, such as the management URL of another broker.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("INTURN_")}
     environment = inherited | blueprint.environment() | {"INTURN_URL": url, RECORD_VARIABLE: str(record)}
     with log.open("wb") as output:
@@ -99,6 +99,6 @@ async def _remove(url: str, name: str, partitions: int) -> None:
                 await link.close()
     except (BrokerError, TimeoutError) as error:
         raise LoadTestError(
-            f"The test could not tidy up: {error or 'no answer in time.'} "
+            f"The test could not tidy up: {str(error) or 'no answer in time.'} "
             f'Delete the queues and exchanges whose names start with "{name}."'
         ) from None

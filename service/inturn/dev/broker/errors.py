@@ -1,2 +1,5 @@
-class EmbeddedBrokerError(RuntimeError):
+from inturn.broker import BrokerError
+
+
+class EmbeddedBrokerError(BrokerError):
     """The embedded broker could not be installed, started or controlled."""

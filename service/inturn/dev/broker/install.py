@@ -12,7 +12,7 @@ from filelock import FileLock
 from inturn.dev.broker.errors import EmbeddedBrokerError
 
 SERIES = "4.2"
-OWN_BROKER = "run RabbitMQ yourself (docker compose up rabbitmq) and set INTURN_URL"
+OWN_BROKER = "run RabbitMQ yourself (docker compose up rabbitmq) and use `inturn worker` with INTURN_URL"
 
 
 def ensure_installed() -> Path:
