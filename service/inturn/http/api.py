@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI, Response
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 
 from inturn.app.app import App
@@ -21,6 +22,7 @@ from inturn.http.metrics import ApiMetrics
 from inturn.http.openapi import complete
 from inturn.http.problems import answer_with_problems
 from inturn.http.redaction import carries_secret, hide_secrets_from_access_log
+from inturn.http.shortcut import Shortcut
 from inturn.http.submitting import submit_jobs
 from inturn.wire.errors import InturnError
 from inturn.wire.times import Duration
@@ -63,9 +65,10 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     lookout = Lookout(app, client)
     metrics = ApiMetrics(app.name, lookout)
 
-    api.add_api_route("/v1/jobs", submit_jobs, methods=["POST"], status_code=202, tags=["Jobs and keys"])
-    # Routes are tried in order, and this is the busiest.
-    api.router.routes.insert(0, api.router.routes.pop())
+    submitting = APIRoute(
+        "/v1/jobs", submit_jobs, methods=["POST"], status_code=202, tags=["Jobs and keys"], operation_id="submit_jobs"
+    )
+    api.router.routes.append(submitting)
     for part in (callbacks, hooks, keys, dead, campaigns, operations, health, metrics):
         api.include_router(part.router)
     api.include_router(overview_router(lookout))
@@ -73,6 +76,7 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     _serve_documents(api, app)
 
     answer_with_problems(api)
+    api.add_middleware(Shortcut, route=submitting)
     api.add_middleware(Gate, token=token)
     api.add_middleware(metrics.middleware)
     hide_secrets_from_access_log()

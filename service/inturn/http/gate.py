@@ -24,7 +24,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        path = _below_root(scope)
+        path = below_root(scope)
         if b"%" in (raw_path := scope.get("raw_path") or b""):
             try:
                 root, path = scope["path"].removesuffix(path), _with_escaped_slashes(raw_path, path)
@@ -42,7 +42,7 @@ class Gate:
         await self._app(scope, receive, send)
 
 
-def _below_root(scope: Scope) -> str:
+def below_root(scope: Scope) -> str:
     path: str = scope["path"]
     root = scope.get("root_path")
     return path[len(root) :] if root and path.startswith(f"{root}/") else path

@@ -1,5 +1,6 @@
 """The API's Prometheus metrics: its own requests, and what only an outsider can tell of the app."""
 
+from functools import cache
 from time import perf_counter
 
 from fastapi import APIRouter, Response
@@ -37,6 +38,7 @@ class ApiMetrics:
             buckets=_BUCKET_SECONDS,
             registry=registry,
         )
+        self._series = cache(self._find_series)
         self.router = APIRouter(include_in_schema=False)
         self.router.add_api_route("/metrics", self._scrape)
 
@@ -57,11 +59,15 @@ class ApiMetrics:
                 # The template, never the path: that has keys and secrets in it.
                 route = scope.get("route")
                 template = "(none)" if route is outer_route else getattr(route, "path", "(none)")
-                labels = self._app, scope["method"] if scope["method"] in _METHODS else "(other)", template
-                self._requests.labels(*labels, status).inc()
-                self._durations.labels(*labels).observe(perf_counter() - began)
+                method = scope["method"] if scope["method"] in _METHODS else "(other)"
+                requests, durations = self._series(method, template, status)
+                requests.inc()
+                durations.observe(perf_counter() - began)
 
         return counted
+
+    def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+        return self._requests.labels(self._app, method, route, status), self._durations.labels(self._app, method, route)
 
     async def _scrape(self) -> Response:
         of_app = _gauges(await self._lookout.overview())

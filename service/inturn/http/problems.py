@@ -56,10 +56,10 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, 
 
 def answer_with_problems(api: FastAPI) -> None:
     for kind in (InturnError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
-        api.add_exception_handler(kind, _handle)
+        api.add_exception_handler(kind, problem_for)
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+async def problem_for(request: Request, error: Exception) -> Response:
     match error:
         case HttpError():
             return problem(error.status, str(error))

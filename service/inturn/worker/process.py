@@ -26,14 +26,19 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
+def calm_the_collector() -> None:
+    """Call it once the program is loaded, so that the collector leaves all of that alone."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+
+
 async def serve(worker: Worker) -> None:
     """Run until SIGTERM or Ctrl-C, then shut down gracefully. A second signal ends the grace early."""
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, worker.stop)
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
+    calm_the_collector()
 
     app = worker.app
     functions = [(each.function, each.name) for each in app.jobs.values()] + [
