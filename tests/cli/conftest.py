@@ -1,9 +1,7 @@
 import secrets
-import sys
 import textwrap
 
 import pytest
-import structlog
 
 from inturn.dev.broker.process import Port
 from tests.support.commands import isolate, run_beside
@@ -12,8 +10,6 @@ from tests.support.commands import isolate, run_beside
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-    # By default this process's workers log to sys.stdout, where a command's output is being collected.
-    structlog.configure(logger_factory=structlog.WriteLoggerFactory(sys.__stderr__))
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@
 import traceback
 from pathlib import Path
 
-from inturn.app.errors import Fail, RetryAfter, StepFailed
+from inturn.app.errors import Fail, StepFailed
+from inturn.wire.errors import InturnError
 from inturn.wire.limits import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
 
 _OWN_CODE = str(Path(__file__).parent)
@@ -14,7 +15,7 @@ class TimedOut(TimeoutError):
 
 
 def describe(error: BaseException) -> str:
-    if isinstance(error, Fail | RetryAfter | TimedOut):
+    if isinstance(error, InturnError | TimedOut):
         text = str(error)
     elif isinstance(error, BaseExceptionGroup):
         text = "; ".join(map(describe, error.exceptions[:5]))
