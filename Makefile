@@ -27,7 +27,7 @@ lint: $(VENV)/.installed-dev ## Check style, types and import rules
 chaos: $(VENV)/.installed-dev ## Break real workers and brokers, then check order; ARGS=--help
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: $(VENV)/.installed-bench ## Run the benchmarks; ARGS=--help
+bench: $(VENV)/.installed-dev ## Run the benchmarks; ARGS=--help
 	$(BIN)/python -m bench $(ARGS)
 
 $(BIN)/pip:
