@@ -1,7 +1,6 @@
 """Confirmed publishing that keeps each key's order through lost connections."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -33,7 +32,7 @@ class Publisher:
         self._channel: Channel | None = None
         self._opening: asyncio.Task[None] | None = None
         self._proven: set[_Route] = set()
-        self._held: dict[_Route, deque[int]] = {}
+        self._held: dict[_Route, list[int]] = {}
 
     @property
     def obstacle(self) -> str:
@@ -73,12 +72,12 @@ class Publisher:
         elif route in self._held:
             self._held[route].append(token)
         else:
-            self._held[route] = deque()
+            self._held[route] = []
             channel.publish(message, partial(self._settle_first, channel, route, token))
 
     def _settle_first(self, channel: Channel, route: _Route, token: int, verdict: Verdict) -> None:
         if verdict is Verdict.REJECTED:
-            self._held[route].appendleft(token)
+            self._held[route].insert(0, token)
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._let_go, channel, route)
             return
         if verdict is Verdict.CONFIRMED:

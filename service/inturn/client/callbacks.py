@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import orjson
+from pydantic_core import to_json
 
 from inturn.broker import BrokerUnavailable
 from inturn.client.base import ClientBase
@@ -36,8 +36,9 @@ class Callbacks(ClientBase):
         def left() -> int:
             return max(deadline - self.clock(), 0)
 
+        # Not orjson, whose results each keep a 4 KB buffer for as long as they are held.
         request = self.line.open(
-            self.names.control, key, lambda: orjson.dumps({"op": "expect", "timeout": left() / 1000}), farewell=WITHDRAW
+            self.names.control, key, lambda: to_json({"op": "expect", "timeout": left() / 1000}), farewell=WITHDRAW
         )
 
         async def wait() -> Callback:

@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING, Any
 
-import orjson
+from pydantic_core import to_json
 
 from inturn.client.errors import JobCancelled, JobEnded, JobExpired, JobFailed, ResultForgotten, ResultTimeout
 from inturn.wire.status import JobStatus, Outcome
@@ -28,7 +28,7 @@ class JobHandle:
     async def outcome(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the job ends, however it does."""
         line, seconds = self._client.line, None if timeout is None else to_seconds(timeout)
-        ask, withdraw = {"op": "result", "id": self.id}, orjson.dumps({"op": "withdraw", "id": self.id})
+        ask, withdraw = {"op": "result", "id": self.id}, to_json({"op": "withdraw", "id": self.id})
         request = await line.gather(line.names.control, self.key, ask, bool, seconds, withdraw)
         if not request.replies:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')
