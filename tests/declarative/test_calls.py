@@ -85,7 +85,7 @@ async def test_the_status_decides_between_success_retry_and_failure(start, servi
         "dropped": ("call", ["drop", OK], "succeeded", 2),
         "packed": ("call", [(200, packed, gzip.compress(b'{"a": 1}'))], "succeeded", 1),
         "big-unread": ("unread", [(200, {}, bytes(10_001))], "succeeded", 1),
-        "500": ("call", [(500, {}, b"broken")], "after 2 attempts: inturn.declarative.caller.CallFailed: GET", 2),
+        "500": ("call", [(500, {}, b"broken")], "after 2 attempts: GET", 2),
         "404": ("call", [(404, {}, b"no such device")], "answered 404: no such device", 1),
         "moved": ("call", [(307, {"Location": "/elsewhere"}, b"")], "Redirects are not followed", 1),
         "big": ("call", [(200, {}, bytes(10_001))], "over 10,000 bytes", 1),

@@ -67,6 +67,8 @@ class Account(BaseModel):
     again: list[tuple[int, Item]] = []
     """Each with the time of its next attempt."""
     left: list[Item] = []
+    given_back: list[Item] = []
+    """Told in a signal too, which may come after this or not at all."""
     suspects: list[Item] = []
     """Not sent either, and one of them may kill the worker that begins it."""
     error: str | None = None
@@ -91,7 +93,8 @@ class Batches(Dealer):
 
     def signals(self) -> list[str]:
         thinning = [f"lanes.{serial}" for serial, child in self.ledger.children.items() if child.lanes]
-        return [*super().signals(), *thinning, SLOW]
+        stuck = [f"back.{serial}" for serial, child in self.ledger.children.items() if child.lanes]
+        return [*super().signals(), *thinning, *stuck, SLOW]
 
     def collect(self, now: int) -> None:
         ledger, signals = self.ledger, self.execution.run.signals
@@ -114,6 +117,12 @@ class Batches(Dealer):
                 lanes, rested_at = orjson.loads(news)
                 child.lanes = min(child.lanes, lanes)
                 self._vacate(child, rested_at)
+            if (news := signals.get(f"back.{serial}")) and not child.gave_back:
+                items = [tuple(item) for item in orjson.loads(news)]
+                child.gave_back, child.items = True, child.items - len(items)
+                child.retries -= _retries(items)
+                ledger.retrying -= _retries(items)
+                self._take_back(items)
         ledger.rests = [time for time in ledger.rests if time > now]
 
     def deal(self, now: int) -> None:
@@ -198,7 +207,7 @@ class Batches(Dealer):
         if account.pace:
             ledger.items_per_lane = min(max(account.pace * BATCH_SECONDS, FEWEST_PER_LANE), _MOST_ITEMS)
         self._vacate(child, account.rested_at)
-        self._take_back(account.left)
+        self._take_back(account.left if child.gave_back else account.left + account.given_back)
         self._take_back(account.suspects, singly=True)
         if ledger.stop:
             ledger.skipped += len(account.again)

@@ -35,6 +35,8 @@ class Child(BaseModel):
     lanes: int = 0
     seated: bool = False
     is_wait: bool = False
+    gave_back: bool = False
+    """The items that it gave back early have been taken."""
 
 
 class Position(BaseModel):

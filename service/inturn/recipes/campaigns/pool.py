@@ -64,6 +64,8 @@ class Progress:
     """Place, attempts spent, first failure and next attempt."""
     error: str | None = None
     slowed_until: int = 0
+    gave_back: bool = False
+    """The items from `next` on are the conductor's again."""
 
 
 class Pool:
@@ -135,7 +137,13 @@ class Pool:
             if work.done():
                 return
             busy = len(self._open)
-            if not self._has_items() and 0 < busy <= lanes // 2:
+            stalled = busy == self._terms.lanes and self._loop.time() - self._last_begun > BATCH_SECONDS
+            gives_back = stalled and bool(self._unbegun()) and not self._progress.redo
+            if gives_back:
+                # Slow items have all its lanes, and the rest should not wait for them.
+                self._tell(f"back.{self._terms.serial}", self._items[self._progress.next :])
+                self._progress.gave_back = True
+            if gives_back or (not self._has_items() and 0 < busy <= lanes // 2):
                 lanes = busy
                 self._tell(f"lanes.{self._terms.serial}", [busy, self._rested_at()])
             if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
@@ -182,7 +190,10 @@ class Pool:
         return False
 
     def _has_items(self) -> bool:
-        return self._progress.next < len(self._items) or bool(self._progress.redo)
+        return bool(self._unbegun() or self._progress.redo)
+
+    def _unbegun(self) -> int:
+        return 0 if self._progress.gave_back else len(self._items) - self._progress.next
 
     def _must_halt(self) -> bool:
         execution, deadline = self._execution, self._terms.deadline
@@ -224,7 +235,7 @@ class Pool:
         progress = self._progress
         fields = asdict(progress)
         if self._definition.at_most_once:
-            allowed = min(self._credit, len(self._items) - progress.next)
+            allowed = min(self._credit, self._unbegun())
             fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}
         else:
             fields["redo"] += self._open
@@ -249,7 +260,8 @@ class Pool:
             failed=progress.failed,
             skipped=progress.skipped,
             again=[(due, (items[at][0], spent, first, items[at][3])) for at, spent, first, due in progress.again],
-            left=[items[place] for place in progress.redo] + items[progress.next :],
+            left=[items[place] for place in progress.redo] + ([] if progress.gave_back else items[progress.next :]),
+            given_back=items[progress.next :] if progress.gave_back else [],
             error=progress.error,
             slowed_until=progress.slowed_until,
             rested_at=self._rested_at(),
