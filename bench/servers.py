@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +64,9 @@ class Servers(ExitStack):
         broker = self.enter_context(EmbeddedBroker())
         url = URL(broker.management_url)
         login = (url.user or "", url.password or "")
-        api = self.enter_context(httpx.Client(base_url=str(url.origin()), auth=login, trust_env=False))
+        # No reuse: the broker closes an idle connection just when httpx would still pick it.
+        fresh = httpx.Limits(max_keepalive_connections=0)
+        api = self.enter_context(httpx.Client(base_url=str(url.origin()), auth=login, trust_env=False, limits=fresh))
         api.timeout = 120  # deleting a full vhost takes a while
         # The API answers with errors for a moment after the broker has begun to accept connections.
         deadline = time.monotonic() + BOOT_SECONDS
@@ -80,7 +82,9 @@ class Servers(ExitStack):
         try:
             yield server._replace(url=str(URL(server.url).with_path(name)))
         finally:
-            api.delete(f"/api/vhosts/{name}").raise_for_status()
+            # The broker hangs up on a deletion that takes long, but goes on with it.
+            with suppress(httpx.RemoteProtocolError):
+                api.delete(f"/api/vhosts/{name}").raise_for_status()
 
     @functools.cached_property
     def _postgresql(self) -> Server:

@@ -26,6 +26,8 @@ ENOUGH_JOBS = 1_000
 _CONFIRM_PATIENCE_SECONDS = 0.1
 _HANDOVER_SECONDS = 1.0
 _SCANS_PER_PASS = 500_000
+# While a delayed job is about to start, a burst of messages is read in sips so that its timer is not kept waiting.
+_READS_BEFORE_A_START = 8
 
 
 @dataclass(slots=True)
@@ -174,7 +176,9 @@ class Partition:
         # A question about a key looks through every delayed job, so with many of those only a few are read at a go.
         for _ in range(min(self._control.unread, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)))):
             self._read(self._control, now)
-        while self._jobs.unread and self._wants_jobs():
+        for _ in range(_READS_BEFORE_A_START if machine.order.reservations.by_key else self._jobs.unread):
+            if not (self._jobs.unread and self._wants_jobs()):
+                break
             self._read(self._jobs, now)
         machine.unread = self._jobs.unread
         machine.tick(now)
