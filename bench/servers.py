@@ -67,7 +67,7 @@ class Servers(ExitStack):
         # No reuse: the broker closes an idle connection just when httpx would still pick it.
         fresh = httpx.Limits(max_keepalive_connections=0)
         api = self.enter_context(httpx.Client(base_url=str(url.origin()), auth=login, trust_env=False, limits=fresh))
-        api.timeout = 120  # deleting a full vhost takes a while
+        api.timeout = 120
         # The API answers with errors for a moment after the broker has begun to accept connections.
         deadline = time.monotonic() + BOOT_SECONDS
         while (overview := api.get("/api/overview")).is_server_error and time.monotonic() < deadline:
@@ -82,9 +82,9 @@ class Servers(ExitStack):
         try:
             yield server._replace(url=str(URL(server.url).with_path(name)))
         finally:
-            # The broker hangs up on a deletion that takes long, but goes on with it.
-            with suppress(httpx.RemoteProtocolError):
-                api.delete(f"/api/vhosts/{name}").raise_for_status()
+            # One with tens of thousands of unacked messages takes minutes, and goes on without being waited for.
+            with suppress(httpx.TimeoutException):
+                api.delete(f"/api/vhosts/{name}", timeout=15).raise_for_status()
 
     @functools.cached_property
     def _postgresql(self) -> Server:
