@@ -61,7 +61,7 @@ async def tenfold(lab: Lab) -> Figures:
         "small_rate": small["rate"],
         "small_rss_mb": small["rss_mb"],
         "slower": (1 - large["rate"] / small["rate"]) * 100,
-        "larger": (large["rss_mb"] / small["rss_mb"] - 1) * 100,
+        "larger": ((large["rss_mb"] - sizes[1] / 1e6) / (small["rss_mb"] - sizes[0] / 1e6) - 1) * 100,
     }
 
 
@@ -111,7 +111,7 @@ CASES = (
         ),
         (Limit("slower", 20), Limit("larger", 20), Limit("missed", 0)),
         runs=1,
-        method="The RSS includes the recorder's byte for each item.",
+        method="The RSS includes the recorder's byte for each item, which the growth leaves out.",
     ),
     Case(
         "campaign-kill",
