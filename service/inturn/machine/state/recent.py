@@ -14,8 +14,8 @@ from inturn.wire.status import FinalState
 
 # A dict is slow to give up its oldest entries one at a time, so they go in lots.
 _LOT = 1_000
-# What keeping one detail costs besides its text.
-_DETAIL_OVERHEAD = 120
+# What a detail counts as besides its text. More than it takes, so that a flood of empty results stays small.
+_DETAIL_OVERHEAD = 400
 
 
 class Ending(NamedTuple):
