@@ -4,24 +4,29 @@ The broker promises no stable mapping, so owners check every key against this on
 plugin: Erlang's phash2 of the key seeds an exs1024 generator, which drives a jump consistent hash.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count
-from struct import iter_unpack
+from struct import Struct, iter_unpack
 
 _32 = 0xFFFFFFFF
 _64 = 0xFFFFFFFFFFFFFFFF
 _21 = 0x1FFFFF
+_SEEDING_FACTOR = 2685821657736338717
+_sixteen_words = Struct(">16Q").unpack
 
 
 @lru_cache(maxsize=1 << 15)
 def partition_of(key: str, partitions: int) -> int:
-    words = _generator_words(_jenkins_hash(key.encode()))
-    partition, position, previous = 0, 0, words[0]
+    states = _seeding_states(_jenkins_hash(key.encode()))
+    partition, position, previous = 0, 0, states[0] * _SEEDING_FACTOR & _64
+    words = [previous]
     while True:
-        position = position + 1 & 15
-        word = words[position]
+        position += 1
+        # The generator has 16 words, and few keys get as far as using one twice.
+        word = states[position] * _SEEDING_FACTOR & _64 if position < 16 else words[position - 16]
         word ^= word << 31 & _64
-        previous = words[position] = previous ^ previous >> 30 ^ word ^ word >> 11
+        previous ^= previous >> 30 ^ word ^ word >> 11
+        words.append(previous)
         draw = (previous * 1181783497276652981 & _64) / 18446744073709551616
         following = int((partition + 1) / draw)
         if following >= partitions:
@@ -64,13 +69,28 @@ def _jenkins_hash(data: bytes) -> int:
     return c
 
 
-def _generator_words(digest: int) -> list[int]:
+def _seeding_states(digest: int) -> tuple[int, ...]:
     seed = (digest & _21) + 1
     word = (seed * 2097131 & _21) << 43 | (seed * 2097133 & _21) << 22 | (seed * 2097143 & _21) << 1 | 1
-    words = [0] * 16
-    for position in range(15, -1, -1):
-        word ^= word >> 12
-        word ^= word << 25 & _64
-        word ^= word >> 27
-        words[position] = word * 2685821657736338717 & _64
-    return words
+    states = 0
+    for table, byte in zip(_seeding_tables(), word.to_bytes(8, "little")):  # noqa: B905
+        states ^= table[byte]
+    return _sixteen_words(states.to_bytes(128))
+
+
+@cache
+def _seeding_tables() -> list[list[int]]:
+    """Seeding only shifts and XORs, so each byte of the seed adds its own part to all 16 states."""
+    tables = []
+    for first_bit in range(0, 64, 8):
+        table = [0]
+        for bit in range(first_bit, first_bit + 8):
+            word, states = 1 << bit, 0
+            for place in range(16):
+                word ^= word >> 12
+                word ^= word << 25 & _64
+                word ^= word >> 27
+                states |= word << 64 * place
+            table += [entry ^ states for entry in table]
+        tables.append(table)
+    return tables

@@ -15,7 +15,7 @@ from pydantic import (
     with_config,
 )
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 from typing_extensions import TypedDict
 
 from inturn.app.context import Context
@@ -62,7 +62,12 @@ class Arguments:
         return checked
 
     def read(self, body: str) -> dict[str, Any]:
-        return self.check(read_object(body.encode()).get("args") or {})
+        try:
+            checked: dict[str, Any] = self._validate(from_json(body).get("args") or {})
+        except (ValueError, AttributeError):
+            # The long way says what is wrong.
+            return self.check(read_object(body.encode()).get("args") or {})
+        return checked
 
 
 class StepResult:

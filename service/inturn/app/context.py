@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from hashlib import blake2b
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import orjson
 import structlog
@@ -15,17 +15,12 @@ from inturn.wire.submission import Job
 from inturn.wire.times import Duration, from_instant, to_millis
 
 
-class Attempt(NamedTuple):
-    """The try that is under way: of a step, or of a job that is one step."""
-
-    step: str
-    number: int
-
-
 class OfJob(Protocol):
-    app: str
     key: str
     job: Job
+
+    @property
+    def app(self) -> str: ...
 
 
 class Backing(OfJob, Protocol):
@@ -33,7 +28,9 @@ class Backing(OfJob, Protocol):
 
     fence: int
     attempt: int
-    resources: Any
+
+    @property
+    def resources(self) -> Any: ...
 
     def step(self, definition: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]: ...
 
@@ -48,7 +45,8 @@ class Backing(OfJob, Protocol):
 WHOLE_JOB = "job"
 
 running_job: ContextVar["Context | None"] = ContextVar("inturn_job", default=None)
-running_step: ContextVar[Attempt | None] = ContextVar("inturn_step", default=None)
+# The name and number of the try that is under way: of a step, or of a job that is one step.
+running_step: ContextVar[tuple[str, int] | None] = ContextVar("inturn_step", default=None)
 
 
 class Context:
@@ -69,7 +67,7 @@ class Context:
     def attempt(self) -> int:
         """Counts from 1."""
         step = running_step.get()
-        return step.number if step else self._run.attempt
+        return step[1] if step else self._run.attempt
 
     @property
     def fence(self) -> int:
@@ -80,7 +78,7 @@ class Context:
     def idempotency_key(self) -> str:
         """The same on every attempt, and different for every key, job, step and occurrence."""
         step = running_step.get()
-        return unique_name(self._run, step.step if step else WHOLE_JOB)
+        return unique_name(self._run, step[0] if step else WHOLE_JOB)
 
     @property
     def resources(self) -> Any:
@@ -128,6 +126,6 @@ def as_step(definition: Any, function: Callable[..., Any], args: tuple[Any, ...]
     """Call a step: through its job's run, or plainly if there is no job or this is already inside a step."""
     context = running_job.get()
     step = running_step.get()
-    if context is None or (step and step.step != WHOLE_JOB):
+    if context is None or (step and step[0] != WHOLE_JOB):
         return function(*args, **kwargs)
     return context._run.step(definition, args, kwargs)

@@ -116,6 +116,9 @@ class AmqpChannel:
             self._socket.flush()
             self._on_lost(error)
 
+    def take_deliveries(self, data: bytes, at: int) -> int:
+        return frames.read_deliveries(data, at, self._number, self._deliveries)
+
     def take(self, kind: int, data: bytes, start: int, end: int) -> bool:
         if kind == BODY:
             self._pieces.append(data[start:end])

@@ -5,6 +5,7 @@ header it cannot decode, so one such message would stop its queue for good. And 
 more on a message than all the rest of a job costs.
 """
 
+import struct
 from datetime import UTC, datetime
 from functools import lru_cache
 from struct import Struct
@@ -13,7 +14,7 @@ from typing import Any
 from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
-from inturn.wire.envelope import Message, Properties
+from inturn.wire.envelope import Delivery, Message, Properties
 
 METHOD, HEADER, BODY = 1, 2, 3
 FRAME_OVERHEAD = 8
@@ -33,10 +34,16 @@ TAG_AND_FLAG = Struct(">QB")
 _PUBLISH_START = Struct(">BHIIH")
 _HEADER_START = Struct(">BHIHHQ")
 _ACK = Struct(">BHIIQBB")
+_read_method_start = Struct(">BHIIB").unpack_from
+_read_tag = Struct(">Q?B").unpack_from
+_read_header_start = Struct(">BHI4xQ").unpack_from
+_read_frame_start = FRAME_START.unpack_from
 _BASIC_CLASS = 60
 _END = b"\xce"
 _PERSISTENT = 2
 _CACHED_PROPERTY_BYTES = 64
+# Two encoded headers that together mark a body back from the delay ladder.
+_DELAYED, _EXPIRED = b"x-inturn-kindS\0\0\0\x07delayed", b"x-last-death-reasonS\0\0\0\x07expired"
 
 
 def publish_frames(channel: int, message: Message, frame_max: int, *, mandatory: bool) -> list[bytes]:
@@ -66,6 +73,34 @@ def short_string(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at + 1 : end], end
 
 
+def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Delivery]) -> int:
+    """Read on while there are whole, sound deliveries of three frames each, and return the offset after them."""
+    encoded, properties = b"", None
+    try:
+        while True:
+            kind, number, length, method, consumer_length = _read_method_start(data, at)
+            if method != DELIVER or kind != METHOD or number != channel:
+                return at
+            header, tag_at = at + length + FRAME_OVERHEAD, at + 12 + consumer_length
+            kind, number, length, size = _read_header_start(data, header)
+            if kind != HEADER or number != channel:
+                return at
+            body = header + length + FRAME_OVERHEAD
+            end = body + size + FRAME_OVERHEAD
+            if end > len(data) or _read_frame_start(data, body) != (BODY, channel, size):
+                return at
+            if (latest := data[header + 19 : body - 1]) != encoded:
+                encoded, properties = latest, read_properties(latest)
+            if properties is None:
+                return at
+            tag, redelivered, exchange_length = _read_tag(data, tag_at)
+            key = data[tag_at + 11 + exchange_length : header - 1].decode()
+            deliveries.append(Delivery(tag, redelivered, key, data[body + 7 : end - 1], properties))
+            at = end
+    except (struct.error, UnicodeDecodeError):
+        return at
+
+
 def read_properties(encoded: bytes) -> Properties | None:
     """None if they cannot be decoded."""
     return _read_common(encoded) if len(encoded) <= _CACHED_PROPERTY_BYTES else _read(encoded)
@@ -74,7 +109,9 @@ def read_properties(encoded: bytes) -> Properties | None:
 def _read(encoded: bytes) -> Properties | None:
     header = ContentHeader()
     try:
-        header.unmarshal(bytes(12) + encoded)
+        header.unmarshal(
+            bytes(12) + (_without_deaths(encoded) if _DELAYED in encoded and _EXPIRED in encoded else encoded)
+        )
     except Exception:  # pamqp lets through whatever its decoding ran into.
         return None
     found = header.properties
@@ -90,6 +127,28 @@ def _read(encoded: bytes) -> Properties | None:
 
 
 _read_common = lru_cache(maxsize=64)(_read)
+
+
+def _without_deaths(encoded: bytes) -> bytes:
+    """Cut out RabbitMQ's account of the rungs a body has been on. Nobody reads it, and it is slow to decode."""
+    has_type, has_encoding, has_headers = (encoded[0] >> bit & 1 for bit in (7, 6, 5))
+    if not has_headers:
+        return encoded
+    start = 2
+    for _ in range(has_type + has_encoding):
+        start += 1 + encoded[start]
+    at, end, kept = start + 4, start + 4 + int.from_bytes(encoded[start : start + 4]), b""
+    while at < end:
+        name, value = short_string(encoded, at)
+        # Only an array or a string begins with its length.
+        if encoded[value] not in b"AS":
+            break
+        after = value + 5 + int.from_bytes(encoded[value + 1 : value + 5])
+        if not name.startswith((b"x-death", b"x-first-death-", b"x-last-death-")):
+            kept += encoded[at:after]
+        at = after
+    kept += encoded[at:end]
+    return encoded[:start] + len(kept).to_bytes(4) + kept + encoded[end:]
 
 
 def _write_properties(properties: Properties) -> bytes:

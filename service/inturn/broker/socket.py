@@ -11,6 +11,9 @@ from inturn.broker import frames
 
 
 class Tap(Protocol):
+    def take_deliveries(self, data: bytes, at: int) -> int:
+        """Consume the whole deliveries that start here, if any do, and return the offset after them."""
+
     def take(self, kind: int, data: bytes, start: int, end: int) -> bool:
         """Consume a frame's payload, or leave the frame to aio-pika."""
 
@@ -70,7 +73,9 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
             if end > size:
                 break
             tap = taps.get(channel)
-            if tap and tap.take(kind, data, at + 7, end - 1):
+            if tap and kind == frames.METHOD and (after := tap.take_deliveries(data, at)) > at:
+                touched[channel], end = tap, after
+            elif tap and tap.take(kind, data, at + 7, end - 1):
                 touched[channel] = tap
             else:
                 others.append(data[at:end])

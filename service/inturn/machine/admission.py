@@ -26,30 +26,32 @@ class Admission:
         self._ladder = ladder
 
     def is_live(self, key: str, job_id: str, ident: str) -> bool:
-        lanes = self._state.lanes
-        return bool(lanes.queued(key, job_id) or lanes.begun(key, job_id)) or ident in self._state.delays.stubs
+        return self._state.lanes.holds(key, job_id) or ident in self._state.delays.stubs
 
     def admit(self, submit: Submit, now: int) -> None:
-        key, job, address, delayed, replace = submit
-        state, ident = self._state, ident_of(key, job.id)
+        key, job, address = submit.key, submit.job, submit.address
+        state, job_id = self._state, job.id
+        ident, stubs = ident_of(key, job_id), state.delays.stubs
         if ending := state.recent.endings.get(ident):
             if ending.state != "failed" or job.generation <= ending.generation:
-                self._endings.repeat(key, job.id, address)
+                self._endings.repeat(key, job_id, address)
                 return
             state.recent.forget(ident)
         if address:
             state.waiters.watch(ident, address)
-        if self.is_live(key, job.id, ident) and not (replace and self._take_out_for(key, ident, job)):
+        is_live = state.lanes.holds(key, job_id) or ident in stubs
+        if is_live and not (submit.replace and self._take_out_for(key, ident, job)):
             return
 
         if ident in state.waiters.cancels:
             self._endings.end(key, job, Finish("cancelled"), now)
-        elif not delayed:
+        elif not submit.delayed:
             if job.generation and state.keys.paused.get(key) == job.id:
                 # The jobs behind it were held for this very retry.
                 state.keys.resume(key)
                 job = job._replace(urgent=True)
-            self._ladder.make_way(key, now)
+            if stubs:
+                self._ladder.make_way(key, now)
             self._order.enqueue(key, job)
         elif objection := self._objection_to_delayed(job):
             self._endings.end(key, job, Finish("failed", error=objection, invalid=True), now)

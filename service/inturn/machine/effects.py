@@ -1,6 +1,5 @@
 """What a machine asks its owner to do. None of it may happen before the batch's changes are committed."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -20,7 +19,8 @@ class Trial(NamedTuple):
     seats: int
 
 
-class Launch(NamedTuple):
+@dataclass(slots=True)
+class Launch:
     key: str
     job: Job
     fence: int
@@ -47,8 +47,8 @@ class Batch:
     """Each with its serial in the outbox, or None if losing it does no harm."""
     notices: list[tuple[str, Notice]] = field(default_factory=list)
     logs: list[LogLine] = field(default_factory=list)
-    ended: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By job name and state."""
+    ended: list[tuple[str, str]] = field(default_factory=list)
+    """The name and state of each job that ended."""
 
     def __bool__(self) -> bool:
         return bool(self.changes or self.sends or self.notices or self.logs)

@@ -32,16 +32,17 @@ class Endings:
     def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
         """Record the outcome of a job that has left its lane, or never joined it."""
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
-        detail: tuple[Any, ...] = (job.name, active and active.started, now)
+        name, outcome_state = job.name, finish.state
+        detail: tuple[Any, ...] = (name, active and active.started, now)
         if finish.result or finish.error or (active and active.records):
             detail += (finish.result, finish.error, steps_of(active) if active else None)
-        state.recent.remember(ident, finish.state, job.generation, orjson.dumps(detail).decode())
-        effects.batch.ended[job.name, finish.state] += 1
+        state.recent.remember(ident, outcome_state, job.generation, orjson.dumps(detail).decode())
+        effects.batch.ended.append((name, outcome_state))
 
-        if finish.state == "failed":
+        if outcome_state == "failed":
             self._bury(key, job, finish, now, active)
-        elif finish.state != "succeeded":
-            effects.log("info", f"job_{finish.state}", key=key, job=job.name, id=job.id)
+        elif outcome_state != "succeeded":
+            effects.log("info", f"job_{outcome_state}", key=key, job=name, id=job.id)
 
         if active and active.records:
             for withdrawal in withdrawals(key, job.id, active.records, active.signals):
@@ -51,10 +52,10 @@ class Endings:
             for address in state.waiters.watchers[ident]:
                 effects.reply(address, outcome)
             state.waiters.unwatch(ident, None)
-        topic = f"{finish.state}.{job.name}"
-        if self._host.announces(topic) and not job.name.startswith(INTERNAL):
+        topic = f"{outcome_state}.{name}"
+        if self._host.announces(topic) and not name.startswith(INTERNAL):
             effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
-        if (policy := self._host.policies.get(job.name)) and policy.then:
+        if (policy := self._host.policies.get(name)) and policy.then:
             self._pass_on(key, job, finish, policy.then)
 
     def repeat(self, key: str, job_id: str, address: Address | None) -> None:

@@ -1,5 +1,6 @@
 """A delivery read as an event for the machine. Whatever cannot be read becomes `Bad`; nothing raises."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,7 +14,7 @@ from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, Address, Delivery, c
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
 from inturn.wire.internal import Internal, Record, Report, read_internal
-from inturn.wire.submission import Job, Submission, is_plain, new_id
+from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
 
@@ -24,7 +25,8 @@ _read_steps = TypeAdapter(dict[str, Record]).validate_json
 _read_delayed = TypeAdapter(tuple[int, Job]).validate_json
 
 
-class Submit(NamedTuple):
+@dataclass(slots=True)
+class Submit:
     key: str
     job: Job
     address: Address | None = None
@@ -74,7 +76,12 @@ Event = Submit | BodyReturned | Asked | CallbackCame | Signalled | FromWorker | 
 
 
 def read_event(delivery: Delivery, now: int) -> Event:
-    key, headers = delivery.key, delivery.properties.headers
+    key, properties = delivery.key, delivery.properties
+    headers, timestamp = properties.headers, properties.timestamp
+    # Both clocks count in whole units, and a delay must never end early.
+    sent = (timestamp + 1) * 1000 if timestamp and timestamp < now // 1000 else now + 1
+    if key and not (headers or delivery.fault) and (job := read_plain(delivery.body, sent)):
+        return Submit(key, job, reply_address(properties) if properties.reply_to else None)
     fields: dict[str, Any] = {}
     try:
         if delivery.fault:
@@ -86,23 +93,17 @@ def read_event(delivery: Delivery, now: int) -> Event:
         fields = read_object(delivery.body)
         if "op" in fields:
             return _read_request(key, delivery, fields)
-        return _read_submission(key, delivery, fields, now)
+        return _read_submission(key, delivery, fields, sent, now)
     except (ValidationError, KeyError, TypeError, OverflowError):
         return Bad(key, delivery, "The message has x-inturn-* headers that do not fit it.")
     except ValueError as error:
         return Bad(key, delivery, str(error), _id_if_sound(fields.get("id") or delivery.properties.message_id))
 
 
-def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], now: int) -> Submit:
+def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent: int, now: int) -> Submit:
     if not key:
         checked_key(key)
-    properties = delivery.properties
-    # Both clocks count in whole units, and a delay must never end early.
-    sent = min(now + 1, (properties.timestamp + 1) * 1000) if properties.timestamp else now + 1
-    body = delivery.body.decode()
-    if not properties.headers and is_plain(fields):
-        return Submit(key, Job(fields["id"], fields["job"], body, sent), reply_address(properties))
-
+    properties, body = delivery.properties, delivery.body.decode()
     submission = validated(Submission, fields)
     if submission.key and submission.key != key:
         raise InvalidRequest(f'The body has the key "{submission.key[:255]}", but the routing key is "{key}".')

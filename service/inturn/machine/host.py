@@ -1,6 +1,6 @@
 """What a machine needs to know of the worker that owns it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,8 +26,10 @@ class Host(Protocol):
     def objection(self, job: Job) -> str | None:
         """Why no worker can run this job. None if this one can, or if another might."""
 
-    def step_of(self, key: str, fence: int) -> str | None:
-        """The step that a run in this process is in."""
+    @property
+    def step_of(self) -> Callable[[str, int], str | None]:
+        """By key and fence: the step that a run in this process is in."""
 
-    def announces(self, topic: str) -> bool:
+    @property
+    def announces(self) -> Callable[[str], bool]:
         """Whether an outcome with this routing key is worth publishing."""

@@ -82,9 +82,10 @@ class Machine:
                 self.hear(key, message, now)
 
     def hear(self, key: str, message: Internal, now: int) -> None:
+        if type(message) is Report:
+            self.order.report(key, message, now)
+            return
         match message:
-            case Report():
-                self.order.report(key, message, now)
             case Renew():
                 self._leases.renew(message)
             case Probe(serial) if serial > self.state.serials.last:

@@ -36,7 +36,7 @@ FIRST_TRIAL_SECONDS = 1.0
 class Order:
     def __init__(self, state: State, effects: Effects, host: Host, endings: Endings) -> None:
         self._state = state
-        self._lanes = state.lanes
+        self._lanes, self._keys, self._reserved = state.lanes, state.keys, state.delays.reserved
         self._effects = effects
         self._host = host
         self._endings = endings
@@ -65,18 +65,19 @@ class Order:
         lanes = self._lanes
         if key not in lanes.active and (job.urgent or key not in lanes.queues):
             self.ready.append(key)
-        if key in self.reservations.by_key:
+        if key in self._reserved:
             self.reservations.withdraw(key, unless_for=job.id)
         lanes.add(key, job)
 
     def withdraw(self, key: str, job: Job) -> None:
         """Take a job out of its lane."""
-        self._lanes.drop(key, job.id)
-        if key in self.reservations.by_key:
+        lanes = self._lanes
+        lanes.drop(key, job.id)
+        if key in self._reserved:
             self.reservations.withdraw(key)
-        if key in self._state.keys.claims and self._state.keys.claims[key].job_id == job.id:
+        if key in self._keys.claims and self._keys.claims[key].job_id == job.id:
             self._claims.give_up(key)
-        if key in self._lanes.queues or key in self._lanes.urgent:
+        if key in lanes.queues or key in lanes.urgent:
             self.ready.append(key)
 
     def tick(self, now: int) -> None:
@@ -111,11 +112,11 @@ class Order:
             self._lanes.record(key, report.seq, report.records or {}, report.forget or [], held_until)
         if report.acquitted:
             self._lanes.acquit(key)
-        memos = self._state.keys.memos
-        if report.memo is not None and (key in memos or len(memos) < MAX_MEMOS):
-            self._state.keys.memorize(key, report.memo)
-        for message in report.sends or ():
-            self._effects.send(message)
+        if report.memo is not None and (key in self._keys.memos or len(self._keys.memos) < MAX_MEMOS):
+            self._keys.memorize(key, report.memo)
+        if report.sends:
+            for message in report.sends:
+                self._effects.send(message)
         if report.finish:
             self._finish(key, active, report.finish, now)
         elif report.suspend:
@@ -172,11 +173,11 @@ class Order:
             job = active.job
             self.timers.clear(key)
 
-        reserved = self.reservations.redeem(key, job, now) if key in self.reservations.by_key else None
+        reserved = self.reservations.redeem(key, job, now) if key in self._reserved else None
         fence = reserved[0] if reserved else self._state.serials.next()
         self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
         active = self._lanes.active[key]
-        records, signals, memo = active.records.copy(), active.signals.copy(), self._state.keys.memos.get(key)
+        records, signals, memo = active.records.copy(), active.signals.copy(), self._keys.memos.get(key)
         launch = Launch(key, job, fence, records, signals, active.cancelled, memo, trial)
         if reserved:
             self._effects.at_once.append((launch, reserved[1]))
@@ -185,8 +186,8 @@ class Order:
         return True
 
     def _may_begin(self, key: str, job: Job, now: int) -> bool:
-        keys = self._state.keys
-        held = keys.is_held(key)
+        keys = self._keys
+        held = keys.all_paused or key in keys.paused
         if key in keys.claims and (held or keys.claims[key].job_id != job.id):
             self._claims.give_up(key)
         if held:
@@ -195,7 +196,8 @@ class Order:
         if policy is None:
             self._hold_or_fail_unknown(key, job, now)
             return False
-        if (deadline := _deadline(job, policy)) is not None and now > deadline:
+        deadline = job.expires if policy.expires is None else _deadline(job, policy)
+        if deadline is not None and now > deadline:
             self.withdraw(key, job)
             error = f"It expired at {format_instant(deadline)}, before it could start."
             self._endings.end(key, job, Finish("expired", error=error), now)
@@ -233,10 +235,10 @@ class Order:
         job = active.job
         self.withdraw(key, job)
         self._endings.end(key, job, finish, now, active)
-        if finish.state == "failed" and not finish.invalid and key not in self._state.keys.paused:
+        if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
             policy = self._host.policies.get(job.name)
             if policy and policy.pause_on_failure:
-                self._state.keys.pause(key, job.id)
+                self._keys.pause(key, job.id)
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
 
 

@@ -1,6 +1,5 @@
 """One of a partition's two queues of input."""
 
-from collections import deque
 from collections.abc import Callable
 
 from inturn.broker import BrokerError, Channel, Link
@@ -19,7 +18,7 @@ class Inbox:
         self.target = target
         self._carried = carried
         self._older = carried.inboxes[target]
-        self._delivered: deque[Delivery] = deque()
+        self._delivered: list[Delivery] = []
         self.read_up_to = 0
         self._acked = 0
         self._on_arrival = on_arrival
@@ -37,12 +36,14 @@ class Inbox:
     def owes_an_ack(self) -> bool:
         return self.read_up_to > self._acked
 
-    def take(self) -> Delivery:
+    def take(self, most: int) -> list[Delivery]:
         if self._older:
-            return self._carried.take(self.target)
-        delivery = self._delivered.popleft()
-        self.read_up_to = delivery.tag
-        return delivery
+            return [self._carried.take(self.target) for _ in range(min(most, len(self._older)))]
+        taken = self._delivered[:most]
+        if taken:
+            del self._delivered[:most]
+            self.read_up_to = taken[-1].tag
+        return taken
 
     def ack_up_to(self, tag: int) -> None:
         if self._channel and tag > self._acked:

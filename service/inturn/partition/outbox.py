@@ -23,12 +23,13 @@ class Audience:
 
     def __init__(self) -> None:
         self._unheard: dict[str, tuple[int, int]] = {}
+        self._time = asyncio.get_running_loop().time
 
     def announces(self, topic: str) -> bool:
         if topic not in self._unheard:
             return True
         second, sent = self._unheard[topic]
-        now = int(asyncio.get_running_loop().time())
+        now = int(self._time())
         if now == second and sent >= self.SAMPLES_PER_SECOND:
             return False
         self._unheard[topic] = now, sent + 1 if now == second else 1

@@ -14,11 +14,13 @@ from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
 from inturn.partition.site import Site
 from inturn.partition.strays import forwarded, is_stray
+from inturn.wire.envelope import Delivery
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
 
-OnDurable = Callable[[bool], None]
+# A message from a run in this process, with its key and whom to tell once it is durable.
+_Told = tuple[str, Internal, Callable[[], None]]
 
 # With this much work at hand the backlog is better off in the broker.
 ENOUGH_JOBS = 1_000
@@ -26,7 +28,10 @@ ENOUGH_JOBS = 1_000
 _CONFIRM_PATIENCE_SECONDS = 0.1
 _HANDOVER_SECONDS = 1.0
 _SCANS_PER_PASS = 500_000
-# While a delayed job is about to start, a burst of messages is read in sips so that its timer is not kept waiting.
+# Jobs are read this many at a time, between looks at whether there is room for more.
+_SIP = 25
+_SIPS_PER_PASS = 20
+# While a delayed job is about to start, its timer must not be kept waiting.
 _READS_BEFORE_A_START = 8
 
 
@@ -36,7 +41,7 @@ class _Commit:
     sent: float = 0.0
     jobs_tag: int = 0
     control_tag: int = 0
-    waiting: list[OnDurable] = field(default_factory=list)
+    waiting: list[_Told] = field(default_factory=list)
 
 
 class Partition:
@@ -58,8 +63,8 @@ class Partition:
         self.is_serving = False
         self._leaving = False
         self._in_flight: _Commit | None = None
-        self._waiting: list[OnDurable] = []
-        self._turned_away: list[OnDurable] = []
+        self._waiting: list[_Told] = []
+        self._turned_away: list[_Told] = []
         self._flush_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0
@@ -73,6 +78,10 @@ class Partition:
         return self._journal.is_active and not self._leaving and not self.ended.done()
 
     @property
+    def is_here(self) -> bool:
+        return not self.ended.done()
+
+    @property
     def has_ready_work(self) -> bool:
         return bool(self.machine.order.ready)
 
@@ -80,17 +89,18 @@ class Partition:
     def has_suspects(self) -> bool:
         return bool(self.machine.order.suspects)
 
-    def tell(self, key: str, message: Internal, on_durable: OnDurable) -> None:
-        """Take a message from a run in this process. `on_durable(False)` means: send it through the broker."""
+    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
+        """Take a message from a run in this process. What is not committed here goes through the broker."""
         if self.ended.done():
-            on_durable(False)
+            self._site.runs.forward(self.number, key, message, on_durable)
         elif self._leaving:
             # Only once the end has come, so that it cannot overtake an earlier one that fails then.
-            self._turned_away.append(on_durable)
+            self._turned_away.append((key, message, on_durable))
         else:
-            self._waiting.append(on_durable)
+            self._waiting.append((key, message, on_durable))
             self.machine.hear(key, message, self._site.clock())
-            self._flush_soon()
+            if not self._flush_scheduled:
+                self._flush_soon()
 
     def start_runs(self, slots: int) -> int:
         self._flush_soon()
@@ -133,8 +143,8 @@ class Partition:
         if was_serving:
             for key, reservation in self.machine.order.reservations.by_key.items():
                 self._site.runs.give_back(self.number, key, reservation.fence, reservation.due)
-        for on_durable in (*commit.waiting, *self._waiting, *self._turned_away):
-            on_durable(False)
+        for told in (*commit.waiting, *self._waiting, *self._turned_away):
+            self._site.runs.forward(self.number, *told)
 
     async def _open(self) -> None:
         names, link, consumer = self._site.names, self._link, f"inturn worker {self._site.host.worker}"
@@ -174,12 +184,12 @@ class Partition:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
         machine.unread = self._jobs.unread
         # A question about a key looks through every delayed job, so with many of those only a few are read at a go.
-        for _ in range(min(self._control.unread, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)))):
-            self._read(self._control, now)
-        for _ in range(_READS_BEFORE_A_START if machine.order.reservations.by_key else self._jobs.unread):
+        if self._control.unread:
+            self._read(self._control, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)), now)
+        for _ in range(1 if machine.order.reservations.by_key else _SIPS_PER_PASS):
             if not (self._jobs.unread and self._wants_jobs()):
                 break
-            self._read(self._jobs, now)
+            self._read(self._jobs, _READS_BEFORE_A_START if machine.order.reservations.by_key else _SIP, now)
         machine.unread = self._jobs.unread
         machine.tick(now)
         if machine.order.ready or (self._jobs.unread and not slots.free):
@@ -197,18 +207,23 @@ class Partition:
             return False
         return self._site.slots.free > 0 or machine.state.lanes.count < ENOUGH_JOBS
 
-    def _read(self, inbox: Inbox, now: int) -> None:
-        site, delivery = self._site, inbox.take()
-        event = read_event(delivery, now)
-        if is_stray(event, self.number, site.partitions):
-            self.machine.effects.send(forwarded(event.key, delivery, inbox.target))
-            site.alert(
-                "ring_disturbed",
-                f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues, so they are forwarded. '
-                f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
-            )
-        else:
-            self.machine.handle(event, now)
+    def _read(self, inbox: Inbox, most: int, now: int) -> None:
+        number, partitions, handle = self.number, self._site.partitions, self.machine.handle
+        for delivery in inbox.take(most):
+            event = read_event(delivery, now)
+            if is_stray(event, number, partitions):
+                self._forward(event.key, delivery, inbox)
+            else:
+                handle(event, now)
+
+    def _forward(self, key: str, delivery: Delivery, inbox: Inbox) -> None:
+        site = self._site
+        self.machine.effects.send(forwarded(key, delivery, inbox.target))
+        site.alert(
+            "ring_disturbed",
+            f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues, so they are forwarded. '
+            f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
+        )
 
     def _commit(self) -> None:
         if self._outbox.confirmed:
@@ -240,8 +255,8 @@ class Partition:
             self._outbox.send(serial, message)
         self._jobs.ack_up_to(commit.jobs_tag)
         self._control.ack_up_to(commit.control_tag)
-        for on_durable in commit.waiting:
-            on_durable(True)
+        for _, _, on_durable in commit.waiting:
+            on_durable()
         self.machine.order.reservations.committed(batch.reserved, commit.sent)
         if batch.launches:
             site.runs.launch(batch.launches, self, commit.sent)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from inturn.machine import Host, Launch
 from inturn.partition.slots import Slots
-from inturn.wire.internal import Notice
+from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ class Runs(Protocol):
 
     def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
         """The same for a start that has taken no slot. Its job may start again at `until`."""
+
+    def forward(self, partition: int, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
+        """Send a run's message to the partition's next owner."""
 
 
 @dataclass(slots=True)

@@ -151,10 +151,10 @@ async def _alarm(ctx: Context, at: int) -> None:
 async def _known_elsewhere(execution: Execution, badges: set[str]) -> set[str]:
     # Until it has heard from the others, a worker supposes that they know every name.
     with Vigil(execution) as vigil:
-        while badges and execution.known_elsewhere(_NOBODYS_JOB):
+        while badges and execution.shop.known_elsewhere(_NOBODYS_JOB):
             await vigil.hand_over_if_leaving()
             await vigil.nap()
-    return set(filter(execution.known_elsewhere, badges))
+    return set(filter(execution.shop.known_elsewhere, badges))
 
 
 def _firing(entry: Entry, job_id: str, due: int) -> Outgoing:

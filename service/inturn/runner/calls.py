@@ -31,32 +31,36 @@ _REPLAY_SECONDS = 1.0
 
 
 class Calls:
-    # Most runs never change these.
-    stopping: str | None = None
-    """Why: "cancel", "timeout", or the error that ended the job while its helpers were still at work."""
-    cancelled = False
-    code_has_stopped = False
-    turnstile: Turnstile | None = None
-    _begun = False
-    _step_bytes: int | None = None
-    _branch: Branch | None = None
+    # Most runs never look at these.
     _holds: dict[Call, float] | None = None
-    _unawaited: set[Call] | None = None
-    _unreplayed: set[str] | None = None
     _helpers: set[asyncio.Task[Any]] | None = None
     _older_than_stop: WeakSet[asyncio.Task[Any]] | None = None
 
     def __init__(self, shop: Workshop, run: Run, task: asyncio.Task[None]) -> None:
-        self.run, self.task = run, task
+        self.shop, self.run, self.task = shop, run, task
         self.key, self.job, self.fence = run.key, run.job, run.fence
-        self.app, self.clock, self.threads = shop.app, shop.clock, shop.threads
-        self.resources, self.observers, self.timeouts = shop.resources, shop.observers, shop.timeouts
-        self.tally, self.known_elsewhere = shop.tally, shop.known_elsewhere
+        self.clock = shop.clock
         self.flow = Flow(run, task, shop.clock)
-        self._resumed = bool(run.records)
+        self.stopping: str | None = None
+        """Why: "cancel", "timeout", or the error that ended the job while its helpers were still at work."""
+        self.cancelled = self.code_has_stopped = self._begun = self._resumed = False
+        self.turnstile: Turnstile | None = None
+        self._step_bytes: int | None = None
+        self._branch: Branch | None = None
+        self._unawaited: set[Call] | None = None
+        self._unreplayed: set[str] | None = None
         if run.records:
+            self._resumed = True
             self.turnstile = Turnstile(run.records)
             self._unreplayed = {name for name in run.records if "#" in name and "cleanup/" not in name}
+
+    @property
+    def app(self) -> str:
+        return self.shop.app
+
+    @property
+    def resources(self) -> Any:
+        return self.shop.resources
 
     @property
     def log_fields(self) -> dict[str, Any]:
@@ -110,11 +114,13 @@ class Calls:
     def record(self, name: str, record: Record, sends: Sequence[Outgoing] = ()) -> asyncio.Future[None]:
         if record[0] == "outlasted":
             self._mark_stop()
-        return self.run.report({name: record}, sends)
+        self.run.note(name, record)
+        return self.run.report(None, sends)
 
     def count_bytes(self, size: int) -> None:
         if self._step_bytes is None:
-            self._step_bytes = sum(len(data) for kind, _, data in self.run.records.values() if kind == "done")
+            records = self.run.records
+            self._step_bytes = sum(len(data) for kind, _, data in records.values() if kind == "done") if records else 0
         if self._step_bytes + size > MAX_STEP_BYTES:
             raise Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
         self._step_bytes += size
@@ -194,28 +200,31 @@ class Calls:
 
     # Naming calls.
 
-    def _name_call(self, name: str, arguments: object) -> Call:
-        inside = running_step.get()
-        task = None if inside else asyncio.current_task()
-        if task is None:
-            where = "a step" if inside and inside.step != WHOLE_JOB else "a plain `def` job"
+    def _name_call(self, call: Call, name: str, arguments: object) -> Call:
+        if inside := running_step.get():
+            where = "a plain `def` job" if inside[0] == WHOLE_JOB else "a step"
             raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
-        branch, cleanup = self._branch_of(task, name, arguments), bool(self.stopping) and self.is_cleaning_up()
+        task, branch = self._branch_of_caller(name, arguments)
+        call.cleanup = self.stopping is not None and self.is_cleaning_up()
         if STOP not in self.run.records or branch.peek(name) in self.run.records:
-            call = Call(branch.peek(name, take=True), cleanup, caller=task)
-        else:
+            call.name, call.caller = branch.take(name), task
+        elif call.cleanup:
             # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
-            call = Call(branch.peek(f"cleanup/{name}", take=True) if cleanup else "", cleanup)
+            call.name = branch.take(f"cleanup/{name}")
         if self._unawaited is None:
             self._unawaited = set()
         self._unawaited.add(call)
         return call
 
-    def _branch_of(self, task: asyncio.Task[Any], name: str, arguments: object) -> Branch:
-        if task is not self.task:
-            if self._helpers is None:
-                self._helpers = set()
-            self._helpers.add(task)
+    def _branch_of_caller(self, name: str, arguments: object) -> tuple[asyncio.Task[Any], Branch]:
         if self._branch is None:
             self._branch = Branch(self.task)
-        return self._branch.for_task(task, name, arguments)
+        if asyncio.current_task(self.run.loop) is self.task:
+            return self.task, self._branch
+        task = asyncio.current_task()
+        if task is None:
+            raise Fail(f'"{name}" cannot be awaited in a callback. Await it in the body of an `async def` job.')
+        if self._helpers is None:
+            self._helpers = set()
+        self._helpers.add(task)
+        return task, self._branch.for_task(task, name, arguments)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from inturn.broker import Publisher
 from inturn.wire.envelope import JSON, Message, Properties
@@ -39,3 +40,15 @@ class Courier:
 
         if not self._closed:
             self._publisher.send(message, settled)
+
+
+@dataclass(frozen=True, slots=True)
+class Away:
+    """The home of a run whose partition has left this process."""
+
+    courier: Courier
+    number: int
+    is_here = False
+
+    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
+        self.courier.send(self.number, key, message, on_durable)

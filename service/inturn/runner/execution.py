@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 
 from inturn.app.codecs import write_job_result
-from inturn.app.context import WHOLE_JOB, Attempt, Context, running_job, running_step
+from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Fail, StepFailed
 from inturn.runner import waits
@@ -33,141 +33,178 @@ _STEP_KINDS = ("done", "failed", "retrying", "begun", "outlasted", "expect")
 
 
 class Execution(Calls):
-    attempt = 1
-    _has_stepped = False
-
     def __init__(
         self, shop: Workshop, run: Run, on_end: Callable[["Execution", Finish | Suspend | None], None]
     ) -> None:
-        super().__init__(shop, run, asyncio.get_running_loop().create_task(self._main(), context=shop.context.copy()))
+        Calls.__init__(self, shop, run, run.loop.create_task(self._main(on_end), context=shop.context.copy()))
+        self.attempt = 1
         self._definition = shop.jobs[run.job.name]
-        self._on_end = on_end
+        self._has_stepped = False
+        self._began = 0.0
 
     def step(self, definition: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
-        call = self._name_call(definition.name, (args, kwargs))
+        call = StepCall(self, definition, args, kwargs)
+        self._name_call(call, definition.name, (args, kwargs))
         self._has_stepped = True
-        return StepCall(self, definition, call, args, kwargs).perform()
+        return call.perform()
 
     def sleep(self, millis: int) -> Coroutine[Any, Any, None]:
-        return waits.sleep(self, self._name_call("sleep", millis), millis)
+        return waits.sleep(self, self._name_call(Call(), "sleep", millis), millis)
 
     def expect(self, source: str, serial: str | int | None, millis: int) -> Coroutine[Any, Any, Ticket]:
         self._has_stepped = True
-        return waits.expect(self, self._name_call("expect", (source, serial)), source, serial, millis)
+        return waits.expect(self, self._name_call(Call(), "expect", (source, serial)), source, serial, millis)
 
     def now(self) -> int:
-        task = None if running_step.get() else asyncio.current_task()
-        if task is None or self.code_has_stopped:
+        if running_step.get() or self.code_has_stopped or asyncio.current_task() is None:
             return self.clock()
-        name = self._branch_of(task, "now", None).peek("now", take=True).replace("#", "@")
+        name = self._branch_of_caller("now", None)[1].take("now").replace("#", "@")
         if name not in self.run.records:
             if len(self.run.records) >= MAX_STEPS:
                 return self.clock()
             self.run.note(name, ("now", self.clock(), None))
         return self.run.records[name][1]
 
-    async def _main(self) -> None:
+    def time_out(self) -> None:
+        flow, now = self.flow, self.run.loop.time()
+        left = DEFAULT_TIMEOUT_SECONDS - (0 if flow.calls else now - flow.idle_since)
+        if self._definition.timeout is None and not self._definition.in_thread and left > 0.001:
+            self.shop.timeouts.set(self, left, now)
+        else:
+            self._stop("timeout")
+
+    async def _main(self, on_end: Callable[["Execution", Finish | Suspend | None], None]) -> None:
+        # One coroutine down to the job's own, because each further one is passed through at every await.
         self._begun = True
+        flow = self.flow
+        ending: Finish | Suspend | None
         try:
-            ending: Finish | Suspend | None = await self._run_job()
+            arguments = self._begin()
+            if isinstance(arguments, dict):
+                value, error = None, None
+                try:
+                    value = await self._code(arguments)
+                except BaseException as raised:
+                    if not self._is_the_jobs(raised):
+                        raise
+                    error = raised
+                if error is not None and not flow.halt:
+                    await self._wind_up_helpers(error)
+                halt = self._stop_the_clock()
+                if flow.calls:
+                    await flow.wind_down()
+                ending = self._halted(halt) if halt else self._judge(value, error)
+                # Its traceback leads back to this frame.
+                del error
+            else:
+                ending = arguments
         except asyncio.CancelledError:
             # With no halt it came from outside, perhaps from a closing event loop. That counts as a crash.
-            self.timeouts.clear(self)
-            ending = self.flow.halt
-        except Exception as error:
+            self.shop.timeouts.clear(self)
+            ending = flow.halt
+        except Exception as crash:
             log.exception("run_crashed", **self.log_fields)
-            ending = Finish("failed", error=describe(error), traceback=trace(error))
+            ending = Finish("failed", error=describe(crash), traceback=trace(crash))
         self.code_has_stopped = True
         if isinstance(ending, Suspend):
             ending.knew_of_cancel = self.cancelled
-        self._on_end(self, ending)
+        on_end(self, ending)
 
-    async def _run_job(self) -> Finish | Suspend:
-        definition, flow, records = self._definition, self.flow, self.run.records
+    def _begin(self) -> dict[str, Any] | Finish | Suspend:
+        """The arguments for the job's code, or how the run ends without it."""
+        definition, flow, job, records = self._definition, self.flow, self.job, self.run.records
         try:
-            arguments = definition.arguments.read(self.job.body)
+            arguments = definition.arguments.read(job.body)
         except InvalidRequest as error:
             return Finish("failed", error=describe(error), invalid=True)
-        retrying, spent = None, 0.0
+        seconds, backs_off = definition.timeout or DEFAULT_TIMEOUT_SECONDS, False
         if records:
-            retrying = records[WHOLE_JOB][2] if WHOLE_JOB in records else None
-            self.attempt = retrying["attempts"] + 1 if retrying else 1
-            spent = records[_SPENT][2] if _SPENT in records else 0.0
+            if WHOLE_JOB in records:
+                self.attempt = records[WHOLE_JOB][2]["attempts"] + 1
+                backs_off = len(records) == 1 and records[WHOLE_JOB][2]["next"] > self.clock()
+            seconds -= self._spent()
             if STOP in records:
                 self._stop(records[STOP][2])
-        if self.cancelled and (
-            not self._resumed or (retrying and len(records) == 1 and retrying["next"] > self.clock())
-        ):
+        if self.cancelled and (backs_off or not self._resumed):
             return Finish("cancelled")
         if not flow.may_begin():
             return moving_on()
-
         if not records:
-            self.tally.start_delays[self.job.name].add(max(self.clock() - self.job.due, 0) / 1000)
-        began = flow.idle_since = flow.loop.time()
-        self.timeouts.set(self, (definition.timeout or DEFAULT_TIMEOUT_SECONDS) - spent, self._time_out)
-        context = Context(self)
+            self.shop.tally.start_delays[job.name].add(max(self.clock() - job.due, 0) / 1000)
+        self._began = flow.idle_since = flow.loop.time()
+        self.shop.timeouts.set(self, seconds, self._began)
+        return arguments
+
+    def _code(self, arguments: dict[str, Any]) -> Any:
+        definition, context = self._definition, Context(self)
         running_job.set(context)
         leading = (context,) if definition.arguments.takes_context else ()
-        code = partial(definition.function, *leading, **arguments)
-        attempted = await (self._in_thread(code) if definition.in_thread else self._attempted(code))
-        if attempted.error and not flow.halt:
-            await self._wind_up_helpers(attempted.error)
-        self.timeouts.clear(self)
-        self.tally.runs[self.job.name].add(flow.loop.time() - began)
-        # Or the task's context would lead back here, and leave every job to the garbage collector.
-        running_job.set(None)
-        halt, flow.halt = flow.halt, flow.halt or _OVER
-        if flow.calls:
-            await flow.wind_down()
-        if halt:
-            if definition.timeout:
-                self.run.note(_SPENT, ("spent", self.clock(), spent + flow.loop.time() - began))
-            return halt
-        return self._judge(attempted, retrying)
+        if definition.in_thread:
+            return self._in_thread(partial(definition.function, *leading, **arguments))
+        if self.shop.observers:
+            return self._observed(partial(definition.function, *leading, **arguments))
+        return definition.function(*leading, **arguments)
+
+    async def _observed(self, code: Callable[[], Awaitable[Any]]) -> Any:
+        with all_of([observer.run(self.key, self.job) for observer in self.shop.observers]):
+            return await code()
+
+    async def _in_thread(self, code: Callable[[], Any]) -> Any:
+        call = Call(WHOLE_JOB, executing=True)
+        self.flow.open(call)
+        running_step.set((WHOLE_JOB, self.attempt))
+        threaded = partial(in_thread, self.shop.threads, code, lambda: None)
+        task = asyncio.create_task(self._attempted(partial(self._observed, threaded)))
+        await outlast_cancels(task)
+        self.flow.close(call)
+        if self.stopping:
+            self._mark_stop()
+        value, error = task.result()
+        if error is not None:
+            raise error
+        return value
 
     async def _wind_up_helpers(self, error: BaseException) -> None:
         """gather gives up at the first exception, but the other helpers still owe their `finally` steps."""
         if unfinished := [helper for helper in self._helpers or () if not helper.done()]:
             self._stop(describe(error), interrupt=False)
-            await self._attempted(partial(asyncio.gather, *unfinished, return_exceptions=True), observed=False)
+            await self._attempted(partial(asyncio.gather, *unfinished, return_exceptions=True))
 
-    async def _in_thread(self, code: Callable[[], Any]) -> Attempted:
-        call = Call(WHOLE_JOB, executing=True)
-        self.flow.open(call)
-        running_step.set(Attempt(WHOLE_JOB, self.attempt))
-        task = asyncio.create_task(self._attempted(partial(in_thread, self.threads, code, lambda: None)))
-        await outlast_cancels(task)
-        self.flow.close(call)
-        if self.stopping:
-            self._mark_stop()
-        return task.result()
-
-    async def _attempted(self, code: Callable[[], Awaitable[Any]], *, observed: bool = True) -> Attempted:
+    async def _attempted(self, code: Callable[[], Awaitable[Any]]) -> Attempted:
         try:
-            if not (self.observers and observed):
-                return Attempted(await code())
-            with all_of([observer.run(self.key, self.job) for observer in self.observers]):
-                return Attempted(await code())
-        except GeneratorExit:
-            raise
+            return Attempted(await code())
         except BaseException as error:
-            task = asyncio.current_task()
-            ours = self.flow.halt or STOP in self.run.records
-            if isinstance(error, asyncio.CancelledError) and task and task.cancelling() and not ours:
+            if not self._is_the_jobs(error):
                 raise
             return Attempted(error=error)
 
-    def _time_out(self) -> None:
-        flow = self.flow
-        left = DEFAULT_TIMEOUT_SECONDS - (0 if flow.calls else flow.loop.time() - flow.idle_since)
-        if self._definition.timeout is None and not self._definition.in_thread and left > 0.001:
-            self.timeouts.set(self, left, self._time_out)
-        else:
-            self._stop("timeout")
+    def _is_the_jobs(self, error: BaseException) -> bool:
+        """As against one that tears the run down from outside."""
+        if isinstance(error, asyncio.CancelledError) and not (self.flow.halt or STOP in self.run.records):
+            task = asyncio.current_task()
+            return not (task and task.cancelling())
+        return not isinstance(error, GeneratorExit)
 
-    def _judge(self, attempted: Attempted, retrying: dict[str, Any] | None) -> Finish | Suspend:
-        error = attempted.error
+    def _stop_the_clock(self) -> Suspend | None:
+        """The job's function has returned. The result is the halt that made it, if one did."""
+        flow = self.flow
+        self.shop.timeouts.clear(self)
+        self.shop.tally.runs[self.job.name].add(flow.loop.time() - self._began)
+        # Or the task's context would lead back here, and leave every job to the garbage collector.
+        running_job.set(None)
+        halt, flow.halt = flow.halt, flow.halt or _OVER
+        return halt
+
+    def _spent(self) -> float:
+        """The seconds for which earlier runs ran."""
+        return float(self.run.records[_SPENT][2]) if _SPENT in self.run.records else 0.0
+
+    def _halted(self, halt: Suspend) -> Suspend:
+        if self._definition.timeout:
+            self.run.note(_SPENT, ("spent", self.clock(), self._spent() + self.run.loop.time() - self._began))
+        return halt
+
+    def _judge(self, value: Any, error: BaseException | None) -> Finish | Suspend:
         stop = self.run.records[STOP][2] if STOP in self.run.records else None
         # An error in the cleanup is worse news than the stop, and takes its place.
         if stop and (error is None or not isinstance(error, Exception) or not self._has_stepped):
@@ -182,15 +219,16 @@ class Execution(Calls):
                 if self._unawaited:
                     step = min(call.name for call in self._unawaited).rpartition("/")[2].partition("#")[0]
                     raise Fail(f'The job called "{step}" but did not await it, so it never ran.')
-                return Finish("succeeded", write_job_result(attempted.value))
+                return _SUCCEEDED if value is None else Finish("succeeded", write_job_result(value))
             except Fail as failure:
                 error = failure
-        return self._retry_whole_job(error, retrying) or self._fail(error)
+        return self._retry_whole_job(error) or self._fail(error)
 
-    def _retry_whole_job(self, error: BaseException, retrying: dict[str, Any] | None) -> Finish | Suspend | None:
+    def _retry_whole_job(self, error: BaseException) -> Finish | Suspend | None:
         records = self.run.records
         if self._has_stepped or any(name != WHOLE_JOB and record[0] in _STEP_KINDS for name, record in records.items()):
             return None
+        retrying = records[WHOLE_JOB][2] if WHOLE_JOB in records else None
         again = next_attempt(self._definition.retry, error, self.attempt, retrying, self.clock())
         if again is None:
             return None
@@ -198,7 +236,7 @@ class Execution(Calls):
             return Finish("cancelled")
         next_try = format_instant(again["next"])
         log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again["error"], next_try=next_try)
-        self.tally.retries[self.job.name, ""] += 1
+        self.shop.tally.retries[self.job.name, ""] += 1
         self.run.forget(list(records))
         self.run.note(WHOLE_JOB, ("retrying", self.clock(), again))
         return backing_off(again, None)
@@ -215,6 +253,7 @@ class Execution(Calls):
 
 # Stands in for a halt once the job's function has returned, so that no step begins after it.
 _OVER = moving_on()
+_SUCCEEDED = Finish("succeeded")
 
 
 def execution_of(context: Context) -> Execution:

@@ -29,7 +29,7 @@ def moving_on() -> Suspend:
 class Call:
     """A step, sleep or wait that the job's code is in."""
 
-    name: str
+    name: str = ""
     cleanup: bool = False
     """Worked out only once the job is being stopped."""
     caller: asyncio.Task[Any] | None = None
@@ -68,7 +68,7 @@ class Flow:
         self._run = run
         self._main = main
         self._clock = clock
-        self.loop = main.get_loop()
+        self.loop = run.loop
         self.calls: list[Call] = []
         self.idle_since = 0.0
         self.leaving = False
@@ -102,7 +102,7 @@ class Flow:
 
     def may_begin(self) -> bool:
         # Checked here too, as the process may have been frozen since the runner last looked.
-        if not self._run.has_lease(self.loop.time()):
+        if self.loop.time() >= self._run.usable_until:
             self.evict()
         return not self.leaving
 

@@ -22,24 +22,21 @@ class Branch:
         self._counts: dict[str, int] = {}
 
     def for_task(self, task: asyncio.Task[Any], name: str, arguments: object) -> "Branch":
-        """The branch of the calling task. This one is the root."""
-        if task is self._task:
-            return self
+        """The branch of a helper task. This one is the root."""
         known = _branch.get()
         parent = known[1] if known and known[0] is self else self
         if parent._task is task:
             return parent
-        label = parent.peek(
-            blake2b(_fingerprint([name, arguments, _parameters(task)]), digest_size=4).hexdigest(), take=True
-        )
+        label = parent.take(blake2b(_fingerprint([name, arguments, _parameters(task)]), digest_size=4).hexdigest())
         branch = Branch(task, f"{label.replace('#', '.')}/")
         _branch.set((self, branch))
         return branch
 
-    def peek(self, name: str, *, take: bool = False) -> str:
-        occurrence = self._counts.get(name, 0) + 1
-        if take:
-            self._counts[name] = occurrence
+    def peek(self, name: str) -> str:
+        return f"{self._prefix}{name}#{self._counts.get(name, 0) + 1}"
+
+    def take(self, name: str) -> str:
+        occurrence = self._counts[name] = self._counts.get(name, 0) + 1
         return f"{self._prefix}{name}#{occurrence}"
 
 

@@ -2,29 +2,28 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from types import MethodType
 from typing import Protocol
 
 from inturn.machine import Launch
-from inturn.runner.courier import Courier
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Finish, Internal, Record, Report, Suspend
 
-# The share of a lease after which a run without proof is stopped. The rest is its time to stop in.
-USABLE_LEASE = 5 / 6
-
 
 class Home(Protocol):
-    """The partition that started a run, in this process."""
+    """Where a run reports: the partition that started it, or the way to that partition through the broker."""
 
-    number: int
+    @property
+    def number(self) -> int: ...
 
-    def tell(self, key: str, message: Internal, on_durable: Callable[[bool], None]) -> None: ...
+    @property
+    def is_here(self) -> bool: ...
+
+    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None: ...
 
 
 class Run:
     __slots__ = (
-        "_courier",
         "_forgotten",
         "_notes",
         "_seq",
@@ -34,36 +33,31 @@ class Run:
         "home",
         "job",
         "key",
-        "lease",
+        "loop",
         "memo",
-        "partition",
-        "proved",
         "records",
         "signals",
+        "usable_until",
     )
 
-    def __init__(self, launch: Launch, home: Home, courier: Courier, lease: float, proved: float) -> None:
-        self.key, self.job, self.fence, self.records, self.signals, _, self.memo, _ = launch
-        self.partition = home.number
-        # Once a report has gone through the broker all later ones do, or they could overtake it.
-        self.home: Home | None = home
-        self.lease = lease
-        self.proved = proved
+    def __init__(self, launch: Launch, home: Home, loop: asyncio.AbstractEventLoop, usable_until: float) -> None:
+        self.key, self.job, self.fence = launch.key, launch.job, launch.fence
+        self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
+        self.home = home
+        self.loop = loop
+        self.usable_until = usable_until
+        """When it must be stopped, unless its lease is renewed."""
         self.held_until = 0.0
         """When the at-most-once steps that are under way time out."""
         self.acquitted = False
-        self._courier = courier
         self._seq = 0
         self._notes: dict[str, Record] | None = None
         self._forgotten: list[str] | None = None
 
-    def has_lease(self, now: float) -> bool:
-        return now < self.proved + self.lease * USABLE_LEASE
-
-    def prove(self, sent: float, now: float) -> None:
+    def prolong(self, until: float, now: float) -> None:
         # Proof that comes after a lapse is worthless: the owner's probe may have been ahead of it.
-        if self.has_lease(now):
-            self.proved = max(self.proved, sent)
+        if now < self.usable_until < until:
+            self.usable_until = until
 
     def note(self, name: str, record: Record) -> None:
         """Record something that need not be durable before the next report."""
@@ -94,17 +88,18 @@ class Run:
         memo: str | None = None,
     ) -> asyncio.Future[None]:
         """Make these, and the notes so far, take effect together. The future says when they are durable."""
-        for name, record in (records or {}).items():
-            self.note(name, record)
-        if memo is not None:
-            self.memo = memo
-        loop = asyncio.get_running_loop()
-        durable = loop.create_future()
+        if records:
+            for name, record in records.items():
+                self.note(name, record)
         report = self._next_report()
-        report.sends, report.memo = list(sends) or None, memo
+        if sends:
+            report.sends = list(sends)
+        if memo is not None:
+            self.memo = report.memo = memo
         if self.held_until:
-            report.hold = max(1, int((self.held_until - loop.time()) * 1000))
-        self._send(report, partial(_resolve, durable))
+            report.hold = max(1, int((self.held_until - self.loop.time()) * 1000))
+        durable = self.loop.create_future()
+        self.home.tell(self.key, report, MethodType(_resolve, durable))
         return durable
 
     def end(self, ending: Finish | Suspend, on_durable: Callable[[], None]) -> None:
@@ -114,27 +109,14 @@ class Run:
         else:
             report = self._next_report() if self._notes else Report(self.fence, self._seq + 1)
             report.finish = ending
-        self._send(report, on_durable)
+        self.home.tell(self.key, report, on_durable)
 
     def _next_report(self) -> Report:
         self._seq += 1
-        report = Report(self.fence, self._seq, self._notes, self._forgotten, acquitted=self.acquitted)
+        report = Report(self.fence, self._seq, self._notes, self._forgotten)
+        report.acquitted, self.acquitted = self.acquitted, False
         self._notes = self._forgotten = None
-        self.acquitted = False
         return report
-
-    def _send(self, report: Report, on_durable: Callable[[], None]) -> None:
-        if self.home:
-            self.home.tell(self.key, report, partial(self._told, report, on_durable))
-        else:
-            self._courier.send(self.partition, self.key, report, on_durable)
-
-    def _told(self, report: Report, on_durable: Callable[[], None], committed: bool) -> None:
-        if committed:
-            on_durable()
-        else:
-            self.home = None
-            self._send(report, on_durable)
 
 
 def _resolve(future: asyncio.Future[None]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -11,16 +11,18 @@ from typing import Protocol
 import structlog
 
 from inturn.machine import Launch, Trial
-from inturn.runner.courier import Courier
+from inturn.runner.courier import Away, Courier
 from inturn.runner.execution import Execution
 from inturn.runner.flow import moving_on
 from inturn.runner.run import Home, Run
 from inturn.runner.workshop import Workshop
-from inturn.wire.internal import Finish, Notice, Renew, Report, Suspend
+from inturn.wire.internal import Finish, Internal, Notice, Renew, Report, Suspend
 
 log = structlog.get_logger()
 
 _RENEWALS_PER_LEASE = 6
+# The share of a lease after which a run without proof is stopped. The rest is its time to stop in.
+_USABLE_LEASE = 5 / 6
 # Few enough that a short job is still in the processor's cache when it ends.
 _STARTS_PER_PASS = 64
 # Just before the lease ends, so that exiting has time to take effect.
@@ -45,7 +47,7 @@ class Runner:
         self._slots = slots
         self._courier = courier
         self._loop = asyncio.get_running_loop()
-        self._unstarted: deque[tuple[Launch, Home, float]] = deque()
+        self._unstarted: deque[tuple[deque[Launch], Home, float]] = deque()
         self._leaving = False
         self._on_trial: dict[Execution, Trial] = {}
         self._endings_unconfirmed = 0
@@ -56,7 +58,7 @@ class Runner:
     def launch(self, launches: Sequence[Launch], home: Home, proved: float) -> None:
         if not self._unstarted:
             self._loop.call_soon(self._start_some)
-        self._unstarted.extend((launch, home, proved) for launch in launches)
+        self._unstarted.append((deque(launches), home, proved))
         if self._timer is None:
             self._renewed = proved
             self._look_later()
@@ -72,8 +74,11 @@ class Runner:
         report = Report(fence, 1, suspend=replace(moving_on(), until=until))
         self._courier.send(partition, key, report, self._ending_confirmed)
 
+    def forward(self, partition: int, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
+        self._courier.send(partition, key, message, on_durable)
+
     def notice(self, notice: Notice) -> None:
-        self._start(len(self._unstarted))
+        self._start_all()
         execution = self.executions.get((notice.key, notice.fence))
         if execution is None:
             return
@@ -112,28 +117,41 @@ class Runner:
         self._courier.close()
 
     def _start_some(self) -> None:
-        self._start(min(len(self._unstarted), _STARTS_PER_PASS))
+        room = _STARTS_PER_PASS
+        while room and self._unstarted:
+            room -= self._start(room)
         if self._unstarted:
             self._loop.call_soon(self._start_some)
 
-    def _start(self, count: int) -> None:
-        now = self._loop.time()
+    def _start_all(self) -> None:
+        while self._unstarted:
+            self._start(_STARTS_PER_PASS)
+
+    def _start(self, most: int) -> int:
+        """Start some of the oldest commit's launches, and say how many."""
+        launches, home, proved = self._unstarted[0]
+        count = min(most, len(launches))
+        if count == len(launches):
+            self._unstarted.popleft()
+        loop, on_end, usable_until = self._loop, self._end, proved + self._lease * _USABLE_LEASE
+        if has_lease := loop.time() < usable_until:
+            self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
         for _ in range(count):
-            launch, home, proved = self._unstarted.popleft()
-            run = Run(launch, home, self._courier, self._lease, proved)
-            if not run.has_lease(now):
+            launch = launches.popleft()
+            run = Run(launch, home, loop, usable_until)
+            if not has_lease:
                 self._end_trial(launch.trial)
                 self._end_run(run, moving_on())
                 continue
-            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, self._end)
+            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, on_end)
             if launch.cancelled:
                 execution.cancel(at_launch=True)
             if launch.trial:
                 self._on_trial[execution] = launch.trial
-                self._loop.call_later(launch.trial.seconds, self._acquit, execution)
+                loop.call_later(launch.trial.seconds, self._acquit, execution)
             if self._leaving:
                 execution.flow.leave()
-            self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
+        return count
 
     def _end(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         del self.executions[execution.key, execution.fence]
@@ -174,17 +192,17 @@ class Runner:
 
     def _look(self) -> None:
         """Stop the runs whose proof has run out, and renew the rest when that is due."""
-        self._start(len(self._unstarted))
+        self._start_all()
         self._shop.timeouts.arm()
-        now, must_stop_by = self._loop.time(), inf
+        now, usable, oldest = self._loop.time(), self._lease * _USABLE_LEASE, inf
         for execution in self.executions.values():
             run = execution.run
-            if not run.has_lease(now) and not execution.flow.evicted:
+            if now >= run.usable_until and not execution.flow.evicted:
                 log.warning("lease_lapsed", **execution.log_fields, step=execution.current_step)
                 execution.flow.evict()
             # The owner holds the key for an at-most-once step until its timeout, and a lease more.
-            must_stop_by = min(must_stop_by, max(run.proved, run.held_until) + self._lease * _LAST_MOMENT)
-        self.must_stop_by = must_stop_by
+            oldest = min(oldest, max(run.usable_until - usable, run.held_until))
+        self.must_stop_by = oldest + self._lease * _LAST_MOMENT
         if now - self._renewed >= self._lease / _RENEWALS_PER_LEASE:
             self._renewed = now
             self._renew(now)
@@ -193,28 +211,22 @@ class Runner:
             self._look_later()
 
     def _renew(self, now: float) -> None:
-        groups: dict[tuple[int, Home | None], list[Execution]] = {}
+        groups: dict[Home, list[Execution]] = {}
         for execution in self.executions.values():
-            if execution.run.has_lease(now):
-                groups.setdefault((execution.run.partition, execution.run.home), []).append(execution)
-        for (partition, home), group in groups.items():
+            if now < execution.run.usable_until:
+                groups.setdefault(execution.run.home, []).append(execution)
+        for home, group in groups.items():
+            runs, is_here = [execution.run for execution in group], home.is_here
             # An owner in this process can ask for the steps.
-            renewal = Renew(self._worker, [(e.key, e.fence, None if home else e.current_step) for e in group])
-            runs = [execution.run for execution in group]
-            if home:
-                home.tell("", renewal, partial(self._told, renewal, runs, now))
-            else:
-                self._courier.send(partition, "", renewal, partial(self._proved, runs, now))
-
-    def _told(self, renewal: Renew, runs: list[Run], sent: float, committed: bool) -> None:
-        if committed:
-            self._proved(runs, sent)
-        else:
-            for run in runs:
-                run.home = None
-            self._courier.send(runs[0].partition, "", renewal, partial(self._proved, runs, sent))
+            renewal = Renew(self._worker, [(e.key, e.fence, None if is_here else e.current_step) for e in group])
+            home.tell("", renewal, partial(self._proved, runs, now))
+            if not is_here:
+                # Or a long run would keep all that the partition knew in memory.
+                away = Away(self._courier, home.number)
+                for run in runs:
+                    run.home = away
 
     def _proved(self, runs: list[Run], sent: float) -> None:
-        now = self._loop.time()
+        now, until = self._loop.time(), sent + self._lease * _USABLE_LEASE
         for run in runs:
-            run.prove(sent, now)
+            run.prolong(until, now)

@@ -17,7 +17,7 @@ from typing import Any
 
 import structlog
 
-from inturn.app.context import Attempt, running_step
+from inturn.app.context import running_step
 from inturn.app.definitions import StepDefinition
 from inturn.app.errors import Fail, Interrupted, RetryAfter, StepFailed
 from inturn.app.retry import Retry
@@ -32,176 +32,195 @@ from inturn.wire.times import format_duration, format_instant
 log = structlog.get_logger()
 
 _UNRECORDED: Record = ("", 0, None)
+_STEP_ERRORS = (Exception, asyncio.CancelledError, SystemExit)
 _VANISHED = "its worker vanished while it ran, so it may or may not have taken effect"
 
 
-class StepCall:
-    __slots__ = ("_args", "_call", "_cause", "_execution", "_kwargs", "_result", "_step", "_was_cancelled")
+class StepCall(Call):
+    __slots__ = ("_args", "_cause", "_execution", "_kwargs", "_own_task", "_result", "_step", "_was_cancelled")
 
-    def __init__(
-        self,
-        execution: Calls,
-        step: StepDefinition,
-        call: Call,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
+    def __init__(self, execution: Calls, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        Call.__init__(self)
         self._execution = execution
         self._step = step
-        self._call = call
         self._args = args
         self._kwargs = kwargs
         self._cause: BaseException | None = None
         self._result: tuple[Any] | None = None
+        self._own_task: asyncio.Task[Attempted] | None = None
         self._was_cancelled = False
 
     async def perform(self) -> Any:
-        execution, call = self._execution, self._call
-        execution.enter(call)
+        # One coroutine down to the step's own, because each further one is passed through at every await.
+        execution, step = self._execution, self._step
+        flow, records = execution.flow, execution.run.records
+        execution.enter(self)
         try:
             if execution.turnstile and asyncio.current_task() is not execution.task:
-                await execution.turnstile.wait_for_turn(call.name)
+                await execution.turnstile.wait_for_turn(self.name)
             while True:
-                kind, _, data = execution.run.records.get(call.name, _UNRECORDED)
+                kind, _, data = records.get(self.name, _UNRECORDED)
                 if kind == "done":
-                    return self._result[0] if self._result else self._step.result.read(data)
-                if kind == "failed":
-                    failure = Interrupted if data["interrupted"] else StepFailed
-                    raise failure(self._step.name, data["error"], data["attempts"], data["traceback"]) from self._cause
-                if kind == "begun":
-                    await execution.record(call.name, _failed(execution.clock(), _VANISHED, None, 1, interrupted=True))
+                    return self._result[0] if self._result else step.result.read(data)
+                is_clear = not (kind or execution.stopping or step.at_most_once) and flow.may_begin()
+                if not (is_clear or await self._clear_the_way(kind, data)):
                     continue
-                execution.stop_if_asked(call)
-                if kind == "abandoned":
-                    # Whatever gave up on it, such as wait_for or a TaskGroup, does so again.
-                    await asyncio.sleep(self._step.timeout)
-                if kind == "retrying":
-                    await execution.wait_in(call, backing_off(data, self._step.name))
-                if execution.stopping or not execution.flow.may_begin():
-                    await execution.get_leave(call)
-                await self._attempt(data)
+                number = data["attempts"] + 1 if data else 1
+                self.executing, self.interrupted = True, None
+                began, token = flow.loop.time(), running_step.set((self.name, number))
+                try:
+                    if step.at_most_once or step.in_thread:
+                        value, error = await self._run_to_its_end(number)
+                    else:
+                        cancels = self._allow_interruption(began)
+                        try:
+                            value, error = (
+                                await (self._observed(number) if execution.shop.observers else self._code()),
+                                None,
+                            )
+                        except _STEP_ERRORS as raised:
+                            value, error = None, raised
+                        if error is not None or self.interrupted:
+                            self._pass_on_cancel(error, cancels)
+                finally:
+                    running_step.reset(token)
+                    self._end_attempt()
+                execution.shop.tally.steps[step.name].add(flow.loop.time() - began)
+                if error is not None and self.interrupted in ("stop", "evict"):
+                    continue
+                if durable := self._settle(value, error, number, data):
+                    await durable
+                if self._was_cancelled:
+                    raise asyncio.CancelledError
         finally:
-            execution.flow.close(call)
+            flow.close(self)
 
-    async def _attempt(self, retrying: dict[str, Any] | None) -> None:
-        execution, call, step = self._execution, self._call, self._step
-        number = retrying["attempts"] + 1 if retrying else 1
-        if step.at_most_once and not await self._announce():
+    def time_out(self) -> None:
+        if self.task:
+            self.interrupt("timeout")
             return
-        call.executing, call.interrupted = True, None
-        began, token = execution.flow.loop.time(), running_step.set(Attempt(call.name, number))
-        try:
-            if step.at_most_once or step.in_thread:
-                attempted = await self._run_to_its_end(number)
-            else:
-                attempted = await self._run_inline(number)
-        finally:
-            running_step.reset(token)
-            call.executing, call.task = False, None
-            execution.timeouts.clear(self)
-            if step.at_most_once:
-                execution.release_hold(call)
-            if execution.flow.evicted:
-                execution.flow.review()
-        execution.tally.steps[step.name].add(execution.flow.loop.time() - began)
-        if attempted.error and call.interrupted in ("stop", "evict"):
-            return
-        await self._settle(attempted, number, retrying)
-        if self._was_cancelled:
-            raise asyncio.CancelledError
+        self.interrupted = "timeout"
+        if self._own_task:
+            self._own_task.cancel()
+        else:
+            remedy = "a thread cannot be stopped, so its key stays held until it returns; give its I/O a timeout"
+            log.warning("step_overdue", **self._execution.log_fields, step=self._step.name, remedy=remedy)
+
+    async def _clear_the_way(self, kind: str, data: Any) -> bool:
+        """Wait until an attempt may begin. False if the step's record has to be looked at again."""
+        execution, step = self._execution, self._step
+        if kind == "failed":
+            failure = Interrupted if data["interrupted"] else StepFailed
+            raise failure(step.name, data["error"], data["attempts"], data["traceback"]) from self._cause
+        if kind == "begun":
+            await execution.record(self.name, _failed(execution.clock(), _VANISHED, None, 1, interrupted=True))
+            return False
+        execution.stop_if_asked(self)
+        if kind == "abandoned":
+            # Whatever gave up on it, such as wait_for or a TaskGroup, does so again.
+            await asyncio.sleep(step.timeout)
+        if kind == "retrying":
+            await execution.wait_in(self, backing_off(data, step.name))
+        await execution.get_leave(self)
+        return not step.at_most_once or await self._announce()
 
     async def _announce(self) -> bool:
         """Make it durable that an at-most-once step is about to begin. False if it may not after all."""
-        execution, call = self._execution, self._call
-        execution.hold(call, self._step.timeout)
+        execution = self._execution
+        execution.hold(self, self._step.timeout)
         begins = False
         try:
-            await execution.record(call.name, ("begun", execution.clock(), None))
-            begins = execution.flow.may_begin() and (call.cleanup or not execution.stopping)
+            await execution.record(self.name, ("begun", execution.clock(), None))
+            begins = execution.flow.may_begin() and (self.cleanup or not execution.stopping)
         finally:
             if not begins:
-                execution.release_hold(call)
-                execution.run.forget([call.name])
+                execution.release_hold(self)
+                execution.run.forget([self.name])
         return begins
 
-    async def _run_inline(self, number: int) -> Attempted:
-        call = self._call
-        call.task = task = asyncio.current_task()
+    def _allow_interruption(self, now: float) -> int:
+        """Returns how many cancels the task has pending that are not this step's business."""
+        self.task = task = asyncio.current_task(self._execution.run.loop)
         assert task is not None
-        cancels = task.cancelling()
-        self._start_timer()
-        attempted = await self._invoke(number)
-        if call.interrupted:
-            task.uncancel()
-        if task.cancelling() > cancels and isinstance(attempted.error, asyncio.CancelledError):
-            self._execution.run.note(call.name, ("abandoned", self._execution.clock(), None))
-            raise attempted.error
-        return attempted
+        self._execution.shop.timeouts.set(self, self._step.timeout, now)
+        return task.cancelling()
+
+    def _pass_on_cancel(self, error: BaseException | None, cancels: int) -> None:
+        """Take back the runner's own cancel. One from the job's code, as with wait_for, abandons the step."""
+        assert self.task is not None
+        if self.interrupted:
+            self.task.uncancel()
+        if self.task.cancelling() > cancels and isinstance(error, asyncio.CancelledError):
+            self._execution.run.note(self.name, ("abandoned", self._execution.clock(), None))
+            raise error
 
     async def _run_to_its_end(self, number: int) -> Attempted:
-        task = asyncio.create_task(self._invoke(number))
+        async def attempt() -> Attempted:
+            try:
+                return Attempted(await self._observed(number))
+            except _STEP_ERRORS as error:
+                return Attempted(error=error)
+
+        task = asyncio.create_task(attempt())
         if not self._step.in_thread:
-            self._start_timer(task)
+            self._own_task = task
+            self._start_timer()
         self._was_cancelled = await outlast_cancels(task)
         return Attempted(error=asyncio.CancelledError()) if task.cancelled() else task.result()
 
-    async def _invoke(self, number: int) -> Attempted:
-        execution, step = self._execution, self._step
-        try:
-            if not execution.observers:
-                return Attempted(await self._code())
-            with all_of([each.step(execution.key, execution.job, step.name, number) for each in execution.observers]):
-                return Attempted(await self._code())
-        except (Exception, asyncio.CancelledError, SystemExit) as error:
-            return Attempted(error=error)
+    async def _observed(self, number: int) -> Any:
+        execution, name = self._execution, self._step.name
+        with all_of([each.step(execution.key, execution.job, name, number) for each in execution.shop.observers]):
+            return await self._code()
 
     def _code(self) -> Any:
         if self._step.in_thread:
             function = partial(self._step.function, *self._args, **self._kwargs)
-            return in_thread(self._execution.threads, function, self._start_timer)
+            return in_thread(self._execution.shop.threads, function, self._start_timer)
         return self._step.function(*self._args, **self._kwargs)
 
-    def _start_timer(self, task: asyncio.Task[Any] | None = None) -> None:
-        self._execution.timeouts.set(self, self._step.timeout, partial(self._time_out, task))
+    def _start_timer(self) -> None:
+        shop = self._execution.shop
+        shop.timeouts.set(self, self._step.timeout, shop.loop.time())
 
-    def _time_out(self, task: asyncio.Task[Any] | None) -> None:
-        call, execution = self._call, self._execution
-        if call.task:
-            call.interrupt("timeout")
-            return
-        call.interrupted = "timeout"
-        if task:
-            task.cancel()
-        else:
-            remedy = "a thread cannot be stopped, so its key stays held until it returns; give its I/O a timeout"
-            log.warning("step_overdue", **execution.log_fields, step=self._step.name, remedy=remedy)
+    def _end_attempt(self) -> None:
+        execution = self._execution
+        self.executing = False
+        self.task = self._own_task = None
+        execution.shop.timeouts.clear(self)
+        if self._step.at_most_once:
+            execution.release_hold(self)
+        if execution.flow.evicted:
+            execution.flow.review()
 
-    async def _settle(self, attempted: Attempted, number: int, retrying: dict[str, Any] | None) -> None:
-        execution, call, step = self._execution, self._call, self._step
-        now, error = execution.clock(), attempted.error
-        if call.interrupted == "timeout":
+    def _settle(
+        self, value: Any, error: BaseException | None, number: int, retrying: dict[str, Any] | None
+    ) -> asyncio.Future[None] | None:
+        """Record how an attempt went. The future, if it matters, says when that is durable."""
+        execution, step = self._execution, self._step
+        now = execution.clock()
+        if self.interrupted == "timeout":
             error = timed_out(step.timeout, error)
         if error is None:
             try:
-                result = step.result.write(attempted.value)
+                result = step.result.write(value)
                 self._result = (step.result.read(result),)
                 execution.count_bytes(len(result))
             except Fail as failure:
                 error = failure
             else:
-                outlasted = execution.stopping and not call.cleanup and (step.in_thread or step.at_most_once)
-                await execution.record(call.name, ("outlasted", now, None) if outlasted else ("done", now, result))
-                return
+                outlasted = execution.stopping and not self.cleanup and (step.in_thread or step.at_most_once)
+                return execution.record(self.name, ("outlasted", now, None) if outlasted else ("done", now, result))
         self._cause = error
         again = None if step.at_most_once else next_attempt(step.retry, error, number, retrying, now)
         fields = execution.log_fields | {"step": step.name, "attempt": number, "error": describe(error)}
-        if again:
-            log.warning("step_retrying", **fields, next_try=format_instant(again["next"]))
-            execution.tally.retries[execution.job.name, step.name] += 1
-            execution.run.note(call.name, ("retrying", now, again))
-        else:
+        if not again:
             log.warning("step_failed", **fields)
-            await execution.record(call.name, _failed(now, describe(error), trace(error), number))
+            return execution.record(self.name, _failed(now, describe(error), trace(error), number))
+        log.warning("step_retrying", **fields, next_try=format_instant(again["next"]))
+        execution.shop.tally.retries[execution.job.name, step.name] += 1
+        execution.run.note(self.name, ("retrying", now, again))
+        return None
 
 
 def next_attempt(

@@ -24,7 +24,7 @@ async def in_thread(pool: Executor, function: Callable[[], Any], on_start: Calla
             return Attempted(error=error)
 
     value, error = await loop.run_in_executor(pool, work)
-    if error:
+    if error is not None:
         raise error
     # A lambda or a plain wrapper around a coroutine function looks like any other `def`.
     return await value if isinstance(value, Awaitable) else value

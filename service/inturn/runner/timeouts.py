@@ -1,10 +1,14 @@
 """The timeouts of all of a worker's jobs and steps."""
 
 import asyncio
-from collections.abc import Callable
+from typing import Protocol
 
 # Well above the time between two calls of `arm`.
 _FAR_SECONDS = 5.0
+
+
+class Timed(Protocol):
+    def time_out(self) -> None: ...
 
 
 class Timeouts:
@@ -12,24 +16,24 @@ class Timeouts:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._far: dict[object, tuple[float, Callable[[], None]]] = {}
-        self._timers: dict[object, asyncio.TimerHandle] = {}
+        self._far: dict[Timed, float] = {}
+        self._timers: dict[Timed, asyncio.TimerHandle] = {}
 
-    def set(self, owner: object, seconds: float, on_timeout: Callable[[], None]) -> None:
+    def set(self, owner: Timed, seconds: float, now: float) -> None:
         if seconds > _FAR_SECONDS:
-            self._far[owner] = self._loop.time() + seconds, on_timeout
+            self._far[owner] = now + seconds
         else:
-            self._timers[owner] = self._loop.call_later(seconds, self._fire, owner, on_timeout)
+            self._timers[owner] = self._loop.call_later(seconds, self._fire, owner)
 
-    def clear(self, owner: object) -> None:
-        if not self._far.pop(owner, None) and (timer := self._timers.pop(owner, None)):
+    def clear(self, owner: Timed) -> None:
+        if self._far.pop(owner, None) is None and (timer := self._timers.pop(owner, None)):
             timer.cancel()
 
     def arm(self) -> None:
         far, self._far = self._far, {}
-        for owner, (at, on_timeout) in far.items():
-            self._timers[owner] = self._loop.call_at(at, self._fire, owner, on_timeout)
+        for owner, at in far.items():
+            self._timers[owner] = self._loop.call_at(at, self._fire, owner)
 
-    def _fire(self, owner: object, on_timeout: Callable[[], None]) -> None:
+    def _fire(self, owner: Timed) -> None:
         del self._timers[owner]
-        on_timeout()
+        owner.time_out()

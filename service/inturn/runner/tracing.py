@@ -53,7 +53,7 @@ class Spans:
             yield
             return
         this = running_step.get()
-        calls = [call for call in execution_of(current()).flow.calls if this and call.name == this.step]
+        calls = [call for call in execution_of(current()).flow.calls if this and call.name == this[0]]
         with _span(f"step {name}", _attributes(key, job, attempt) | {"inturn.step": name}) as span:
             try:
                 yield

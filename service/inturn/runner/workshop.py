@@ -1,3 +1,4 @@
+import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -22,6 +23,8 @@ class Workshop:
     known_elsewhere: Callable[[str], bool] = lambda job: False
     """Whether another live worker may know a job name."""
     observers: list[Observer] = field(default_factory=list)
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    """Kept, since asking for it is a system call."""
     tally: Tally = field(default_factory=Tally)
     timeouts: Timeouts = field(default_factory=Timeouts)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)

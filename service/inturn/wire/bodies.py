@@ -8,6 +8,9 @@ from pydantic_core import from_json
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH
 
+# Too short to be too deep.
+SHALLOW_BYTES = 2 * MAX_DEPTH
+
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 
 
@@ -47,4 +50,4 @@ def read_object(body: bytes) -> dict[str, Any]:
 
 
 def may_be_too_deep(body: bytes) -> bool:
-    return len(body) > 2 * MAX_DEPTH and body.count(b"{") + body.count(b"[") > MAX_DEPTH
+    return len(body) > SHALLOW_BYTES and body.count(b"{") + body.count(b"[") > MAX_DEPTH

@@ -174,5 +174,8 @@ class JobWait(NamedTuple):
 
 def withdrawals(key: str, job_id: str, records: Mapping[str, Record], signals: Container[str]) -> list[Outgoing]:
     """What ends the unanswered waits of a job that is over."""
-    waits = (JobWait(*data) for kind, _, data in records.values() if kind == "expect")
-    return [wait.request(key, job_id, WITHDRAW) for wait in waits if not wait.answer and wait.signal not in signals]
+    requests = []
+    for kind, _, data in records.values():
+        if kind == "expect" and not (wait := JobWait(*data)).answer and wait.signal not in signals:
+            requests.append(wait.request(key, job_id, WITHDRAW))
+    return requests

@@ -1,6 +1,7 @@
 """An AMQP message as the rest of inturn sees it, and the headers inturn gives a meaning to."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -38,7 +39,8 @@ class Message(NamedTuple):
     properties: Properties = Properties()
 
 
-class Delivery(NamedTuple):
+@dataclass(slots=True)
+class Delivery:
     tag: int
     redelivered: bool
     key: str

@@ -3,17 +3,20 @@
 from os import urandom
 from typing import Annotated, Any, NamedTuple, Self
 
+import orjson
 from pydantic import BeforeValidator, Field, model_validator
 
+from inturn.wire.bodies import SHALLOW_BYTES, may_be_too_deep
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import Deadline, Flag, Instant, JobId, JobName, Millis, Request, whole_number_as_text
-from inturn.wire.limits import MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
+from inturn.wire.limits import MAX_BODY, MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
 from inturn.wire.times import to_deadline
 
 # Keys and job names that start like this belong to schedules, campaigns, webhooks and limits.
 INTERNAL = "inturn."
 
-_PLAIN_FIELDS = {"job", "args", "id"}
+# A character takes four bytes at most.
+_SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
 
 
 def _no_arguments_if_empty(value: Any) -> Any:
@@ -70,15 +73,27 @@ def is_plain(fields: dict[str, Any]) -> bool:
     """Whether a submission is of the commonest kind and needs no closer look."""
     name, job_id = fields.get("job"), fields.get("id")
     return (
-        fields.keys() <= _PLAIN_FIELDS
-        and type(fields.get("args", fields)) is dict
+        (len(fields) == 2 or (len(fields) == 3 and type(fields.get("args")) is dict))
         and type(name) is str
         and type(job_id) is str
-        # A character takes four bytes at most.
-        and 0 < len(name) <= MAX_NAME_BYTES // 4
-        and 0 < len(job_id) <= MAX_ID_BYTES // 4
+        and 0 < len(name) <= _SAFE_NAME_LENGTH
+        and 0 < len(job_id) <= _SAFE_ID_LENGTH
         and "\0" not in job_id
     )
+
+
+def read_plain(body: bytes, sent: int) -> Job | None:
+    """The job of a plain submission. None for any message that needs a closer look."""
+    if len(body) > SHALLOW_BYTES and (len(body) > MAX_BODY or may_be_too_deep(body)):
+        return None
+    try:
+        # It may round numbers, but the arguments are read again for the run.
+        fields = orjson.loads(body)
+    except ValueError:
+        return None
+    if type(fields) is dict and is_plain(fields):
+        return tuple.__new__(Job, (fields["id"], fields["job"], body.decode(), sent, None, False, 0, None, None))
+    return None
 
 
 def new_id() -> str:

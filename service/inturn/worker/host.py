@@ -16,8 +16,8 @@ class WorkerHost:
     lease: int
     jobs: Mapping[str, JobDefinition]
     known_elsewhere: Callable[[str], bool]
-    current_step: Callable[[str, int], str | None]
-    has_audience: Callable[[str], bool]
+    step_of: Callable[[str, int], str | None]
+    announces: Callable[[str], bool]
     policies: Mapping[str, Policy] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -36,12 +36,6 @@ class WorkerHost:
         if self.known_elsewhere(job.name):
             return None
         return unknown_job(job.name, self.app, (name for name in self.jobs if not name.startswith(INTERNAL)))
-
-    def step_of(self, key: str, fence: int) -> str | None:
-        return self.current_step(key, fence)
-
-    def announces(self, topic: str) -> bool:
-        return self.has_audience(topic)
 
 
 def _policy_of(job: JobDefinition) -> Policy:

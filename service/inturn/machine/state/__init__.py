@@ -44,9 +44,11 @@ class State:
         self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
 
     def apply(self, changes: Iterable[Change]) -> None:
-        appliers = self._appliers
+        appliers, logged = self._appliers, len(self.log)
         for name, *arguments in changes:
             appliers[name](*arguments)
+        # What is replayed is in the journal already.
+        del self.log[logged:]
 
     def take_changes(self) -> list[Change]:
         self.serials.save()

@@ -1,4 +1,4 @@
-"""How state changes: only through methods marked `journaled`, which replay calls again.
+"""How state changes: only through methods marked as journaled, which replay calls again.
 
 A change is its name and its arguments, so both are part of the stored format. Arguments come back
 from JSON, where a tuple has become a list.
@@ -6,12 +6,14 @@ from JSON, where a tuple has become a list.
 
 from collections.abc import Callable, Iterator
 from functools import wraps
+from inspect import unwrap
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from inturn.wire.journal import Change
 
 P = ParamSpec("P")
 S = TypeVar("S", bound="Part")
+F = TypeVar("F", bound=Callable[..., None])
 
 
 class Part:
@@ -24,7 +26,7 @@ class Part:
 
     def appliers(self) -> dict[str, Callable[..., None]]:
         methods = (member for member in vars(type(self)).values() if hasattr(member, "change_name"))
-        return {method.change_name: method.__wrapped__.__get__(self) for method in methods}
+        return {method.change_name: unwrap(method).__get__(self) for method in methods}
 
 
 def journaled(name: str) -> Callable[[Callable[Concatenate[S, P], None]], Callable[Concatenate[S, P], None]]:
@@ -36,6 +38,16 @@ def journaled(name: str) -> Callable[[Callable[Concatenate[S, P], None]], Callab
 
         vars(log_and_apply)["change_name"] = name
         return log_and_apply
+
+    return mark
+
+
+def journals_itself(name: str) -> Callable[[F], F]:
+    """For a method that every job goes through. It saves a call by appending its own change to the log."""
+
+    def mark(method: F) -> F:
+        vars(method)["change_name"] = name
+        return method
 
     return mark
 

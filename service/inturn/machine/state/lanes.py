@@ -2,16 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
 
 import orjson
 
-from inturn.machine.state.changes import Part, journaled
+from inturn.machine.state.changes import Part, journaled, journals_itself
 from inturn.wire.internal import Record, Suspend
 from inturn.wire.journal import Change
 from inturn.wire.submission import Job
+
+# A plain dict is lighter, but a long one is slow to give up its first entry again and again.
+_SHORT_QUEUE = 16
 
 
 @dataclass(slots=True)
@@ -21,6 +24,8 @@ class Active:
     job: Job
     started: int
     since: int
+    records: dict[str, Record]
+    signals: dict[str, str]
     fence: int = 0
     """Its run's, or 0 between runs."""
     worker: str = ""
@@ -31,8 +36,6 @@ class Active:
     """For at least this many milliseconds no owner has had a renewal of its run."""
     wait: Suspend | None = None
     """How its last run ended."""
-    records: dict[str, Record] = field(default_factory=dict)
-    signals: dict[str, str] = field(default_factory=dict)
     cancelled: bool = False
     crashes: int = 0
     """Runs lost in a row with nothing to show."""
@@ -43,14 +46,21 @@ class Lanes(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
         self.active: dict[str, Active] = {}
-        self.queues: dict[str, OrderedDict[str, Job]] = {}
-        self.urgent: dict[str, OrderedDict[str, Job]] = {}
+        self.queues: dict[str, dict[str, Job]] = {}
+        self.urgent: dict[str, dict[str, Job]] = {}
         self.count = 0
         self.bytes = 0
 
     def head(self, key: str) -> Job | None:
-        queue = self.urgent.get(key) or self.queues.get(key)
-        return next(iter(queue.values())) if queue else None
+        queue = self.urgent[key] if key in self.urgent else self.queues.get(key)
+        return queue[next(iter(queue))] if queue else None
+
+    def holds(self, key: str, job_id: str) -> bool:
+        return (
+            (key in self.queues and job_id in self.queues[key])
+            or (key in self.active and self.active[key].job.id == job_id)
+            or (key in self.urgent and job_id in self.urgent[key])
+        )
 
     def queued(self, key: str, job_id: str) -> Job | None:
         if (queue := self.queues.get(key)) and job_id in queue:
@@ -70,36 +80,45 @@ class Lanes(Part):
     def keys_with_queues(self) -> Iterator[str]:
         return chain(self.queues, (key for key in self.urgent if key not in self.queues))
 
-    @journaled("add")
+    @journals_itself("add")
     def add(self, key: str, fields: Sequence[Any]) -> None:
+        self._log.append(("add", key, fields[:]))
         job = fields if type(fields) is Job else Job(*fields)
         lanes = self.urgent if job.urgent else self.queues
-        if key not in lanes:
-            lanes[key] = OrderedDict()
-        lanes[key][job.id] = job
+        queue = lanes.get(key)
+        if queue is None:
+            lanes[key] = {job.id: job}
+        else:
+            queue[job.id] = job
+            if len(queue) > _SHORT_QUEUE and type(queue) is dict:
+                lanes[key] = OrderedDict(queue)
         self.count += 1
         self.bytes += len(job.body)
 
-    @journaled("drop")
+    @journals_itself("drop")
     def drop(self, key: str, job_id: str) -> None:
-        job = self.active.pop(key).job if self.begun(key, job_id) else self._dequeue(key, job_id)
+        self._log.append(("drop", key, job_id))
+        active = self.active.get(key)
+        job = self.active.pop(key).job if active and active.job.id == job_id else self._dequeue(key, job_id)
         self.count -= 1
         self.bytes -= len(job.body)
 
-    @journaled("start")
+    @journals_itself("start")
     def start(self, key: str, job_id: str, fence: int, worker: str, lease: int, now: int) -> None:
+        self._log.append(("start", key, job_id, fence, worker, lease, now))
         active = self.active.get(key)
         if active is None:
             job = self._dequeue(key, job_id)
-            active = self.active[key] = Active(job, now, now, fence, worker, lease)
-            if job.steps:
-                active.records = orjson.loads(job.steps)
+            self.active[key] = Active(
+                job, now, now, orjson.loads(job.steps) if job.steps else {}, {}, fence, worker, lease
+            )
         else:
             active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
             active.seq = active.held_until = active.silent = 0
 
-    @journaled("record")
+    @journals_itself("record")
     def record(self, key: str, seq: int, records: dict[str, Record], forget: list[str], held_until: int) -> None:
+        self._log.append(("record", key, seq, records, forget, held_until))
         active = self.active[key]
         active.seq, active.held_until = seq, held_until
         for name in forget:
@@ -145,7 +164,7 @@ class Lanes(Part):
         return chain(begun, (("add", key, job) for key, jobs in queues for job in jobs))
 
     def _dequeue(self, key: str, job_id: str) -> Job:
-        lanes = self.urgent if job_id in self.urgent.get(key, ()) else self.queues
+        lanes = self.urgent if key in self.urgent and job_id in self.urgent[key] else self.queues
         queue = lanes[key]
         job = queue.pop(job_id)
         if not queue:

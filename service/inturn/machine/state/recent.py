@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import orjson
 
-from inturn.machine.state.changes import Part, journaled
+from inturn.machine.state.changes import Part, journaled, journals_itself
 from inturn.wire.journal import Change
 from inturn.wire.limits import KEPT_RESULT_BYTES, REMEMBERED_IDS, REMEMBERED_MINUTES
 from inturn.wire.status import FinalState
 
 # A dict is slow to give up its oldest entries one at a time, so they go in lots.
 _LOT = 1_000
+# A dict that runs out of unused entries doubles in size, unless a fresh copy has taken its place by then.
+_LOTS_PER_COPY = 25
 # What a detail counts as besides its text. More than it takes, so that a flood of empty results stays small.
 _DETAIL_OVERHEAD = 400
 
@@ -40,22 +42,23 @@ class Recent(Part):
         self.details: dict[str, str] = {}
         # Counts only while the partition has an owner, so that ids do not age during downtime.
         self.minute = 0
-        self._detail_bytes = 0
+        self._detail_bytes = self._lots = 0
         self._shared = Ending("succeeded", 0, 0)
 
     def detail(self, ident: str) -> Detail | None:
         text = self.details.get(ident)
         return Detail(*orjson.loads(text)) if text else None
 
-    @journaled("end")
+    @journals_itself("end")
     def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
-        ending = (state, generation, self.minute)
-        if ending != self._shared:
-            self._shared = Ending(*ending)
+        self._log.append(("end", ident, state, generation, detail))
+        if (state, generation, self.minute) != self._shared:
+            self._shared = Ending(state, generation, self.minute)
         self.endings[ident] = self._shared
-        self._keep(ident, detail)
+        self.details[ident] = detail
+        self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
         if len(self.endings) >= REMEMBERED_IDS + _LOT:
-            self._drop(list(islice(self.endings, _LOT)))
+            self._drop_a_lot()
         if self._detail_bytes > KEPT_RESULT_BYTES:
             self._shed_details()
 
@@ -76,20 +79,23 @@ class Recent(Part):
     @journaled("details")
     def _restore_details(self, details: list[tuple[str, str]]) -> None:
         for ident, detail in details:
-            self._keep(ident, detail)
+            self.details[ident] = detail
+            self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
 
     def snapshot(self) -> Iterator[Change]:
-        runs = groupby(self.endings.copy().items(), itemgetter(1))
-        details = iter(self.details.copy().items())
+        runs = groupby(zip(list(self.endings), list(self.endings.values()), strict=True), itemgetter(1))
+        details = zip(list(self.details), list(self.details.values()), strict=True)
         return chain(
             [("minute", self.minute)],
             (("endings", [ident for ident, _ in run], *ending) for ending, run in runs),
             (("details", lot) for lot in iter(lambda: list(islice(details, 100)), [])),
         )
 
-    def _keep(self, ident: str, detail: str) -> None:
-        self.details[ident] = detail
-        self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
+    def _drop_a_lot(self) -> None:
+        self._drop(list(islice(self.endings, _LOT)))
+        self._lots += 1
+        if not self._lots % _LOTS_PER_COPY:
+            self.endings = dict(self.endings)
 
     def _drop(self, idents: list[str]) -> None:
         for ident in idents:

@@ -10,8 +10,9 @@ _UNCOMMITTED = 1 << 22
 
 
 class Serials(Part):
-    last = 0
-    _saved = 0
+    def __init__(self, log: list[Change]) -> None:
+        super().__init__(log)
+        self.last = self._saved = 0
 
     def next(self) -> int:
         self.last += 1

@@ -15,7 +15,7 @@ from structlog.typing import FilteringBoundLogger
 
 from inturn.app.audience import Firing
 from inturn.app.campaigns import CampaignDefinition, Paged
-from inturn.app.context import Attempt, Context, running_job, running_step
+from inturn.app.context import Context, running_job, running_step
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail
 from inturn.app.retry import Retry
@@ -111,7 +111,7 @@ class Sender:
         definition, names, stopwatch = self._definition, self._names, self._stopwatch
         context = ItemContext(self._execution, definition.name, f"{self._run}.{index}")
         running_job.set(context)
-        running_step.set(Attempt("item", attempt))
+        running_step.set(("item", attempt))
         failure: BaseException | None = None
         try:
             arguments = {names["item"]: definition.items.read(text)}
@@ -155,7 +155,7 @@ class Sender:
         async def work() -> Attempted:
             call = partial(self._definition.handler, **arguments)
             try:
-                await in_thread(self._execution.threads, call, self._stopwatch.start)
+                await in_thread(self._execution.shop.threads, call, self._stopwatch.start)
             except (Exception, SystemExit) as error:
                 return Attempted(error=error)
             return Attempted()
@@ -182,7 +182,7 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
             await execution.run.report({"claim": ("claim", execution.clock(), None)})
         sender = Sender(definition, execution, run, firing_of(definition, to_instant(firing["at"]), firing["args"]))
         with closing(sender):
-            if error := await sender.send(index, ctx.attempt, to_json(item).decode()):
+            if (error := await sender.send(index, ctx.attempt, to_json(item).decode())) is not None:
                 raise error
 
     policy = Retry(attempts=1) if definition.at_most_once else definition.retry

@@ -10,7 +10,7 @@ import structlog
 
 from inturn.app.audience import Firing, Page
 from inturn.app.campaigns import Paged
-from inturn.app.context import Attempt, running_step
+from inturn.app.context import running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.recipes.campaigns.backlog import BATCH_BYTES, Backlog, size_of
@@ -62,7 +62,7 @@ class Reader:
             return
         ledger, (value, error) = self._ledger, self.task.result()
         self.abandon()
-        if error:
+        if error is not None:
             self._fail(error)
             return
         if ledger.first_read_failure and not ledger.stop:
@@ -102,7 +102,7 @@ class Reader:
 
     async def _attempt(self) -> Attempted:
         definition, cursor = self._definition, self._ledger.position.cursor
-        running_step.set(Attempt("source", self._ledger.read_attempts + 1))
+        running_step.set(("source", self._ledger.read_attempts + 1))
         limit = asyncio.timeout(DEFAULT_TIMEOUT_SECONDS)
         try:
             async with limit:
@@ -126,7 +126,7 @@ class Reader:
 
         if inspect.iscoroutinefunction(function):
             return await call()
-        return await in_thread(self._execution.threads, call, lambda: None)
+        return await in_thread(self._execution.shop.threads, call, lambda: None)
 
     def _digest(self, page: object) -> Read:
         if not isinstance(page, Page):
