@@ -63,7 +63,7 @@ class Arguments:
 
     def read(self, body: str) -> dict[str, Any]:
         try:
-            checked: dict[str, Any] = self._validate(from_json(body).get("args") or {})
+            checked: dict[str, Any] = self._validate(from_json(body, cache_strings=False).get("args") or {})
         except (ValueError, AttributeError):
             # The long way says what is wrong.
             return self.check(read_object(body.encode()).get("args") or {})

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from datetime import datetime, timedelta
+from functools import wraps
 from hashlib import blake2b
 from typing import Any, Protocol
 
@@ -122,10 +123,14 @@ def unique_name(run: OfJob, step: str) -> str:
     return blake2b(orjson.dumps([run.app, run.key, run.job.id, run.job.generation, step]), digest_size=16).hexdigest()
 
 
-def as_step(definition: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a step: through its job's run, or plainly if there is no job or this is already inside a step."""
-    context = running_job.get()
-    step = running_step.get()
-    if context is None or (step and step[0] != WHOLE_JOB):
-        return function(*args, **kwargs)
-    return context._run.step(definition, args, kwargs)
+def as_step(definition: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """What calls a step: through its job's run, or plainly if there is no job or this is already inside a step."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        context, step = running_job.get(), running_step.get()
+        if context is None or (step and step[0] != WHOLE_JOB):
+            return function(*args, **kwargs)
+        return context._run.step(definition, args, kwargs)
+
+    return call

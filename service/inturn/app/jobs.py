@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from functools import wraps
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from inturn.app.context import as_step
@@ -146,12 +145,7 @@ class Jobs:
             step_name = checked_name(_name_of(function, name), "step")
             definition = StepDefinition(function, step_name, seconds, policy, at_most_once)
             self.steps.append(definition)
-
-            @wraps(function)
-            def call(*args: Any, **kwargs: Any) -> Any:
-                return as_step(definition, function, args, kwargs)
-
-            return call
+            return as_step(definition, function)
 
         return register if function is None else register(function)
 

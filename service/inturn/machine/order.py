@@ -109,7 +109,7 @@ class Order:
         if report.records or report.forget or not report.finish:
             # The step began no later than a lease after this was sent, or its runner would have given up.
             held_until = now + report.hold + active.lease if report.hold else 0
-            self._lanes.record(key, report.seq, report.records or {}, report.forget or [], held_until)
+            self._lanes.record(key, report.seq, report.records or {}, report.forget or (), held_until)
         if report.acquitted:
             self._lanes.acquit(key)
         if report.memo is not None and (key in self._keys.memos or len(self._keys.memos) < MAX_MEMOS):

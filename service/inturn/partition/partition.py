@@ -238,6 +238,8 @@ class Partition:
         if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
             self._journal.commit(batch.changes, self._committed)
+            # Freeing them is cheaper while they are in the processor's cache.
+            batch.changes.clear()
             return
         self._act(commit)
         if self._leaving and not self._outbox.unconfirmed:

@@ -47,7 +47,7 @@ class Calls:
         self.turnstile: Turnstile | None = None
         self._step_bytes: int | None = None
         self._branch: Branch | None = None
-        self._unawaited: set[Call] | None = None
+        self._unawaited: dict[Call, None] = {}
         self._unreplayed: set[str] | None = None
         if run.records:
             self._resumed = True
@@ -81,8 +81,7 @@ class Calls:
             self.flow.close(call)
 
     def enter(self, call: Call) -> None:
-        if self._unawaited:
-            self._unawaited.discard(call)
+        self._unawaited.pop(call, None)
         if self._unreplayed:
             self._unreplayed.discard(call.name)
         if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
@@ -169,7 +168,7 @@ class Calls:
     def _stop(self, reason: str, *, interrupt: bool = True) -> None:
         if not self.stopping:
             self.stopping = reason
-            for call in (*self.flow.calls, *(self._unawaited or ())):
+            for call in (*self.flow.calls, *self._unawaited):
                 call.cleanup |= call.caller is not None and any(map(task_is_cleaning_up, (call.caller, self.task)))
         for call in self.flow.calls:
             if not call.cleanup:
@@ -211,9 +210,7 @@ class Calls:
         elif call.cleanup:
             # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
             call.name = branch.take(f"cleanup/{name}")
-        if self._unawaited is None:
-            self._unawaited = set()
-        self._unawaited.add(call)
+        self._unawaited[call] = None
         return call
 
     def _branch_of_caller(self, name: str, arguments: object) -> tuple[asyncio.Task[Any], Branch]:

@@ -37,7 +37,17 @@ _VANISHED = "its worker vanished while it ran, so it may or may not have taken e
 
 
 class StepCall(Call):
-    __slots__ = ("_args", "_cause", "_execution", "_kwargs", "_own_task", "_result", "_step", "_was_cancelled")
+    __slots__ = (
+        "_args",
+        "_cause",
+        "_execution",
+        "_is_done",
+        "_kwargs",
+        "_own_task",
+        "_result",
+        "_step",
+        "_was_cancelled",
+    )
 
     def __init__(self, execution: Calls, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         Call.__init__(self)
@@ -46,9 +56,9 @@ class StepCall(Call):
         self._args = args
         self._kwargs = kwargs
         self._cause: BaseException | None = None
-        self._result: tuple[Any] | None = None
+        self._result: Any = None
         self._own_task: asyncio.Task[Attempted] | None = None
-        self._was_cancelled = False
+        self._is_done = self._was_cancelled = False
 
     async def perform(self) -> Any:
         # One coroutine down to the step's own, because each further one is passed through at every await.
@@ -61,7 +71,7 @@ class StepCall(Call):
             while True:
                 kind, _, data = records.get(self.name, _UNRECORDED)
                 if kind == "done":
-                    return self._result[0] if self._result else step.result.read(data)
+                    return step.result.read(data)
                 is_clear = not (kind or execution.stopping or step.at_most_once) and flow.may_begin()
                 if not (is_clear or await self._clear_the_way(kind, data)):
                     continue
@@ -92,6 +102,8 @@ class StepCall(Call):
                     await durable
                 if self._was_cancelled:
                     raise asyncio.CancelledError
+                if self._is_done:
+                    return self._result
         finally:
             flow.close(self)
 
@@ -204,12 +216,13 @@ class StepCall(Call):
         if error is None:
             try:
                 result = step.result.write(value)
-                self._result = (step.result.read(result),)
+                self._result = step.result.read(result)
                 execution.count_bytes(len(result))
             except Fail as failure:
                 error = failure
             else:
                 outlasted = execution.stopping and not self.cleanup and (step.in_thread or step.at_most_once)
+                self._is_done = not outlasted
                 return execution.record(self.name, ("outlasted", now, None) if outlasted else ("done", now, result))
         self._cause = error
         again = None if step.at_most_once else next_attempt(step.retry, error, number, retrying, now)

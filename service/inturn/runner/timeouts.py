@@ -3,7 +3,9 @@
 import asyncio
 from typing import Protocol
 
-# Well above the time between two calls of `arm`.
+# How long code must go on after a call of `arm` to get a timer.
+_LASTING_SECONDS = 0.75
+# Well above twice that and twice the time between two calls of `arm`.
 _FAR_SECONDS = 5.0
 
 
@@ -17,6 +19,7 @@ class Timeouts:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._far: dict[Timed, float] = {}
+        self._lasting: dict[Timed, float] = {}
         self._timers: dict[Timed, asyncio.TimerHandle] = {}
 
     def set(self, owner: Timed, seconds: float, now: float) -> None:
@@ -26,12 +29,18 @@ class Timeouts:
             self._timers[owner] = self._loop.call_later(seconds, self._fire, owner)
 
     def clear(self, owner: Timed) -> None:
-        if self._far.pop(owner, None) is None and (timer := self._timers.pop(owner, None)):
+        is_armed = self._far.pop(owner, None) is None and self._lasting.pop(owner, None) is None
+        if is_armed and (timer := self._timers.pop(owner, None)):
             timer.cancel()
 
     def arm(self) -> None:
-        far, self._far = self._far, {}
-        for owner, at in far.items():
+        if self._far and not self._lasting:
+            self._lasting, self._far = self._far, {}
+            self._loop.call_later(_LASTING_SECONDS, self._arm_lasting)
+
+    def _arm_lasting(self) -> None:
+        lasting, self._lasting = self._lasting, {}
+        for owner, at in lasting.items():
             self._timers[owner] = self._loop.call_at(at, self._fire, owner)
 
     def _fire(self, owner: Timed) -> None:

@@ -117,7 +117,7 @@ class Lanes(Part):
             active.seq = active.held_until = active.silent = 0
 
     @journals_itself("record")
-    def record(self, key: str, seq: int, records: dict[str, Record], forget: list[str], held_until: int) -> None:
+    def record(self, key: str, seq: int, records: dict[str, Record], forget: Sequence[str], held_until: int) -> None:
         self._log.append(("record", key, seq, records, forget, held_until))
         active = self.active[key]
         active.seq, active.held_until = seq, held_until
