@@ -64,7 +64,7 @@ def contents(value):
     return [contents(each) for each in value] if isinstance(value, list | tuple | deque) else value
 
 
-_NOT_STATE = ("_log", "_shared", "_saved")
+_NOT_STATE = ("_log", "_lots", "_shared", "_saved")
 _UNORDERED = ("queues", "urgent")
 
 

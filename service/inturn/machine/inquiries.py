@@ -31,13 +31,14 @@ class Inquiries:
         self._admission = admission
         self._views = views
         self._probe: int | None = None
+        self._probe_sent = 0
         self.timers = Timers()
 
     def take_over(self, now: int) -> int:
         """Returns the serial of a probe that is behind the whole backlog."""
         for serial, inquiry in self._waiters.inquiries.items():
             self._start_clock(serial, inquiry, now)
-        return self._send_probe()
+        return self._send_probe(now)
 
     def ask(self, inquiry: Inquiry, now: int) -> None:
         op, key, job_id, address = inquiry
@@ -60,7 +61,7 @@ class Inquiries:
             self._waiters.inquire(serial, inquiry)
             self._start_clock(serial, inquiry, now)
             if self._probe is None:
-                self._send_probe()
+                self._send_probe(now)
 
     def probe_returned(self, probe: int, now: int) -> None:
         inquiries = self._waiters.inquiries
@@ -75,7 +76,7 @@ class Inquiries:
         if probe == self._probe:
             self._probe = None
             if inquiries:
-                self._send_probe()
+                self._send_probe(now)
 
     def tick(self, now: int) -> None:
         for serial in map(int, self.timers.due(now)):
@@ -92,10 +93,12 @@ class Inquiries:
 
     def _start_clock(self, serial: int, inquiry: Inquiry, now: int) -> None:
         if inquiry.address and inquiry.op != "result":
-            self.timers.set(str(serial), now + PATIENCE_MS)
+            # An earlier probe that is still out after that long shows what waiting would.
+            is_hopeless = self._probe is not None and now - self._probe_sent > PATIENCE_MS
+            self.timers.set(str(serial), now if is_hopeless else now + PATIENCE_MS)
 
-    def _send_probe(self) -> int:
-        self._probe = self._state.serials.next()
+    def _send_probe(self, now: int) -> int:
+        self._probe, self._probe_sent = self._state.serials.next(), now
         self._effects.send(outgoing("jobs", "", Probe(self._probe, "jobs")))
         return self._probe
 

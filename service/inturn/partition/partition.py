@@ -30,7 +30,8 @@ _HANDOVER_SECONDS = 1.0
 _SCANS_PER_PASS = 500_000
 # Jobs are read this many at a time, between looks at whether there is room for more.
 _SIP = 25
-_SIPS_PER_PASS = 20
+# So that a pass of the event loop stays short even if all the partitions have a backlog.
+_SIPS_PER_PASS = 8
 # While a delayed job is about to start, its timer must not be kept waiting.
 _READS_BEFORE_A_START = 8
 
