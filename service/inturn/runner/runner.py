@@ -117,20 +117,20 @@ class Runner:
         self._courier.close()
 
     def _start_some(self) -> None:
-        room = _STARTS_PER_PASS
-        while room and self._unstarted:
-            room -= self._start(room)
+        started = 0
+        while started < _STARTS_PER_PASS and self._unstarted:
+            started += self._start()
         if self._unstarted:
             self._loop.call_soon(self._start_some)
 
     def _start_all(self) -> None:
         while self._unstarted:
-            self._start(_STARTS_PER_PASS)
+            self._start()
 
-    def _start(self, most: int) -> int:
-        """Start some of the oldest commit's launches, and say how many."""
+    def _start(self) -> int:
+        """Start some of the oldest commit's launches, and say how many. A few stay together, to end in one commit."""
         launches, home, proved = self._unstarted[0]
-        count = min(most, len(launches))
+        count = min(_STARTS_PER_PASS, len(launches))
         if count == len(launches):
             self._unstarted.popleft()
         loop, on_end, usable_until = self._loop, self._end, proved + self._lease * _USABLE_LEASE
