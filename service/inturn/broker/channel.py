@@ -13,8 +13,9 @@ from inturn.broker.errors import BrokerError, BrokerRefused, LinkLost, NotFound
 from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
 from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
 from inturn.broker.socket import Socket
-from inturn.wire.envelope import Delivery, Message, Properties
+from inturn.wire.envelope import Delivery, Message
 
+_BAD_KEY = "The routing key is not UTF-8 text."
 _REFUSALS: dict[int, type[BrokerError]] = {403: BrokerRefused, 404: NotFound}
 
 
@@ -171,16 +172,13 @@ class AmqpChannel:
     def _complete_message(self) -> None:
         (tag, redelivered, raw_key), body = self._start, b"".join(self._pieces)
         self._pieces.clear()
-        properties = frames.read_properties(self._properties)
-        fault = None if properties else "The message's properties or headers cannot be decoded."
-        try:
-            key = raw_key.decode()
-        except UnicodeDecodeError:
-            key, fault = raw_key.decode(errors="ignore"), "The routing key is not UTF-8 text."
+        delivery: Delivery = frames.Undecoded(tag, redelivered, raw_key.decode(errors="ignore"), body, self._properties)
+        if delivery.key.encode() != raw_key:
+            delivery = Delivery(tag, redelivered, delivery.key, body, delivery.properties, _BAD_KEY)
         if tag:
-            self._deliveries.append(Delivery(tag, redelivered, key, body, properties or Properties(), fault))
+            self._deliveries.append(delivery)
         else:
-            self._returned[key, body] += 1
+            self._returned[delivery.key, body] += 1
 
     def _settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
         for number in range(self._settled + 1 if multiple else tag, tag + 1):

@@ -73,8 +73,25 @@ def short_string(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at + 1 : end], end
 
 
+class Undecoded(Delivery):
+    """Its properties are decoded when they are first wanted. Doing a whole read's at once would hold up timers."""
+
+    __slots__ = ("_encoded",)
+
+    def __init__(self, tag: int, redelivered: bool, key: str, body: bytes, encoded: bytes) -> None:
+        self.tag, self.redelivered, self.key, self.body, self._encoded = tag, redelivered, key, body, encoded
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("properties", "fault"):
+            raise AttributeError(name)
+        properties = _read(self._encoded)
+        self.properties = properties or Properties()
+        self.fault = None if properties else "The message's properties or headers cannot be decoded."
+        return getattr(self, name)
+
+
 def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Delivery]) -> int:
-    """Read on while there are whole, sound deliveries of three frames each, and return the offset after them."""
+    """Read on while there are whole deliveries of three frames each, and return the offset after them."""
     encoded, properties = b"", None
     try:
         while True:
@@ -89,24 +106,21 @@ def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Deliver
             end = body + size + FRAME_OVERHEAD
             if end > len(data) or _read_frame_start(data, body) != (BODY, channel, size):
                 return at
-            if (latest := data[header + 19 : body - 1]) != encoded:
-                encoded, properties = latest, read_properties(latest)
-            if properties is None:
-                return at
             tag, redelivered, exchange_length = _read_tag(data, tag_at)
             key = data[tag_at + 11 + exchange_length : header - 1].decode()
-            deliveries.append(Delivery(tag, redelivered, key, data[body + 7 : end - 1], properties))
+            if (latest := data[header + 19 : body - 1]) != encoded:
+                encoded, properties = latest, _read_common(latest) if len(latest) <= _CACHED_PROPERTY_BYTES else None
+            if properties:
+                deliveries.append(Delivery(tag, redelivered, key, data[body + 7 : end - 1], properties))
+            else:
+                deliveries.append(Undecoded(tag, redelivered, key, data[body + 7 : end - 1], encoded))
             at = end
     except (struct.error, UnicodeDecodeError):
         return at
 
 
-def read_properties(encoded: bytes) -> Properties | None:
-    """None if they cannot be decoded."""
-    return _read_common(encoded) if len(encoded) <= _CACHED_PROPERTY_BYTES else _read(encoded)
-
-
 def _read(encoded: bytes) -> Properties | None:
+    """None if they cannot be decoded."""
     header = ContentHeader()
     try:
         header.unmarshal(

@@ -50,8 +50,9 @@ class Batch:
     ended: list[tuple[str, str]] = field(default_factory=list)
     """The name and state of each job that ended."""
 
-    def __bool__(self) -> bool:
-        return bool(self.changes or self.sends or self.notices or self.logs)
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.launches or self.sends or self.notices or self.logs or self.ended)
 
 
 class Effects:

@@ -24,16 +24,12 @@ _Told = tuple[str, Internal, Callable[[], None]]
 
 # With this much work at hand the backlog is better off in the broker.
 ENOUGH_JOBS = 1_000
-# A confirm is not worth a commit of its own unless nothing else comes along.
-_CONFIRM_PATIENCE_SECONDS = 0.1
+# Changes that nothing waits for, such as confirms and reservations, wait this long to share a commit.
+_PATIENCE_SECONDS = 0.05
 _HANDOVER_SECONDS = 1.0
 _SCANS_PER_PASS = 500_000
-# Jobs are read this many at a time, between looks at whether there is room for more.
-_SIP = 25
-# So that a pass of the event loop stays short even if all the partitions have a backlog.
-_SIPS_PER_PASS = 8
-# While a delayed job is about to start, its timer must not be kept waiting.
-_READS_BEFORE_A_START = 8
+# Jobs are read this many at a time, between looks at the clock and at whether there is room for more.
+_SIP = 8
 
 
 @dataclass(slots=True)
@@ -69,6 +65,8 @@ class Partition:
         self._flush_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0
+        self._patience: asyncio.TimerHandle | None = None
+        self._out_of_patience = False
 
         self._sweep_seconds = min(1.0, site.host.lease / 8000)
         self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)
@@ -116,6 +114,10 @@ class Partition:
             self._flush_soon()
         return taken
 
+    def take_turn(self) -> None:
+        self._flush_scheduled = True
+        self._flush()
+
     def leave(self) -> None:
         """Give the partition up as soon as what is under way is committed and confirmed."""
         if not self.is_serving:
@@ -133,7 +135,7 @@ class Partition:
         self.ended.set_result(reason)
         was_serving, self.is_serving = self.is_serving, False
         self._site.slots.leave(self)
-        for timer in (self._opening, self._sweeper, self._alarm):
+        for timer in (self._opening, self._sweeper, self._alarm, self._patience):
             if timer:
                 timer.cancel()
         # The journal last: whoever gets it next should find the inboxes free.
@@ -176,28 +178,30 @@ class Partition:
             if self.is_serving and not self._leaving:
                 self._advance()
             self._flush_scheduled = False
-            if self.is_serving and self._in_flight is None:
+            if not self.is_serving or self._in_flight:
+                return
+            if self._is_commit_awaited():
                 self._commit()
+            elif self.machine.state.log or self._outbox.confirmed:
+                self._commit_later()
         except Exception as error:
             self.end(error)
 
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
-        machine.unread = self._jobs.unread
+        machine.unread, has_time = self._jobs.unread, True
         # A question about a key looks through every delayed job, so with many of those only a few are read at a go.
         if self._control.unread:
             self._read(self._control, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)), now)
-        for _ in range(1 if machine.order.reservations.by_key else _SIPS_PER_PASS):
-            if not (self._jobs.unread and self._wants_jobs()):
-                break
-            self._read(self._jobs, _READS_BEFORE_A_START if machine.order.reservations.by_key else _SIP, now)
+        while self._jobs.unread and self._wants_jobs() and (has_time := self._site.turns.allow(self)):
+            self._read(self._jobs, _SIP, now)
         machine.unread = self._jobs.unread
         machine.tick(now)
         if machine.order.ready or (self._jobs.unread and not slots.free):
             slots.want(self)
         if machine.order.suspects:
             slots.want_trial(self)
-        if self._control.unread or (self._jobs.unread and self._wants_jobs()):
+        if self._control.unread or (has_time and self._jobs.unread and self._wants_jobs()):
             self._wake_at(now, now)
         elif (next_tick := machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
@@ -226,7 +230,23 @@ class Partition:
             f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
         )
 
+    def _is_commit_awaited(self) -> bool:
+        is_owed = self._waiting or self._jobs.owes_an_ack or self._control.owes_an_ack
+        is_due = self._leaving or self._out_of_patience or self._journal.wants_compaction
+        return bool(is_owed or is_due or self.machine.effects.batch.has_effects)
+
+    def _commit_later(self) -> None:
+        if self._patience is None:
+            self._patience = self._loop.call_later(_PATIENCE_SECONDS, self._lose_patience)
+
+    def _lose_patience(self) -> None:
+        self._out_of_patience = True
+        self._flush_soon()
+
     def _commit(self) -> None:
+        if self._patience:
+            self._patience.cancel()
+        self._patience, self._out_of_patience = None, False
         if self._outbox.confirmed:
             self.machine.state.outbox.confirm(self._outbox.confirmed)
             self._outbox.confirmed = []
@@ -273,8 +293,8 @@ class Partition:
     def _confirmed(self) -> None:
         if self._leaving:
             self._flush_soon()
-        elif len(self._outbox.confirmed) == 1:
-            self._loop.call_later(_CONFIRM_PATIENCE_SECONDS, self._flush_soon)
+        elif self._outbox.confirmed:
+            self._commit_later()
 
     def _wake_at(self, at: int, now: int) -> None:
         if self._alarm and self._alarm_at <= at:
@@ -285,7 +305,7 @@ class Partition:
 
     def _ring(self) -> None:
         self._alarm = None
-        self._flush_soon()
+        self.take_turn()
 
     def _sweep(self) -> None:
         self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from inturn.machine import Host, Launch
 from inturn.partition.slots import Slots
+from inturn.partition.turns import Turns
 from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
 
@@ -43,5 +44,6 @@ class Site:
     """Report a fault that an operator has to hear of: an event name, and a message with the remedy."""
     repair: Callable[[], None]
     """Declare the topology again."""
+    turns: Turns = field(default_factory=Turns)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Jobs that ended here, by name and state."""
