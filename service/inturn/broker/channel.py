@@ -12,6 +12,7 @@ from inturn.broker import frames
 from inturn.broker.errors import BrokerError, BrokerRefused, LinkLost, NotFound
 from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
 from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
+from inturn.broker.properties import Undecoded
 from inturn.broker.socket import Socket
 from inturn.wire.envelope import Delivery, Message
 
@@ -172,7 +173,7 @@ class AmqpChannel:
     def _complete_message(self) -> None:
         (tag, redelivered, raw_key), body = self._start, b"".join(self._pieces)
         self._pieces.clear()
-        delivery: Delivery = frames.Undecoded(tag, redelivered, raw_key.decode(errors="ignore"), body, self._properties)
+        delivery: Delivery = Undecoded(tag, redelivered, raw_key.decode(errors="ignore"), body, self._properties)
         if delivery.key.encode() != raw_key:
             delivery = Delivery(tag, redelivered, delivery.key, body, delivery.properties, _BAD_KEY)
         if tag:

@@ -8,13 +8,10 @@ import structlog
 
 from inturn.broker import Link
 from inturn.machine import Batch, Machine
-from inturn.machine.events import read_event
-from inturn.partition.inbox import Inbox
+from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
 from inturn.partition.site import Site
-from inturn.partition.strays import forwarded, is_stray
-from inturn.wire.envelope import Delivery
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
@@ -22,14 +19,9 @@ log = structlog.get_logger()
 # A message from a run in this process, with its key and whom to tell once it is durable.
 _Told = tuple[str, Internal, Callable[[], None]]
 
-# With this much work at hand the backlog is better off in the broker.
-ENOUGH_JOBS = 1_000
 # Changes that nothing waits for, such as confirms and reservations, wait this long to share a commit.
 _PATIENCE_SECONDS = 0.05
 _HANDOVER_SECONDS = 1.0
-_SCANS_PER_PASS = 500_000
-# Jobs are read this many at a time, between looks at the clock and at whether there is room for more.
-_SIP = 8
 
 
 @dataclass(slots=True)
@@ -53,8 +45,7 @@ class Partition:
 
         self._journal = Journal(link, site.names.journal(number), site.partitions, self.end)
         self.machine = Machine(self._journal.state, site.host, number, site.partitions)
-        self._jobs = Inbox("jobs", self.machine.state.carried, self._flush_soon)
-        self._control = Inbox("control", self.machine.state.carried, self._flush_soon)
+        self._intake = Intake(site, self.machine, number, self._flush_soon)
         self._outbox = Outbox(site, number, self._confirmed)
 
         self.is_serving = False
@@ -115,6 +106,7 @@ class Partition:
         return taken
 
     def take_turn(self) -> None:
+        """Read, fire timers and commit now, not in the next pass of the event loop."""
         self._flush_scheduled = True
         self._flush()
 
@@ -139,7 +131,7 @@ class Partition:
             if timer:
                 timer.cancel()
         # The journal last: whoever gets it next should find the inboxes free.
-        for part in (self._jobs, self._control, self._outbox, self._journal):
+        for part in (self._intake.jobs, self._intake.control, self._outbox, self._journal):
             part.close()
         commit = self._in_flight or _Commit(Batch())
         self._site.runs.disown([*commit.batch.launches, *self.machine.effects.batch.launches], self.number)
@@ -150,7 +142,7 @@ class Partition:
             self._site.runs.forward(self.number, *told)
 
     async def _open(self) -> None:
-        names, link, consumer = self._site.names, self._link, f"inturn worker {self._site.host.worker}"
+        link, consumer = self._link, f"inturn worker {self._site.host.worker}"
         try:
             await self._journal.take_over(consumer)
             self._on_owned()
@@ -161,8 +153,7 @@ class Partition:
             self._act(_Commit(batch))
             self.is_serving = True
             self._sweep_leases()
-            await self._control.open(link, names.control_queue(self.number), consumer, self.end)
-            await self._jobs.open(link, names.jobs_queue(self.number), consumer, self.end)
+            await self._intake.open(link, consumer, self.end)
         except Exception as error:
             self.end(error)
         else:
@@ -189,49 +180,17 @@ class Partition:
 
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
-        machine.unread, has_time = self._jobs.unread, True
-        # A question about a key looks through every delayed job, so with many of those only a few are read at a go.
-        if self._control.unread:
-            self._read(self._control, 1 + _SCANS_PER_PASS // (1 + len(machine.state.delays.stubs)), now)
-        while self._jobs.unread and self._wants_jobs() and (has_time := self._site.turns.allow(self)):
-            self._read(self._jobs, _SIP, now)
-        machine.unread = self._jobs.unread
+        self._intake.read(self, now)
         machine.tick(now)
-        if machine.order.ready or (self._jobs.unread and not slots.free):
+        if machine.order.ready or (machine.unread and not slots.free):
             slots.want(self)
         if machine.order.suspects:
             slots.want_trial(self)
-        if self._control.unread or (has_time and self._jobs.unread and self._wants_jobs()):
-            self._wake_at(now, now)
-        elif (next_tick := machine.next_tick()) is not None:
+        if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
 
-    def _wants_jobs(self) -> bool:
-        machine = self.machine
-        if len(machine.order.ready) >= ENOUGH_JOBS or machine.is_full:
-            return False
-        return self._site.slots.free > 0 or machine.state.lanes.count < ENOUGH_JOBS
-
-    def _read(self, inbox: Inbox, most: int, now: int) -> None:
-        number, partitions, handle = self.number, self._site.partitions, self.machine.handle
-        for delivery in inbox.take(most):
-            event = read_event(delivery, now)
-            if is_stray(event, number, partitions):
-                self._forward(event.key, delivery, inbox)
-            else:
-                handle(event, now)
-
-    def _forward(self, key: str, delivery: Delivery, inbox: Inbox) -> None:
-        site = self._site
-        self.machine.effects.send(forwarded(key, delivery, inbox.target))
-        site.alert(
-            "ring_disturbed",
-            f'"{site.names.app}.{inbox.target}" routes keys to the wrong queues, so they are forwarded. '
-            f"To mend it, stop the workers and run `inturn resize --app {site.names.app} {site.partitions}`.",
-        )
-
     def _is_commit_awaited(self) -> bool:
-        is_owed = self._waiting or self._jobs.owes_an_ack or self._control.owes_an_ack
+        is_owed = self._waiting or self._intake.owes_an_ack
         is_due = self._leaving or self._out_of_patience or self._journal.wants_compaction
         return bool(is_owed or is_due or self.machine.effects.batch.has_effects)
 
@@ -250,12 +209,12 @@ class Partition:
         if self._outbox.confirmed:
             self.machine.state.outbox.confirm(self._outbox.confirmed)
             self._outbox.confirmed = []
-        batch = self.machine.take()
-        commit = _Commit(batch, self._loop.time(), self._jobs.read_up_to, self._control.read_up_to, self._waiting)
+        batch, intake = self.machine.take(), self._intake
+        commit = _Commit(batch, self._loop.time(), intake.jobs.read_up_to, intake.control.read_up_to, self._waiting)
         self._waiting = []
         # Even an empty commit proves that the partition is still here. Runs need that, and so does an ack: a
         # deposed owner that still has an inbox would swallow what was meant for its successor.
-        needs_proof = commit.waiting or self._jobs.owes_an_ack or self._control.owes_an_ack
+        needs_proof = commit.waiting or intake.owes_an_ack
         if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
             self._journal.commit(batch.changes, self._committed)
@@ -276,8 +235,8 @@ class Partition:
         site, batch = self._site, commit.batch
         for serial, message in batch.sends:
             self._outbox.send(serial, message)
-        self._jobs.ack_up_to(commit.jobs_tag)
-        self._control.ack_up_to(commit.control_tag)
+        self._intake.jobs.ack_up_to(commit.jobs_tag)
+        self._intake.control.ack_up_to(commit.control_tag)
         for _, _, on_durable in commit.waiting:
             on_durable()
         self.machine.order.reservations.committed(batch.reserved, commit.sent)
@@ -312,23 +271,8 @@ class Partition:
         self._journal.watch(self._sweep_seconds)
         if self.is_serving and not self._leaving:
             self._sweep_leases()
-            if self._jobs.unread and self.machine.is_full:
-                self._report_full()
-            elif not self._jobs.unread and (lost := self.machine.lost_body(self._site.clock())):
-                self._site.alert(
-                    f"delayed_job_missing:{self.number}",
-                    f'Delayed job "{lost[1]}" of key "{lost[0]}" is long overdue, and holds up that key\'s later '
-                    "delayed jobs. If a delay queue was deleted or purged, cancel it or submit it again with replace.",
-                )
+            self._intake.report_trouble()
 
     def _sweep_leases(self) -> None:
         self.machine.sweep(self._site.clock(), int(self._loop.time() * 1000))
         self._flush_soon()
-
-    def _report_full(self) -> None:
-        longest = self.machine.longest_lane()
-        cause = 'Key "{key}" has {queued:,} jobs waiting: {reason}.'.format(**longest) if longest else ""
-        self._site.alert(
-            f"partition_full:{self.number}",
-            f"Partition {self.number} holds all the jobs it may, so the rest wait in the broker. {cause}",
-        )

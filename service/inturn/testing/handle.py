@@ -55,6 +55,6 @@ class TestJob:
     def result(self, timeout: Duration = PATIENCE) -> Any:
         """What the job returns. If an exception of its own code failed it, that very exception is raised."""
         outcome = self.outcome(timeout)
-        if outcome.state == "failed" and (error := self._stage.witness.error_of(self.key, self.id)):
+        if outcome.state == "failed" and (error := self._stage.witness.error_of(self.key, self.id)) is not None:
             raise error
         return result_of(outcome)

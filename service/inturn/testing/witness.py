@@ -77,9 +77,10 @@ class Witness:
             return None
         if not isinstance(error, StepFailed):
             return error
-        attempts = [run for run in self.steps if (run.key, run.id, run.step) == (key, job_id, error.step) and run.error]
+        runs = (run for run in self.steps if (run.key, run.id, run.step) == (key, job_id, error.step))
+        raised = [run.error for run in runs if run.error is not None]
         # A step that timed out saw only a cancel.
-        return attempts[-1].error if attempts and isinstance(attempts[-1].error, Exception) else None
+        return raised[-1] if raised and isinstance(raised[-1], Exception) else None
 
     def _task_done(self, execution: Execution, _: object) -> None:
         if execution.code_has_stopped:
