@@ -331,3 +331,35 @@ def test_a_campaign_runs_to_its_end(app, device):
         status = test.run_campaign("remind")
         assert (status.state, status.sent, status.failed, len(test.dead_letters)) == ("succeeded", 29, 1, 1)
     assert sorted(device) == [user for user in range(30) if user != 7]
+
+
+@pytest.mark.parametrize("name", ["in_a_step", "in_a_thread", "in_a_threaded_step"])
+def test_an_exception_that_is_falsy_still_fails_its_job(name):
+    class NoFindings(Exception):
+        def __len__(self):
+            return 0
+
+    app, once = App("falsy"), Retry(attempts=1)
+
+    @app.step(retry=once)
+    async def inline():
+        raise NoFindings
+
+    @app.step(retry=once)
+    def threaded():
+        raise NoFindings
+
+    @app.job(retry=once)
+    def in_a_thread():
+        raise NoFindings
+
+    @app.job
+    async def in_a_step():
+        await inline()
+
+    @app.job
+    async def in_a_threaded_step():
+        await threaded()
+
+    with TestApp(app) as test, pytest.raises(NoFindings):
+        test.submit(name, key="key").result()

@@ -1,0 +1,36 @@
+import orjson
+
+from inturn.machine.inquiries import PATIENCE_MS
+from tests.machine.driver import Driver
+
+
+def ask(driver):
+    driver.receive("key", {"op": "status", "id": "unseen"}, reply_to="replies")
+
+
+def answers_after(driver, millis):
+    driver.replies.clear()
+    driver.pass_time(millis)
+    driver.commit()
+    return [answer.get("refused") or answer["state"] for answer in map(orjson.loads, driver.replies)]
+
+
+def read_the_backlog(driver):
+    while driver.in_flight:
+        driver.deliver(driver.in_flight.pop(0))
+
+
+def test_only_the_first_question_waits_for_a_long_backlog():
+    driver = Driver()
+    read_the_backlog(driver)
+    ask(driver)
+    assert answers_after(driver, PATIENCE_MS - 1) == []
+    assert answers_after(driver, 2) == ["queued"]
+    ask(driver)
+    assert answers_after(driver, 0) == ["queued"]
+
+    read_the_backlog(driver)
+    ask(driver)
+    assert answers_after(driver, 0) == []
+    read_the_backlog(driver)
+    assert answers_after(driver, 0) == ["not_found"]
