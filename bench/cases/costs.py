@@ -115,7 +115,6 @@ CASES = (
             ),
         ),
         tuple(Limit(name, 20) for name in TENFOLD),
-        runs=1,
         method="The base is a drain of 50,000 one-step jobs over 5,000 keys and 16 partitions.",
     ),
     Case(
