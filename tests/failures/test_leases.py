@@ -51,7 +51,8 @@ async def test_a_worker_exits_rather_than_let_code_it_cannot_stop_outlive_its_le
     assert await exit_code(stuck) == LEASE_EXIT_CODE
     (farewell,) = stuck.events("exiting_to_keep_order")
     # A new worker also runs a job of its own, to announce its schedules, and the cut can catch that too.
-    assert [(run["key"], run["step"]) for run in farewell["runs"] if run["job"] == "steps"] == [("key", kind)]
+    runs = [(run["key"], run["step"]) for run in farewell["runs"] if run["job"] != "inturn.calendar"]
+    assert runs == [("key", kind)]
     assert datetime.fromisoformat(farewell["timestamp"]).timestamp() * 1000 < again.time
     rig.open()
     assert await results(job) == [[other.pid] * 2]
