@@ -207,3 +207,23 @@ def test_sleeping_until_a_time_that_has_passed_returns_at_once(bench):
         await ctx.sleep(timedelta(seconds=-1))
 
     assert bench.run(job).state == "succeeded"
+
+
+def test_a_step_called_from_the_jobs_own_thread_fails_before_the_code_after_it(bench):
+    def helper():
+        bench.do("lock")
+        bench.trail.append("flashed with no lock")
+
+    async def job():
+        await asyncio.to_thread(helper)
+
+    outcome = bench.run(job)
+    assert (outcome.state, bench.trail) == ("failed", [])
+    assert '"do" was called in a callback or a thread' in outcome.error
+
+
+def test_the_jobs_own_thread_can_ask_for_the_time(bench):
+    async def job(ctx: Context):
+        return await asyncio.to_thread(ctx.now) == ctx.now()
+
+    assert bench.run(job).result is True

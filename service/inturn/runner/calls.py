@@ -216,11 +216,11 @@ class Calls:
     def _branch_of_caller(self, name: str, arguments: object) -> tuple[asyncio.Task[Any], Branch]:
         if self._branch is None:
             self._branch = Branch(self.task)
-        if asyncio.current_task(self.run.loop) is self.task:
+        task = self.shop.current_task()
+        if task is self.task:
             return self.task, self._branch
-        task = asyncio.current_task()
         if task is None:
-            raise Fail(f'"{name}" cannot be awaited in a callback. Await it in the body of an `async def` job.')
+            raise Fail(f'"{name}" was called in a callback or a thread. Await it in the body of an `async def` job.')
         if self._helpers is None:
             self._helpers = set()
         self._helpers.add(task)

@@ -56,7 +56,7 @@ class Execution(Calls):
         return waits.expect(self, self._name_call(Call(), "expect", (source, serial)), source, serial, millis)
 
     def now(self) -> int:
-        if running_step.get() or self.code_has_stopped or asyncio.current_task() is None:
+        if running_step.get() or self.code_has_stopped or self.shop.current_task() is None:
             return self.clock()
         name = self._branch_of_caller("now", None)[1].take("now").replace("#", "@")
         if name not in self.run.records:

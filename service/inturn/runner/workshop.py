@@ -3,6 +3,7 @@ import contextvars
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
 from inturn.app.definitions import JobDefinition
@@ -25,7 +26,17 @@ class Workshop:
     observers: list[Observer] = field(default_factory=list)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     """Kept, since asking for it is a system call."""
+    loop_thread: int = field(default_factory=get_ident)
     tally: Tally = field(default_factory=Tally)
     timeouts: Timeouts = field(default_factory=Timeouts)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """What each job's context variables start as, so that none leaks from the job that ran before."""
+
+    def current_task(self) -> asyncio.Task[Any] | None:
+        """None in a callback, and in any other thread than the event loop's."""
+        if get_ident() == self.loop_thread:
+            return asyncio.current_task(self.loop)
+        try:
+            return asyncio.current_task()
+        except RuntimeError:
+            return None
