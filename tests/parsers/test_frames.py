@@ -75,11 +75,16 @@ async def test_a_key_or_header_that_is_no_text_spoils_only_its_own_message():
 
 
 @pytest.mark.parametrize(
-    ("kind", "reason", "is_kept"),
-    [("delayed", "expired", False), ("delayed", "maxlen", True), ("callback", "expired", True)],
+    ("kind", "queue", "is_kept"),
+    [
+        ("delayed", "app.delay.8s", False),
+        ("delayed", "app.jobs.00", True),
+        ("delayed", "delay.jobs.00", True),
+        ("callback", "app.delay.8s", True),
+    ],
 )
-async def test_only_the_delay_ladders_own_deaths_are_left_out(kind, reason, is_kept):
-    ours, theirs = {KIND_HEADER: kind, "a": "first", "z": 26}, DEATHS | {"x-last-death-reason": reason}
+async def test_only_the_delay_ladders_own_deaths_are_left_out(kind, queue, is_kept):
+    ours, theirs = {KIND_HEADER: kind, "a": "first", "z": 26}, DEATHS | {"x-last-death-queue": queue}
     others = {"content_type": "text/plain", "message_id": "after the headers"}
     stream = b"".join(frames_of(1, 1, "key", b"{}", headers=ours | theirs, content_encoding="identity", **others))
     [(*_, properties, fault)] = (await received([stream]))[1]

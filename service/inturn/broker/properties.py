@@ -1,5 +1,6 @@
 """A message's properties and headers as bytes."""
 
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,8 @@ from inturn.wire.envelope import Delivery, Properties
 _PERSISTENT = 2
 _CACHED_BYTES = 64
 # Two encoded headers that together mark a body back from the delay ladder.
-_DELAYED, _EXPIRED = b"x-inturn-kindS\0\0\0\x07delayed", b"x-last-death-reasonS\0\0\0\x07expired"
+_DELAYED = b"x-inturn-kindS\0\0\0\x07delayed"
+_LEFT_A_RUNG = re.compile(rb"x-last-death-queueS.{4}[\w-]{1,64}\.delay\.", re.DOTALL)
 
 
 class Undecoded(Delivery):
@@ -36,9 +38,8 @@ def _read(encoded: bytes) -> Properties | None:
     """None if they cannot be decoded."""
     header = ContentHeader()
     try:
-        header.unmarshal(
-            bytes(12) + (_without_deaths(encoded) if _DELAYED in encoded and _EXPIRED in encoded else encoded)
-        )
+        is_from_the_ladder = _DELAYED in encoded and _LEFT_A_RUNG.search(encoded)
+        header.unmarshal(bytes(12) + (_without_deaths(encoded) if is_from_the_ladder else encoded))
     except Exception:  # pamqp lets through whatever its decoding ran into.
         return None
     found = header.properties
