@@ -34,3 +34,14 @@ def test_only_the_first_question_waits_for_a_long_backlog():
     assert answers_after(driver, 0) == []
     read_the_backlog(driver)
     assert answers_after(driver, 0) == ["not_found"]
+
+
+def test_a_slow_takeover_is_not_taken_for_a_backlog():
+    driver = Driver()
+    driver.pass_time(10 * PATIENCE_MS)
+    ask(driver)
+    assert answers_after(driver, 0) == []
+    read_the_backlog(driver)
+    assert answers_after(driver, 0) == []
+    read_the_backlog(driver)
+    assert answers_after(driver, 0) == ["not_found"]

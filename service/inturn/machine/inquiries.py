@@ -31,14 +31,14 @@ class Inquiries:
         self._admission = admission
         self._views = views
         self._probe: int | None = None
-        self._probe_sent = 0
+        self._awaited_since: int | None = None
         self.timers = Timers()
 
     def take_over(self, now: int) -> int:
         """Returns the serial of a probe that is behind the whole backlog."""
         for serial, inquiry in self._waiters.inquiries.items():
             self._start_clock(serial, inquiry, now)
-        return self._send_probe(now)
+        return self._send_probe(None)
 
     def ask(self, inquiry: Inquiry, now: int) -> None:
         op, key, job_id, address = inquiry
@@ -93,12 +93,14 @@ class Inquiries:
 
     def _start_clock(self, serial: int, inquiry: Inquiry, now: int) -> None:
         if inquiry.address and inquiry.op != "result":
-            # An earlier probe that is still out after that long shows what waiting would.
-            is_hopeless = self._probe is not None and now - self._probe_sent > PATIENCE_MS
+            if self._awaited_since is None:
+                self._awaited_since = now
+            # A probe that an earlier request has waited that long for shows what waiting would.
+            is_hopeless = self._probe is not None and now - self._awaited_since > PATIENCE_MS
             self.timers.set(str(serial), now if is_hopeless else now + PATIENCE_MS)
 
-    def _send_probe(self, now: int) -> int:
-        self._probe, self._probe_sent = self._state.serials.next(), now
+    def _send_probe(self, awaited_since: int | None) -> int:
+        self._probe, self._awaited_since = self._state.serials.next(), awaited_since
         self._effects.send(outgoing("jobs", "", Probe(self._probe, "jobs")))
         return self._probe
 
