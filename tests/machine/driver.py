@@ -38,7 +38,7 @@ class Host:
     def step_of(self, key, fence):
         return None
 
-    def announces(self, topic):
+    def announces(self, topic, now):
         return True
 
 

@@ -11,7 +11,7 @@ from inturn.machine.events import read_event
 from inturn.partition.history import History
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import address
-from inturn.partition.strays import forwarded, is_stray
+from inturn.partition.strays import Strays, forwarded
 from inturn.wire.envelope import Delivery
 from inturn.wire.journal import Header, JournalError, read_entry, write_changes, write_entry
 from tests.machine import hostile
@@ -30,7 +30,7 @@ def publish(outgoing):
 def feed(driver, message):
     delivery = Delivery(1, False, message.key, message.body, message.properties)
     event = read_event(delivery, driver.now)
-    if is_stray(event, 0, 4):
+    if Strays(0, 4).is_stray(event):
         stray = forwarded(event.key, delivery, "jobs")
         write_changes([("send", 1, stray)])
         publish(stray)

@@ -2,7 +2,7 @@
 
 from inturn_topology.errors import TopologyError
 from inturn_topology.names import DEFAULT_PARTITIONS, KEY_HEADER, MAX_PARTITIONS, Names
-from inturn_topology.ring import partition_of
+from inturn_topology.ring import partition_of, partitions_of
 from inturn_topology.rungs import RUNGS, rung_for
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "Names",
     "TopologyError",
     "partition_of",
+    "partitions_of",
     "rung_for",
 ]

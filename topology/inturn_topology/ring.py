@@ -2,36 +2,36 @@
 
 The broker promises no stable mapping, so owners check every key against this one. It follows the
 plugin: Erlang's phash2 of the key seeds an exs1024 generator, which drives a jump consistent hash.
+
+That is some 200 integer operations a key. So the keys share them: each has a 128-bit lane in one long
+integer, which leaves room for the carries, shifts and products of its 64-bit words.
 """
 
-from functools import cache, lru_cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import count
-from struct import Struct, iter_unpack
+from struct import pack, unpack
 
-_32 = 0xFFFFFFFF
-_64 = 0xFFFFFFFFFFFFFFFF
-_21 = 0x1FFFFF
+_BLOCK_BYTES = 12
 _SEEDING_FACTOR = 2685821657736338717
-_sixteen_words = Struct(">16Q").unpack
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=1 << 12)
 def partition_of(key: str, partitions: int) -> int:
-    states = _seeding_states(_jenkins_hash(key.encode()))
-    partition, position, previous = 0, 0, states[0] * _SEEDING_FACTOR & _64
-    words = [previous]
-    while True:
-        position += 1
-        # The generator has 16 words, and few keys get as far as using one twice.
-        word = states[position] * _SEEDING_FACTOR & _64 if position < 16 else words[position - 16]
-        word ^= word << 31 & _64
-        previous ^= previous >> 30 ^ word ^ word >> 11
-        words.append(previous)
-        draw = (previous * 1181783497276652981 & _64) / 18446744073709551616
-        following = int((partition + 1) / draw)
-        if following >= partitions:
-            return partition
-        partition = following
+    return partitions_of([key], partitions)[key]
+
+
+def partitions_of(keys: Iterable[str], partitions: int) -> dict[str, int]:
+    by_length: dict[int, dict[str, bytes]] = {}
+    for key in keys:
+        data = key.encode()
+        by_length.setdefault(len(data), {})[key] = data
+    found: dict[str, int] = {}
+    for length, group in by_length.items():
+        ones = int.from_bytes((1).to_bytes(16, "little") * len(group), "little")
+        draws = _draws(_jenkins_hashes(list(group.values()), length, ones), len(group), ones)
+        found.update(zip(group, _jump(draws, len(group), partitions), strict=True))
+    return found
 
 
 @lru_cache(maxsize=4)
@@ -45,52 +45,52 @@ def witnesses(places: int) -> tuple[str, ...]:
     return tuple(found[place] for place in range(places))
 
 
-def _jenkins_hash(data: bytes) -> int:
-    a = b = 0x9E3779B9
-    c = 0x08D12E65
-    if not data:
-        return c
-    blocks = list(iter_unpack("<III", data + bytes(12 - len(data) % 12)))
-    # The low byte of the last word is given to the length.
-    x, y, z = blocks[-1]
-    blocks[-1] = x, y, (z << 8) + len(data)
-    for x, y, z in blocks:
-        b += y
-        c = c + z & _32
-        a = (a + x - b - c ^ c >> 13) & _32
-        b = (b - c - a ^ a << 8) & _32
-        c = (c - a - b ^ b >> 13) & _32
-        a = (a - b - c ^ c >> 12) & _32
-        b = (b - c - a ^ a << 16) & _32
-        c = (c - a - b ^ b >> 5) & _32
-        a = (a - b - c ^ c >> 3) & _32
-        b = (b - c - a ^ a << 10) & _32
-        c = (c - a - b ^ b >> 15) & _32
+def _jenkins_hashes(keys: list[bytes], length: int, ones: int) -> int:
+    low_32 = 0xFFFFFFFF * ones
+    # Added before a subtraction, so that no lane borrows from the next.
+    spare = ones << 34
+    a = b = 0x9E3779B9 * ones
+    c = 0x08D12E65 * ones
+    for start in range(0, length + 1 if length else 0, _BLOCK_BYTES):
+        end = start + _BLOCK_BYTES
+        block = int.from_bytes(pack("12s4x" * len(keys), *[key[start:end] for key in keys]), "little")
+        third = block >> 64 & low_32
+        a, b = a + (block & low_32), b + (block >> 32 & low_32)
+        # The low byte of the last word is given to the length.
+        c = c + (third if end <= length else (third << 8) + length * ones) & low_32
+        for right, left, last in ((13, 8, 13), (12, 16, 5), (3, 10, 15)):
+            a = (a + spare - b - c ^ c >> right) & low_32
+            b = (b + spare - c - a ^ a << left) & low_32
+            c = (c + spare - a - b ^ b >> last) & low_32
     return c
 
 
-def _seeding_states(digest: int) -> tuple[int, ...]:
-    seed = (digest & _21) + 1
-    word = (seed * 2097131 & _21) << 43 | (seed * 2097133 & _21) << 22 | (seed * 2097143 & _21) << 1 | 1
-    states = 0
-    for table, byte in zip(_seeding_tables(), word.to_bytes(8, "little")):  # noqa: B905
-        states ^= table[byte]
-    return _sixteen_words(states.to_bytes(128))
+def _draws(digests: int, lanes: int, ones: int) -> Iterator[tuple[int, ...]]:
+    """Each lane's first random number of 64 bits, then each one's second, and so on."""
+    low_21, low_64 = 0x1FFFFF * ones, 0xFFFFFFFFFFFFFFFF * ones
+    seed = (digests & low_21) + ones
+    state = (seed * 2097131 & low_21) << 43 | (seed * 2097133 & low_21) << 22 | (seed * 2097143 & low_21) << 1 | ones
+    states = []
+    for _ in range(16):
+        state ^= state >> 12 & low_64
+        state ^= state << 25 & low_64
+        state ^= state >> 27 & low_64
+        states.append(state)
+    words = [states.pop() * _SEEDING_FACTOR & low_64]
+    while True:
+        # The generator has 16 words, and few keys get as far as using one twice.
+        word = states.pop() * _SEEDING_FACTOR & low_64 if states else words[-16]
+        word ^= word << 31 & low_64
+        words.append((words[-1] ^ words[-1] >> 30 ^ word ^ word >> 11) & low_64)
+        yield unpack(f"<{2 * lanes}Q", (words[-1] * 1181783497276652981).to_bytes(16 * lanes, "little"))[::2]
 
 
-@cache
-def _seeding_tables() -> list[list[int]]:
-    """Seeding only shifts and XORs, so each byte of the seed adds its own part to all 16 states."""
-    tables = []
-    for first_bit in range(0, 64, 8):
-        table = [0]
-        for bit in range(first_bit, first_bit + 8):
-            word, states = 1 << bit, 0
-            for place in range(16):
-                word ^= word >> 12
-                word ^= word << 25 & _64
-                word ^= word >> 27
-                states |= word << 64 * place
-            table += [entry ^ states for entry in table]
-        tables.append(table)
-    return tables
+def _jump(draws: Iterator[tuple[int, ...]], lanes: int, partitions: int) -> list[int]:
+    places, jumping = [0] * lanes, list(range(lanes))
+    while jumping:
+        draw, jumped, jumping = next(draws), jumping, []
+        for lane in jumped:
+            if (following := (places[lane] + 1) / (draw[lane] * 2.0**-64)) < partitions:
+                places[lane] = int(following)
+                jumping.append(lane)
+    return places

@@ -28,6 +28,8 @@ class Endings:
         self._state = state
         self._effects = effects
         self._host = host
+        self._detail: tuple[Any, ...] = ()
+        self._detail_json = ""
 
     def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
         """Record the outcome of a job that has left its lane, or never joined it."""
@@ -36,7 +38,10 @@ class Endings:
         detail: tuple[Any, ...] = (name, active and active.started, now)
         if finish.result or finish.error or (active and active.records):
             detail += (finish.result, finish.error, steps_of(active) if active else None)
-        state.recent.remember(ident, outcome_state, job.generation, orjson.dumps(detail).decode())
+        # Jobs that start and end together often differ in nothing but their ids.
+        if detail != self._detail:
+            self._detail, self._detail_json = detail, orjson.dumps(detail).decode()
+        state.recent.remember(ident, outcome_state, job.generation, self._detail_json)
         effects.batch.ended.append((name, outcome_state))
 
         if outcome_state == "failed":
@@ -53,7 +58,7 @@ class Endings:
                 effects.reply(address, outcome)
             state.waiters.unwatch(ident, None)
         topic = f"{outcome_state}.{name}"
-        if self._host.announces(topic) and not name.startswith(INTERNAL):
+        if self._host.announces(topic, now) and not name.startswith(INTERNAL):
             effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
         if (policy := self._host.policies.get(name)) and policy.then:
             self._pass_on(key, job, finish, policy.then)

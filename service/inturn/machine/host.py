@@ -31,5 +31,5 @@ class Host(Protocol):
         """By key and fence: the step that a run in this process is in."""
 
     @property
-    def announces(self) -> Callable[[str], bool]:
-        """Whether an outcome with this routing key is worth publishing."""
+    def announces(self) -> Callable[[str, int], bool]:
+        """Whether an outcome with this routing key is worth publishing at this time."""

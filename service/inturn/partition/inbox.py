@@ -18,7 +18,7 @@ class Inbox:
         self.target = target
         self._carried = carried
         self._older = carried.inboxes[target]
-        self._delivered: list[Delivery] = []
+        self.delivered: list[Delivery] = []
         self.read_up_to = 0
         self._acked = 0
         self._on_arrival = on_arrival
@@ -30,7 +30,7 @@ class Inbox:
 
     @property
     def unread(self) -> int:
-        return len(self._older) + len(self._delivered)
+        return len(self._older) + len(self.delivered)
 
     @property
     def owes_an_ack(self) -> bool:
@@ -39,9 +39,9 @@ class Inbox:
     def take(self, most: int) -> list[Delivery]:
         if self._older:
             return [self._carried.take(self.target) for _ in range(min(most, len(self._older)))]
-        taken = self._delivered[:most]
+        taken = self.delivered[:most]
         if taken:
-            del self._delivered[:most]
+            del self.delivered[:most]
             self.read_up_to = taken[-1].tag
         return taken
 
@@ -55,5 +55,5 @@ class Inbox:
             self._channel.close()
 
     def _receive(self, deliveries: list[Delivery]) -> None:
-        self._delivered += deliveries
+        self.delivered += deliveries
         self._on_arrival()

@@ -1,13 +1,14 @@
 """Reading a partition's two inboxes into its machine, as far as there is room and time."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from inturn.broker import BrokerError, Link
 from inturn.machine import Machine
 from inturn.machine.events import read_event
 from inturn.partition.inbox import Inbox
 from inturn.partition.site import Site
-from inturn.partition.strays import forwarded, is_stray
+from inturn.partition.strays import Strays, forwarded
 from inturn.partition.turns import Reader
 from inturn.wire.envelope import Delivery
 
@@ -15,7 +16,7 @@ from inturn.wire.envelope import Delivery
 _ENOUGH_JOBS = 1_000
 _SCANS_PER_PASS = 500_000
 # Jobs are read this many at a time, between looks at the clock and at whether there is room for more.
-_SIP = 8
+_SIP = 16
 
 
 class Intake:
@@ -25,6 +26,7 @@ class Intake:
         self._site = site
         self._machine = machine
         self._number = number
+        self._strays = Strays(number, site.partitions)
         self._is_in_line = False
 
     async def open(self, link: Link, consumer: str, on_lost: Callable[[BrokerError], None]) -> None:
@@ -76,11 +78,14 @@ class Intake:
         return self._site.slots.free > 0 or machine.state.lanes.count < _ENOUGH_JOBS
 
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
-        number, partitions, handle = self._number, self._site.partitions, self._machine.handle
-        for delivery in inbox.take(most):
+        number, strays, handle = self._number, self._strays, self._machine.handle
+        for delivery in (taken := inbox.take(most)):
             event = read_event(delivery, now)
-            if is_stray(event, number, partitions):
-                self._forward(event.key, delivery, inbox)
+            # A key in a header says nothing of the others, whose routing key may be the queue's name too.
+            if strays.homes.get(key := event.key) != number and strays.is_stray(
+                event, chain(taken, inbox.delivered) if key == delivery.key else ()
+            ):
+                self._forward(key, delivery, inbox)
             else:
                 handle(event, now)
 

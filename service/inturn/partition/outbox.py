@@ -23,16 +23,16 @@ class Audience:
 
     def __init__(self) -> None:
         self._unheard: dict[str, tuple[int, int]] = {}
-        self._time = asyncio.get_running_loop().time
 
-    def announces(self, topic: str) -> bool:
+    def announces(self, topic: str, now: int) -> bool:
         if topic not in self._unheard:
             return True
-        second, sent = self._unheard[topic]
-        now = int(self._time())
-        if now == second and sent >= self.SAMPLES_PER_SECOND:
+        since, sent = self._unheard[topic]
+        if not 0 <= now - since < 1000:
+            since, sent = now, 0
+        elif sent >= self.SAMPLES_PER_SECOND:
             return False
-        self._unheard[topic] = now, sent + 1 if now == second else 1
+        self._unheard[topic] = since, sent + 1
         return True
 
     def note(self, topic: str, heard: bool) -> None:

@@ -52,7 +52,7 @@ class Partition:
         self._leaving = False
         self._in_flight: _Commit | None = None
         self._waiting: list[_Told] = []
-        self._turned_away: list[_Told] = []
+        self._unheard: list[_Told] = []
         self._flush_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0
@@ -83,12 +83,9 @@ class Partition:
         """Take a message from a run in this process. What is not committed here goes through the broker."""
         if self.ended.done():
             self._site.runs.forward(self.number, key, message, on_durable)
-        elif self._leaving:
-            # Only once the end has come, so that it cannot overtake an earlier one that fails then.
-            self._turned_away.append((key, message, on_durable))
         else:
-            self._waiting.append((key, message, on_durable))
-            self.machine.hear(key, message, self._site.clock())
+            # While leaving it stays there until the end, so that it cannot overtake an earlier one that fails then.
+            self._unheard.append((key, message, on_durable))
             if not self._flush_scheduled:
                 self._flush_soon()
 
@@ -115,6 +112,7 @@ class Partition:
         if not self.is_serving:
             self.end(None)
         elif not self._leaving:
+            self._hear(self._site.clock())
             self._leaving = True
             self._site.slots.leave(self)
             self.machine.order.reservations.withdraw_all()
@@ -138,7 +136,7 @@ class Partition:
         if was_serving:
             for key, reservation in self.machine.order.reservations.by_key.items():
                 self._site.runs.give_back(self.number, key, reservation.fence, reservation.due)
-        for told in (*commit.waiting, *self._waiting, *self._turned_away):
+        for told in (*commit.waiting, *self._waiting, *self._unheard):
             self._site.runs.forward(self.number, *told)
 
     async def _open(self) -> None:
@@ -180,6 +178,7 @@ class Partition:
 
     def _advance(self) -> None:
         machine, slots, now = self.machine, self._site.slots, self._site.clock()
+        self._hear(now)
         self._intake.read(self, now)
         machine.tick(now)
         if machine.order.ready or (machine.unread and not slots.free):
@@ -188,6 +187,12 @@ class Partition:
             slots.want_trial(self)
         if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
+
+    def _hear(self, now: int) -> None:
+        told, self._unheard, hear = self._unheard, [], self.machine.hear
+        self._waiting += told
+        for key, message, _ in told:
+            hear(key, message, now)
 
     def _is_commit_awaited(self) -> bool:
         is_owed = self._waiting or self._intake.owes_an_ack

@@ -1,16 +1,33 @@
 """Messages that the broker's ring has put in the wrong partition."""
 
+from collections.abc import Iterable
+
 from inturn.machine.events import Asked, Bad, Event
 from inturn.wire.control import PartitionRequest
 from inturn.wire.envelope import Delivery, Outgoing, Target
-from inturn_topology import partition_of
+from inturn_topology import partitions_of
+
+_KEYS_KEPT_PER_APP = 50_000
 
 
-def is_stray(event: Event, partition: int, partitions: int) -> bool:
-    if not event.key or partition_of(event.key, partitions) == partition:
-        return False
-    # These two concern no key's state, so any partition will do.
-    return not isinstance(event, Bad) and not (isinstance(event, Asked) and isinstance(event.request, PartitionRequest))
+class Strays:
+    def __init__(self, partition: int, partitions: int) -> None:
+        self.homes: dict[str, int] = {}
+        """The partition of each key that was seen lately."""
+        self._partition = partition
+        self._partitions = partitions
+
+    def is_stray(self, event: Event, upcoming: Iterable[Delivery] = ()) -> bool:
+        """The keys of the upcoming deliveries are placed with its own, as many together cost far less."""
+        key, homes = event.key, self.homes
+        # These concern no key's state, so any partition will do.
+        if not key or type(event) is Bad or (type(event) is Asked and isinstance(event.request, PartitionRequest)):
+            return False
+        if key not in homes:
+            if len(homes) > _KEYS_KEPT_PER_APP // self._partitions:
+                homes.clear()
+            homes |= partitions_of({key, *[each.key for each in upcoming]}.difference(homes), self._partitions)
+        return homes[key] != self._partition
 
 
 def forwarded(key: str, delivery: Delivery, to: Target) -> Outgoing:

@@ -17,7 +17,7 @@ class WorkerHost:
     jobs: Mapping[str, JobDefinition]
     known_elsewhere: Callable[[str], bool]
     step_of: Callable[[str, int], str | None]
-    announces: Callable[[str], bool]
+    announces: Callable[[str, int], bool]
     policies: Mapping[str, Policy] = field(init=False)
 
     def __post_init__(self) -> None:
