@@ -16,7 +16,7 @@ from inturn.wire.envelope import Delivery
 _ENOUGH_JOBS = 1_000
 _SCANS_PER_PASS = 500_000
 # Jobs are read this many at a time, between looks at the clock and at whether there is room for more.
-_SIP = 16
+_SIP = 48
 
 
 class Intake:

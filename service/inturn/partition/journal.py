@@ -71,6 +71,7 @@ class Journal:
 
         self._head: Header | None = None
         self._parts_unechoed = 0
+        self._last_written = b""
         self._on_committed: Callable[[], None] | None = None
         self._silence = 0.0
 
@@ -147,7 +148,8 @@ class Journal:
         self._head = head = Header("commit", new_id(), self._partitions, head.epoch, head.seq + 1, head.id or None)
         self._on_committed, self._silence = on_committed, 0.0
         for part, (payload, last) in enumerate(cut([write_changes(changes)])):
-            self._publish(head if last and not part else replace(head, part=part, last=last), payload)
+            header = head if last and not part else replace(head, part=part, last=last)
+            self._last_written = self._publish(header, payload)
             self._parts_unechoed += 1
             self._count(len(payload), 1)
         if head.seq and self.wants_compaction:
@@ -192,6 +194,9 @@ class Journal:
     def _take(self, delivery: Delivery) -> None:
         if delivery.redelivered and self._history is None:
             raise Deposed("the journal was delivered again")
+        if self._on_committed and delivery.body == self._last_written:
+            self._commit_echoed(delivery.tag)
+            return
         header, payload = read_entry(delivery.body) or (Header("poke", ""), b"")
         if header.kind in ("poke", "marker"):
             self._ack(delivery.tag)
@@ -241,9 +246,11 @@ class Journal:
         self._bytes_since += size
         self._messages_since += messages
 
-    def _publish(self, header: Header, payload: bytes = b"") -> None:
+    def _publish(self, header: Header, payload: bytes = b"") -> bytes:
+        entry = write_entry(header, payload)
         if self._channel:
-            self._channel.publish(Message("", self._queue, write_entry(header, payload)))
+            self._channel.publish(Message("", self._queue, entry))
+        return entry
 
     def _ack(self, tag: int, *, multiple: bool = False) -> None:
         if self._channel:

@@ -130,7 +130,8 @@ class Execution(Calls):
         if not flow.may_begin():
             return moving_on()
         if not records:
-            self.shop.tally.start_delays[job.name].add(max(self.clock() - job.due, 0) / 1000)
+            late = self.clock() - job.due
+            self.shop.tally.start_delays[job.name].add(late / 1000 if late > 0 else 0.0)
         self._began = flow.idle_since = flow.loop.time()
         self.shop.timeouts.set(self, seconds, self._began)
         return arguments

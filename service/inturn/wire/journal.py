@@ -23,7 +23,7 @@ class JournalError(InturnError):
     """A journal cannot be used, and has been left as it was."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Header:
     kind: Literal["poke", "marker", "commit", "snapshot"]
     id: str
@@ -88,10 +88,13 @@ def read_changes(payload: bytes) -> Iterator[list[Change]]:
 
 def cut(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     """The lines as parts of at most PART_BYTES, each with whether it is the last."""
-    pending = bytearray()
+    pending: list[bytes] = []
+    size = 0
     for line in lines:
-        pending += line
-        while len(pending) > PART_BYTES:
-            yield bytes(pending[:PART_BYTES]), False
-            del pending[:PART_BYTES]
-    yield bytes(pending), True
+        pending.append(line)
+        if (size := size + len(line)) > PART_BYTES:
+            joined, rest = b"".join(pending), (size - 1) // PART_BYTES * PART_BYTES
+            for start in range(0, rest, PART_BYTES):
+                yield joined[start : start + PART_BYTES], False
+            pending, size = [joined[rest:]], size - rest
+    yield b"".join(pending), True

@@ -1,5 +1,6 @@
 """The message that submits a job, and the job as a partition keeps it."""
 
+from functools import lru_cache
 from os import urandom
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -17,6 +18,10 @@ INTERNAL = "inturn."
 
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
+
+# One string for all the jobs of a name, which is then quick to look up. Interning would keep every name for ever.
+_shared = lru_cache(maxsize=256)(str)
+_new = tuple.__new__
 
 
 def _no_arguments_if_empty(value: Any) -> Any:
@@ -92,7 +97,7 @@ def read_plain(body: bytes, sent: int) -> Job | None:
     except ValueError:
         return None
     if type(fields) is dict and is_plain(fields):
-        return tuple.__new__(Job, (fields["id"], fields["job"], body.decode(), sent, None, False, 0, None, None))
+        return _new(Job, (fields["id"], _shared(fields["job"]), body.decode(), sent, None, False, 0, None, None))
     return None
 
 

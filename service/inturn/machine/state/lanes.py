@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -40,6 +41,10 @@ class Active:
     crashes: int = 0
     """Runs lost in a row with nothing to show."""
     acquittals: int = 0
+
+
+_FIELDS = [name for name in Active.__slots__ if name != "job"]
+_values_of = attrgetter(*_FIELDS)
 
 
 class Lanes(Part):
@@ -173,6 +178,7 @@ class Lanes(Part):
 
 
 def _fields_of(active: Active) -> dict[str, Any]:
-    fields = {name: getattr(active, name) for name in Active.__slots__ if name != "job"}
-    wait = active.wait and asdict(active.wait)
-    return fields | {"wait": wait, "records": active.records.copy(), "signals": active.signals.copy()}
+    fields = dict(zip(_FIELDS, _values_of(active), strict=True))
+    fields["wait"] = active.wait and asdict(active.wait)
+    fields["records"], fields["signals"] = active.records.copy(), active.signals.copy()
+    return fields
