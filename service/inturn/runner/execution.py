@@ -129,9 +129,8 @@ class Execution(Calls):
             return Finish("cancelled")
         if not flow.may_begin():
             return moving_on()
-        if not records:
-            late = self.clock() - job.due
-            self.shop.tally.start_delays[job.name].add(late / 1000 if late > 0 else 0.0)
+        if self.shop.tally.is_timing and not records:
+            self.shop.tally.start_delays[job.name].add(max(self.clock() - job.due, 0) / 1000)
         self._began = flow.idle_since = flow.loop.time()
         self.shop.timeouts.set(self, seconds, self._began)
         return arguments
@@ -190,7 +189,8 @@ class Execution(Calls):
         """The job's function has returned. The result is the halt that made it, if one did."""
         flow = self.flow
         self.shop.timeouts.clear(self)
-        self.shop.tally.runs[self.job.name].add(flow.loop.time() - self._began)
+        if self.shop.tally.is_timing:
+            self.shop.tally.runs[self.job.name].add(flow.loop.time() - self._began)
         # Or the task's context would lead back here, and leave every job to the garbage collector.
         running_job.set(None)
         halt, flow.halt = flow.halt, flow.halt or _OVER

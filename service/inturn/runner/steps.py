@@ -95,7 +95,8 @@ class StepCall(Call):
                 finally:
                     running_step.reset(token)
                     self._end_attempt()
-                execution.shop.tally.steps[step.name].add(flow.loop.time() - began)
+                if execution.shop.tally.is_timing:
+                    execution.shop.tally.steps[step.name].add(flow.loop.time() - began)
                 if error is not None and self.interrupted in ("stop", "evict"):
                     continue
                 if durable := self._settle(value, error, number, data):

@@ -24,6 +24,8 @@ class Tally:
     """Everything is by the name of a job or step in the app's code, so no publisher can add to the names."""
 
     def __init__(self) -> None:
+        self.is_timing = False
+        """Durations are kept only once there is someone to read them."""
         self.start_delays: defaultdict[str, Durations] = defaultdict(Durations)
         self.runs: defaultdict[str, Durations] = defaultdict(Durations)
         self.steps: defaultdict[str, Durations] = defaultdict(Durations)

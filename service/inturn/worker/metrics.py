@@ -25,6 +25,7 @@ class WorkerMetrics(Collector):
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._app = worker.app.name
+        worker.tally.is_timing = True
 
     def collect(self) -> Iterator[Metric]:
         yield from self._condition()
