@@ -1,5 +1,6 @@
 """The end of a job: remembering it, and telling everyone who has to know."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -28,20 +29,17 @@ class Endings:
         self._state = state
         self._effects = effects
         self._host = host
-        self._detail: tuple[Any, ...] = ()
-        self._detail_json = ""
 
     def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
         """Record the outcome of a job that has left its lane, or never joined it."""
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
-        detail: tuple[Any, ...] = (name, active and active.started, now)
+        started = active and active.started
         if finish.result or finish.error or (active and active.records):
-            detail += (finish.result, finish.error, steps_of(active) if active else None)
-        # Jobs that start and end together often differ in nothing but their ids.
-        if detail != self._detail:
-            self._detail, self._detail_json = detail, orjson.dumps(detail).decode()
-        state.recent.remember(ident, outcome_state, job.generation, self._detail_json)
+            detail = _detail(name, started, now, finish.result, finish.error, steps_of(active) if active else None)
+        else:
+            detail = _bare_detail(name, started, now)
+        state.recent.remember(ident, outcome_state, job.generation, detail)
         effects.batch.ended.append((name, outcome_state))
 
         if outcome_state == "failed":
@@ -126,6 +124,14 @@ class Endings:
         arguments = {"outcome": orjson.Fragment(_outcome(key, job, finish))}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
         self._effects.send(Outgoing.of("jobs", lane, body, headers=_trace_of(job)))
+
+
+def _detail(*fields: object) -> str:
+    return orjson.dumps(fields).decode()
+
+
+# Jobs that start and end together often differ in nothing but their ids.
+_bare_detail = lru_cache(maxsize=16)(_detail)
 
 
 def steps_of(active: Active) -> list[tuple[str, str, int]]:

@@ -1,11 +1,11 @@
 """Reading a partition's two inboxes into its machine, as far as there is room and time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 from inturn.broker import BrokerError, Link
 from inturn.machine import Machine
-from inturn.machine.events import read_event
+from inturn.machine.events import Event, read_event
 from inturn.partition.inbox import Inbox
 from inturn.partition.site import Site
 from inturn.partition.strays import Strays, forwarded
@@ -15,8 +15,9 @@ from inturn.wire.envelope import Delivery
 # With this much work at hand the backlog is better off in the broker.
 _ENOUGH_JOBS = 1_000
 _SCANS_PER_PASS = 500_000
-# Jobs are read this many at a time, between looks at the clock and at whether there is room for more.
+# Jobs are read about this much at a time, between looks at the clock and at whether there is room for more.
 _SIP = 48
+_SIP_BYTES = 50_000
 
 
 class Intake:
@@ -52,7 +53,7 @@ class Intake:
             if not self._site.turns.allow(reader):
                 self._is_in_line = True
                 break
-            self._read(self.jobs, _SIP, now)
+            self._read(self.jobs, self._sip(), now)
         machine.unread = self.jobs.unread
 
     def report_trouble(self) -> None:
@@ -77,17 +78,22 @@ class Intake:
             return False
         return self._site.slots.free > 0 or machine.state.lanes.count < _ENOUGH_JOBS
 
+    def _sip(self) -> int:
+        size = sum([len(delivery.body) for delivery in self.jobs.delivered[:_SIP]])
+        return _SIP if size <= _SIP_BYTES else 1 + _SIP * _SIP_BYTES // size
+
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
-        number, strays, handle = self._number, self._strays, self._machine.handle
+        number, homes, handle = self._number, self._strays.homes, self._machine.handle
         for delivery in (taken := inbox.take(most)):
             event = read_event(delivery, now)
-            # A key in a header says nothing of the others, whose routing key may be the queue's name too.
-            if strays.homes.get(key := event.key) != number and strays.is_stray(
-                event, chain(taken, inbox.delivered) if key == delivery.key else ()
-            ):
-                self._forward(key, delivery, inbox)
+            if homes.get(event.key) != number and self._is_stray(event, delivery, chain(taken, inbox.delivered)):
+                self._forward(event.key, delivery, inbox)
             else:
                 handle(event, now)
+
+    def _is_stray(self, event: Event, delivery: Delivery, upcoming: Iterable[Delivery]) -> bool:
+        # Where keys come in a header, the routing keys that follow are only the queue's name.
+        return self._strays.is_stray(event, upcoming if event.key == delivery.key else ())
 
     def _forward(self, key: str, delivery: Delivery, inbox: Inbox) -> None:
         site = self._site

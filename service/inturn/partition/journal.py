@@ -224,7 +224,7 @@ class Journal:
         if self._compaction and not self._compaction.base_tag:
             self._compaction.base_tag = tag
             self._write_snapshot_part(self._compaction)
-        on_committed, self._on_committed = self._on_committed, None
+        on_committed, self._on_committed, self._last_written = self._on_committed, None, b""
         on_committed()
 
     def _write_snapshot_part(self, compaction: _Compaction) -> None:

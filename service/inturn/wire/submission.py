@@ -21,7 +21,6 @@ _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
 
 # One string for all the jobs of a name, which is then quick to look up. Interning would keep every name for ever.
 _shared = lru_cache(maxsize=256)(str)
-_new = tuple.__new__
 
 
 def _no_arguments_if_empty(value: Any) -> Any:
@@ -97,7 +96,8 @@ def read_plain(body: bytes, sent: int) -> Job | None:
     except ValueError:
         return None
     if type(fields) is dict and is_plain(fields):
-        return _new(Job, (fields["id"], _shared(fields["job"]), body.decode(), sent, None, False, 0, None, None))
+        job_id, name = fields["id"], _shared(fields["job"])
+        return tuple.__new__(Job, (job_id, name, body.decode(), sent, None, False, 0, None, None))
     return None
 
 
