@@ -1,4 +1,5 @@
 import asyncio
+import logging
 from base64 import b64encode
 
 import pytest
@@ -13,8 +14,9 @@ SECRET = "whsec_" + b64encode(b"thirty-two bytes of a secret key").decode()
 
 @pytest.mark.partitions(1)
 async def test_outcomes_reach_a_webhook_signed_in_order_and_through_failures(
-    app, workers, client, serve_asgi, trail, monkeypatch, dead_letters, logs
+    app, workers, client, serve_asgi, trail, monkeypatch, dead_letters, logs, caplog
 ):
+    caplog.set_level(logging.INFO)
     receiver, jobs_done = FastAPI(), asyncio.Event()
     first_answers = [
         Response(status_code=500),
@@ -57,7 +59,7 @@ async def test_outcomes_reach_a_webhook_signed_in_order_and_through_failures(
     assert "410" in letters[1]["properties"]["headers"]["x-inturn-reason"]
     assert len(trail) == 7
     for secret in (SECRET[6:], "in-the-url"):
-        assert secret not in f"{logs}{letters}"
+        assert secret not in f"{logs}{letters}{caplog.text}"
 
 
 def test_a_mistake_in_a_webhook_shows_at_start(monkeypatch):

@@ -1,6 +1,7 @@
 """Posting outcomes to webhooks. Each post is a job, so it is retried durably and a key's posts keep their order."""
 
 import asyncio
+import logging
 from base64 import b64decode
 from datetime import UTC, datetime
 from functools import cache
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from inturn.app.app import App
-from inturn.app.context import Context
+from inturn.app.context import Context, running_job
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail, RetryAfter
 from inturn.app.hooks import Webhook
@@ -21,6 +22,7 @@ from inturn.wire.submission import INTERNAL
 if TYPE_CHECKING:
     from standardwebhooks import Webhook as Signer
 
+_PREFIX = f"{INTERNAL}webhook."
 _GONE = 410
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 
@@ -36,6 +38,7 @@ def jobs(app: App) -> dict[str, JobDefinition]:
 
 def _job_for(webhook: Webhook) -> JobDefinition:
     signer = _signer(webhook)
+    logging.getLogger("httpx").addFilter(_is_not_of_a_webhook)
 
     async def post(ctx: Context, outcome: dict[str, Any]) -> None:
         # The job's id is the same on every attempt, and when an operator retries it.
@@ -48,7 +51,13 @@ def _job_for(webhook: Webhook) -> JobDefinition:
         }
         _judge(webhook, *await _send(webhook, body, headers))
 
-    return JobDefinition(post, f"{INTERNAL}webhook.{webhook.name}", retry=webhook.retry)
+    return JobDefinition(post, f"{_PREFIX}{webhook.name}", retry=webhook.retry)
+
+
+def _is_not_of_a_webhook(_: logging.LogRecord) -> bool:
+    """httpx logs each request's URL, and a webhook's may hold a secret."""
+    context = running_job.get()
+    return context is None or not context.job.startswith(_PREFIX)
 
 
 def _signer(webhook: Webhook) -> "Signer":
