@@ -1,10 +1,12 @@
 """A state is the same however it is rebuilt."""
 
 from itertools import chain, islice
+from random import Random
 
 import pytest
 
 from inturn.machine import State
+from inturn.wire import journal
 from tests.machine.driver import Driver, contents, through_json
 
 SEEDS = range(12)
@@ -40,3 +42,13 @@ def test_a_snapshot_read_while_the_state_moves_on_is_of_its_moment_and_later_cha
         assert contents(through_json(chain.from_iterable(later), restored)) == contents(driver.state)
         # A successor goes on from the rebuilt state, where tuples have become lists.
         driver.take_over(restored)
+
+
+@pytest.mark.parametrize("sizes", [[], [0], [10], [11], [4, 6], [4, 7, 9], [20], [3, 35, 2], [10, 10, 1]])
+def test_a_payload_is_cut_into_full_parts_and_a_last_one(monkeypatch, sizes):
+    monkeypatch.setattr(journal, "PART_BYTES", 10)
+    lines = [Random(size).randbytes(size) for size in sizes]
+    *full, (rest, is_last) = journal.cut(lines)
+    assert b"".join(part for part, _ in full) + rest == b"".join(lines)
+    assert {(len(part), last) for part, last in full} <= {(10, False)}
+    assert (is_last, len(rest) <= 10, bool(rest)) == (True, True, sum(sizes) > 0)

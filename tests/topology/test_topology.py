@@ -6,7 +6,7 @@ import pytest
 
 from inturn import App, Client
 from inturn.broker import declare
-from inturn_topology import RUNGS, Names, TopologyError, partition_of, rung_for
+from inturn_topology import RUNGS, Names, TopologyError, partition_of, partitions_of, rung_for
 from inturn_topology.declare import require_version
 from inturn_topology.rungs import MARGIN_MS
 from tests.support.amqp import PlainService
@@ -29,7 +29,7 @@ async def test_workers_that_start_together_declare_one_ring_that_matches_ours(br
                 with plain.connection.channel() as channel:
                     for *_, body in islice(channel.consume(queue_of(partition), True, inactivity_timeout=30), count):
                         found[body.decode()] = partition
-            assert found == {key: partition_of(key, partitions) for key in keys}
+            assert found == partitions_of(keys, partitions)
 
 
 async def test_a_worker_declares_the_app_by_itself(broker, app_name, workers):
