@@ -134,3 +134,31 @@ async def test_an_operator_steers_a_campaign(app, workers, serve_api, trail, pro
         return (await read(http, "/v1/campaigns/remind"))["state"] == "cancelled"
 
     await eventually(is_cancelled)
+
+
+async def test_a_repeated_idempotency_key_starts_no_second_campaign_run(app, workers, serve_api, client, trail):
+    async def numbers(cursor: int | None, size: int, firing: Firing) -> Page[int]:
+        return Page([firing.args["number"]], next=None)
+
+    @app.campaign(source=numbers)
+    async def remind(number: int) -> None:
+        trail.add(number)
+
+    await workers.start(app)
+    http = await serve_api(app)
+    await eventually(lambda: read(http, "/v1/campaigns"))
+
+    async def run(number):
+        options = {"json": {"args": {"number": number}}, "headers": {"Idempotency-Key": f"call {number}"}}
+        response = await http.post("/v1/campaigns/remind/run", **options)
+        await client.campaign("remind").wait()
+        return response
+
+    first, at_once = await asyncio.gather(run(1), run(1))
+    later, second, after_the_next = await run(1), await run(2), await run(1)
+    ids = [each.json()["id"] for each in (first, at_once, later, after_the_next)]
+    assert ids == [ids[0]] * 4 != [second.json()["id"]] * 4
+    await run(3)
+    refused = await run(1)
+    assert (refused.status_code, "used before" in refused.json()["detail"]) == (409, True)
+    assert trail == [1, 2, 3]

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from hashlib import blake2b
 from typing import Any
 
 from pydantic import BaseModel
@@ -19,7 +21,7 @@ from inturn.wire.recurring import (
     campaign_key,
     dry_run_key,
 )
-from inturn.wire.status import KeyStatus
+from inturn.wire.status import FINAL_STATES, KeyStatus
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, format_instant, to_seconds
 
@@ -67,9 +69,16 @@ class CampaignHandle:
             raise JobNotFound(f'"{self.name}" keeps its last two runs, and "{run}" is neither.')
         return CampaignStatus.model_validate(previous)
 
-    async def run(self, args: Mapping[str, Any] | BaseModel | None = None, *, dry_run: bool = False) -> CampaignStatus:
+    async def run(
+        self,
+        args: Mapping[str, Any] | BaseModel | None = None,
+        *,
+        dry_run: bool = False,
+        idempotency_key: str | None = None,
+    ) -> CampaignStatus:
         """Start a run now, and return once it has begun. Raises Refused if one is under way.
 
+        A call that repeats an `idempotency_key` starts nothing, and returns the status of the first call's run.
         A dry run pages through the source and sends nothing. It returns when it has the count.
         """
         kind, client, run_id = await self._kind(), self._client, new_id()
@@ -85,6 +94,11 @@ class CampaignHandle:
                 await job.cancel()
                 raise
         latest = _status_of(self.name, kind, await client.status(self._key))
+        if idempotency_key:
+            run_id = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
+            # After the look at the latest, so that a first call that starts in between is seen by one or the other.
+            if earlier := await self._started_as(run_id):
+                return earlier
         if not latest.is_active:
             # The run starts only if the latest is still this one, so two callers at once get one run.
             await client.submit(self._key, key=self._key, id=run_id, args=order | {"follows": latest.id or ""})
@@ -154,6 +168,19 @@ class CampaignHandle:
             value = {"verb": verb, "run": run.id, "turn": key.memo["turn"]}
             await client.line.ask(self._key, {"op": "signal", "name": STEER, "value": value})
             await pace.wait()
+
+    async def _started_as(self, run_id: str) -> CampaignStatus | None:
+        try:
+            job = await self._client.job(self._key, run_id).status()
+        except JobNotFound:
+            job = None
+        with suppress(JobNotFound):
+            return await self.status(run=run_id)
+        if job and job.state in FINAL_STATES:
+            raise Refused(
+                f'This idempotency key was used before, and not for one of the last two runs of "{self.name}".'
+            )
+        return None
 
     async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
         pace = _Pace(self._client, f'"{self.name}" did not {verb}')

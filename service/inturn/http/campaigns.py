@@ -7,7 +7,7 @@ from pydantic import Field
 
 from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_model
-from inturn.http.parameters import Segment, only_known_parameters
+from inturn.http.parameters import Segment, idempotency_key_of, only_known_parameters
 from inturn.http.waiting import while_connected
 from inturn.wire import fields
 from inturn.wire.recurring import CampaignStatus, ScheduleStatus
@@ -41,7 +41,7 @@ async def campaign_status(client: Connected, name: Segment) -> CampaignStatus:
 async def run_campaign(request: Request, client: Connected, name: Segment) -> CampaignStatus:
     """Start a run now. If one is under way the answer is 409."""
     order = await read_model(request, RunOrder)
-    running = client.campaign(name).run(order.args, dry_run=order.dry_run)
+    running = client.campaign(name).run(order.args, dry_run=order.dry_run, idempotency_key=idempotency_key_of(request))
     # A dry run answers only when it has been through the whole source.
     return await (while_connected(request, running) if order.dry_run else running)
 

@@ -5,10 +5,10 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from inturn.app.app import App
-from inturn.http.parameters import WAIT_HELP
+from inturn.http.parameters import MAX_IDEMPOTENCY_KEY, WAIT_HELP
 from inturn.http.problems import PROBLEM_JSON, Problem
 from inturn.http.schemas import SCHEMAS, Schema, job_schemas, reference
-from inturn.http.submitting import MAX_IDEMPOTENCY_KEY, MAX_LIST
+from inturn.http.submitting import MAX_LIST
 from inturn.wire.envelope import JSON
 from inturn.wire.status import Outcome
 
@@ -31,6 +31,8 @@ def complete(document: dict[str, Any], app: App) -> dict[str, Any]:
         schemas.pop(replaced_by_problem, None)
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["paths"]["/v1/jobs"]["post"] |= _submitting()
+    run_campaign = document["paths"]["/v1/campaigns/{name}/run"]["post"]
+    run_campaign["parameters"].append(_idempotency_key("A repeated call starts nothing, and gets the first one's run."))
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             operation["security"] = [{"token": []}] if path.startswith("/v1/") else []
@@ -53,6 +55,11 @@ def _problems_of(path: str, method: str, operation: dict[str, Any]) -> list[str]
     return [status for status in _PROBLEMS if applies[status]]
 
 
+def _idempotency_key(description: str) -> dict[str, Any]:
+    schema = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY}
+    return {"name": "Idempotency-Key", "in": "header", "description": description, "schema": schema}
+
+
 def _submitting() -> dict[str, Any]:
     def one_or_list(one: Schema, item: Schema, **limits: int) -> dict[str, Any]:
         return {JSON: {"schema": {"oneOf": [one, {"type": "array", "items": item, **limits}]}}}
@@ -61,12 +68,7 @@ def _submitting() -> dict[str, Any]:
     return {
         "parameters": [
             {"name": "wait", "in": "query", "description": WAIT_HELP, "schema": {"type": "string"}},
-            {
-                "name": "Idempotency-Key",
-                "in": "header",
-                "description": "The id of a job that has none, so that a repeated call runs nothing twice.",
-                "schema": {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY},
-            },
+            _idempotency_key("The id of a job that has none, so that a repeated call runs nothing twice."),
         ],
         "requestBody": {"required": True, "content": one_or_list(job, job, maxItems=MAX_LIST)},
         "responses": {

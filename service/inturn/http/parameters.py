@@ -10,6 +10,8 @@ from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.times import to_seconds
 
 MAX_WAIT_SECONDS = 3600
+# Leaves room in an id for the position in a list.
+MAX_IDEMPOTENCY_KEY = 200
 WAIT_HELP = 'How long to wait, such as "30s". One hour at most.'
 
 Segment = Annotated[str, Path(description='Percent-encoded: a "/" is %2F.'), AfterValidator(unquote)]
@@ -25,6 +27,14 @@ def seconds_to_wait(wait: str | None) -> float:
     if seconds > MAX_WAIT_SECONDS:
         raise InvalidRequest('Bad parameter "wait": one hour is the longest. Ask again to wait on.', "wait")
     return seconds
+
+
+def idempotency_key_of(request: Request) -> str | None:
+    # The IETF draft puts it in quotes, and most callers do not.
+    key = request.headers.get("idempotency-key", "").strip('"')
+    if len(key.encode()) > MAX_IDEMPOTENCY_KEY:
+        raise InvalidRequest(f"An Idempotency-Key is at most {MAX_IDEMPOTENCY_KEY} bytes long.", "Idempotency-Key")
+    return key or None
 
 
 async def only_known_parameters(request: Request) -> None:

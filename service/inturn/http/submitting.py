@@ -14,7 +14,7 @@ from inturn.client import Client
 from inturn.client.submissions import write_submission
 from inturn.http.access import app_of, connected_client
 from inturn.http.bodies import first_byte, json_response, read_body, too_large
-from inturn.http.parameters import seconds_to_wait
+from inturn.http.parameters import idempotency_key_of, seconds_to_wait
 from inturn.http.problems import HttpError
 from inturn.http.waiting import Stopping, while_connected
 from inturn.wire import tracing
@@ -28,8 +28,6 @@ from inturn.wire.submission import INTERNAL
 
 MAX_LIST = 10_000
 MAX_LIST_BODY = 8 * MB
-# Leaves room in an id for the position in a list.
-MAX_IDEMPOTENCY_KEY = 200
 
 
 async def submit_jobs(request: Request) -> Response:
@@ -39,7 +37,7 @@ async def submit_jobs(request: Request) -> Response:
     """
     wait = _wait_of(request) if request.scope["query_string"] else 0
     body = await read_body(request, MAX_LIST_BODY)
-    app, client, idempotency_key = app_of(request), request.app.state.client, _idempotency_key(request)
+    app, client, idempotency_key = app_of(request), request.app.state.client, idempotency_key_of(request)
     now, is_list = client.clock(), first_byte(body) == b"["
     if not is_list and len(body) > MAX_BODY:
         raise too_large(MAX_BODY)
@@ -100,14 +98,6 @@ def _write_list(
             field = f"{position}.{error.field}" if error.field else str(position)
             raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None
     return written
-
-
-def _idempotency_key(request: Request) -> str | None:
-    # The IETF draft puts it in quotes, and most callers do not.
-    key = request.headers.get("idempotency-key", "").strip('"')
-    if len(key.encode()) > MAX_IDEMPOTENCY_KEY:
-        raise InvalidRequest(f"An Idempotency-Key is at most {MAX_IDEMPOTENCY_KEY} bytes long.", "Idempotency-Key")
-    return key or None
 
 
 def _wait_of(request: Request) -> float:
