@@ -160,5 +160,10 @@ async def test_a_repeated_idempotency_key_starts_no_second_campaign_run(app, wor
     assert ids == [ids[0]] * 4 != [second.json()["id"]] * 4
     await run(3)
     refused = await run(1)
-    assert (refused.status_code, "used before" in refused.json()["detail"]) == (409, True)
+    assert (refused.status_code, "has started a run" in refused.json()["detail"]) == (409, True)
     assert trail == [1, 2, 3]
+
+    # A call that is refused because another got in first has not used up its key.
+    await asyncio.gather(run(4), run(5))
+    assert [(await run(number)).status_code for number in (4, 5)] == [200, 200]
+    assert sorted(trail) == [1, 2, 3, 4, 5]

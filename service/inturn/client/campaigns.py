@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -21,7 +20,7 @@ from inturn.wire.recurring import (
     campaign_key,
     dry_run_key,
 )
-from inturn.wire.status import FINAL_STATES, KeyStatus
+from inturn.wire.status import KeyStatus
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, format_instant, to_seconds
 
@@ -93,19 +92,23 @@ class CampaignHandle:
             except asyncio.CancelledError:
                 await job.cancel()
                 raise
-        latest = _status_of(self.name, kind, await client.status(self._key))
         if idempotency_key:
-            run_id = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-            # After the look at the latest, so that a first call that starts in between is seen by one or the other.
-            if earlier := await self._started_as(run_id):
-                return earlier
-        if not latest.is_active:
+            order["token"] = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
+        key = await client.status(self._key)
+        latest = _status_of(self.name, kind, key)
+        if not (latest.is_active or _run_with(order, key)):
             # The run starts only if the latest is still this one, so two callers at once get one run.
             await client.submit(self._key, key=self._key, id=run_id, args=order | {"follows": latest.id or ""})
             previous = latest.id
             latest = await self._until(lambda status: status.id != previous, "start")
             if latest.id == run_id:
                 return latest
+            key = await client.status(self._key)
+        if earlier := _run_with(order, key):
+            try:
+                return await self.status(run=earlier)
+            except JobNotFound:
+                raise Refused(f'This idempotency key has started a run of "{self.name}" before: "{earlier}".') from None
         raise Refused(f'"{self.name}" is already {latest.state}. Wait for that run to end, or cancel it.')
 
     async def pause(self) -> CampaignStatus:
@@ -169,24 +172,17 @@ class CampaignHandle:
             await client.line.ask(self._key, {"op": "signal", "name": STEER, "value": value})
             await pace.wait()
 
-    async def _started_as(self, run_id: str) -> CampaignStatus | None:
-        try:
-            job = await self._client.job(self._key, run_id).status()
-        except JobNotFound:
-            job = None
-        with suppress(JobNotFound):
-            return await self.status(run=run_id)
-        if job and job.state in FINAL_STATES:
-            raise Refused(
-                f'This idempotency key was used before, and not for one of the last two runs of "{self.name}".'
-            )
-        return None
-
     async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
         pace = _Pace(self._client, f'"{self.name}" did not {verb}')
         while not condition(status := await self.status()):
             await pace.wait()
         return status
+
+
+def _run_with(order: dict[str, Any], key: KeyStatus) -> str | None:
+    """The id of the run that an earlier order with the same idempotency key started."""
+    runs: dict[str, str] = key.memo.get("tokens", {}) if key.memo else {}
+    return runs.get(order.get("token", ""))
 
 
 class _Pace:

@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 # A retry of the whole job would drop its records.
 _ONCE = Retry(attempts=1)
+# Few, as the ledger is written again with every page.
+_TOKENS_KEPT = 20
 
 
 def jobs(definition: Paged) -> dict[str, JobDefinition]:
@@ -35,6 +37,7 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
         follows: str | None = None,
         resume: bool = False,
         dry_run: bool = False,
+        token: str | None = None,
     ) -> CampaignStatus | None:
         execution = execution_of(ctx)
         ledger = Ledger.model_validate_json(execution.run.memo) if execution.run.memo else None
@@ -53,6 +56,8 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
                 log.warning("firing_skipped", campaign=definition.name, at=at, reason="the last run was still going")
                 return None
             ledger = _begin(definition, execution, due, args or {}, dry_run, ledger)
+            if token:
+                ledger.tokens = dict([*ledger.tokens.items(), (token, ledger.id)][-_TOKENS_KEPT:])
         return await Conductor(definition, execution, ledger).conduct()
 
     name = campaign_key(definition.name)
@@ -96,6 +101,7 @@ def _begin(
         dry_run=dry_run,
         counting=dry_run or definition.count is not None or definition.kind == "rollout",
         previous=last.status if last and last.ended is not None else None,
+        tokens=last.tokens if last else {},
     )
 
 

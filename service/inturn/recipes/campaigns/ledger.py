@@ -64,6 +64,8 @@ class Ledger(BaseModel):
     deadline: int | None
     dry_run: bool
     ended: int | None = None
+    tokens: dict[str, str] = {}
+    """The digests of the latest idempotency keys, each with the id of the run that it started."""
 
     counting: bool
     total: int | None = None
