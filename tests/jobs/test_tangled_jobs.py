@@ -222,6 +222,17 @@ def test_a_step_called_from_the_jobs_own_thread_fails_before_the_code_after_it(b
     assert '"do" was called in a callback or a thread' in outcome.error
 
 
+def test_a_step_is_refused_in_another_event_loop(bench):
+    async def helper():
+        await bench.do("lock")
+
+    async def job():
+        await asyncio.to_thread(asyncio.run, helper())
+
+    assert '"do" was called in a callback or a thread' in bench.run(job).error
+    assert bench.trail == []
+
+
 def test_the_jobs_own_thread_can_ask_for_the_time(bench):
     async def job(ctx: Context):
         return await asyncio.to_thread(ctx.now) == ctx.now()

@@ -36,7 +36,8 @@ class Workshop:
         """None in a callback, and in any other thread than the event loop's."""
         if get_ident() == self.loop_thread:
             return asyncio.current_task(self.loop)
+        # A test may run the loop in another thread than it was made in.
         try:
-            return asyncio.current_task()
+            return asyncio.current_task() if asyncio.get_running_loop() is self.loop else None
         except RuntimeError:
             return None
