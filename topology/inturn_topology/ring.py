@@ -22,14 +22,14 @@ def partition_of(key: str, partitions: int) -> int:
 
 
 def partitions_of(keys: Iterable[str], partitions: int) -> dict[str, int]:
-    by_length: dict[int, dict[str, bytes]] = {}
+    by_blocks: dict[int, dict[str, bytes]] = {}
     for key in keys:
         data = key.encode()
-        by_length.setdefault(len(data), {})[key] = data
+        by_blocks.setdefault(len(data) // _BLOCK_BYTES + 1 if data else 0, {})[key] = data
     found: dict[str, int] = {}
-    for length, group in by_length.items():
+    for blocks, group in by_blocks.items():
         ones = int.from_bytes((1).to_bytes(16, "little") * len(group), "little")
-        draws = _draws(_jenkins_hashes(list(group.values()), length, ones), len(group), ones)
+        draws = _draws(_jenkins_hashes(list(group.values()), blocks, ones), len(group), ones)
         found.update(zip(group, _jump(draws, len(group), partitions), strict=True))
     return found
 
@@ -45,19 +45,20 @@ def witnesses(places: int) -> tuple[str, ...]:
     return tuple(found[place] for place in range(places))
 
 
-def _jenkins_hashes(keys: list[bytes], length: int, ones: int) -> int:
+def _jenkins_hashes(keys: list[bytes], blocks: int, ones: int) -> int:
     low_32 = 0xFFFFFFFF * ones
     # Added before a subtraction, so that no lane borrows from the next.
     spare = ones << 34
     a = b = 0x9E3779B9 * ones
     c = 0x08D12E65 * ones
-    for start in range(0, length + 1 if length else 0, _BLOCK_BYTES):
-        end = start + _BLOCK_BYTES
+    for number in range(blocks):
+        start, end = number * _BLOCK_BYTES, (number + 1) * _BLOCK_BYTES
         block = int.from_bytes(pack("12s4x" * len(keys), *[key[start:end] for key in keys]), "little")
         third = block >> 64 & low_32
-        a, b = a + (block & low_32), b + (block >> 32 & low_32)
-        # The low byte of the last word is given to the length.
-        c = c + (third if end <= length else (third << 8) + length * ones) & low_32
+        if number == blocks - 1:
+            # The low byte of the last word is given to the length.
+            third = (third << 8) + int.from_bytes(pack("<" + "I12x" * len(keys), *map(len, keys)), "little")
+        a, b, c = a + (block & low_32), b + (block >> 32 & low_32), c + third & low_32
         for right, left, last in ((13, 8, 13), (12, 16, 5), (3, 10, 15)):
             a = (a + spare - b - c ^ c >> right) & low_32
             b = (b + spare - c - a ^ a << left) & low_32

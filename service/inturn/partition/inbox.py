@@ -1,6 +1,7 @@
 """One of a partition's two queues of input."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from inturn.broker import BrokerError, Channel, Link
 from inturn.machine.state.carried import Carried
@@ -35,6 +36,11 @@ class Inbox:
     @property
     def owes_an_ack(self) -> bool:
         return self.read_up_to > self._acked
+
+    def size_of_next(self, count: int) -> int:
+        if self._older:
+            return sum(len(message.text) for message, _ in islice(self._older, count))
+        return sum([len(delivery.body) for delivery in self.delivered[:count]])
 
     def take(self, most: int) -> list[Delivery]:
         if self._older:

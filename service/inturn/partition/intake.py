@@ -79,7 +79,7 @@ class Intake:
         return self._site.slots.free > 0 or machine.state.lanes.count < _ENOUGH_JOBS
 
     def _sip(self) -> int:
-        size = sum([len(delivery.body) for delivery in self.jobs.delivered[:_SIP]])
+        size = self.jobs.size_of_next(_SIP)
         return _SIP if size <= _SIP_BYTES else 1 + _SIP * _SIP_BYTES // size
 
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
