@@ -50,6 +50,7 @@ async def test_metrics_count_what_happened_and_cover_what_the_alerts_and_grafana
         await flash(ctx.key)
 
     worker = await workers.start(app, concurrency=7)
+    probes = probes_of(worker)
     await client.pause("secret-paused")
     await client.submit("upgrade", key="secret-paused")
     await client.submit("upgrade", key="secret-later", delay="1h")
@@ -62,7 +63,7 @@ async def test_metrics_count_what_happened_and_cover_what_the_alerts_and_grafana
     ]:
         await reaches(await client.submit(name, key=key), state)
 
-    async with probes_of(worker) as probes, httpx.AsyncClient(base_url=await serve_api(app), trust_env=False) as http:
+    async with probes, httpx.AsyncClient(base_url=await serve_api(app), trust_env=False) as http:
         http.timeout = PATIENCE
         await http.get("/v1/keys/secret-1", headers={"Authorization": f"Bearer {token}"})
         await http.get("/v1/keys/secret-2")
