@@ -172,7 +172,7 @@ async def test_a_resize_that_is_interrupted_again_and_again_loses_and_reorders_n
     worker = await workers.start(noting_app(app.name, app.partitions, trail))
     await client.pause_app()
     await traffic.send(3)
-    await eventually(lambda: _has_read(client, 3 * len(KEYS)))
+    await eventually(lambda: _each_key_holds(client, 3))
     await workers.stop(worker)
     await traffic.send(50)
     await admin.store([Message(app.names.partitions, "", b'{"op": "resume_app"}')])
@@ -223,8 +223,9 @@ async def test_a_resize_that_is_interrupted_again_and_again_loses_and_reorders_n
     assert worker.alerts.current() == []
 
 
-async def _has_read(client, count):
-    return sum(each.jobs.get("queued", 0) for each in await client.partitions()) == count
+async def _each_key_holds(client, count):
+    # By key, as the pause may have caught the worker's own start-up job too.
+    return {status.queued_count for status in await asyncio.gather(*map(client.status, KEYS))} == {count}
 
 
 @pytest.mark.partitions(4)
