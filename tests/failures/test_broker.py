@@ -165,6 +165,25 @@ async def test_in_an_alarm_submits_time_out_with_the_cause_and_afterwards_all_go
         assert rig.story(cause) == undisturbed(f"hold-{cause}", "b", *names)
 
 
+async def test_a_client_that_loses_its_connection_in_an_alarm_goes_on_afterwards(node, rig):
+    await rig.even(await rig.worker())
+    with Proxy(node.url) as proxy:
+        async with Client(rig.name, proxy.url, timeout=PATIENCE) as client, asyncio.timeout(PATIENCE):
+            await client.submit("steps", key="k", args={"names": ["before"]})
+            await asyncio.to_thread(node.ctl, "set_disk_free_limit", "1000000GB")
+            try:
+                names, submits = ["before"], []
+                while "alarm" not in (client.line.session.obstacle or ""):
+                    names.append(name := f"job-{len(names)}")
+                    submits.append(asyncio.ensure_future(client.submit("steps", key="k", args={"names": [name]})))
+                    await asyncio.wait(submits[-1:], timeout=0.1)
+                await asyncio.to_thread(proxy.drop)
+            finally:
+                await asyncio.to_thread(node.ctl, "set_disk_free_limit", "100MB")
+            await results(*await asyncio.gather(*submits))
+    assert rig.story("k") == undisturbed(*names)
+
+
 async def test_a_step_outlasts_the_brokers_consumer_timeout(node, rig):
     # The broker looks for overdue consumers once a minute.
     await asyncio.to_thread(node.ctl, "eval", "application:set_env(rabbit, channel_tick_interval, 200).")

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import random
 import ssl
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import aio_pika
 import structlog
@@ -33,6 +34,7 @@ class AmqpLink:
         self.blocked: str | None = None
         self.place = place_of(url)
         self._lost: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
+        self._calls: set[asyncio.Timeout] = set()
         self._socket = Socket(self._set_blocked, self._lose)
         self.connection = aio_pika.Connection(url, client_properties={"connection_name": name})
         self.connection.kwargs["transport_factory"] = self._socket
@@ -50,19 +52,19 @@ class AmqpLink:
                 raise
 
     async def channel(self, on_lost: OnLost, *, confirms: bool = False) -> AmqpChannel:
-        if self._lost.done() or self.connection.transport is None:
-            raise LinkLost(f"the connection to {self.place} was lost")
+        if self.connection.transport is None:
+            raise self._loss()
         connection = self.connection.transport.connection
-        async with plain_errors():
+        async with self._until_lost():
             channel = await connection.channel(publisher_confirms=confirms)
         return AmqpChannel(self._socket, channel, connection.connection_tune.frame_max, confirms, on_lost)
 
     async def declare(self, names: Names, partitions: int, settle: float = topology.SETTLE_SECONDS) -> None:
-        async with plain_errors():
+        async with self._until_lost():
             await topology.declare(self.connection, names, partitions, settle=settle)
 
     async def is_declared(self, names: Names) -> bool:
-        async with plain_errors():
+        async with self._until_lost():
             return await topology.is_declared(self.connection, names)
 
     async def lost(self) -> BrokerError:
@@ -80,6 +82,25 @@ class AmqpLink:
             async with plain_errors():
                 await closing
 
+    @asynccontextmanager
+    async def _until_lost(self) -> AsyncIterator[None]:
+        """aio-pika's calls wait for an alarm to clear, and go on waiting when the connection is lost meanwhile."""
+        if self._lost.done():
+            raise self._loss()
+        limit = asyncio.timeout(None)
+        try:
+            async with limit, plain_errors():
+                self._calls.add(limit)
+                try:
+                    yield
+                finally:
+                    self._calls.remove(limit)
+        except TimeoutError:
+            raise self._loss() from None
+
+    def _loss(self) -> LinkLost:
+        return LinkLost(f"the connection to {self.place} was lost")
+
     def _set_blocked(self, reason: str | None) -> None:
         self.blocked = reason
         if reason:
@@ -89,7 +110,9 @@ class AmqpLink:
 
     def _lose(self) -> None:
         if not self._lost.done():
-            self._lost.set_result(LinkLost(f"the connection to {self.place} was lost"))
+            self._lost.set_result(self._loss())
+            for limit in self._calls:
+                limit.reschedule(0)
             self._lose_channels(self._lost.result())
 
     def _lose_channels(self, error: BrokerError) -> None:
