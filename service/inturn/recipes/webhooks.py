@@ -17,12 +17,11 @@ from inturn.app.errors import Fail, RetryAfter
 from inturn.app.hooks import Webhook
 from inturn.wire.envelope import JSON
 from inturn.wire.errors import InturnError
-from inturn.wire.submission import INTERNAL
+from inturn.wire.submission import WEBHOOK_JOB
 
 if TYPE_CHECKING:
     from standardwebhooks import Webhook as Signer
 
-_PREFIX = f"{INTERNAL}webhook."
 _GONE = 410
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 
@@ -51,13 +50,13 @@ def _job_for(webhook: Webhook) -> JobDefinition:
         }
         _judge(webhook, *await _send(webhook, body, headers))
 
-    return JobDefinition(post, f"{_PREFIX}{webhook.name}", retry=webhook.retry)
+    return JobDefinition(post, f"{WEBHOOK_JOB}{webhook.name}", retry=webhook.retry)
 
 
 def _is_not_of_a_webhook(_: logging.LogRecord) -> bool:
     """httpx logs each request's URL, and a webhook's may hold a secret."""
     context = running_job.get()
-    return context is None or not context.job.startswith(_PREFIX)
+    return context is None or not context.job.startswith(WEBHOOK_JOB)
 
 
 def _signer(webhook: Webhook) -> "Signer":

@@ -15,6 +15,8 @@ from inturn.wire.times import to_deadline
 
 # Keys and job names that start like this belong to schedules, campaigns, webhooks and limits.
 INTERNAL = "inturn."
+# With a webhook's name after it, the job that posts outcomes there.
+WEBHOOK_JOB = f"{INTERNAL}webhook."
 
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from inturn.app.definitions import JobDefinition
 from inturn.machine import Policy
 from inturn.wire.errors import InvalidRequest, unknown_job
-from inturn.wire.submission import INTERNAL, Job
+from inturn.wire.submission import INTERNAL, WEBHOOK_JOB, Job
 
 
 @dataclass
@@ -39,5 +39,5 @@ class WorkerHost:
 
 
 def _policy_of(job: JobDefinition) -> Policy:
-    then = f"{INTERNAL}webhook.{job.webhook}" if job.webhook else None
+    then = f"{WEBHOOK_JOB}{job.webhook}" if job.webhook else None
     return Policy(job.expires, job.on_failure == "pause", job.concurrency, job.rate, then)
