@@ -47,7 +47,7 @@ class Calls:
         self.turnstile: Turnstile | None = None
         self._step_bytes: int | None = None
         self._branch: Branch | None = None
-        self._unawaited: list[Call] = []
+        self._unawaited: dict[Call, None] = {}
         self._unreplayed: set[str] | None = None
         if run.records:
             self._resumed = True
@@ -81,8 +81,7 @@ class Calls:
             self.flow.close(call)
 
     def enter(self, call: Call) -> None:
-        if call in self._unawaited:
-            self._unawaited.remove(call)
+        self._unawaited.pop(call, None)
         if self._unreplayed:
             self._unreplayed.discard(call.name)
         if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
@@ -211,7 +210,7 @@ class Calls:
         elif call.cleanup:
             # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
             call.name = branch.take(f"cleanup/{name}")
-        self._unawaited.append(call)
+        self._unawaited[call] = None
         return call
 
     def _branch_of_caller(self, name: str, arguments: object) -> tuple[asyncio.Task[Any], Branch]:
