@@ -16,7 +16,7 @@ _BLOCK_BYTES = 12
 _SEEDING_FACTOR = 2685821657736338717
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 15)
 def partition_of(key: str, partitions: int) -> int:
     return partitions_of([key], partitions)[key]
 

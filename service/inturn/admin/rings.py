@@ -1,4 +1,4 @@
-"""Whether the hash exchanges route as `partition_of` does. RabbitMQ shows no ring, so messages have to try it."""
+"""Whether the hash exchanges route as `partitions_of` does. RabbitMQ shows no ring, so messages have to try it."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from inturn.broker import NotFound, Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.client import Client
 from inturn.wire.envelope import JSON, Message, Properties
-from inturn_topology import partition_of
+from inturn_topology import partitions_of
 from inturn_topology.ring import witnesses
 
 _ANSWER_SECONDS = 5.0
@@ -21,7 +21,7 @@ async def check_ring(admin: BrokerAdmin, client: Client, exchange: str, partitio
     names = client.names
     queues = [(names.jobs_queue if exchange == names.jobs else names.control_queue)(n) for n in range(partitions)]
     # One more than there are places, which is the one that a stranger would take.
-    homes = {key: partition_of(key, partitions) for key in witnesses(partitions + 1)}
+    homes = partitions_of(witnesses(partitions + 1), partitions)
     if owned:
         arrivals = await asyncio.gather(*(_ask(client, exchange, key, home) for key, home in homes.items()))
     else:

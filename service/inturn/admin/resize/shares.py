@@ -11,7 +11,7 @@ from inturn.machine.state.changes import split_ident
 from inturn.wire.control import PauseApp
 from inturn.wire.envelope import Delivery, Outgoing, Properties
 from inturn.wire.journal import Change, JournalError
-from inturn_topology import KEY_HEADER, partition_of
+from inturn_topology import KEY_HEADER, partition_of, partitions_of
 
 
 def _key_of_ident(ident: str) -> str:
@@ -117,8 +117,9 @@ class Shares:
             changes.append(("minute", now))
         for ago, idents, state, generation in sorted(self._endings, key=itemgetter(0)):
             lots: dict[int, list[str]] = {}
+            homes = partitions_of(map(_key_of_ident, idents), self._after)
             for ident in idents:
-                lots.setdefault(partition_of(_key_of_ident(ident), self._after), []).append(ident)
+                lots.setdefault(homes[_key_of_ident(ident)], []).append(ident)
             for partition, lot in lots.items():
                 details = [(ident, self._details[ident]) for ident in lot if ident in self._details]
                 self._changes[partition] += [("endings", lot, state, generation, now + ago), ("details", details)]
