@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from inturn.app.codecs import _EXACT, _MASKED_SECRET, _resolved
+from inturn.app.codecs import _EXACT, _MASKED_SECRET, resolved
 from inturn.app.errors import Fail
 from inturn.wire.errors import explain
 
@@ -68,7 +68,7 @@ class Codec:
     def __init__(self, function: Callable[..., Any], parameter: inspect.Parameter, what: str) -> None:
         self._what = what
         # In a tuple, because a config cannot be given for a model itself.
-        boxed: Any = GenericAlias(tuple, (_resolved(function, parameter.annotation),))
+        boxed: Any = GenericAlias(tuple, (resolved(function, parameter.annotation),))
         try:
             adapter: TypeAdapter[tuple[Any]] = TypeAdapter(boxed, config=_EXACT)
         except PydanticUserError as error:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from inturn.app.audience import Amount, Codec, Firing
-from inturn.app.codecs import _is_context, _resolved
+from inturn.app.codecs import _is_context, parameters_of, resolved, signature_of
 from inturn.app.cron import Cron
 from inturn.app.definitions import JobDefinition
 from inturn.app.retry import Retry
@@ -53,7 +53,7 @@ class Paged:
 
     @cached_property
     def cursors(self) -> Codec:
-        return Codec(self.source, next(iter(inspect.signature(self.source).parameters.values())), "The cursor")
+        return Codec(self.source, parameters_of(self.source)[0], "The cursor")
 
     def check(self) -> None:
         _ = self.cursors
@@ -76,9 +76,9 @@ class CampaignDefinition(Paged):
     def parameters(self) -> dict[str, inspect.Parameter]:
         """The handler's, by what each is given: "item", and perhaps "context" and "firing"."""
         found: dict[str, inspect.Parameter] = {}
-        parameters = inspect.signature(self.handler).parameters.values()
+        parameters = parameters_of(self.handler)
         for parameter in parameters:
-            if parameter.name == "firing" or _resolved(self.handler, parameter.annotation) is Firing:
+            if parameter.name == "firing" or resolved(self.handler, parameter.annotation) is Firing:
                 role = "firing"
             else:
                 role = "context" if len(parameters) > 1 and _is_context(self.handler, parameter) else "item"
@@ -115,7 +115,7 @@ class RolloutDefinition(Paged):
 
 def _takes(function: Callable[..., Any], count: int) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature_of(function).bind(*[None] * count)
     except TypeError:
         return False
     return True

@@ -1,6 +1,7 @@
 """From a function's annotations to the checking of its arguments and the keeping of its result."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from types import GenericAlias, NoneType, SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
@@ -32,7 +33,7 @@ _MASKED_SECRET = b'"**********"'
 
 class Arguments:
     def __init__(self, function: Callable[..., Any], job: str) -> None:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = parameters_of(function)
         self.takes_context = bool(parameters) and _is_context(function, parameters[0])
         self._job = job
         fields: dict[str, Any] = {}
@@ -43,7 +44,7 @@ class Arguments:
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise TypeError(f'Job "{job}" gets its arguments by name, so "{parameter}" cannot be filled.')
             else:
-                fields[parameter.name] = _field(_resolved(function, parameter.annotation), parameter.default)
+                fields[parameter.name] = _field(resolved(function, parameter.annotation), parameter.default)
         self.names = list(fields)
         make_model: Any = TypedDict
         model = with_config(ConfigDict(extra="allow" if open_ended else "forbid"))(make_model(f"{job}_args", fields))
@@ -75,7 +76,7 @@ class StepResult:
 
     def __init__(self, function: Callable[..., Any], step: str) -> None:
         self._step = step
-        annotation = _resolved(function, inspect.signature(function).return_annotation)
+        annotation = resolved(function, signature_of(function).return_annotation)
         self._returns_nothing = annotation in (Any, NoneType)
         # In a tuple, because a config cannot be given for a model itself.
         boxed: Any = GenericAlias(tuple, (annotation,))
@@ -83,6 +84,11 @@ class StepResult:
             self._adapter: TypeAdapter[tuple[Any]] = TypeAdapter(boxed, config=_EXACT)
         except PydanticUserError as error:
             raise TypeError(f'Step "{step}" returns a type that cannot be recorded as JSON: {error}') from error
+
+    def keep(self, value: Any) -> tuple[str, Any]:
+        """The text to store, and the value as a replay will read it."""
+        text = self.write(value)
+        return text, self.read(text)
 
     def write(self, value: Any) -> str:
         if value is None:
@@ -127,15 +133,28 @@ def _within_limits(json: bytes) -> str:
     return json.decode()
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Python 3.14 evaluates annotations here, so one that names a type for the type checker alone is left as it is."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(signature_of(function).parameters.values())
+
+
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     return (
         parameter.name == "ctx"
-        or _resolved(function, parameter.annotation) is Context
+        or resolved(function, parameter.annotation) is Context
         or (parameter.name in ("context", "_ctx", "_") and parameter.annotation is parameter.empty)
     )
 
 
-def _resolved(function: Callable[..., Any], annotation: Any) -> Any:
+def resolved(function: Callable[..., Any], annotation: Any) -> Any:
     """One annotation at a time: the others may name types that exist only for the type checker."""
     if annotation is inspect.Parameter.empty:
         return Any
