@@ -12,7 +12,7 @@ from inturn.machine.permits import limiter_key
 from inturn.partition.journal import Journal
 from inturn.testing import TestApp
 from inturn.wire.envelope import KIND_HEADER, Message, Outgoing, Properties, job_address, reply
-from inturn.wire.internal import Acquire, Finish, Permit, Probe, Renew, Report, outgoing
+from inturn.wire.internal import Acquire, Finish, Permit, Probe, Renew, Report, Wake, outgoing
 from inturn.wire.journal import FORMAT
 from tests.formats import stored
 from tests.formats.app import START, build
@@ -72,6 +72,10 @@ class Scene:
         test.status("nobody")
         for call in (test.client.pause_app, test.client.resume_app):
             test.wait(call())
+        self.submit("sleeper", "forced")
+        self.publish(self.names.control, "forced", {"op": "cancel", "id": "1", "force": True})
+        self.submit("sleeper", "woken")
+        self.partition.machine.state.lanes.wake("woken")
         self.carry("carried-and-read")
         self.test.status("nobody")
 
@@ -111,6 +115,7 @@ class Scene:
         self.send(reply(job_address("signalled", "1", signal), orjson.dumps(answer)))
         self.send(outgoing("control", "", Renew("worker", [("reported", fence, "linger")])))
         self.send(outgoing("control", "reported", Report(fence, 1, finish=Finish("succeeded", '"reported"'))))
+        self.send(outgoing("control", "reported", Wake(fence)))
         self.send(outgoing("jobs", "", Probe(1, "jobs")))
         self.send(outgoing("control", limiter_key("limited"), Acquire("limited", "1:gone", "gone", 1, None)))
         self.send(outgoing("control", limiter_key("limited"), Permit("release", "limited", "2:gone")))

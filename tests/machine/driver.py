@@ -11,7 +11,7 @@ from inturn.machine.events import read_event
 from inturn.partition.outbox import address
 from inturn.wire import dead
 from inturn.wire.envelope import KIND_HEADER, Delivery, Message, Outgoing, Properties
-from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspend, write_internal
+from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspend, Wake, write_internal
 from inturn.wire.journal import read_changes, write_changes
 from inturn_topology import Names
 
@@ -188,10 +188,14 @@ class Driver:
                 return Message("", key, pick((b"text", b"\xff\x00")), Properties(headers={KIND_HEADER: "callback"}))
             fields = pick(({"op": "expect", "timeout": 30}, {"op": "withdraw"}, {"op": "deliver", "body": "x"}))
             return Message("", key, orjson.dumps(fields), Properties(None, pick("12"), "replies"))
+        begun = [(key, active.job.id) for key, active in self.state.lanes.active.items()]
+        key, job_id = pick([*begun, (pick(KEYS), self._job_id())])
         fields = pick(
             (
                 {"op": pick(("cancel", "cancel", "result", "status")), "id": self._job_id()},
                 {"op": pick(("cancel", "status")), "id": self._job_id()},
+                {"op": "cancel", "id": job_id, "force": pick((True, False, False))},
+                {"op": "retry", "id": job_id, "accept": pick((True, False)), "mismatch": pick((None, "m1", "m2"))},
                 {"op": "status", "history": True},
                 {"op": pick(("pause", "resume", "resume", "resume"))},
                 {"op": pick(("pause_app", "resume_app", "resume_app", "resume_app"))},
@@ -199,15 +203,25 @@ class Driver:
                 {"op": "signal", "name": pick("xy"), "value": [1.5]},
             )
         )
-        return Message("", pick(KEYS), orjson.dumps(fields), self._reply_to())
+        key = key if "force" in fields or "accept" in fields else pick(KEYS)
+        return Message("", key, orjson.dumps(fields), self._reply_to())
 
     def report(self):
         pick = self.random.choice
         running = [(key, active.fence) for key, active in self.state.lanes.active.items() if active.fence]
         key, fence = pick(running or [("a", 1)])
         wait = Suspend(pick(("waiting", "retrying", "queued")), "why", self.now + 500, pick(((), ("x",))))
+        wait.fence = pick((0, fence))
+        diverged = Suspend("retrying", "why", self.now + 60_000, (pick(("m1", "m2")),), error="Diverged", diverged=True)
+        kept = [(key, each.wait.fence) for key, each in self.state.lanes.active.items() if each.wait]
+        if kept and self.random.random() < 0.1:
+            key, fence = pick(kept)
+            return Message("", key, write_internal(Wake(fence)), Properties(headers=INTERNAL_HEADERS))
         details = pick(
             (
+                {"records": {f"step#{pick('123')}": (pick(("open", "done")), self.now, "1", [1, {"a": "b"}])}},
+                {"suspend": diverged},
+                {"finish": Finish("failed", error="oh", resume='{"a#1":["done",1,"2",[1]]}')},
                 {"records": {f"step#{pick('123')}": ("done", self.now, '"é"')}, "hold": pick((0, 100))},
                 {"forget": ["step#1", "x"], "memo": pick(('{"n":1}', "null")), "acquitted": True},
                 {"suspend": wait},

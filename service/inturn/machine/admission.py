@@ -58,10 +58,10 @@ class Admission:
         else:
             self._ladder.add(key, job, now)
 
-    def cancel(self, key: str, job_id: str, now: int) -> None:
+    def cancel(self, key: str, job_id: str, now: int, *, force: bool = False) -> None:
         state, ident = self._state, ident_of(key, job_id)
         if active := state.lanes.begun(key, job_id):
-            self._order.cancel_begun(key, active, now)
+            self._order.cancel_begun(key, active, now, force=force)
         elif job := state.lanes.queued(key, job_id):
             self._order.withdraw(key, job)
             self._endings.end(key, job, Finish("cancelled"), now)

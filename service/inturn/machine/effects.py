@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import orjson
 
 from inturn.machine.state import State
+from inturn.machine.state.lanes import Active
 from inturn.wire.envelope import Address, Outgoing, reply
 from inturn.wire.internal import Notice, Record
 from inturn.wire.journal import Change
@@ -29,6 +30,8 @@ class Launch:
     cancelled: bool
     memo: str | None
     trial: Trial | None
+    resumes: int = 0
+    """The `fence` of the suspension that it directly follows."""
 
 
 class LogLine(NamedTuple):
@@ -92,6 +95,11 @@ class Effects:
 
     def notify(self, worker: str, notice: Notice) -> None:
         self.batch.notices.append((worker, notice))
+
+    def revoke_kept(self, key: str, active: Active) -> None:
+        """Tell the worker that keeps a waiting job's coroutine, if one does, that it will not go on."""
+        if active.wait and active.wait.fence:
+            self.notify(active.worker, Notice(key, active.wait.fence, revoked=True))
 
     def log(self, level: Literal["info", "warning", "error"], event: str, **fields: Any) -> None:
         self.batch.logs.append(LogLine(level, event, fields))

@@ -47,6 +47,8 @@ class Endings:
         elif outcome_state != "succeeded":
             effects.log("info", f"job_{outcome_state}", key=key, job=name, id=job.id)
 
+        if active and not active.fence:
+            effects.revoke_kept(key, active)
         if active and active.records:
             for withdrawal in withdrawals(key, job.id, active.records, active.signals):
                 effects.send(withdrawal)
@@ -109,12 +111,12 @@ class Endings:
         }
         if finish.traceback:
             headers[dead.TRACEBACK] = finish.traceback
-        if active and finish.failed_step:
-            steps = orjson.dumps(
-                {n: r for n, r in active.records.items() if n != finish.failed_step and r[0] != "abandoned"}
-            )
-            if len(steps) <= MAX_RESUME_BYTES:
-                headers[dead.STEPS] = steps.decode()
+        steps = finish.resume
+        if steps is None and active and finish.failed_step:
+            kept = {n: r for n, r in active.records.items() if n != finish.failed_step and r[0] != "abandoned"}
+            steps = orjson.dumps(kept).decode()
+        if steps and len(steps.encode()) <= MAX_RESUME_BYTES:
+            headers[dead.STEPS] = steps
         self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))
 
     def _pass_on(self, key: str, job: Job, finish: Finish, follower: str) -> None:
@@ -135,7 +137,8 @@ _bare_detail = lru_cache(maxsize=16)(_detail)
 
 
 def steps_of(active: Active) -> list[tuple[str, str, int]]:
-    return [(name, record[0], record[1]) for name, record in active.records.items() if "#" in name][-_STEPS_KEPT:]
+    records = active.records.items()
+    return [(name, each[0], each[1]) for name, each in records if "#" in name and each[0] != "open"][-_STEPS_KEPT:]
 
 
 def fragment(json: str | None) -> orjson.Fragment | None:

@@ -40,12 +40,13 @@ class Inquiries:
             self._start_clock(serial, inquiry, now)
         return self._send_probe(None)
 
-    def ask(self, inquiry: Inquiry, now: int) -> None:
+    def ask(self, inquiry: Inquiry, now: int, *, force: bool = False) -> None:
+        """`force` is not kept with a cancel that has to wait, since its job cannot have begun."""
         op, key, job_id, address = inquiry
         ident = ident_of(key, job_id or "")
         if job_id and self._is_known(key, job_id):
             if op == "cancel":
-                self._admission.cancel(key, job_id, now)
+                self._admission.cancel(key, job_id, now, force=force)
             if op != "result":
                 self._answer(inquiry, now, unread=False)
             elif ident in self._state.recent.endings:

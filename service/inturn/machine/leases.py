@@ -46,7 +46,9 @@ class Leases:
                 self._state.lanes.silence(key, 0)
             self.steps[fence] = step
             if active.cancelled or active.signals:
-                notice = Notice(key, fence, cancelled=active.cancelled, signals=active.signals.copy())
+                notice = Notice(
+                    key, fence, cancelled=active.cancelled, signals=active.signals.copy(), forced=active.forced
+                )
                 self._effects.notify(renewal.worker, notice)
 
     def sweep(self, now: int, monotonic: int) -> None:

@@ -12,7 +12,7 @@ from inturn.machine.host import Host
 from inturn.machine.inquiries import Inquiries
 from inturn.machine.ladder import Ladder
 from inturn.machine.leases import Leases
-from inturn.machine.order import Order
+from inturn.machine.order import ACCEPTED, Order
 from inturn.machine.permits import Grants
 from inturn.machine.post import Post
 from inturn.machine.state import State
@@ -21,7 +21,7 @@ from inturn.machine.state.waiters import Inquiry
 from inturn.machine.views import View, Views
 from inturn.wire import control, limits
 from inturn.wire.envelope import Address
-from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report, outgoing
+from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report, Wake, outgoing
 
 # How many due jobs may wait for a new owner to read the backlog before they go ahead regardless.
 _CATCH_UP_JOBS = 20_000
@@ -88,6 +88,8 @@ class Machine:
         match message:
             case Renew():
                 self._leases.renew(message)
+            case Wake(fence):
+                self.order.wake(key, fence)
             case Probe(serial) if serial > self.state.serials.last:
                 # From a journal that has since been deleted, so it says nothing of what this one has read.
                 pass
@@ -148,6 +150,7 @@ class Machine:
 
     def status(self) -> View:
         state, views, full = self.state, self._views, self.is_full
+        diverged = [key for key, active in state.lanes.active.items() if active.diverged]
         return self._place | {
             "owner": self._host.worker,
             "paused": state.keys.all_paused,
@@ -156,7 +159,8 @@ class Machine:
             "mailboxes": len(state.mailboxes.answers) + len(state.mailboxes.waiting),
             "paused_keys": len(state.keys.paused),
             "full": full,
-            "stuck": views.longest_lanes(state.lanes.keys_with_queues() if full else views.blocked_keys()),
+            "diverged": len(diverged),
+            "stuck": views.stuck(diverged, state.lanes.keys_with_queues() if full else views.blocked_keys()),
         }
 
     def _request(
@@ -170,8 +174,12 @@ class Machine:
             case control.Status():
                 op: Literal["status", "history"] = "history" if request.history else "status"
                 self._inquiries.ask(Inquiry(op, key, request.id, address), now)
-            case control.Result() | control.Cancel():
-                self._inquiries.ask(Inquiry(request.op, key, request.id, address), now)
+            case control.Result():
+                self._inquiries.ask(Inquiry("result", key, request.id, address), now)
+            case control.Cancel():
+                self._inquiries.ask(Inquiry("cancel", key, request.id, address), now, force=request.force)
+            case control.Retry(id=str(job_id)):
+                self._retry(key, job_id, request, address, now)
             case control.Pause():
                 self._pause(key, request.op == "pause", address, now)
             case control.Expect() if address:
@@ -194,6 +202,22 @@ class Machine:
                 self.effects.answer(address, self.status(), must_arrive=True)
             case control.Stats():
                 self.effects.answer(address, self.status())
+
+    def _retry(self, key: str, job_id: str, request: control.Retry, address: Address | None, now: int) -> None:
+        active, named, refuse = self.state.lanes.begun(key, job_id), request.mismatch, self.effects.refuse
+        if not self._admission.is_live(key, job_id, ident_of(key, job_id)):
+            refuse(address, "not_found", f'Key "{key}" has no unfinished job "{job_id}".')
+            return
+        if active and active.diverged and named in (None, active.mismatch):
+            self.order.replay_diverged(key, active, accept=request.accept)
+        elif not (active and named and active.signals.get(named) == ACCEPTED):
+            if active and active.diverged:
+                why = "has diverged at another point than the one named. Read its error again."
+            else:
+                why = "has neither failed nor diverged, so there is nothing to retry."
+            refuse(address, "conflict", f'Job "{job_id}" of key "{key}" {why}')
+            return
+        self.effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)
 
     def _pause(self, key: str, pause: bool, address: Address | None, now: int) -> None:
         keys = self.state.keys

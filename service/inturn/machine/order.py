@@ -6,11 +6,12 @@
 
 - Only the first job of a lane may begin, and only when the lane has no job that has begun.
 - A job that has begun holds its key until it ends. Pauses and expiry stop beginnings, nothing else.
+- A job that is cancelled by force gets no further run. It ends when the run it has is over, however that ends.
 - Each run has a greater fence than the last. A report with any other fence is ignored.
 """
 
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from inturn.machine.effects import Effects, Launch, Trial
 from inturn.machine.endings import Endings
@@ -31,6 +32,8 @@ SUSPECT = 2
 GUILTY = 5
 TRIAL_SEATS = 100
 FIRST_TRIAL_SECONDS = 1.0
+# The value of the signal that lets a diverged job past the mismatch of that name.
+ACCEPTED = "true"
 
 
 class Order:
@@ -51,6 +54,9 @@ class Order:
     def take_over(self, now: int) -> None:
         self.reservations.take_over(now)
         for key, active in self._lanes.active.items():
+            if active.diverged and not active.fence:
+                # This owner may have other code, as after a rollback.
+                self._lanes.wake(key)
             self._wake_when_due(key, active, now)
         self.review_all()
 
@@ -134,12 +140,14 @@ class Order:
             error = f"Its worker vanished {crashes} times in a row while it ran. It probably kills the process."
             self._finish(key, active, Finish("failed", error=error), now)
 
-    def cancel_begun(self, key: str, active: Active, now: int) -> None:
+    def cancel_begun(self, key: str, active: Active, now: int, *, force: bool = False) -> None:
         if not active.cancelled:
             self._lanes.cancel(key)
+        if force and not active.forced:
+            self._lanes.force(key)
         if active.fence:
-            self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True))
-        elif active.job.name not in self._host.policies:
+            self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True, forced=active.forced))
+        elif active.forced or active.job.name not in self._host.policies:
             self._finish(key, active, Finish("cancelled"), now)
         else:
             # Only its own code knows which `finally` steps it owes.
@@ -154,12 +162,23 @@ class Order:
         elif active.wait and name in active.wait.signals:
             self._wake_when_due(key, active, now)
 
+    def wake(self, key: str, fence: int) -> None:
+        active = self._lanes.active.get(key)
+        if active and active.wait and active.wait.fence == fence != 0:
+            self._make_due(key, active)
+
+    def replay_diverged(self, key: str, active: Active, *, accept: bool) -> None:
+        if accept and active.mismatch and active.mismatch not in active.signals:
+            # A replay that is under way will name the same mismatch, and so be due again at once.
+            self._lanes.signal(key, active.mismatch, ACCEPTED)
+        self._make_due(key, active)
+
     def granted(self, key: str, permit: Permit) -> None:
         if self._claims.accept(key, permit):
             self.ready.append(key)
 
     def _try_start(self, key: str, now: int, trial: Trial | None = None) -> bool:
-        active = self._lanes.active.get(key)
+        active, resumes = self._lanes.active.get(key), 0
         if active is None:
             job = self._lanes.head(key)
             if job is None or not self._may_begin(key, job, now):
@@ -170,15 +189,17 @@ class Order:
             self.suspects.append(key)
             return False
         else:
-            job = active.job
+            job, resumes = active.job, active.wait.fence if active.wait else 0
             self.timers.clear(key)
+            if active.worker != self._host.worker:
+                self._effects.revoke_kept(key, active)
 
         reserved = self.reservations.redeem(key, job, now) if key in self._reserved else None
         fence = reserved[0] if reserved else self._state.serials.next()
         self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
         active = self._lanes.active[key]
         records, signals, memo = active.records.copy(), active.signals.copy(), self._keys.memos.get(key)
-        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, trial)
+        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, trial, resumes)
         if reserved:
             self._effects.at_once.append((launch, reserved[1]))
         else:
@@ -222,8 +243,24 @@ class Order:
         self._endings.end(key, job, Finish("failed", error=objection, invalid=True), now, active)
 
     def _suspend(self, key: str, active: Active, wait: Suspend, crashes: int, now: int) -> None:
+        if active.forced:
+            self._finish(key, active, Finish("cancelled"), now)
+            if wait.fence:
+                self._effects.notify(active.worker, Notice(key, wait.fence, revoked=True))
+            return
+        if wait.state == "queued" and active.diverged and active.wait:
+            # A replay that was handed back or lost has shown nothing about the mismatch.
+            wait = replace(active.wait, until=wait.until, fence=wait.fence)
+        job, known = active.job, active.mismatch
         self._lanes.suspend(key, asdict(wait), crashes, now)
+        if active.diverged and active.mismatch != known:
+            self._effects.log("error", "job_diverged", key=key, job=job.name, id=job.id, error=wait.error)
         self._wake_when_due(key, active, now)
+
+    def _make_due(self, key: str, active: Active) -> None:
+        if not active.fence:
+            self._lanes.wake(key)
+            self.ready.append(key)
 
     def _wake_when_due(self, key: str, active: Active, now: int) -> None:
         if _is_due(active, now):
@@ -233,6 +270,10 @@ class Order:
 
     def _finish(self, key: str, active: Active, finish: Finish, now: int) -> None:
         job = active.job
+        if active.forced:
+            finish = Finish("cancelled", error=finish.error)
+            self._keys.pause_after_force(key, job.id)
+            self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
         self.withdraw(key, job)
         self._endings.end(key, job, finish, now, active)
         if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:

@@ -8,7 +8,6 @@ start, so it takes it to be running.
 from inturn.machine.effects import Effects
 from inturn.machine.host import Host
 from inturn.machine.state import State
-from inturn.machine.state.changes import ident_of
 from inturn.wire.submission import Job
 
 LEAD_MS = 200
@@ -28,13 +27,8 @@ class Reservations:
         self._committed: dict[str, float] = {}
 
     def take_over(self, now: int) -> None:
-        state = self._state
-        for key, (job_id, fence, worker, lease, _) in list(self.by_key.items()):
-            self.withdraw(key)
-            if job := state.delays.held.get(ident_of(key, job_id)):
-                state.delays.drop(ident_of(key, job_id))
-                state.lanes.add(key, job)
-            state.lanes.start(key, job_id, fence, worker, lease, now)
+        for key in list(self.by_key):
+            self._state.start_reserved(key, now)
 
     def offer(self, key: str, job: Job) -> None:
         """Reserve a start for a key's earliest delayed job, if nothing could stand in its way."""

@@ -80,7 +80,15 @@ class Views:
     def longest_lanes(self, keys: Iterable[str], count: int = _STUCK_LISTED) -> list[View]:
         length = self._state.lanes.length
         longest = nlargest(count, keys, key=length)
-        return [{"key": key, "queued": length(key), "reason": self.why_key_waits(key)} for key in longest]
+        return [
+            {"key": key, "queued": length(key), "reason": self.why_key_waits(key), "diverged": self._has_diverged(key)}
+            for key in longest
+        ]
+
+    def stuck(self, diverged: Iterable[str], blocked: Iterable[str]) -> list[View]:
+        """Diverged keys have places of their own, so that no longer lane can crowd them out."""
+        others = (key for key in blocked if not self._has_diverged(key))
+        return self.longest_lanes(diverged, _LISTED) + self.longest_lanes(others)
 
     def blocked_keys(self) -> Iterator[str]:
         active, paused = self._state.lanes.active, self._state.keys.paused
@@ -89,17 +97,28 @@ class Views:
 
     def why_key_waits(self, key: str) -> str:
         keys, lanes = self._state.keys, self._state.lanes
+        active = lanes.active.get(key)
+        if active and active.diverged:
+            return (
+                f'job "{active.job.id}" ({active.job.name}) holds the key and has diverged; its error says what to do'
+            )
+        if forced_job := keys.forced.get(key):
+            return f'the key is paused because job "{forced_job}" was cancelled by force; check it and resume the key'
         if failed_job := keys.paused.get(key):
             return f'the key is paused because job "{failed_job}" failed; retry that job or resume the key'
         if keys.is_held(key):
             return "the key is paused" if key in keys.paused else "the app is paused"
-        if active := lanes.active.get(key):
+        if active:
             return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
         if (claim := keys.claims.get(key)) and not claim.granted:
             return f'waiting for a permit: "{claim.name}" is at its concurrency or rate'
         if (head := lanes.head(key)) and head.name not in self._host.policies:
             return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
         return "waiting for a free worker slot"
+
+    def _has_diverged(self, key: str) -> bool:
+        active = self._state.lanes.active.get(key)
+        return active is not None and active.diverged
 
     def _matching(self, query: Find) -> Iterator[str]:
         state, wanted = self._state, query.state
@@ -138,6 +157,10 @@ class Views:
             "error": wait and wait.error,
             "steps": _steps(steps_of(active)) if steps else [],
         }
+        if active.diverged:
+            view |= {"diverged": True, "mismatch": active.mismatch, "reason": wait and wait.reason}
+        elif wait and wait.diverged:
+            view["error"] = None
         if active.fence:
             step = self._host.step_of(key, active.fence) or self._leases.steps.get(active.fence)
             view |= {"worker": active.worker, "step": step}
@@ -170,7 +193,8 @@ class Views:
 
 
 def state_of(active: Active) -> str:
-    return "running" if active.fence or not active.wait else active.wait.state
+    # A diverged job does not count as running each time that it is tried again.
+    return "running" if (active.fence and not active.diverged) or not active.wait else active.wait.state
 
 
 def _is_internal(name: str) -> bool:

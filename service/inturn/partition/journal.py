@@ -12,6 +12,7 @@ from itertools import islice
 
 from inturn.broker import Channel, Link
 from inturn.machine import State
+from inturn.machine.state.upgrade import upgrade
 from inturn.partition.history import Entry, History
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.journal import (
@@ -126,6 +127,7 @@ class Journal:
 
     async def replay(self, chain: list[Entry]) -> None:
         applied = 0
+        last_of_format_1 = next((entry for entry in reversed(chain) if entry.header.format == 1), None)
         for entry in chain:
             self._head, messages, payload = entry.header, len(entry.parts), entry.take_payload()
             if entry.header.kind == "snapshot":
@@ -138,6 +140,8 @@ class Journal:
                     if (applied := applied + len(changes)) > _CHANGES_PER_PASS:
                         applied = 0
                         await asyncio.sleep(0)
+                if entry is last_of_format_1:
+                    upgrade(self.state)
             except (ValueError, TypeError, LookupError, AttributeError) as error:
                 raise JournalError(f"Entry {entry.header.position} cannot be replayed: {error!r}.") from error
 

@@ -119,7 +119,7 @@ class Calls:
     def count_bytes(self, size: int) -> None:
         if self._step_bytes is None:
             records = self.run.records
-            self._step_bytes = sum(len(data) for kind, _, data in records.values() if kind == "done") if records else 0
+            self._step_bytes = sum(len(each[2]) for each in records.values() if each[0] == "done") if records else 0
         if self._step_bytes + size > MAX_STEP_BYTES:
             raise Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
         self._step_bytes += size

@@ -69,7 +69,7 @@ class StepCall(Call):
             if execution.turnstile and asyncio.current_task() is not execution.task:
                 await execution.turnstile.wait_for_turn(self.name)
             while True:
-                kind, _, data = records.get(self.name, _UNRECORDED)
+                kind, _, data = records.get(self.name, _UNRECORDED)[:3]
                 if kind == "done":
                     return step.result.read(data)
                 is_clear = not (kind or execution.stopping or step.at_most_once) and flow.may_begin()

@@ -175,7 +175,7 @@ class JobWait(NamedTuple):
 def withdrawals(key: str, job_id: str, records: Mapping[str, Record], signals: Container[str]) -> list[Outgoing]:
     """What ends the unanswered waits of a job that is over."""
     requests = []
-    for kind, _, data in records.values():
-        if kind == "expect" and not (wait := JobWait(*data)).answer and wait.signal not in signals:
+    for record in records.values():
+        if record[0] == "expect" and not (wait := JobWait(*record[2])).answer and wait.signal not in signals:
             requests.append(wait.request(key, job_id, WITHDRAW))
     return requests

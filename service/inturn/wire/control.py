@@ -30,6 +30,20 @@ class Cancel(Request):
 
     op: Literal["cancel"] = "cancel"
     id: JobId
+    force: Flag = Field(default=False, description="If it has begun, end it with no cleanup and pause its key.")
+
+
+class Retry(Request):
+    """Replays a job that has diverged now. The reply is its status."""
+
+    op: Literal["retry"] = "retry"
+    id: JobId
+    accept: Flag = Field(default=False, description="Let it past the one mismatch that its error names.")
+    mismatch: str | None = Field(
+        default=None,
+        max_length=255,
+        description="The `mismatch` in its status. With it, a request that is sent twice cannot accept the next one.",
+    )
 
 
 class Pause(Request):
@@ -90,13 +104,14 @@ class PauseApp(Request):
     op: Literal["pause_app", "resume_app"]
 
 
-KeyRequest = Status | Result | Cancel | Pause | Expect | Withdraw | Deliver | Signal
+KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
 PartitionRequest = Find | Stats | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
     "result": Result,
     "cancel": Cancel,
+    "retry": Retry,
     "pause": Pause,
     "resume": Pause,
     "expect": Expect,
@@ -115,6 +130,6 @@ def read_request(fields: dict[str, Any]) -> KeyRequest | PartitionRequest:
     if op not in _MODELS:
         raise InvalidRequest(f'Unknown op "{op}".{did_you_mean(op, _MODELS)}', "op")
     request = validated(_MODELS[op], fields)
-    if isinstance(request, Result | Cancel) and request.id is None:
+    if isinstance(request, Result | Cancel | Retry) and request.id is None:
         raise InvalidRequest('The field "id" is missing.', "id")
     return request

@@ -17,8 +17,9 @@ from inturn.wire.status import FinalState
 Count = Annotated[int, Field(ge=0, lt=2**60)]
 Time = Annotated[int, Field(ge=0, lt=2**47)]
 
-# What a job remembers of one step, sleep or wait: its kind, when it was made, and what the runner needs.
-Record = tuple[str, Time, Any]
+# What a job remembers of one step, sleep or wait: its kind, when it was made, its data, and perhaps its place
+# in the order of calls, which only the runner reads.
+Record = tuple[str, Time, Any] | tuple[str, Time, Any, Any]
 
 
 @dataclass(slots=True)
@@ -29,9 +30,11 @@ class Finish:
     error: str | None = None
     traceback: str | None = None
     failed_step: str | None = None
-    """Set if a retry may resume there, because no step ran after it."""
+    """Only from workers of format 1, in place of `resume`: a retry may start from all records but this one."""
     invalid: bool = False
     """The job never ran, so its failure says nothing about the device."""
+    resume: str | None = None
+    """The JSON of the records from which a retry may resume."""
 
 
 @dataclass(slots=True)
@@ -46,6 +49,10 @@ class Suspend:
     attempt: Count | None = None
     error: str | None = None
     knew_of_cancel: bool = False
+    fence: Count = 0
+    """Not 0 if the worker keeps the job's coroutine in memory, under this fence."""
+    diverged: bool = False
+    """The replay did not match the records. The one signal names the mismatch, and accepts it."""
 
 
 @dataclass(slots=True)
@@ -75,6 +82,14 @@ class Renew:
     runs: list[tuple[str, Count, str | None]]
     """Key, fence and current step."""
     op: Literal["renew"] = "renew"
+
+
+@dataclass(slots=True)
+class Wake:
+    """A coroutine that is kept in memory under this fence can go on, so its job's wait is over."""
+
+    fence: Count
+    op: Literal["wake"] = "wake"
 
 
 @dataclass(slots=True)
@@ -112,10 +127,12 @@ class Notice:
     cancelled: bool = False
     revoked: bool = False
     signals: dict[str, str] | None = None
+    forced: bool = False
+    """The cancel allows no cleanup."""
     op: Literal["notice"] = "notice"
 
 
-Internal = Report | Renew | Probe | Acquire | Permit
+Internal = Report | Renew | Wake | Probe | Acquire | Permit
 INTERNAL_HEADERS = {KIND_HEADER: "internal"}
 
 _reader: TypeAdapter[Internal] = TypeAdapter(Annotated[Internal, Field(discriminator="op")])

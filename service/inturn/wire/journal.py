@@ -13,7 +13,7 @@ import orjson
 from inturn.wire.errors import InturnError
 from inturn.wire.limits import MB
 
-FORMAT = 1
+FORMAT = 2
 PART_BYTES = MB
 
 Change = Sequence[Any]

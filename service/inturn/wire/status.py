@@ -52,6 +52,8 @@ class JobStatus(BaseModel):
     result: Any = None
     forgotten: bool = Field(default=False, description="The result or error is no longer kept.")
     cancelling: bool = False
+    diverged: bool = Field(default=False, description="Its replay does not match what it did before.")
+    mismatch: str | None = Field(default=None, description="If it has diverged, the name of that one mismatch.")
     unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
     steps: list[StepStatus] = []
 
@@ -81,6 +83,7 @@ class StuckKey(BaseModel):
     key: str
     queued: int
     reason: str | None
+    diverged: bool = False
 
 
 class PartitionStatus(BaseModel):
@@ -93,4 +96,7 @@ class PartitionStatus(BaseModel):
     mailboxes: int
     paused_keys: int
     full: bool = Field(description="It holds all the jobs it may, so its backlog is not being read.")
-    stuck: list[StuckKey] = Field(description="The paused or blocked keys with the most jobs behind them.")
+    diverged: int = Field(default=0, description="Jobs whose replay does not match what they did before.")
+    stuck: list[StuckKey] = Field(
+        description="The keys of diverged jobs, then the paused or blocked keys with the most jobs behind them."
+    )

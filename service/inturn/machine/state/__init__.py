@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from inturn.machine.state.carried import Carried
+from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Delays
 from inturn.machine.state.keys import Keys
 from inturn.machine.state.lanes import Lanes
@@ -49,6 +50,15 @@ class State:
             appliers[name](*arguments)
         # What is replayed is in the journal already.
         del self.log[logged:]
+
+    def start_reserved(self, key: str, now: int) -> None:
+        """Take a job whose start an earlier owner reserved to be running."""
+        job_id, fence, worker, lease, _ = self.delays.reserved[key]
+        self.delays.unreserve(key)
+        if job := self.delays.held.get(ident_of(key, job_id)):
+            self.delays.drop(ident_of(key, job_id))
+            self.lanes.add(key, job)
+        self.lanes.start(key, job_id, fence, worker, lease, now)
 
     def take_changes(self) -> list[Change]:
         self.serials.save()

@@ -24,6 +24,8 @@ class Keys(Part):
         self.all_paused = False
         # The id of the job whose failure paused the key, or None if someone asked for it.
         self.paused: dict[str, str | None] = {}
+        # Of the paused keys: the id of the job that was cancelled by force.
+        self.forced: dict[str, str] = {}
         self.claims: dict[str, Claim] = {}
         self.memos: dict[str, str] = {}
 
@@ -38,9 +40,14 @@ class Keys(Part):
     def pause(self, key: str, failed_job: str | None) -> None:
         self.paused[key] = failed_job
 
+    @journaled("pause_forced")
+    def pause_after_force(self, key: str, job_id: str) -> None:
+        self.paused[key], self.forced[key] = None, job_id
+
     @journaled("resume")
     def resume(self, key: str) -> None:
         del self.paused[key]
+        self.forced.pop(key, None)
 
     @journaled("claim")
     def claim(self, key: str, job_id: str, name: str, token: str, counted: bool, granted: bool) -> None:
@@ -60,6 +67,7 @@ class Keys(Part):
     def snapshot(self) -> Iterator[Change]:
         changes: list[Change] = [("pause_all", self.all_paused)]
         changes += [("pause", *item) for item in self.paused.items()]
+        changes += [("pause_forced", *item) for item in self.forced.items()]
         changes += [("claim", key, *claim) for key, claim in self.claims.items()]
         changes += [("memo", *item) for item in self.memos.items()]
         return iter(changes)

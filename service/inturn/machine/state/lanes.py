@@ -7,9 +7,8 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-import orjson
-
 from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.machine.state.upgrade import resumed_records
 from inturn.wire.internal import Record, Suspend
 from inturn.wire.journal import Change
 from inturn.wire.submission import Job
@@ -41,6 +40,12 @@ class Active:
     crashes: int = 0
     """Runs lost in a row with nothing to show."""
     acquittals: int = 0
+    forced: bool = False
+    """It was cancelled by force, and ends when its run does."""
+    diverged: bool = False
+    """Its last replay diverged, and no run has recorded anything since."""
+    mismatch: str | None = None
+    """The one that its last wait names."""
 
 
 _FIELDS = [name for name in Active.__slots__ if name != "job"]
@@ -114,9 +119,8 @@ class Lanes(Part):
         active = self.active.get(key)
         if active is None:
             job = self._dequeue(key, job_id)
-            self.active[key] = Active(
-                job, now, now, orjson.loads(job.steps) if job.steps else {}, {}, fence, worker, lease
-            )
+            records = resumed_records(job.steps, now) if job.steps else {}
+            self.active[key] = Active(job, now, now, records, {}, fence, worker, lease)
         else:
             active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
             active.seq = active.held_until = active.silent = 0
@@ -131,12 +135,19 @@ class Lanes(Part):
             active.signals.pop(name, None)
         if records:
             active.records.update(records)
-            active.crashes = 0
+            active.crashes, active.diverged = 0, False
 
     @journaled("suspend")
     def suspend(self, key: str, wait: dict[str, Any], crashes: int, now: int) -> None:
         active = self.active[key]
         active.fence, active.wait, active.crashes, active.since = 0, Suspend(**wait), crashes, now
+        active.diverged = active.wait.diverged
+        active.mismatch = next(iter(active.wait.signals), None) if active.diverged else None
+
+    @journaled("wake")
+    def wake(self, key: str) -> None:
+        if wait := self.active[key].wait:
+            wait.until = 0
 
     @journaled("silence")
     def silence(self, key: str, millis: int) -> None:
@@ -155,6 +166,10 @@ class Lanes(Part):
     @journaled("cancel")
     def cancel(self, key: str) -> None:
         self.active[key].cancelled = True
+
+    @journaled("force")
+    def force(self, key: str) -> None:
+        self.active[key].forced = True
 
     @journaled("active")
     def _restore(self, key: str, job: Sequence[Any], fields: dict[str, Any]) -> None:
