@@ -1,10 +1,9 @@
 from inturn.client.callbacks import Callbacks
 from inturn.client.campaigns import Campaigns
-from inturn.client.dead import DeadLetters
-from inturn.client.operations import Operations
+from inturn.client.retries import Retries
 
 
-class Client(Callbacks, Campaigns, DeadLetters, Operations):
+class Client(Callbacks, Campaigns, Retries):
     """Submits jobs and asks about them. It reconnects by itself, and resends what was unconfirmed.
 
     `async with` checks at once that the broker can be reached. Without it the client connects on first

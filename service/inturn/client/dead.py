@@ -1,6 +1,5 @@
-"""The part of `Client` that looks at dead letters, retries failed jobs, and counts what waits in the broker."""
+"""The part of `Client` that looks at dead letters, retries and drops them, and counts what waits in the broker."""
 
-import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -12,8 +11,7 @@ from inturn.broker import NotFound
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.base import ClientBase
 from inturn.client.dead_queue import Batch, DeadQueue
-from inturn.client.errors import AppNotFound, JobNotFound, Refused
-from inturn.client.handle import JobHandle
+from inturn.client.errors import AppNotFound
 from inturn.client.letters import (
     DeadFilter,
     DeadLetter,
@@ -27,8 +25,6 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn_topology import RUNGS
 
-# A job's outcome can reach its caller a moment before its letter reaches the queue.
-_LETTER_LAG_SECONDS = 0.5
 _RECOUNT_MS = 60_000
 
 
@@ -77,26 +73,6 @@ class DeadLetters(ClientBase):
         async with self._dead_queue() as queue:
             total, unseen = await queue.tour(collect)
         return DeadLetterPage(letters=letters, matched=matched, total=total, unseen=unseen)
-
-    async def retry(self, key: str | int, id: str | int, *, resume: bool = False) -> JobHandle:
-        """Run a failed job again, with new idempotency keys. If its failure paused the key, that ends the pause.
-
-        Args:
-            resume: Go on from the failed step instead of starting over. Raises Refused if that is not safe.
-        """
-        job = self.job(key, id)
-        for pause in (0, _LETTER_LAG_SECONDS):
-            await asyncio.sleep(pause)
-            report = await self.retry_dead(key=job.key, id=job.id, resume=resume)
-            if report.count:
-                return job
-            if report.skipped:
-                raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {report.skipped[-1].why}')
-        beyond = f" The newest {report.unseen:,} letters are out of reach until older ones go." if report.unseen else ""
-        raise JobNotFound(
-            f'Key "{job.key}" has no dead letter with the id "{job.id}". Only a failed job can be retried, '
-            f"and not after its letter was retried or dropped.{beyond}"
-        )
 
     async def retry_dead(
         self, *, resume: bool = False, dry_run: bool = False, **filters: Unpack[Filters]

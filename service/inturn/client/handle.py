@@ -42,9 +42,14 @@ class JobHandle:
         fields = {"op": "status", "id": self.id, "history": history}
         return JobStatus.model_validate(await self._client.line.ask(self.key, fields))
 
-    async def cancel(self) -> JobStatus:
-        """Returns once the cancel is committed. A job that has begun still runs its `finally` steps."""
-        return JobStatus.model_validate(await self._client.line.ask(self.key, {"op": "cancel", "id": self.id}))
+    async def cancel(self, *, force: bool = False) -> JobStatus:
+        """Returns once the cancel is committed. A job that has begun still runs its `finally` steps.
+
+        Args:
+            force: If the job has begun, end it with no further step, and pause its key.
+        """
+        fields = {"op": "cancel", "id": self.id} | ({"force": True} if force else {})
+        return JobStatus.model_validate(await self._client.line.ask(self.key, fields))
 
 
 def result_of(outcome: Outcome) -> Any:

@@ -1,0 +1,79 @@
+"""The part of `Client` that gets one failed or diverged job going again."""
+
+import asyncio
+
+from inturn.client.dead import DeadLetters
+from inturn.client.errors import JobNotFound, NoWorker, Refused
+from inturn.client.handle import JobHandle
+from inturn.client.operations import Operations
+from inturn.wire.control import Retry
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import validated
+from inturn.wire.status import JobStatus
+
+# A job's outcome can reach its caller a moment before its letter reaches the queue.
+_LETTER_LAG_SECONDS = 0.5
+
+
+class Retries(DeadLetters, Operations):
+    async def retry(
+        self, key: str | int, id: str | int, *, resume: bool = False, accept: bool = False, mismatch: str | None = None
+    ) -> JobHandle:
+        """Run a failed job again with new idempotency keys, or replay a diverged job now.
+
+        If the job's failure paused the key, that ends the pause.
+
+        Args:
+            resume: Go on from the failed step instead of starting over. Raises Refused if that is not safe.
+            accept: Let a diverged job past the one mismatch that its error names.
+            mismatch: The `mismatch` of the status that you read. Raises Refused if the job has another by now.
+        """
+        job = self.job(key, id)
+        await self.retry_or_replay(job, resume=resume, accept=accept, mismatch=mismatch)
+        return job
+
+    async def retry_or_replay(
+        self, job: JobHandle, *, resume: bool, accept: bool, mismatch: str | None
+    ) -> JobStatus | None:
+        """As `retry`. Gives the job's status if it had diverged, and None if it had failed."""
+        if accept or mismatch is not None:
+            if resume:
+                raise InvalidRequest(
+                    '"resume" is for a failed job, "accept" and "mismatch" for a diverged one.', "resume"
+                )
+            return await self.replay_diverged(job, accept=accept, mismatch=mismatch)
+        # Letters come first, as they need no worker.
+        for pause in (0, _LETTER_LAG_SECONDS):
+            await asyncio.sleep(pause)
+            report = await self.retry_dead(key=job.key, id=job.id, resume=resume)
+            if report.count:
+                return None
+            if report.skipped:
+                raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {report.skipped[-1].why}')
+        try:
+            return await self.replay_diverged(job)
+        except (JobNotFound, Refused):
+            why = "Only a failed or diverged job can be retried, and not after its letter was retried or dropped."
+        except NoWorker as error:
+            why = str(error)
+        beyond = f" The newest {report.unseen:,} letters are out of reach until older ones go." if report.unseen else ""
+        raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}". {why}{beyond}')
+
+    async def replay_diverged(self, job: JobHandle, *, accept: bool = False, mismatch: str | None = None) -> JobStatus:
+        # The request always names its mismatch, so that a resend after a reconnect cannot accept the next one.
+        if mismatch is None:
+            mismatch = await self._mismatch_of(job)
+        request = validated(Retry, {"id": job.id, "accept": accept, "mismatch": mismatch})
+        return JobStatus.model_validate(await self.line.ask(job.key, request.model_dump()))
+
+    async def _mismatch_of(self, job: JobHandle) -> str:
+        no_worker = NoWorker(f'No worker answered whether job "{job.id}" has diverged, so nothing was changed.')
+        if not await self.workers():
+            raise no_worker
+        try:
+            status = await job.status()
+        except NoWorker:
+            raise no_worker from None
+        if status.mismatch is None:
+            raise Refused(f'Job "{job.id}" of key "{job.key}" has not diverged. Its state is "{status.state}".')
+        return status.mismatch
