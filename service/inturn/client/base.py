@@ -8,13 +8,14 @@ from pydantic import BaseModel
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
 from inturn.client.line import Line
+from inturn.client.standin import client_clock, current_stand_in
 from inturn.client.submissions import write_submission, write_submissions
 from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id
 from inturn.wire.status import KeyStatus
-from inturn.wire.times import Duration, Moment, to_seconds, wall_clock
+from inturn.wire.times import Duration, Moment, to_seconds
 from inturn_topology import Names
 
 
@@ -26,7 +27,7 @@ class ClientBase:
         *,
         timeout: Duration = "30s",
         connection: Connection | None = None,
-        clock: Callable[[], int] = wall_clock,
+        clock: Callable[[], int] = client_clock,
     ) -> None:
         self.app = app
         self.names = Names(app)
@@ -49,12 +50,17 @@ class ClientBase:
 
     @property
     def line(self) -> Line:
+        if self._connection is None and (stand_in := current_stand_in()):
+            return stand_in.line(self, self._url, self.names, self._timeout)
         if self._line is None:
             self._line = Line(self.names, self._connection or Connection.shared(self._url), self._timeout)
         return self._line
 
     async def close(self) -> None:
-        line, self._line = self._line, None
+        if self._connection is None and (stand_in := current_stand_in()):
+            line = stand_in.take_line(self)
+        else:
+            line, self._line = self._line, None
         if line:
             await line.close()
 

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from inturn.client.campaigns import CampaignHandle
 from inturn.client.client import Client
 from inturn.client.handle import JobHandle
+from inturn.client.standin import on_behalf
 from inturn.wire.callbacks import Callback, Ticket
 from inturn.wire.times import Duration
 
@@ -31,7 +32,10 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _wait(awaitable: Awaitable[R]) -> R:
+    caller = threading.current_thread()
+
     async def wait() -> R:
+        on_behalf.set((threading.current_thread(), caller))
         return await awaitable
 
     future = asyncio.run_coroutine_threadsafe(wait(), _background_loop())

@@ -36,8 +36,8 @@ class TestJob:
     def status(self) -> JobStatus:
         return self._stage.wait(self._handle.status(history=True), to_millis(PATIENCE) / 1000).result()
 
-    def cancel(self) -> JobStatus:
-        return self._stage.wait(self._handle.cancel(), to_millis(PATIENCE) / 1000).result()
+    def cancel(self, *, force: bool = False) -> JobStatus:
+        return self._stage.wait(self._handle.cancel(force=force), to_millis(PATIENCE) / 1000).result()
 
     def outcome(self, timeout: Duration = PATIENCE) -> Outcome:
         """Move the clock on until the job has ended, however it does."""

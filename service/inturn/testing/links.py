@@ -3,15 +3,26 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, Protocol
 
 from inturn.broker import BrokerError, LinkLost, Verdict
 from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict
 from inturn.testing.queues import Consumer, MemoryBroker, Queue
-from inturn.testing.world import Process
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names
 
 Action = Callable[[], object]
+
+
+class Loop(Protocol):
+    """Where the client's end of a link runs."""
+
+    @property
+    def dead(self) -> bool: ...
+
+    def call_soon(self, callback: Action) -> object: ...
+
+    def create_future(self) -> asyncio.Future[Any]: ...
 
 
 class MemoryChannel:
@@ -28,7 +39,8 @@ class MemoryChannel:
         self._calls: list[asyncio.Future[BrokerError | None]] = []
 
     def to_broker(self, action: Action) -> None:
-        action()
+        with self._broker.lock:
+            action()
 
     def to_client(self, action: Action) -> None:
         if not self.link.process.dead:
@@ -132,7 +144,7 @@ class MemoryChannel:
 class MemoryLink:
     channel_type = MemoryChannel
 
-    def __init__(self, broker: MemoryBroker, process: Process) -> None:
+    def __init__(self, broker: MemoryBroker, process: Loop) -> None:
         self.broker = broker
         self.process = process
         self.blocked: str | None = None
@@ -173,5 +185,6 @@ class MemoryLink:
 
     def release(self) -> None:
         """The broker learns it."""
-        for channel in self.channels:
-            channel.release()
+        with self.broker.lock:
+            for channel in self.channels:
+                channel.release()

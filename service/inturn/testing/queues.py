@@ -1,6 +1,7 @@
 """RabbitMQ's exchanges and queues in memory, as far as inturn's topology uses them."""
 
 import re
+import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -82,6 +83,8 @@ class Queue:
 class MemoryBroker:
     def __init__(self, world: World) -> None:
         self.world = world
+        self.lock = threading.RLock()
+        """Held for each change, since clients in other threads use the broker too."""
         self.exchanges: dict[str, str] = {}
         self.queues: dict[str, Queue] = {}
         self._bindings: dict[str, list[tuple[str, Queue]]] = {}
@@ -132,7 +135,9 @@ class MemoryBroker:
         self.publish(message)
 
     def _expire(self, queue: Queue) -> None:
-        self.dead_letter(queue.ready.popleft().message._replace(exchange=queue.arguments["x-dead-letter-exchange"]))
+        with self.lock:
+            message = queue.ready.popleft().message
+            self.dead_letter(message._replace(exchange=queue.arguments["x-dead-letter-exchange"]))
 
     def _require(self, exchange: str) -> str:
         if exchange not in self.exchanges:

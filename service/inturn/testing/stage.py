@@ -7,13 +7,14 @@ from functools import partial
 from typing import TypeVar
 
 from inturn.app.app import App
-from inturn.broker.urls import configured_url
 from inturn.client import Client
-from inturn.client.connection import Connection, _connections
+from inturn.client.connection import Connection
 from inturn.partition import Partition
 from inturn.runner import Runner
+from inturn.testing.clients import MemoryClients
 from inturn.testing.links import MemoryLink
 from inturn.testing.queues import MemoryBroker
+from inturn.testing.quiet import quiet
 from inturn.testing.witness import Witness
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
@@ -38,6 +39,7 @@ class Stage:
         self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
         self.crashes = 0
         self.world.awaits_sockets = self._runs_users_code
+        self._clients = MemoryClients(self.broker, self._dial)
         self._settings = Settings(concurrency, _LEASE)
         self._outside = self.world.spawn()
         self._links: list[MemoryLink] = []
@@ -46,8 +48,12 @@ class Stage:
         self._serving: asyncio.Task[None] | None = None
         self._is_down = False
 
+    def open(self) -> None:
+        """From now until `close`, no client in this process reaches a real broker."""
+        self._clients.open()
+
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
-        return _with_no_running_loop(partial(self._run, seconds, until))
+        return _with_no_running_loop(partial(self._isolated, partial(self._run, seconds, until)))
 
     def wait(self, awaitable: Awaitable[R], seconds: float) -> asyncio.Future[R]:
         """Run until it is done, or else cancel it after that long. Whatever is due by then happens too."""
@@ -79,7 +85,14 @@ class Stage:
             self._is_down = False
 
     def close(self) -> None:
-        _with_no_running_loop(self._close)
+        try:
+            _with_no_running_loop(partial(self._isolated, self._close))
+        finally:
+            self._clients.close()
+
+    def _isolated(self, function: Callable[[], R]) -> R:
+        with quiet(), self._clients.running():
+            return function()
 
     def _run(self, seconds: float, until: Callable[[], bool]) -> bool:
         end = self.world.seconds + seconds
@@ -118,9 +131,6 @@ class Stage:
         return self._workers[-1]
 
     async def _serve(self) -> None:
-        # A `Client` that the app's own code opens must find this broker, never a real one.
-        shared = _connections[asyncio.get_running_loop(), configured_url(None)] = Connection(self._dial)
-        shared.users += 1
         worker = Worker(
             self.app, None, self._settings, dial=self._dial, clock=self.world.clock, observers=[self.witness]
         )
@@ -165,8 +175,6 @@ class Stage:
             # No step may begin while the crashed workers' jobs unwind.
             for worker in self._workers:
                 worker.runner.evict()
-            for name in [name for name in _connections if name[0] in self.world.processes]:
-                del _connections[name]
             self.world.close()
 
 

@@ -40,6 +40,7 @@ class TestApp:
         self._stage = Stage(app, wall_clock() // 1000 * 1000 if now is None else to_instant(now), concurrency)
 
     def __enter__(self) -> Self:
+        self._stage.open()
         try:
             self._stage.run(0)
         except BaseException:
@@ -94,9 +95,14 @@ class TestApp:
     def dead_letters(self) -> list[DeadLetter]:
         return [read_letter(delivery) for delivery in self._dead()]
 
-    def retry(self, key: str | int, id: str | int, *, resume: bool = False) -> TestJob:
+    def retry(
+        self, key: str | int, id: str | int, *, resume: bool = False, accept: bool = False, mismatch: str | None = None
+    ) -> TestJob:
         """As `Client.retry`."""
         job = self.job(key, id)
+        if accept or mismatch is not None:
+            self.wait(self.client.retry(key, id, resume=resume, accept=accept, mismatch=mismatch))
+            return job
         for position, delivery in enumerate(self._dead()):
             letter = read_letter(delivery)
             if (letter.key, letter.id) == (job.key, job.id):
@@ -107,7 +113,11 @@ class TestApp:
                     self.client.line.send([write_retry(self.app.names, letter, delivery, resume=resume)], [job.id])
                 )
                 return job
-        raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}".')
+        try:
+            self.wait(self.client.replay_diverged(self.client.job(key, id)))
+        except (JobNotFound, Refused):
+            raise JobNotFound(f'Key "{job.key}" has no dead letter or diverged job with the id "{job.id}".') from None
+        return job
 
     # Time.
 

@@ -1,0 +1,128 @@
+"""Connects the clients that users' code opens to the broker in memory, from any thread or event loop."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from inturn.broker import BrokerRefused, Link
+from inturn.client.connection import Connection
+from inturn.client.line import Line
+from inturn.client.requests import OpenRequest
+from inturn.client.standin import calling_thread, open_stand_ins, started_under
+from inturn.testing.links import Action, MemoryLink
+from inturn.testing.queues import MemoryBroker
+from inturn.testing.world import Process
+from inturn_topology import Names
+
+
+class RealLoop:
+    """An event loop that runs by itself, in a thread of its own."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    @property
+    def dead(self) -> bool:
+        return self._loop.is_closed()
+
+    def call_soon(self, callback: Action) -> None:
+        # Its thread may close it at any moment.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return self._loop.create_future()
+
+
+class _CheckedLine(Line):
+    check_request: Callable[[], None]
+
+    def open(self, *args: Any, **kwargs: Any) -> OpenRequest:
+        self.check_request()
+        return super().open(*args, **kwargs)
+
+
+class MemoryClients:
+    """The client package's `StandIn`. `dial` connects a process of the test's world."""
+
+    def __init__(self, broker: MemoryBroker, dial: Callable[[], Awaitable[Link]]) -> None:
+        self.running_in: threading.Thread | None = None
+        self._broker = broker
+        self._dial_process = dial
+        self._test_thread = threading.current_thread()
+        self._pid = os.getpid()
+        self._lines: dict[tuple[object, asyncio.AbstractEventLoop], Line] = {}
+
+    def open(self) -> None:
+        self._test_thread = threading.current_thread()
+        open_stand_ins.append(self)
+
+    def close(self) -> None:
+        with suppress(ValueError):
+            open_stand_ins.remove(self)
+        lines, self._lines = self._lines, {}
+        for (_, loop), line in list(lines.items()):
+            if loop.is_running():
+                RealLoop(loop).call_soon(lambda line=line: asyncio.ensure_future(line.close()))  # type: ignore[misc]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """While this thread runs the world."""
+        # A TestApp that is used with no `with` block stands in only while it runs.
+        is_open = self in open_stand_ins
+        if not is_open:
+            open_stand_ins.append(self)
+        self.running_in, before = threading.current_thread(), set(threading.enumerate())
+        try:
+            yield
+        finally:
+            self.running_in = None
+            for thread in set(threading.enumerate()) - before:
+                if thread.name != "inturn-client":
+                    started_under.setdefault(thread, self)
+            if not is_open:
+                open_stand_ins.remove(self)
+
+    def clock(self) -> int:
+        return self._broker.world.clock()
+
+    def line(self, client: object, url: str | None, names: Names, timeout: float) -> Line:
+        if url:
+            raise BrokerRefused(
+                f'A client of app "{names.app}" was given a URL, and nothing under a TestApp may reach a real broker. '
+                "Leave the URL out: the client then uses the broker in memory here, and INTURN_URL elsewhere."
+            )
+        if self not in open_stand_ins:
+            raise BrokerRefused("This thread was started under a TestApp that has closed, so it has no broker.")
+        if os.getpid() != self._pid:
+            raise BrokerRefused("A forked process cannot reach the TestApp's broker, which is in its parent's memory.")
+        name = client, asyncio.get_running_loop()
+        if name not in self._lines:
+            line = self._lines[name] = _CheckedLine(names, Connection(self._dial), timeout)
+            line.check_request = self._check_request
+        return self._lines[name]
+
+    def take_line(self, client: object) -> Line | None:
+        return self._lines.pop((client, asyncio.get_running_loop()), None)
+
+    async def _dial(self) -> Link:
+        loop = asyncio.get_running_loop()
+        return await self._dial_process() if isinstance(loop, Process) else MemoryLink(self._broker, RealLoop(loop))
+
+    def _check_request(self) -> None:
+        """The broker confirms a message at any time, but an answer needs the worker to run."""
+        if isinstance(asyncio.get_running_loop(), Process):
+            return
+        if calling_thread() is self.running_in:
+            raise BrokerRefused(
+                "This SyncClient call waits for the worker's answer while it blocks the worker's event loop. "
+                "In async code, await a Client."
+            )
+        if calling_thread() is self._test_thread:
+            raise BrokerRefused(
+                "This call waits for a worker's answer, and a TestApp's worker runs only during the TestApp's "
+                "own calls. Use those, or give a Client's call to `test.wait`."
+            )
