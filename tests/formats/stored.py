@@ -23,6 +23,16 @@ def read(folder):
     return {path.stem: [_message(line) for line in path.read_text().splitlines()] for path in folder.glob("*.jsonl")}
 
 
+def load(broker, queues):
+    """Put what `read` gave into a broker in memory."""
+    for queue, messages in queues.items():
+        for message in messages:
+            if ".delay." in queue:
+                broker.publish(message._replace(exchange=queue))
+            else:
+                broker.queue(queue).put(message)
+
+
 def _message(line):
     fields = json.loads(line)
     return Message("", fields.pop("key"), fields.pop("body").encode("latin-1"), Properties(**fields))

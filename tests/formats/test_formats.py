@@ -54,13 +54,7 @@ def queues_of(number):
 @pytest.mark.parametrize("number", FORMATS)
 def test_the_stored_jobs_run_on(number):
     test = TestApp(build(), now=REOPENED)
-    broker = test._stage.broker
-    for queue, messages in queues_of(number).items():
-        for message in messages:
-            if ".delay." in queue:
-                broker.publish(message._replace(exchange=queue))
-            else:
-                broker.queue(queue).put(message)
+    stored.load(test._stage.broker, queues_of(number))
     with test:
         test.advance("4h")
         expected = {key.format(era): result for key, result in RESULTS.items() for era in ("snapshot", "commits")}
