@@ -7,14 +7,17 @@ from typing import get_args
 import pytest
 
 from inturn import App
+from inturn.admin.resize import resize
+from inturn.admin.resize.ledger import append
 from inturn.broker import Dialer
 from inturn.broker.admin import BrokerAdmin
 from inturn.machine import State
 from inturn.machine.events import Asked, Bad, Event, FromWorker, read_event
+from inturn.partition.journal import Journal
 from inturn.testing import TestApp
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.internal import Internal
-from inturn.wire.journal import FORMAT, JournalError, read_changes, read_entry, write_entry
+from inturn.wire.journal import FORMAT, Header, JournalError, read_changes, read_entry, write_entry
 from inturn.worker import Worker
 from tests.formats import stored
 from tests.formats.app import build
@@ -98,6 +101,67 @@ def test_the_fixtures_hold_every_kind_of_message_and_each_is_understood():
     assert {type(event) for event in events} == set(get_args(Event)) - {Bad}
     assert {type(event.message) for event in events if isinstance(event, FromWorker)} == set(get_args(Internal))
     assert {event.request.op for event in events if isinstance(event, Asked)} >= {"cancel", "expect", "pause", "find"}
+
+
+def job_of_format_1(job_id, steps=None):
+    return [job_id, "echo", "{}", 5, None, False, 0, None, steps]
+
+
+async def replayed(link, app):
+    journal = Journal(link, app.names.journal(0), 1, lambda _: None)
+    try:
+        await journal.replay((await journal.read("test")).chain())
+    finally:
+        journal.close()
+    return journal.state
+
+
+@pytest.mark.partitions(1)
+@pytest.mark.parametrize("way", ["journal", "resize", "interrupted resize"])
+async def test_jobs_that_began_under_format_1_are_marked_and_no_others(broker, app, way):
+    bare = {"started": 100, "since": 150, "records": {}, "signals": {}, "fence": 7, "wait": None}
+    old = [
+        ["active", "bare", job_of_format_1("1"), bare],
+        ["add", "queued", job_of_format_1("1")],
+        ["stub", "reserved\x001", "echo", 200, 8],
+        ["hold", "reserved\x001", job_of_format_1("1")],
+        ["reserve", "reserved", "1", 9, "worker", 1000, 200],
+    ]
+    link = await Dialer(broker.url, "test")()
+    admin = BrokerAdmin(link, PATIENCE)
+    try:
+        if way == "interrupted resize":
+            await admin.prepare_resize(app.names, 1)
+            records = [("begin", 1, 1), *(("state", 0, change) for change in old), ("copied", 1)]
+            await append(admin, app.names.resize, Header("commit", "a", format=1), records)
+        else:
+            await append(admin, app.names.journal(0), Header("commit", "a", 1, format=1), old)
+        if way == "journal":
+            later = [["record", "reserved", 1, {}, [], 0], ["start", "queued", "1", 10, "worker", 1000, 300]]
+            await append(admin, app.names.journal(0), Header("commit", "b", 1, 1, parent="a"), later)
+        else:
+            await resize(app.name, 1, broker.url, settle=0)
+        state = await asyncio.wait_for(replayed(link, app), PATIENCE)
+    finally:
+        await link.close()
+    if way != "journal":
+        state.lanes.start("queued", "1", 10, "worker", 1000, 300)
+    assert {
+        key: (active.fence, list(active.records.get("code", ()))) for key, active in state.lanes.active.items()
+    } == {
+        "bare": (7, ["code", 100, None]),
+        "reserved": (9, ["code", 200, None]),
+        "queued": (10, []),
+    }
+
+
+@pytest.mark.parametrize(
+    ("steps", "code"), [("{}", ["code", 100, None]), ('{"code":["code",1,"x"]}', ["code", 1, "x"])]
+)
+def test_a_dead_letter_of_format_1_is_marked_when_it_resumes(steps, code):
+    state = State()
+    state.apply([["add", "k", job_of_format_1("1", steps)], ["start", "k", "1", 7, "worker", 1000, 100]])
+    assert list(state.lanes.active["k"].records["code"]) == code
 
 
 def rewritten(bodies, **fields):

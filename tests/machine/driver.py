@@ -189,13 +189,15 @@ class Driver:
             fields = pick(({"op": "expect", "timeout": 30}, {"op": "withdraw"}, {"op": "deliver", "body": "x"}))
             return Message("", key, orjson.dumps(fields), Properties(None, pick("12"), "replies"))
         begun = [(key, active.job.id) for key, active in self.state.lanes.active.items()]
-        key, job_id = pick([*begun, (pick(KEYS), self._job_id())])
+        diverged = [(key, job_id) for key, job_id in begun if self.state.lanes.active[key].diverged]
+        key, job_id = pick([*begun, *diverged * 5, (pick(KEYS), self._job_id())])
         fields = pick(
             (
                 {"op": pick(("cancel", "cancel", "result", "status")), "id": self._job_id()},
                 {"op": pick(("cancel", "status")), "id": self._job_id()},
                 {"op": "cancel", "id": job_id, "force": pick((True, False, False))},
                 {"op": "retry", "id": job_id, "accept": pick((True, False)), "mismatch": pick((None, "m1", "m2"))},
+                {"op": "retry", "id": job_id, "accept": True},
                 {"op": "status", "history": True},
                 {"op": pick(("pause", "resume", "resume", "resume"))},
                 {"op": pick(("pause_app", "resume_app", "resume_app", "resume_app"))},

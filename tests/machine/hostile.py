@@ -8,7 +8,7 @@ from decimal import Decimal
 from inturn.machine.events import DELAYED_HEADER
 from inturn.wire import dead
 from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, WAITER_HEADER, Message, Outgoing, Properties
-from inturn.wire.internal import INTERNAL_HEADERS, Acquire, Permit, Probe, Report, write_internal
+from inturn.wire.internal import INTERNAL_HEADERS, Acquire, Permit, Probe, Report, Wake, write_internal
 from inturn_topology import KEY_HEADER
 
 NUMBERS = (0, -1, 1, 0.5, 2**31, 2**63 - 1, 2**63, 2**64, -(2**63) - 1, 10**400, 1e308, 5e-324, 10**15)
@@ -91,6 +91,7 @@ def internal(driver):
         Report(fence, len(driver.journal) * 100, sends=[send]),
         Acquire("limited", f"{fence}:a", "a", 2, 1.5),
         Permit(pick(("grant", "release")), "limited", "1:a"),
+        Wake(fence),
         Probe(fence, pick(("jobs", "control"))),
     )
     return Message("", key, write_internal(pick(messages)), Properties(headers=INTERNAL_HEADERS))

@@ -14,6 +14,7 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound
 from inturn.machine import State
 from inturn.machine.permits import limiter_key
+from inturn.machine.state.waiters import Inquiry
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.journal import JournalError, read_changes, write_changes
@@ -315,7 +316,7 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
         state.delays.add(ident, "note", 5, 8)
         state.delays.hold(ident, Job("j", "note", "{}", 5))
         state.waiters.watch(ident, '["q","1"]')
-        state.waiters.inquire(9, ("cancel", key, "x", None))
+        state.waiters.inquire(9, Inquiry("cancel", key, "x", None))
         state.mailboxes.keep(key, "{}", 1)
         state.mailboxes.expect(key, '["q","2"]', 1)
         state.limiters.configure(key, 1, None, 0)

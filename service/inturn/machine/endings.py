@@ -12,6 +12,7 @@ from inturn.machine.host import Host
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
+from inturn.machine.state.recent import write_detail
 from inturn.wire import dead
 from inturn.wire.callbacks import withdrawals
 from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, reply_address
@@ -34,9 +35,9 @@ class Endings:
         """Record the outcome of a job that has left its lane, or never joined it."""
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
-        started = active and active.started
+        started = active.started if active else None
         if finish.result or finish.error or (active and active.records):
-            detail = _detail(name, started, now, finish.result, finish.error, steps_of(active) if active else None)
+            detail = write_detail(name, started, now, finish.result, finish.error, active and steps_of(active))
         else:
             detail = _bare_detail(name, started, now)
         state.recent.remember(ident, outcome_state, job.generation, detail)
@@ -128,12 +129,8 @@ class Endings:
         self._effects.send(Outgoing.of("jobs", lane, body, headers=_trace_of(job)))
 
 
-def _detail(*fields: object) -> str:
-    return orjson.dumps(fields).decode()
-
-
 # Jobs that start and end together often differ in nothing but their ids.
-_bare_detail = lru_cache(maxsize=16)(_detail)
+_bare_detail = lru_cache(maxsize=16)(write_detail)
 
 
 def steps_of(active: Active) -> list[tuple[str, str, int]]:

@@ -1,10 +1,10 @@
 """A delivery read as an event for the machine. Whatever cannot be read becomes `Bad`; nothing raises."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from inturn.wire import dead
 from inturn.wire.bodies import check_size, read_object
@@ -14,6 +14,7 @@ from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, Address, Delivery, c
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
 from inturn.wire.internal import Internal, Record, Report, read_internal
+from inturn.wire.stored import read_job
 from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
@@ -22,7 +23,7 @@ from inturn_topology import KEY_HEADER
 DELAYED_HEADER = "x-inturn-delayed"
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
-_read_delayed = TypeAdapter(tuple[int, Job]).validate_json
+_read_delayed = TypeAdapter(tuple[int, Annotated[Job, BeforeValidator(read_job)]]).validate_json
 
 
 @dataclass(slots=True)

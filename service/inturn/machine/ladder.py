@@ -19,6 +19,7 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub, due_of, serial_of
 from inturn.wire.envelope import KIND_HEADER, Outgoing
+from inturn.wire.stored import write_job
 from inturn.wire.submission import Job
 from inturn_topology import rung_for
 
@@ -126,7 +127,7 @@ class Ladder:
         if rung is None:
             self._delays.hold(ident, job)
             return
-        rest = orjson.dumps([serial, tuple(job._replace(body=""))]).decode()
+        rest = orjson.dumps([serial, write_job(job._replace(body=""))]).decode()
         headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest}
         self._effects.send(Outgoing.of("delay", key, job.body.encode(), rung, headers=headers))
 

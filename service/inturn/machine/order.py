@@ -11,7 +11,7 @@
 """
 
 from collections import deque
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from inturn.machine.effects import Effects, Launch, Trial
 from inturn.machine.endings import Endings
@@ -252,7 +252,7 @@ class Order:
             # A replay that was handed back or lost has shown nothing about the mismatch.
             wait = replace(active.wait, until=wait.until, fence=wait.fence)
         job, known = active.job, active.mismatch
-        self._lanes.suspend(key, asdict(wait), crashes, now)
+        self._lanes.suspend(key, wait, crashes, now)
         if active.diverged and active.mismatch != known:
             self._effects.log("error", "job_diverged", key=key, job=job.name, id=job.id, error=wait.error)
         self._wake_when_due(key, active, now)

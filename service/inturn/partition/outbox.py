@@ -6,7 +6,8 @@ from functools import partial
 
 from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.partition.site import Site
-from inturn.wire.envelope import Message, Outgoing, Properties
+from inturn.wire.envelope import Message, Outgoing
+from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
 
 _RETRY_SECONDS = 1.0
@@ -95,7 +96,7 @@ class Outbox:
 
 
 def address(outgoing: Outgoing, names: Names, partitions: int, own_partition: int) -> Message:
-    to, key, body, properties = outgoing.to, outgoing.key, outgoing.body, Properties(**outgoing.properties)
+    to, key, body, properties = outgoing.to, outgoing.key, outgoing.body, PROPERTIES.read(outgoing.properties)
     match to:
         case "reply":
             return Message("", key, body, properties)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from inturn.machine.events import Asked, Bad, Event
 from inturn.wire.control import PartitionRequest
 from inturn.wire.envelope import Delivery, Outgoing, Target
+from inturn.wire.stored import PROPERTIES
 from inturn_topology import partitions_of
 
 _KEYS_KEPT_PER_APP = 50_000
@@ -37,4 +38,4 @@ def forwarded(key: str, delivery: Delivery, to: Target) -> Outgoing:
         for name, value in delivery.properties.headers.items()
         if isinstance(value, str | int) and (name.startswith("x-inturn-") or not name.startswith("x-"))
     }
-    return Outgoing.of(to, key, delivery.body, **delivery.properties._replace(headers=headers)._asdict())
+    return Outgoing.of(to, key, delivery.body, **PROPERTIES.write(delivery.properties._replace(headers=headers)))

@@ -4,7 +4,7 @@ import hmac
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Awaitable, Callable, Container, Generator, Mapping
+from collections.abc import Awaitable, Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message as MimeHeaders
 from typing import Any, Literal, NamedTuple
@@ -167,6 +167,15 @@ class JobWait(NamedTuple):
     answer: str | None = None
     """Once the job has read it, so that a retry which resumes has it too."""
 
+    @classmethod
+    def read(cls, data: Sequence[Any]) -> "JobWait":
+        key, deadline, signal, answer = data
+        return cls(key=key, deadline=deadline, signal=signal, answer=answer)
+
+    def write(self) -> tuple[Any, ...]:
+        """The data of its record."""
+        return self.key, self.deadline, self.signal, self.answer
+
     def request(self, job_key: str, job_id: str, body: bytes) -> Outgoing:
         headers = {WAITER_HEADER: job_address(job_key, job_id, self.signal)}
         return Outgoing.of("control", self.key, body, headers=headers)
@@ -176,6 +185,6 @@ def withdrawals(key: str, job_id: str, records: Mapping[str, Record], signals: C
     """What ends the unanswered waits of a job that is over."""
     requests = []
     for record in records.values():
-        if record[0] == "expect" and not (wait := JobWait(*record[2])).answer and wait.signal not in signals:
+        if record[0] == "expect" and not (wait := JobWait.read(record[2])).answer and wait.signal not in signals:
             requests.append(wait.request(key, job_id, WITHDRAW))
     return requests

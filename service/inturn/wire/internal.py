@@ -1,17 +1,18 @@
 """Messages between workers: runners' reports, lease traffic and permits.
 
 A later release must still read them, since they can sit in a queue through a deploy. Readers ignore
-fields they do not know, so adding one with a default is safe.
+fields they do not know, so adding one with a default is safe. The tables at the end give each its name.
 """
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
 
 from inturn.wire.envelope import KIND_HEADER, Outgoing, Target, checked_key, checked_outgoing
 from inturn.wire.status import FinalState
+from inturn.wire.stored import Layout, read_outgoing, write_outgoing
 
 # Any publisher can send these messages, so a number must be one that the journal and the views can hold.
 Count = Annotated[int, Field(ge=0, lt=2**60)]
@@ -64,7 +65,7 @@ class Report:
     records: dict[str, Record] | None = None
     forget: list[str] | None = None
     """Records and signals to drop."""
-    sends: list[Annotated[Outgoing, AfterValidator(checked_outgoing)]] | None = None
+    sends: list[Annotated[Outgoing, BeforeValidator(read_outgoing), AfterValidator(checked_outgoing)]] | None = None
     memo: str | None = None
     """JSON for the key to keep beyond this job; "null" drops it."""
     hold: Time = 0
@@ -135,12 +136,79 @@ class Notice:
 Internal = Report | Renew | Wake | Probe | Acquire | Permit
 INTERNAL_HEADERS = {KIND_HEADER: "internal"}
 
+FINISH = Layout(
+    Finish,
+    state="state",
+    result="result",
+    error="error",
+    traceback="traceback",
+    failed_step="failed_step",
+    invalid="invalid",
+    resume="resume",
+)
+SUSPEND = Layout(
+    Suspend,
+    state="state",
+    reason="reason",
+    until="until",
+    signals="signals",
+    step="step",
+    attempt="attempt",
+    error="error",
+    knew_of_cancel="knew_of_cancel",
+    fence="fence",
+    diverged="diverged",
+)
+_LAYOUTS: dict[type, Layout[Any]] = {
+    Finish: FINISH,
+    Suspend: SUSPEND,
+    Report: Layout(
+        Report,
+        fence="fence",
+        seq="seq",
+        records="records",
+        forget="forget",
+        sends="sends",
+        memo="memo",
+        hold="hold",
+        acquitted="acquitted",
+        finish="finish",
+        suspend="suspend",
+        op="op",
+    ),
+    Renew: Layout(Renew, worker="worker", runs="runs", op="op"),
+    Wake: Layout(Wake, fence="fence", op="op"),
+    Probe: Layout(Probe, serial="serial", inbox="inbox", op="op"),
+    Acquire: Layout(Acquire, job="job", token="token", key="key", concurrency="concurrency", rate="rate", op="op"),
+    Permit: Layout(Permit, op="op", job="job", token="token"),
+    Notice: Layout(
+        Notice,
+        key="key",
+        fence="fence",
+        cancelled="cancelled",
+        revoked="revoked",
+        signals="signals",
+        forced="forced",
+        op="op",
+    ),
+}
+for _kind, _layout in _LAYOUTS.items():
+    with_config(ConfigDict(alias_generator=_layout.name_of))(_kind)
+
 _reader: TypeAdapter[Internal] = TypeAdapter(Annotated[Internal, Field(discriminator="op")])
 read_internal = _reader.validate_json
 
 
 def write_internal(message: Internal | Notice) -> bytes:
-    return orjson.dumps(message, default=tuple)
+    fields = _LAYOUTS[type(message)].write(message)
+    if type(message) is Report:
+        fields["sends"] = [write_outgoing(each) for each in message.sends] if message.sends else None
+        fields["finish"] = message.finish and FINISH.write(message.finish)
+        fields["suspend"] = message.suspend and SUSPEND.write(message.suspend)
+    elif type(message) is Notice and not message.forced:
+        # A worker of format 1 drops a notice that has a field it does not know.
+        del fields["forced"]
+    return orjson.dumps(fields, default=tuple)
 
 
 def outgoing(to: Target, key: str, message: Internal) -> Outgoing:

@@ -12,6 +12,7 @@ import orjson
 
 from inturn.wire.errors import InturnError
 from inturn.wire.limits import MB
+from inturn.wire.stored import Layout
 
 FORMAT = 2
 PART_BYTES = MB
@@ -41,6 +42,18 @@ class Header:
         return self.epoch, self.seq
 
 
+_HEADER = Layout(
+    Header,
+    kind="kind",
+    id="id",
+    partitions="partitions",
+    epoch="epoch",
+    seq="seq",
+    parent="parent",
+    part="part",
+    last="last",
+    format="format",
+)
 _FIELD_TYPES = {
     "id": str,
     "partitions": int,
@@ -53,7 +66,7 @@ _FIELD_TYPES = {
 
 
 def write_entry(header: Header, payload: bytes = b"") -> bytes:
-    return orjson.dumps(header, option=orjson.OPT_APPEND_NEWLINE) + payload
+    return orjson.dumps(_HEADER.write(header), option=orjson.OPT_APPEND_NEWLINE) + payload
 
 
 def read_entry(body: bytes) -> tuple[Header, bytes] | None:
@@ -67,13 +80,13 @@ def read_entry(body: bytes) -> tuple[Header, bytes] | None:
             raise JournalError(
                 f"It is in format {fields['format']}, and this inturn reads up to {FORMAT}. Upgrade inturn."
             )
-        header = Header(**fields)
+        header = _HEADER.read(fields)
     except (ValueError, TypeError, KeyError):
         return None
     sound = (
         header.kind in ("commit", "snapshot")
         and isinstance(header.parent, str | None)
-        and all(type(getattr(header, name)) is kind for name, kind in _FIELD_TYPES.items())
+        and all(type(fields[name]) is kind for name, kind in _FIELD_TYPES.items() if name in fields)
     )
     return (header, payload) if sound else None
 

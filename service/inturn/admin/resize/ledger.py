@@ -9,7 +9,7 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.partition.history import History
 from inturn.partition.journal import PREFETCH
 from inturn.wire.envelope import Message
-from inturn.wire.journal import Change, Header, cut, read_changes, read_entry, write_changes, write_entry
+from inturn.wire.journal import FORMAT, Change, Header, cut, read_changes, read_entry, write_changes, write_entry
 from inturn.wire.submission import new_id
 
 _CHANGES_PER_LINE = 500
@@ -27,6 +27,8 @@ class Ledger:
     def __init__(self, admin: BrokerAdmin, queue: str) -> None:
         self.records: list[Change] = []
         self.length = 0
+        self.state_format = FORMAT
+        """That of the journals' state in it, which an earlier release may have copied."""
         self._admin = admin
         self._queue = queue
         self._head: str | None = None
@@ -44,7 +46,10 @@ class Ledger:
                         history.add(header, payload, delivery.tag)
         for link in history.chain():
             self._head, self.length = link.header.id, link.header.seq + 1
-            self.records += (record for line in read_changes(link.take_payload()) for record in line)
+            records = [record for line in read_changes(link.take_payload()) for record in line]
+            if any(record[0] == "copied" for record in records):
+                self.state_format = link.header.format
+            self.records += records
 
     async def write(self, *records: Change) -> None:
         header = Header("commit", new_id(), seq=self.length, parent=self._head)

@@ -156,7 +156,8 @@ class _Resize:
         ledger = self._ledger
         # A higher epoch than the old history's and any earlier try's, which the next owner then discards.
         await ledger.write(("writing",))
-        snapshot = Header("snapshot", new_id(), _CLOSED, next(ledger.of("copied"))[0] + ledger.length)
+        epoch = next(ledger.of("copied"))[0] + ledger.length
+        snapshot = Header("snapshot", new_id(), _CLOSED, epoch, format=ledger.state_format)
         for number, changes in enumerate(Shares(before, self._after).snapshots(ledger.records)):
             self._tell(f"Writing journal {number + 1} of {self._after}")
             await append(self._admin, self._names.journal(number), snapshot, changes)

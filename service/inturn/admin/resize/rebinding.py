@@ -16,6 +16,7 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.partition.inbox import PREFETCH
 from inturn.partition.strays import forwarded
 from inturn.wire.envelope import JSON, Delivery, Message, Properties, Target
+from inturn.wire.stored import write_outgoing
 from inturn.wire.submission import new_id
 from inturn_topology import Names, TopologyError, partition_of
 from inturn_topology.plan import Binding
@@ -58,7 +59,11 @@ class Rebinding:
 
     async def run(self, partitions: int, tell: Callable[[str], object]) -> None:
         # The last move may be half made, and making it again does no harm.
-        made = [Move(*move) for inbox, *move in self._ledger.of("move") if inbox == self._inbox]
+        made = [
+            Move(bind=bind, unbind=unbind, passage=passage)
+            for inbox, bind, unbind, passage in self._ledger.of("move")
+            if inbox == self._inbox
+        ]
         move = made[-1] if made else Move([], [], [])
         while True:
             await self._make(move)
@@ -72,7 +77,7 @@ class Rebinding:
             move = following
             # RabbitMQ keeps a binding and its place on the ring apart, and gives no place to one that it has.
             await self._make(Move([], [number for number in move.bind if number not in ring], []))
-            await self._ledger.write(("move", self._inbox, *move))
+            await self._ledger.write(("move", self._inbox, move.bind, move.unbind, move.passage))
             tell(f'Rebinding "{self._exchange}"')
 
     async def _make(self, move: Move) -> None:
@@ -113,7 +118,10 @@ class Rebinding:
                                 break
                             seen.append(delivery.key)
                 if taken := [each for each in window if _SURVEY_HEADER not in each.properties.headers]:
-                    records = [("taken", number, forwarded(each.key, each, self._inbox), each.fault) for each in taken]
+                    records = [
+                        ("taken", number, write_outgoing(forwarded(each.key, each, self._inbox)), each.fault)
+                        for each in taken
+                    ]
                     await self._ledger.write(*records)
                 reader.channel.ack(window[-1].tag, multiple=True)
         return seen

@@ -9,8 +9,9 @@ from inturn.machine.events import Asked, FromWorker, read_event
 from inturn.machine.permits import limiter_key
 from inturn.machine.state.changes import split_ident
 from inturn.wire.control import PauseApp
-from inturn.wire.envelope import Delivery, Outgoing, Properties
+from inturn.wire.envelope import Delivery, Outgoing
 from inturn.wire.journal import Change, JournalError
+from inturn.wire.stored import PROPERTIES, read_outgoing, write_outgoing
 from inturn_topology import KEY_HEADER, partition_of, partitions_of
 
 
@@ -63,7 +64,7 @@ class Shares:
             elif kind == "move":
                 self._moved.add(fields[0])
             elif kind == "taken":
-                self._take_unread(_Unread(fields[0], Outgoing(*fields[1]), fields[2]))
+                self._take_unread(_Unread(fields[0], read_outgoing(fields[1]), fields[2]))
         self._deal_numbered()
         self._deal_endings()
         self._deal_unread()
@@ -89,11 +90,11 @@ class Shares:
             case ["inquire", _, inquiry]:
                 self._numbered.append((partition_of(inquiry[1], self._after), "inquire", inquiry))
             case ["send", _, message] if message[0] in ("jobs", "control"):
-                self._on_the_way.append(_Unread(source, Outgoing(*message)))
+                self._on_the_way.append(_Unread(source, read_outgoing(message)))
             case ["send", _, message]:
                 self._numbered.append((source % self._after, "send", message))
             case ["carry", message, fault]:
-                self._carried.append(_Unread(source, Outgoing(*message), fault))
+                self._carried.append(_Unread(source, read_outgoing(message), fault))
             case _:
                 raise JournalError(
                     f'This inturn cannot move a "{change[0]}" record. Resize with the workers\' version.'
@@ -127,12 +128,12 @@ class Shares:
     def _deal_unread(self) -> None:
         for_all: list[Change] = []
         for unread in self._unread():
-            change = ("carry", unread.message, unread.fault)
+            change = ("carry", write_outgoing(unread.message), unread.fault)
             if unread.key:
                 self._share_of(unread.key).append(change)
                 continue
             message = unread.message
-            event = read_event(Delivery(0, False, message.key, message.body, Properties(**message.properties)), 0)
+            event = read_event(Delivery(0, False, message.key, message.body, PROPERTIES.read(message.properties)), 0)
             if isinstance(event, Asked) and isinstance(event.request, PauseApp):
                 # Every old partition has a copy. New ones have none, so all start with the first one's.
                 if unread.source == 0:

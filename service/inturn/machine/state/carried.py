@@ -1,12 +1,12 @@
 """Unread messages that a resize took out of the inboxes. They are older than any that are there now."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from inturn.machine.state.changes import Part, journaled
-from inturn.wire.envelope import Delivery, Outgoing, Properties, Target
+from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.wire.envelope import Delivery, Outgoing, Target
 from inturn.wire.journal import Change
+from inturn.wire.stored import PROPERTIES, read_outgoing, write_outgoing
 
 
 class Carried(Part):
@@ -17,11 +17,11 @@ class Carried(Part):
     def take(self, inbox: Target) -> Delivery:
         message, fault = self.inboxes[inbox][0]
         self._drop(inbox)
-        return Delivery(0, False, message.key, message.body, Properties(**message.properties), fault)
+        return Delivery(0, False, message.key, message.body, PROPERTIES.read(message.properties), fault)
 
-    @journaled("carry")
-    def add(self, fields: Sequence[Any], fault: str | None) -> None:
-        message = Outgoing(*fields)
+    @journals_itself("carry", read_outgoing)
+    def add(self, message: Outgoing, fault: str | None) -> None:
+        self._log.append(("carry", write_outgoing(message), fault))
         self.inboxes[message.to].append((message, fault))
 
     @journaled("uncarry")
@@ -29,4 +29,5 @@ class Carried(Part):
         self.inboxes[inbox].popleft()
 
     def snapshot(self) -> Iterator[Change]:
-        return (("carry", *each) for each in [*self.inboxes["control"], *self.inboxes["jobs"]])
+        carried = [*self.inboxes["control"], *self.inboxes["jobs"]]
+        return (("carry", write_outgoing(message), fault) for message, fault in carried)

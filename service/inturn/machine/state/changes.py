@@ -1,7 +1,7 @@
 """How state changes: only through methods marked as journaled, which replay calls again.
 
 A change is its name and its arguments, so both are part of the stored format. Arguments come back
-from JSON, where a tuple has become a list.
+from JSON, where a tuple has become a list. A value with named fields is logged in its stored form.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from inturn.wire.journal import Change
 P = ParamSpec("P")
 S = TypeVar("S", bound="Part")
 F = TypeVar("F", bound=Callable[..., None])
+Reader = Callable[[Any], Any]
 
 
 class Part:
@@ -26,7 +27,17 @@ class Part:
 
     def appliers(self) -> dict[str, Callable[..., None]]:
         methods = (member for member in vars(type(self)).values() if hasattr(member, "change_name"))
-        return {method.change_name: unwrap(method).__get__(self) for method in methods}
+        return {method.change_name: _applier(unwrap(method).__get__(self), method.readers) for method in methods}
+
+
+def _applier(method: Callable[..., None], readers: dict[int, Reader]) -> Callable[..., None]:
+    def read_and_apply(*stored: Any) -> None:
+        arguments = list(stored)
+        for place, read in readers.items():
+            arguments[place] = read(stored[place])
+        method(*arguments)
+
+    return read_and_apply if readers else method
 
 
 def journaled(name: str) -> Callable[[Callable[Concatenate[S, P], None]], Callable[Concatenate[S, P], None]]:
@@ -36,17 +47,20 @@ def journaled(name: str) -> Callable[[Callable[Concatenate[S, P], None]], Callab
             self._log.append((name, *args))
             method(self, *args)
 
-        vars(log_and_apply)["change_name"] = name
+        vars(log_and_apply).update(change_name=name, readers={})
         return log_and_apply
 
     return mark
 
 
-def journals_itself(name: str) -> Callable[[F], F]:
-    """For a method that every job goes through. It saves a call by appending its own change to the log."""
+def journals_itself(name: str, *readers: Reader | None) -> Callable[[F], F]:
+    """For a method that appends its own change to the log: to save a call, or to write a value's stored form.
+
+    On replay each argument goes through the reader in the same place, if there is one.
+    """
 
     def mark(method: F) -> F:
-        vars(method)["change_name"] = name
+        vars(method).update(change_name=name, readers={place: read for place, read in enumerate(readers) if read})
         return method
 
     return mark

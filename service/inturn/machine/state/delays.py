@@ -1,12 +1,13 @@
 """Delayed jobs: a small stub for each, and the job itself once it is nearly due."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from sys import intern
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from inturn.machine.state.changes import Part, journaled
+from inturn.machine.state.changes import Part, journaled, journals_itself
 from inturn.wire.journal import Change
+from inturn.wire.stored import read_job, write_job
 from inturn.wire.submission import Job
 
 # Its place in line, its ident and its job's name. A bare tuple, which the garbage collector stops
@@ -43,9 +44,10 @@ class Delays(Part):
     def add(self, ident: str, name: str, due: int, serial: int) -> None:
         self.stubs[ident] = (due << _SERIAL_BITS | serial, ident, intern(name))
 
-    @journaled("hold")
-    def hold(self, ident: str, fields: Sequence[Any]) -> None:
-        job = self.held[ident] = Job(*fields)
+    @journals_itself("hold", None, read_job)
+    def hold(self, ident: str, job: Job) -> None:
+        self._log.append(("hold", ident, write_job(job)))
+        self.held[ident] = job
         self.held_bytes += len(job.body)
 
     @journaled("unstub")
@@ -66,6 +68,6 @@ class Delays(Part):
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
             (("stub", stub[1], stub[2], due_of(stub), serial_of(stub)) for stub in stubs),
-            (("hold", *item) for item in held.items()),
-            [("reserve", key, *reservation) for key, reservation in self.reserved.items()],
+            (("hold", ident, write_job(job)) for ident, job in held.items()),
+            [("reserve", key, r.job_id, r.fence, r.worker, r.lease, r.due) for key, r in self.reserved.items()],
         )

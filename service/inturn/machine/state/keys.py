@@ -68,6 +68,6 @@ class Keys(Part):
         changes: list[Change] = [("pause_all", self.all_paused)]
         changes += [("pause", *item) for item in self.paused.items()]
         changes += [("pause_forced", *item) for item in self.forced.items()]
-        changes += [("claim", key, *claim) for key, claim in self.claims.items()]
+        changes += [("claim", key, c.job_id, c.name, c.token, c.counted, c.granted) for key, c in self.claims.items()]
         changes += [("memo", *item) for item in self.memos.items()]
         return iter(changes)

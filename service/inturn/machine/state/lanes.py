@@ -2,15 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 from inturn.machine.state.changes import Part, journaled, journals_itself
 from inturn.machine.state.upgrade import resumed_records
-from inturn.wire.internal import Record, Suspend
+from inturn.wire.internal import SUSPEND, Record, Suspend
 from inturn.wire.journal import Change
+from inturn.wire.stored import Layout, read_job, write_job
 from inturn.wire.submission import Job
 
 # A plain dict is lighter, but a long one is slow to give up its first entry again and again.
@@ -48,8 +48,27 @@ class Active:
     """The one that its last wait names."""
 
 
-_FIELDS = [name for name in Active.__slots__ if name != "job"]
-_values_of = attrgetter(*_FIELDS)
+# Its job is stored beside these.
+_ACTIVE = Layout(
+    Active,
+    started="started",
+    since="since",
+    records="records",
+    signals="signals",
+    fence="fence",
+    worker="worker",
+    lease="lease",
+    seq="seq",
+    held_until="held_until",
+    silent="silent",
+    wait="wait",
+    cancelled="cancelled",
+    crashes="crashes",
+    acquittals="acquittals",
+    forced="forced",
+    diverged="diverged",
+    mismatch="mismatch",
+)
 
 
 class Lanes(Part):
@@ -90,10 +109,9 @@ class Lanes(Part):
     def keys_with_queues(self) -> Iterator[str]:
         return chain(self.queues, (key for key in self.urgent if key not in self.queues))
 
-    @journals_itself("add")
-    def add(self, key: str, fields: Sequence[Any]) -> None:
-        self._log.append(("add", key, fields[:]))
-        job = fields if type(fields) is Job else Job(*fields)
+    @journals_itself("add", None, read_job)
+    def add(self, key: str, job: Job) -> None:
+        self._log.append(("add", key, write_job(job)))
         lanes = self.urgent if job.urgent else self.queues
         queue = lanes.get(key)
         if queue is None:
@@ -137,17 +155,18 @@ class Lanes(Part):
             active.records.update(records)
             active.crashes, active.diverged = 0, False
 
-    @journaled("suspend")
-    def suspend(self, key: str, wait: dict[str, Any], crashes: int, now: int) -> None:
+    @journals_itself("suspend", None, SUSPEND.read)
+    def suspend(self, key: str, wait: Suspend, crashes: int, now: int) -> None:
+        self._log.append(("suspend", key, SUSPEND.write(wait), crashes, now))
         active = self.active[key]
-        active.fence, active.wait, active.crashes, active.since = 0, Suspend(**wait), crashes, now
-        active.diverged = active.wait.diverged
-        active.mismatch = next(iter(active.wait.signals), None) if active.diverged else None
+        active.fence, active.wait, active.crashes, active.since = 0, wait, crashes, now
+        active.diverged = wait.diverged
+        active.mismatch = next(iter(wait.signals), None) if wait.diverged else None
 
     @journaled("wake")
     def wake(self, key: str) -> None:
-        if wait := self.active[key].wait:
-            wait.until = 0
+        active = self.active[key]
+        active.wait = active.wait and replace(active.wait, until=0)
 
     @journaled("silence")
     def silence(self, key: str, millis: int) -> None:
@@ -173,15 +192,15 @@ class Lanes(Part):
 
     @journaled("active")
     def _restore(self, key: str, job: Sequence[Any], fields: dict[str, Any]) -> None:
-        active = self.active[key] = Active(Job(*job), **fields)
-        active.wait = fields["wait"] and Suspend(**fields["wait"])
+        active = self.active[key] = _ACTIVE.read(fields, job=read_job(job))
+        active.wait = fields["wait"] and SUSPEND.read(fields["wait"])
         self.count += 1
         self.bytes += len(active.job.body)
 
     def snapshot(self) -> Iterator[Change]:
-        begun = [("active", key, active.job, _fields_of(active)) for key, active in self.active.items()]
+        begun = [("active", key, write_job(active.job), _fields_of(active)) for key, active in self.active.items()]
         queues = [(key, list(queue.values())) for lanes in (self.urgent, self.queues) for key, queue in lanes.items()]
-        return chain(begun, (("add", key, job) for key, jobs in queues for job in jobs))
+        return chain(begun, (("add", key, write_job(job)) for key, jobs in queues for job in jobs))
 
     def _dequeue(self, key: str, job_id: str) -> Job:
         lanes = self.urgent if key in self.urgent and job_id in self.urgent[key] else self.queues
@@ -193,7 +212,7 @@ class Lanes(Part):
 
 
 def _fields_of(active: Active) -> dict[str, Any]:
-    fields = dict(zip(_FIELDS, _values_of(active), strict=True))
-    fields["wait"] = active.wait and asdict(active.wait)
+    fields = _ACTIVE.write(active)
+    fields["wait"] = active.wait and SUSPEND.write(active.wait)
     fields["records"], fields["signals"] = active.records.copy(), active.signals.copy()
     return fields

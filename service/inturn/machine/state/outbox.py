@@ -1,11 +1,11 @@
 """Messages that the partition owes, kept until the broker confirms them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from inturn.machine.state.changes import Part, journaled
+from inturn.machine.state.changes import Part, journaled, journals_itself
 from inturn.wire.envelope import Outgoing
 from inturn.wire.journal import Change
+from inturn.wire.stored import read_outgoing, write_outgoing
 
 
 class Outbox(Part):
@@ -14,9 +14,10 @@ class Outbox(Part):
         self.messages: dict[int, Outgoing] = {}
         self.bytes = 0
 
-    @journaled("send")
-    def add(self, serial: int, fields: Sequence[Any]) -> None:
-        message = self.messages[serial] = Outgoing(*fields)
+    @journals_itself("send", None, read_outgoing)
+    def add(self, serial: int, message: Outgoing) -> None:
+        self._log.append(("send", serial, write_outgoing(message)))
+        self.messages[serial] = message
         self.bytes += len(message.text)
 
     @journaled("sent")
@@ -25,4 +26,4 @@ class Outbox(Part):
             self.bytes -= len(self.messages.pop(serial).text)
 
     def snapshot(self) -> Iterator[Change]:
-        return (("send", *item) for item in self.messages.copy().items())
+        return (("send", serial, write_outgoing(message)) for serial, message in self.messages.copy().items())

@@ -35,6 +35,17 @@ class Detail(NamedTuple):
     steps: list[tuple[str, str, int]] | None = None
 
 
+def write_detail(name: str, started: int | None, ended: int, *outcome: object) -> str:
+    """The outcome, if there is more to it than a state, is the result, the error and the steps."""
+    return orjson.dumps((name, started, ended, *outcome)).decode()
+
+
+def _read_detail(text: str) -> Detail:
+    name, started, ended, *outcome = orjson.loads(text)
+    result, error, steps = outcome or (None, None, None)
+    return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps)
+
+
 class Recent(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
@@ -47,7 +58,7 @@ class Recent(Part):
 
     def detail(self, ident: str) -> Detail | None:
         text = self.details.get(ident)
-        return Detail(*orjson.loads(text)) if text else None
+        return _read_detail(text) if text else None
 
     @journals_itself("end")
     def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
@@ -87,7 +98,7 @@ class Recent(Part):
         details = zip(list(self.details), list(self.details.values()), strict=True)
         return chain(
             [("minute", self.minute)],
-            (("endings", [ident for ident, _ in run], *ending) for ending, run in runs),
+            (("endings", [ident for ident, _ in run], end.state, end.generation, end.minute) for end, run in runs),
             (("details", lot) for lot in iter(lambda: list(islice(details, 100)), [])),
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from inturn.machine.state.changes import Part, ident_of, journaled
+from inturn.machine.state.changes import Part, ident_of, journaled, journals_itself
 from inturn.wire.envelope import Address
 from inturn.wire.journal import Change
 from inturn.wire.limits import MAX_WATCHERS_PER_JOB
@@ -14,6 +14,15 @@ class Inquiry(NamedTuple):
     key: str
     job_id: str | None
     address: Address | None
+
+
+def _write_inquiry(inquiry: Inquiry) -> tuple[Any, ...]:
+    return inquiry.op, inquiry.key, inquiry.job_id, inquiry.address
+
+
+def _read_inquiry(fields: Sequence[Any]) -> Inquiry:
+    op, key, job_id, address = fields
+    return Inquiry(op=op, key=key, job_id=job_id, address=address)
 
 
 class Waiters(Part):
@@ -39,9 +48,10 @@ class Waiters(Part):
         if others:
             self.watchers[ident] = others
 
-    @journaled("inquire")
-    def inquire(self, serial: int, fields: Sequence[Any]) -> None:
-        inquiry = self.inquiries[serial] = Inquiry(*fields)
+    @journals_itself("inquire", None, _read_inquiry)
+    def inquire(self, serial: int, inquiry: Inquiry) -> None:
+        self._log.append(("inquire", serial, _write_inquiry(inquiry)))
+        self.inquiries[serial] = inquiry
         if inquiry.op == "cancel" and inquiry.job_id:
             self.cancels[ident_of(inquiry.key, inquiry.job_id)] = serial
 
@@ -53,6 +63,6 @@ class Waiters(Part):
             del self.cancels[ident]
 
     def snapshot(self) -> Iterator[Change]:
-        changes: list[Change] = [("inquire", *item) for item in self.inquiries.items()]
+        changes: list[Change] = [("inquire", serial, _write_inquiry(each)) for serial, each in self.inquiries.items()]
         changes += [("watch", ident, to) for ident, addresses in self.watchers.items() for to in addresses]
         return iter(changes)
