@@ -163,6 +163,25 @@ def test_a_call_that_no_worker_could_answer_is_refused():
             test.submit(first, key="k").result()
         with pytest.raises(BrokerRefused, match=r"test\.wait"):
             client.status("k")
+        assert test.wait(Client("chain").status("k")).state == "idle"
+
+
+def test_a_forked_process_is_refused_rather_than_given_a_copy_of_the_broker():
+    script = """
+import os
+from inturn import App, BrokerRefused, SyncClient
+from inturn.testing import TestApp
+
+with TestApp(App("chain")):
+    if os.fork() == 0:
+        try:
+            SyncClient("chain").submit("second", key="k")
+        except BrokerRefused as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    assert "A forked process" in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 def test_a_thread_that_outlives_the_test_finds_no_broker():

@@ -16,7 +16,9 @@ from inturn import (
     InvalidRequest,
     JobCancelled,
     JobFailed,
+    JobNotFound,
     Page,
+    Refused,
     ResultTimeout,
     Retry,
 )
@@ -235,6 +237,17 @@ def test_a_cancel_runs_the_finally_steps(app):
         with pytest.raises(JobCancelled):
             job.result()
         assert job.steps == ["lock", "flash", "unlock"]
+
+
+def test_a_forced_cancel_skips_the_finally_steps_and_pauses_the_key(app):
+    with TestApp(app) as test:
+        job = test.submit("upgrade", key="sw-1")
+        with pytest.raises(Refused, match="has not diverged"):
+            test.retry(job.key, job.id, accept=True)
+        with pytest.raises(JobNotFound, match="no dead letter or diverged job"):
+            test.retry(job.key, job.id)
+        job.cancel(force=True)
+        assert (job.outcome().state, job.steps, test.status("sw-1").paused) == ("cancelled", ["lock", "flash"], True)
 
 
 def test_mistakes_are_named(app):
