@@ -78,8 +78,18 @@ groups:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.job_name }} jobs fail or expire"
           description: Run `inturn dead list` for the errors.
 
+      - alert: InturnJobsDiverged
+        expr: sum by (app) (inturn_jobs_diverged) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} jobs of {{ $labels.app }} have diverged"
+          description: >-
+            Each holds its key and runs no step. `inturn status` lists the keys, and `inturn status KEY` has the error.
+            Roll the code back, or use `inturn retry --accept` or `inturn cancel --force`.
+
       - alert: InturnJobsRetrying
-        expr: sum by (app) (inturn_jobs{state="retrying"}) > 0
+        expr: sum by (app) (inturn_jobs{state="retrying"}) - sum by (app) (inturn_jobs_diverged) > 0
         for: 1h
         labels: {severity: info}
         annotations:

@@ -1,12 +1,13 @@
 import asyncio
 import re
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 from playwright.async_api import expect
 
 from inturn import Context, Fail, Page, Retry
-from tests.support.signals import eventually, reaches
+from tests.support.diverging import Diverging
+from tests.support.signals import PATIENCE, eventually, reaches
 
 MARKUP_KEY = 'rack/1 <img src=x onerror="document.title=1"> 100%?#&'
 MARKUP_ERROR = "<script>document.title=2</script><b>no route</b>"
@@ -254,3 +255,40 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     await expect(campaign).to_contain_text("stopping")
     await eventually(lambda: let_items_end_until("cancelled"))
     await expect(campaign).to_contain_text(f"{1000 - len(trail)} skipped")
+
+
+async def test_a_diverged_job_shows_its_whole_error_and_each_way_out_asks_first(
+    page, open_dashboard, app, workers, client
+):
+    diverging = Diverging(app, workers, client)
+    forced, accepted, replayed = await diverging.jobs(MARKUP_KEY, "sw-2", "sw-3")
+    status = await accepted.status()
+    await open_dashboard()
+    await expect(page.get_by_role("status")).to_contain_text("Diverged: 3 jobs.")
+    await expect(card(page, "Stuck keys")).to_contain_text(MARKUP_KEY)
+
+    def row(job):
+        return card(page, "Diverged").get_by_role("row").filter(has_text=job.key)
+
+    await expect(row(accepted)).to_contain_text(status.error)
+    await button(row(forced), "Cancel by force").click()
+    await answer(page, f'job "j0" (upgrade) of key "{MARKUP_KEY}" by force? None of its cleanup', "Go back")
+    assert (await forced.status()).diverged
+    await button(row(forced), "Cancel by force").click()
+    await answer(page, "the key will be paused", "Cancel by force")
+    assert ((await forced.outcome(PATIENCE)).state, diverging.steps) == ("cancelled", [])
+    await expect(button(card(page, "Stuck keys"), "Resume key")).to_be_visible()
+
+    await button(row(accepted), "Accept").click()
+    async with page.expect_request(lambda request: request.method == "POST") as sent:
+        await answer(page, status.error, "Accept mismatch")
+    assert parse_qs(urlsplit((await sent.value).url).query) == {"accept": ["true"], "mismatch": [status.mismatch]}
+    await accepted.result(PATIENCE)
+
+    await row(replayed).get_by_role("link").click()
+    await expect(card(page, "Now").get_by_text("diverged", exact=True)).to_be_visible()
+    await button(page, "Replay now").click()
+    diverging.roll_back()
+    await answer(page, 'Replay job "j2" (upgrade) of key "sw-3"', "Replay now")
+    await replayed.result(5)
+    await expect(page.get_by_text("Diverged: ")).to_have_count(0)

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from inturn import Context, Fail, Retry
 from inturn.http.probes import worker_probes
+from tests.support.diverging import Diverging
 from tests.support.signals import PATIENCE, eventually, reaches
 
 ROOT = Path(__file__).parents[2]
@@ -130,3 +131,14 @@ async def test_probes_and_metrics_tell_when_the_workers_or_the_broker_are_away(a
             await worker.balanced()
             worker.stop()
             assert (await probes.get("/readyz")).json() == {"status": "stopping"}
+
+
+async def test_diverged_jobs_are_counted_until_they_end(app, workers, client):
+    diverging = Diverging(app, workers, client)
+    first, _ = await diverging.jobs("sw-1", "sw-2")
+    async with probes_of(diverging.worker) as probes:
+        assert Scrape(await probes.get("/metrics"))("jobs_diverged") == 2
+        await first.cancel(force=True)
+        await first.outcome(PATIENCE)
+        scrape = Scrape(await probes.get("/metrics"))
+    assert (scrape("jobs_diverged"), scrape("paused_keys")) == (1, 1)

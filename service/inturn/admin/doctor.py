@@ -16,6 +16,7 @@ from inturn.client import Client
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError
 from inturn.wire.presence import WorkerStatus
+from inturn.wire.status import PartitionStatus
 from inturn_topology.declare import OLDEST_RABBITMQ
 
 OLDEST_FOR_CLUSTERS = (4, 2, 6)
@@ -24,6 +25,11 @@ SKEW_WARNING_MS, SKEW_FAULT_MS = 1_000, 5_000
 
 _SET_MANAGEMENT_URL = "Set INTURN_MANAGEMENT_URL to http://user:password@host:15672, with the `management` tag."
 _ALARM_REMEDY = "Free memory or disk on the broker, or raise its limit. Work resumes by itself."
+_DIVERGED_REMEDY = (
+    "Read its error with `inturn status KEY`. If a deploy caused it, roll the code back, and the job goes on by "
+    "itself. Otherwise `inturn retry KEY ID --accept` does what the error says, and `inturn cancel KEY ID --force` "
+    "ends the job with no cleanup."
+)
 
 
 async def examine(client: Client, management_url: str | None = None) -> Report:
@@ -48,6 +54,7 @@ class _Examination:
         self._workers: list[WorkerStatus] = []
         self._roll_call = (0, 0)
         self._all_owned = False
+        self._answers: list[PartitionStatus] = []
 
     async def run(self) -> list[Finding]:
         self._partitions = await self._admin.partitions(self._names)
@@ -59,7 +66,13 @@ class _Examination:
         await self._check("queues", self._objects)
         await self._check("bindings", self._bindings)
         await self._check("policies", self._policies)
-        asking = {"workers": self._fleet, "partitions": self._owners, "ring": self._rings, "clocks": self._clocks}
+        asking = {
+            "workers": self._fleet,
+            "partitions": self._owners,
+            "jobs": self._jobs,
+            "ring": self._rings,
+            "clocks": self._clocks,
+        }
         for name, check in asking.items():
             if is_writable:
                 await self._check(name, check)
@@ -163,7 +176,7 @@ class _Examination:
         answers = {each.partition: each for each in await self._client.partitions()} if self._workers else {}
         claimed = {number for worker in self._workers for number in worker.owned}
         unheard, findings = [number for number in range(self._partitions) if number not in answers], []
-        self._all_owned = not unheard
+        self._all_owned, self._answers = not unheard, list(answers.values())
         if unowned := [number for number in unheard if number not in claimed]:
             remedy = (
                 "Start a worker. If some run, try again in a few seconds; then read their logs, and look in the "
@@ -174,13 +187,23 @@ class _Examination:
             remedy = "Try again in a few seconds. If it lasts, restart that worker, which declares the bindings again."
             findings.append(fault("partitions", f"The owner does not answer: partition {listed(deaf)}.", remedy))
         for full in (each for each in answers.values() if each.full):
-            keys = "".join(f' Key "{each.key}" has {each.queued:,} waiting: {each.reason}.' for each in full.stuck[:3])
+            longest = sorted(full.stuck, key=lambda each: -each.queued)[:3]
+            keys = "".join(f' Key "{each.key}" has {each.queued:,} waiting: {each.reason}.' for each in longest)
             remedy = "Get those keys going (`inturn status KEY` says how), or spread the load with `inturn resize`."
             message = f"Partition {full.partition} is full, so its backlog is not being read.{keys}"
             findings.append(fault("partitions", message, remedy))
         if any(each.paused for each in answers.values()):
             findings.append(warning("partitions", "The app is paused.", "`inturn resume --all` lets jobs begin."))
         return findings or [ok("partitions", "Each has an owner, and room.")]
+
+    async def _jobs(self) -> list[Finding]:
+        if count := sum(each.diverged for each in self._answers):
+            keys = sorted(f'"{key.key}"' for each in self._answers for key in each.stuck if key.diverged)[:5]
+            more = f" and {count - len(keys):,} more" if count > len(keys) else ""
+            return [fault("jobs", f"A job has diverged, and holds its key: {listed(keys)}{more}.", _DIVERGED_REMEDY)]
+        if not self._all_owned:
+            return [not_checked("jobs", "Only a partition's owner knows whether a job has diverged.")]
+        return [ok("jobs", "None has diverged.")]
 
     async def _rings(self) -> list[Finding]:
         return [

@@ -12,7 +12,7 @@ from inturn.wire.status import FINAL_STATES
 WholeApp = Annotated[bool, Parameter(name="--all", help="The whole app, in place of one key.")]
 
 
-async def cancel(key: str, id: str, /, *, target: Target = DEFAULT_TARGET) -> Exit:
+async def cancel(key: str, id: str, /, *, force: bool = False, target: Target = DEFAULT_TARGET) -> Exit:
     """Cancel a job.
 
     A queued or delayed job never starts. One that has begun is interrupted, and still runs its `finally` steps.
@@ -21,16 +21,25 @@ async def cancel(key: str, id: str, /, *, target: Target = DEFAULT_TARGET) -> Ex
     Args:
         key: The job's key.
         id: The job's id, which `inturn status KEY` shows.
+        force: If the job has begun, end it with no further step, not even a `finally`, and pause its key.
     """
     async with target.connect() as client:
-        job = await client.job(key, id).cancel()
+        job = await client.job(key, id).cancel(force=force)
+        is_paused = force and job.state == "cancelled" and (await client.status(key)).paused
+    release = "check what the job left undone, then release it with `inturn resume KEY`"
     too_late = job.state in FINAL_STATES and job.state != "cancelled"
     if job.state == "cancelled":
-        news = "is cancelled"
+        news = f"is cancelled. The key is paused: {release}" if is_paused else "is cancelled"
     elif too_late:
         news = f"had already {job.state}, so there was nothing to cancel"
     elif job.unread:
         news = "has not been read from the broker's backlog yet. If it is there, it will not start"
+    elif force:
+        news = f"ends with no further step, once its code has stopped. That pauses the key: {release}"
+    elif job.diverged:
+        news = (
+            "is being cancelled, but it has diverged, so its finally steps cannot run yet. --force ends it without them"
+        )
     else:
         news = "is being cancelled. Its finally steps still run"
     _report(target, job, f'Job "{job.id}" of key "{job.key}" {news}.')
@@ -60,7 +69,7 @@ async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, targe
 async def resume(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:
     """Release a paused key or app.
 
-    Resuming the app leaves keys that were paused one by one, or by a failure, as they are.
+    Resuming the app leaves keys that were paused one by one, by a failure or by a forced cancel as they are.
 
     Args:
         key: The key to resume.

@@ -1,5 +1,6 @@
 """A job and a key, as an operator reads them."""
 
+import shlex
 from collections.abc import Sequence
 
 from inturn.cli.output import as_json, plain, print_table, say, when
@@ -46,6 +47,8 @@ def moment_of(job: JobStatus) -> str | None:
 
 def detail_of(job: JobStatus) -> str | None:
     """The gist, for one line of a table."""
+    if job.diverged:
+        return shortened(job.error or "")
     parts = [
         job.step and f"step {job.step}",
         job.worker and f"on {job.worker}",
@@ -60,7 +63,7 @@ def shortened(text: str) -> str:
 
 
 def _state_of(job: JobStatus) -> str:
-    return f"{job.state}, being cancelled" if job.cancelling else job.state
+    return job.state + (", diverged" if job.diverged else "") + (", being cancelled" if job.cancelling else "")
 
 
 def _show_facts(job: JobStatus) -> None:
@@ -75,13 +78,28 @@ def _show_facts(job: JobStatus) -> None:
         "Ended" if job.state in FINAL_STATES else "Since": when(job.since),
         "Next try" if job.state == "retrying" else "Until": when(job.until),
         "Error" if job.state in FINAL_STATES else "Last error": job.error,
+        "Mismatch": job.mismatch,
         "Result": None if job.result is None else as_json(job.result),
         "Details": "no longer kept" if job.forgotten else None,
     }
     print_table((), [(name, value) for name, value in facts.items() if value is not None], indent=2)
+    if job.diverged:
+        say()
+        print_table((), _ways_out(job), indent=2)
     if job.steps:
         say()
         print_table(("step", "state", "at"), [(step.step, step.state, when(step.at)) for step in job.steps], indent=2)
+
+
+def _ways_out(job: JobStatus) -> list[tuple[str, str]]:
+    # After "--", a key that starts with a dash is no option.
+    words = ["--", job.key, job.id] if "-" in (job.key[0], job.id[0]) else [job.key, job.id]
+    named = shlex.join(words)
+    return [
+        ("Replay it now", f"inturn retry {named}"),
+        ("Accept the mismatch", f"inturn retry --accept {shlex.quote(f'--mismatch={job.mismatch}')} {named}"),
+        ("End it with no cleanup", f"inturn cancel --force {named}"),
+    ]
 
 
 def _show_list(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int, everything: bool) -> None:

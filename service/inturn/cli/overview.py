@@ -23,6 +23,7 @@ class Overview(BaseModel):
     partitions: list[PartitionStatus]
     unowned: list[int]
     jobs: dict[str, int]
+    diverged: int
     backlog: Backlog
     stuck: list[StuckKey]
 
@@ -40,9 +41,14 @@ async def take_overview(client: Client) -> Overview:
         partitions=partitions,
         unowned=[number for number in range(len(backlog.partitions)) if number not in answered],
         jobs={state: jobs[state] for state in _UNFINISHED} if partitions else {},
+        diverged=sum(each.diverged for each in partitions),
         backlog=backlog,
-        stuck=sorted((key for each in partitions for key in each.stuck), key=lambda key: (-key.queued, key.key)),
+        stuck=sorted((key for each in partitions for key in each.stuck), key=_urgency),
     )
+
+
+def _urgency(key: StuckKey) -> tuple[bool, int, str]:
+    return not key.diverged, -key.queued, key.key
 
 
 def show_overview(overview: Overview, *, everything: bool) -> None:
@@ -55,6 +61,8 @@ def show_overview(overview: Overview, *, everything: bool) -> None:
         say(f'App "{overview.app}": {counted(len(overview.workers), "worker")}, {owned}.{paused}')
     if overview.jobs:
         say("Jobs: " + ", ".join(f"{count:,} {state}" for state, count in overview.jobs.items()) + ".")
+    if overview.diverged:
+        say(f"Diverged: {counted(overview.diverged, 'job')}. Each holds its key; `inturn status KEY` says what to do.")
     backlog = overview.backlog
     delayed = "" if overview.workers else f" {backlog.delayed:,} delayed,"
     say(f"In the broker: {backlog.jobs:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
@@ -95,7 +103,8 @@ def _show_stuck(stuck: list[StuckKey], everything: bool) -> None:
         return
     shown = stuck[: 100 if everything else _LISTED]
     print_table(("stuck key", "queued", "why"), [(key.key, key.queued, shortened(key.reason or "")) for key in shown])
-    say("These have the most jobs waiting. See also `inturn status KEY` and `inturn jobs --state retrying`.")
+    which = "have diverged, or have" if stuck[0].diverged else "have"
+    say(f"These {which} the most jobs waiting. See also `inturn status KEY` and `inturn jobs --state retrying`.")
 
 
 def _numbers(numbers: list[int]) -> str:

@@ -22,6 +22,7 @@ _REQUESTS: dict[str, tuple[str, Model, tuple[Model, ...]]] = {
     "status": ("control", control.Status, (JobStatus, KeyStatus, Refusal)),
     "result": ("control", control.Result, (Outcome, Refusal)),
     "cancel": ("control", control.Cancel, (JobStatus, Refusal)),
+    "retry": ("control", control.Retry, (JobStatus, Refusal)),
     "pause": ("control", control.Pause, (KeyStatus, Refusal)),
     "expect": ("control", control.Expect, (CallbackAnswer, Refusal)),
     "withdraw": ("control", control.Withdraw, ()),

@@ -10,6 +10,7 @@ from inturn.http.access import Connected
 from inturn.http.parameters import Resume, Segment, Wait, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
 from inturn.http.waiting import while_connected
+from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
 from inturn.wire.status import FINAL_STATES, JobPage, JobState, JobStatus, KeyStatus
 
@@ -61,13 +62,31 @@ async def job_status(
 
 
 @router.delete("/keys/{key}/jobs/{id}")
-async def cancel_job(client: Connected, key: Segment, id: Segment) -> JobStatus:
-    """Answers once the cancel is committed. A job that has begun still runs its `finally` steps."""
-    return await client.job(key, id).cancel()
+async def cancel_job(
+    client: Connected,
+    key: Segment,
+    id: Segment,
+    force: Annotated[bool, Query(description="If it has begun, end it with no cleanup and pause its key.")] = False,
+) -> JobStatus:
+    """Answers once the cancel is committed. Without `force`, a job that has begun still runs its `finally` steps."""
+    return await client.job(key, id).cancel(force=force)
 
 
 @router.post("/keys/{key}/jobs/{id}/retry", status_code=202)
-async def retry_job(client: Connected, key: Segment, id: Segment, resume: Resume = False) -> Receipt:
-    """Run a failed job again, with new idempotency keys."""
-    job = await client.retry(key, id, resume=resume)
+async def retry_job(
+    client: Connected,
+    key: Segment,
+    id: Segment,
+    resume: Resume = False,
+    accept: Annotated[bool, Query(description="Let a diverged job past the `mismatch`, which must be given.")] = False,
+    mismatch: Annotated[str | None, Query(description="From the job's status. 409 if it has another by now.")] = None,
+) -> Receipt:
+    """Run a failed job again with new idempotency keys, or replay a diverged job now."""
+    if accept and not mismatch:
+        raise InvalidRequest(
+            '"accept" needs the parameter "mismatch", from the status whose error you read. '
+            "Otherwise a request that is sent twice could accept a second mismatch.",
+            "mismatch",
+        )
+    job = await client.retry(key, id, resume=resume, accept=accept, mismatch=mismatch or None)
     return Receipt(key=job.key, id=job.id)

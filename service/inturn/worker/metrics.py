@@ -58,7 +58,8 @@ class WorkerMetrics(Collector):
             jobs.add_metric([self._app, state], sum(status["jobs"].get(state, 0) for status in statuses))
         yield jobs
         for name, meaning, field in (
-            ("paused_keys", "Keys paused by hand or by a failure.", "paused_keys"),
+            ("jobs_diverged", "Jobs whose replay does not match what they did before.", "diverged"),
+            ("paused_keys", "Keys paused by hand, by a failure or by a forced cancel.", "paused_keys"),
             ("mailboxes", "Callbacks that are awaited or kept.", "mailboxes"),
             ("partitions_paused", "Partitions that start nothing, as the app is paused.", "paused"),
             ("partitions_full", "Partitions that hold all the jobs they may.", "full"),

@@ -4,6 +4,11 @@ import { h } from "./dom.js";
 import { sentence } from "./format.js";
 import { errorText, when } from "./parts.js";
 
+// Of a job, or of the key that it holds.
+export function stateOf({ state, diverged, running }) {
+  return diverged || running?.diverged ? "diverged" : state;
+}
+
 // What it does or waits for, and until when.
 export function situation(job) {
   const facts = [

@@ -47,7 +47,8 @@ function canLoad() {
 function open() {
   const { view: name, parameters } = currentRoute();
   const view = VIEWS.get(name) ?? overview;
-  const load = async () => (!canLoad() ? null : document.hidden && screen.data ? screen.data : view.load(parameters));
+  const load = async () =>
+    !canLoad() ? null : document.hidden && screen.data ? screen.data : view.load(parameters, latest);
   const hear = ({ value, error }) => {
     Object.assign(screen, { data: error ? screen.data : value, error });
     draw();

@@ -2,6 +2,7 @@
 
 import { action, confirmed } from "./action.js";
 import { call, path } from "./api.js";
+import { h } from "./dom.js";
 import { plural } from "./format.js";
 
 const UNFINISHED = ["scheduled", "queued", "running", "waiting", "retrying"];
@@ -43,7 +44,7 @@ export function retryJob({ key, id }, { resume = false } = {}) {
   });
 }
 
-export function cancelJob({ key, id, job }) {
+function cancelJob({ key, id, job }) {
   return action("Cancel", `${key} ${id}`, async () => {
     if (!(await confirmed(`Cancel job "${id}" (${job}) of key "${key}"?`, "Cancel job"))) return;
     const { state } = await call("DELETE", path`v1/keys/${key}/jobs/${id}`);
@@ -51,9 +52,45 @@ export function cancelJob({ key, id, job }) {
   });
 }
 
+function replayJob({ key, id, job, mismatch }) {
+  return action("Replay now", `${key} ${id}`, async () => {
+    const question = `Replay job "${id}" (${job}) of key "${key}" now?`;
+    const consequence = "It goes on if the code matches what it did before, and stays diverged if not.";
+    if (!(await confirmed(`${question} ${consequence}`, "Replay now"))) return;
+    await call("POST", path`v1/keys/${key}/jobs/${id}/retry` + `?${new URLSearchParams({ mismatch })}`);
+    return `Job "${id}" of "${key}" is being replayed.`;
+  });
+}
+
+// The error in the dialog and the mismatch in the request come from one status, so only what was read is accepted.
+function acceptMismatch({ key, id, job, mismatch, error }) {
+  return action("Accept", `${key} ${id}`, async () => {
+    const question = [
+      `Let job "${id}" (${job}) of key "${key}" past this mismatch? `,
+      "It goes on as the error says, and that cannot be undone.",
+      h("span", { class: "error" }, error),
+    ];
+    if (!(await confirmed(question, "Accept mismatch"))) return;
+    await call("POST", path`v1/keys/${key}/jobs/${id}/retry` + `?${new URLSearchParams({ accept: true, mismatch })}`);
+    return `Job "${id}" of "${key}" goes on past the mismatch.`;
+  });
+}
+
+function forceCancel({ key, id, job }) {
+  return action("Cancel by force", `${key} ${id}`, async () => {
+    const question = `Cancel job "${id}" (${job}) of key "${key}" by force?`;
+    const consequence = "None of its cleanup steps will run, and the key will be paused until you resume it.";
+    if (!(await confirmed(`${question} ${consequence}`, "Cancel by force"))) return;
+    const { state } = await call("DELETE", path`v1/keys/${key}/jobs/${id}` + "?force=true");
+    if (UNFINISHED.includes(state)) return `Job "${id}" ends once its code has stopped.`;
+    return `Job "${id}" has ended as ${state}.`;
+  });
+}
+
 export function jobActions(job) {
+  if (job.diverged) return [replayJob(job), acceptMismatch(job), forceCancel(job)];
   if (job.state === "failed") {
     return [retryJob(job), job.steps.at(-1)?.state === "failed" && retryJob(job, { resume: true })];
   }
-  return UNFINISHED.includes(job.state) && !job.cancelling && cancelJob(job);
+  return UNFINISHED.includes(job.state) && (job.cancelling ? forceCancel(job) : cancelJob(job));
 }

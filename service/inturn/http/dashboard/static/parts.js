@@ -8,7 +8,7 @@ const TONES = {
   good: ["succeeded", "done", "serving"],
   busy: ["running", "begun"],
   warn: ["retrying", "paused", "expired", "stopping", "cancelling", "full"],
-  bad: ["failed", "aborted", "unowned"],
+  bad: ["failed", "diverged", "aborted", "unowned"],
   wait: ["waiting", "scheduled", "sleep", "expect"],
 };
 

@@ -7,6 +7,10 @@ const KEPT_MS = 30 * 60_000;
 export const samples = [];
 let previous = null;
 
+export function divergedIn(overview) {
+  return sum(overview.partitions, (partition) => partition.diverged);
+}
+
 export function jobsIn(overview, state) {
   return sum(overview.partitions, (partition) => partition.jobs[state]);
 }

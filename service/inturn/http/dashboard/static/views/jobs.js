@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { plural } from "../format.js";
-import { situation } from "../job_parts.js";
+import { situation, stateOf } from "../job_parts.js";
 import { jobActions } from "../operations.js";
 import { actions, badge, card, choice, empty, filterForm, heading, keyLink, table, when } from "../parts.js";
 import { href } from "../routes.js";
@@ -44,7 +44,7 @@ function list(jobs) {
     Key: (job) => keyLink(job.key),
     Job: (job) => job.job,
     Id: (job) => h("span", { class: "name muted" }, job.id),
-    State: (job) => badge(job.state),
+    State: (job) => badge(stateOf(job)),
     Since: (job) => when(job.since ?? (job.state === "queued" && job.due)),
     Details: situation,
     Actions: (job) => actions(jobActions(job)),

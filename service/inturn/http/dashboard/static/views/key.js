@@ -3,7 +3,7 @@
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { absolute, count, duration } from "../format.js";
-import { situation, why } from "../job_parts.js";
+import { situation, stateOf, why } from "../job_parts.js";
 import { jobActions, pauseKey, resumeKey } from "../operations.js";
 import { actions, badge, card, empty, folded, heading, toneOf, when } from "../parts.js";
 import { href } from "../routes.js";
@@ -26,7 +26,7 @@ export function render(status) {
     h(
       "p",
       { class: "facts" },
-      badge(status.state),
+      badge(stateOf(status)),
       h("span", {}, why(status.reason)),
       h("span", { class: "muted" }, `Partition ${status.partition}`),
       h("a", { href: href("dead", { key }) }, "Dead letters of this key"),
@@ -64,7 +64,7 @@ function timeline(jobs) {
     jobs.map((job) =>
       h(
         "li",
-        { class: `job ${toneOf(job.state)}`, "data-name": job.id },
+        { class: `job ${toneOf(stateOf(job))}`, "data-name": job.id },
         h(
           "div",
           { class: "heading" },
@@ -73,7 +73,7 @@ function timeline(jobs) {
             { class: "facts" },
             h("b", {}, job.job),
             h("span", { class: "name muted" }, job.id),
-            badge(job.state),
+            badge(stateOf(job)),
             h("span", { class: "muted" }, when(job.since ?? (job.state === "queued" && job.due))),
           ),
           actions(jobActions(job)),

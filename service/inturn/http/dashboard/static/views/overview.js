@@ -1,29 +1,37 @@
 // The app at a glance: how much is done, how much waits, and what is in the way.
 
-import { get } from "../api.js";
+import { get, path } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
 import { count, duration, plural, sum } from "../format.js";
 import { situation, why } from "../job_parts.js";
-import { cancelJob, pauseApp, resumeKey } from "../operations.js";
+import { jobActions, pauseApp, resumeKey } from "../operations.js";
 import { actions, badge, card, empty, heading, keyLink, table, toneOf } from "../parts.js";
 import { href } from "../routes.js";
-import { jobsIn, samples } from "../samples.js";
+import { divergedIn, jobsIn, samples } from "../samples.js";
 
 const LISTED = 8;
 
 export const everyMs = 5000;
 
-export function load() {
-  return get("v1/jobs", { state: "retrying", limit: LISTED });
+export async function load(_, overview) {
+  // A browser cannot address these two keys. They are still listed as stuck.
+  const keys = stuckIn(overview).filter(({ key, diverged }) => diverged && key !== "." && key !== "..");
+  const [retrying, ...statuses] = await Promise.all([
+    get("v1/jobs", { state: "retrying", limit: LISTED }),
+    ...keys.slice(0, LISTED).map(({ key }) => get(path`v1/keys/${key}`)),
+  ]);
+  return { retrying, diverged: statuses.map(({ running }) => running).filter((job) => job?.diverged) };
 }
 
-export function render(retrying, _, overview) {
+export function render(data, _, overview) {
+  const { retrying, diverged = [] } = data ?? {};
   const waiting = overview.unread + jobsIn(overview, "queued");
   const canPause = overview.partitions.some(({ paused }) => !paused);
   return [
     heading("Overview", canPause && pauseApp(overview.app, waiting)),
     tiles(overview, waiting),
+    diverged.length > 0 && divergedJobs(diverged, divergedIn(overview)),
     h(
       "div",
       { class: "pair" },
@@ -81,8 +89,26 @@ function tiles(overview, waiting) {
   );
 }
 
+function divergedJobs(jobs, total) {
+  return card(
+    "Diverged",
+    table(jobs, (job) => [job.key, job.id], {
+      Key: (job) => keyLink(job.key),
+      Job: (job) => job.job,
+      Error: situation,
+      Actions: (job) => actions(jobActions(job)),
+    }),
+    total > jobs.length && h("a", { href: href("jobs", { state: "retrying" }) }, `${jobs.length} of ${count(total)}`),
+  );
+}
+
+function stuckIn(overview) {
+  const stuck = overview.partitions.flatMap((partition) => partition.stuck);
+  return stuck.sort((a, b) => b.diverged - a.diverged || b.queued - a.queued);
+}
+
 function stuckKeys(overview) {
-  const stuck = overview.partitions.flatMap((partition) => partition.stuck).sort((a, b) => b.queued - a.queued);
+  const stuck = stuckIn(overview);
   if (!stuck.length) return empty("No key is paused or held up.");
   const list = (rows) =>
     table(rows, (row) => row.key, {
@@ -100,12 +126,13 @@ function stuckKeys(overview) {
 
 function retryingJobs(page) {
   if (!page) return empty("Loading…");
-  if (!page.jobs.length) return empty("No job is being retried.");
-  return table(page.jobs, (job) => [job.key, job.id], {
+  const jobs = page.jobs.filter((job) => !job.diverged);
+  if (!jobs.length) return empty(page.jobs.length ? "See the diverged jobs above." : "No job is being retried.");
+  return table(jobs, (job) => [job.key, job.id], {
     Key: (job) => keyLink(job.key),
     Job: (job) => job.job,
     "Last error": situation,
-    Actions: (job) => actions(cancelJob(job)),
+    Actions: (job) => actions(jobActions(job)),
   });
 }
 
