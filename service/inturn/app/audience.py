@@ -3,18 +3,18 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
-from types import GenericAlias
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError
 
-from inturn.app.codecs import _EXACT, _MASKED_SECRET, resolved
+from inturn.app.codecs import resolved
 from inturn.app.errors import Fail
-from inturn.wire.errors import explain
+from inturn.app.stored_values import Misfit, StoredValue
+from inturn.wire.values.describing import Uncarried
 
 T = TypeVar("T")
 
@@ -65,37 +65,25 @@ class Amount(NamedTuple):
 class Codec:
     """Carries a value as JSON, and brings it back as the type of the parameter that it is for."""
 
-    def __init__(self, function: Callable[..., Any], parameter: inspect.Parameter, what: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], parameter: inspect.Parameter, what: str, *, public: bool = False
+    ) -> None:
         self._what = what
-        # In a tuple, because a config cannot be given for a model itself.
-        boxed: Any = GenericAlias(tuple, (resolved(function, parameter.annotation),))
         try:
-            adapter: TypeAdapter[tuple[Any]] = TypeAdapter(boxed, config=_EXACT)
+            self._stored = StoredValue(resolved(function, parameter.annotation), public=public)
         except PydanticUserError as error:
             raise TypeError(f'"{parameter}" has a type that JSON cannot carry: {error}') from error
-        self._to_json, self._from_json = adapter.serializer.to_json, adapter.validator.validate_json
 
     def write(self, value: Any) -> str:
         try:
-            json = self._to_json((value,), warnings=False, by_alias=True, round_trip=True, fallback=_row_as_dict)
-        except (ValueError, TypeError) as error:
-            raise Fail(f"{self._what} cannot be serialised as JSON: {error}") from error
-        text = json[1:-1].decode()
-        if _MASKED_SECRET in json and not isinstance(value, Mapping) and self.read(text) != value:
-            raise Fail(f"{self._what} holds a secret, which would travel as asterisks. Fetch it where it is used.")
-        return text
+            return self._stored.write(value, or_misfit=True).decode()
+        except Uncarried as error:
+            raise Fail(f"{self._what} cannot be serialised as JSON: {error}.") from None
 
     def read(self, text: str) -> Any:
         try:
-            return self._from_json(f"[{text}]")[0]
-        except ValidationError as error:
-            problem = str(explain(error, "field")).replace('"0.', '"').replace('field "0"', "value")
-            raise Fail(f"{self._what} does not fit its annotation. {problem}") from None
-
-
-def _row_as_dict(value: Any) -> dict[Any, Any]:
-    """Database drivers' rows are not dicts, but convert to one."""
-    row = getattr(value, "_mapping", value)
-    if not hasattr(row, "keys"):
-        raise TypeError(f"it holds a {type(value).__name__}. Use a dict, a dataclass or a pydantic model.")
-    return dict(row)
+            return self._stored.read(text)
+        except Uncarried as error:
+            raise Fail(f"{self._what} cannot be read: {error}.") from None
+        except Misfit as error:
+            raise Fail(f"{self._what} does not fit its annotation. {error}") from None

@@ -53,7 +53,7 @@ class Paged:
 
     @cached_property
     def cursors(self) -> Codec:
-        return Codec(self.source, parameters_of(self.source)[0], "The cursor")
+        return Codec(self.source, parameters_of(self.source)[0], "The cursor", public=True)
 
     def check(self) -> None:
         _ = self.cursors

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
-from types import GenericAlias, NoneType, SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
 
 from pydantic import (
@@ -16,19 +16,25 @@ from pydantic import (
     with_config,
 )
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from inturn.app.context import Context
 from inturn.app.errors import Fail
+from inturn.app.job_results import result_json
+from inturn.app.stored_values import Misfit, StoredValue
 from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
 from inturn.wire.fields import whole_number_as_text
 from inturn.wire.limits import MAX_RESULT
+from inturn.wire.values.classes import classes_in, nodes_of
+from inturn.wire.values.describing import Uncarried
+from inturn.wire.values.numbers import with_exact_numbers, with_floats
+from inturn.wire.values.packing import TYPES, without_types
+from inturn.wire.values.restoring import Restorer
+from inturn.wire.values.scalars import ENCODED
 
-_EXACT = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 _NOTHING = "[null]"
-_MASKED_SECRET = b'"**********"'
 
 
 class Arguments:
@@ -50,13 +56,16 @@ class Arguments:
         model = with_config(ConfigDict(extra="allow" if open_ended else "forbid"))(make_model(f"{job}_args", fields))
         try:
             self.adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(model)
+            self._validate = self.adapter.validator.validate_python
         except PydanticUserError as error:
             raise TypeError(f'An argument of job "{job}" has a type that JSON cannot carry: {error}') from error
-        self._validate = self.adapter.validator.validate_python
+        self._restorer = Restorer(classes_in(self.adapter.core_schema), foreign=True)
+        self._takes_decimal = any(node.get("type") == "decimal" for node in nodes_of(self.adapter.core_schema))
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the job gets them, from the "args" of its message."""
         try:
-            checked: dict[str, Any] = self._validate(args)
+            checked: dict[str, Any] = self._validate_typed(args) if TYPES in args else self._validate(args)
         except ValidationError as error:
             problem = explain(error, "argument", self.names)
             raise InvalidRequest(f'Job "{self._job}": {problem}', f"args.{problem.field}") from None
@@ -64,11 +73,40 @@ class Arguments:
 
     def read(self, body: str) -> dict[str, Any]:
         try:
-            checked: dict[str, Any] = self._validate(from_json(body, cache_strings=False).get("args") or {})
-        except (ValueError, AttributeError):
+            args = from_json(body, cache_strings=False).get("args") or {}
+            if not self._takes_decimal and TYPES not in args:
+                checked: dict[str, Any] = self._validate(args)
+                return checked
+        except (ValueError, AttributeError, TypeError):
             # The long way says what is wrong.
-            return self.check(read_object(body.encode()).get("args") or {})
+            pass
+        json = body.encode()
+        fields = read_object(json)
+        if self._takes_decimal:
+            fields = with_exact_numbers(json, fields)
+        checked = self.check(fields.get("args") or {})
+        with_floats(checked)
         return checked
+
+    def _validate_typed(self, args: dict[str, Any]) -> Any:
+        """Each argument is tried as it was sent, and then as its JSON: a UUID will do for a `str`."""
+        plain, shapes = without_types(args), args[TYPES]
+        try:
+            if type(shapes) is not dict:
+                raise Uncarried("must be an object", TYPES)
+            sent = self._restorer.restore(plain, shapes)
+        except Uncarried as error:
+            raise InvalidRequest(f'Job "{self._job}": Bad argument: {error}.', f"args.{error.field}") from None
+        try:
+            return self._validate(sent)
+        except ValidationError as error:
+            misfits = {problem["loc"][0] for problem in error.errors(include_input=False) if problem["loc"]}
+        except (TypeError, AttributeError):
+            # From a validator that expects JSON.
+            misfits = set(plain)
+        return self._validate(
+            sent | {name: plain[name] for name in plain.keys() & misfits if _is_legible(shapes, name)}
+        )
 
 
 class StepResult:
@@ -78,48 +116,52 @@ class StepResult:
         self._step = step
         annotation = resolved(function, signature_of(function).return_annotation)
         self._returns_nothing = annotation in (Any, NoneType)
-        # In a tuple, because a config cannot be given for a model itself.
-        boxed: Any = GenericAlias(tuple, (annotation,))
         try:
-            self._adapter: TypeAdapter[tuple[Any]] = TypeAdapter(boxed, config=_EXACT)
+            self._stored = StoredValue(annotation)
         except PydanticUserError as error:
             raise TypeError(f'Step "{step}" returns a type that cannot be recorded as JSON: {error}') from error
 
     def keep(self, value: Any) -> tuple[str, Any]:
         """The text to store, and the value as a replay will read it."""
         text = self.write(value)
-        return text, self.read(text)
+        return text, value if type(value) in self._stored.left_as_they_are else self.read(text)
 
     def write(self, value: Any) -> str:
         if value is None:
             return _NOTHING
         try:
-            json = self._adapter.serializer.to_json((value,), warnings=False, by_alias=True, round_trip=True)
-        except (PydanticSerializationError, ValueError) as error:
-            raise Fail(f"Its result cannot be serialised as JSON: {error}") from error
-        text = _within_limits(json)
-        if _MASKED_SECRET in json and self.read(text) != value:
-            raise Fail("Its result holds a secret, which would be recorded as asterisks. Fetch it where it is used.")
-        return text
+            return _within_limits(b"[%b]" % self._stored.write(value))
+        except Uncarried as error:
+            raise Fail(f"Its result cannot be serialised as JSON: {error}.") from None
+        except Misfit as error:
+            raise self._misfit(error) from None
 
     def read(self, text: str) -> Any:
         if self._returns_nothing and text == _NOTHING:
             return None
         try:
-            return self._adapter.validator.validate_json(text)[0]
-        except ValidationError as error:
-            problem = error.errors(include_input=False)[0]["msg"]
-            raise Fail(f'The result of step "{self._step}" does not fit its return annotation: {problem}.') from None
+            return self._stored.read(text[1:-1])
+        except Uncarried as error:
+            raise Fail(f'The result of step "{self._step}" cannot be read: {error}.') from None
+        except Misfit as error:
+            raise self._misfit(error) from None
+
+    def _misfit(self, error: Misfit) -> Fail:
+        return Fail(f'The result of step "{self._step}" does not fit its return annotation. {error}')
 
 
 def write_job_result(value: Any) -> str | None:
     if value is None:
         return None
     try:
-        json = to_json(value, inf_nan_mode="null")
-    except (PydanticSerializationError, ValueError) as error:
-        raise Fail(f"The job's result cannot be serialised as JSON: {error}") from error
-    return _within_limits(json)
+        return _within_limits(result_json(value))
+    except Uncarried as error:
+        raise Fail(f"The job's result cannot be serialised as JSON: {error}.") from None
+
+
+def _is_legible(shapes: dict[str, Any], name: str) -> bool:
+    shape = to_json(shapes.get(name))
+    return not any(to_json(kind) in shape for kind in ENCODED)
 
 
 def _within_limits(json: bytes) -> str:
@@ -163,8 +205,9 @@ def resolved(function: Callable[..., Any], annotation: Any) -> Any:
         scope = getattr(inspect.unwrap(function), "__globals__", {})
         return get_type_hints(holder, scope, include_extras=True)["value"]
     except NameError as error:
+        written = getattr(annotation, "__forward_arg__", annotation)
         raise TypeError(
-            f'The annotation "{annotation}" of {function.__name__}() is needed at run time, but {error}. '
+            f'The annotation "{written}" of {function.__name__}() is needed at run time, but {error}. '
             "Define or import it at the top level of the module."
         ) from None
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from inturn.app.audience import Amount
 from inturn.app.campaigns import CampaignDefinition, Paged, RolloutDefinition, ScheduleDefinition
@@ -17,6 +16,7 @@ from inturn.app.retry import Retry
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.times import Duration, Moment, to_deadline, to_millis, to_rate
+from inturn.wire.values.packing import pack_arguments
 
 DEFAULT_CONCURRENCY = 100
 MAX_CAMPAIGN_CONCURRENCY = 20_000
@@ -57,7 +57,7 @@ class Recurring(Jobs):
             job,
             Cron(cron, timezone),
             checked_key(name if key is None else key),
-            to_jsonable_python(dict(args or {})),
+            pack_arguments(args, public=True, reparsed=True),
             None if expires is None else to_millis(expires),
         )
         # A job given by name may be defined further down.

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from inturn.cli.exits import CommandError
+from inturn.wire.values.numbers import with_exact_numbers
 
 _ASSIGNMENT = re.compile(r"(?P<name>[^\s=:{]+)(?P<json>:?)=(?P<value>.*)", re.DOTALL)
 _FORMS = "Write an argument as name=text or name:=JSON, or all of them as one JSON object in quotes."
@@ -48,6 +49,6 @@ def _arguments_in(word: str) -> dict[str, Any] | None:
 
 def _read_json(text: str, subject: str) -> Any:
     try:
-        return from_json(text.encode())
+        return with_exact_numbers(text.encode(), from_json(text.encode()))
     except ValueError as error:
         raise CommandError(f"{subject} not valid JSON: {error}. Check the shell's quoting.") from None

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import orjson
 
 from inturn.wire.limits import MAX_DEPTH
+from inturn.wire.values.numbers import read_number
 
 _SPACE = re.compile(r"\s*")
 
@@ -65,7 +66,7 @@ class _Window:
         too_long = f"row {number}: it is over {self._max_row:,} characters. Pass large data by reference."
         try:
             value, end = _DECODER.raw_decode(self._text, self._position)
-            orjson.dumps(value)  # what cannot be sent must fail while the file is being checked
+            orjson.dumps(value, default=float)  # what cannot be sent must fail while the file is being checked
         except json.JSONDecodeError as error:
             cut_off = error.pos - self._position > self._max_row or error.msg.startswith("Unterminated")
             if self._more and cut_off:
@@ -91,7 +92,7 @@ class _Window:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    if not math.isfinite(number := read_number(text)):
         raise ValueError(f"{text[:20]} is not a finite number. Write it as text, or use null.")
     return number
 

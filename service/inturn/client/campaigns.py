@@ -23,6 +23,7 @@ from inturn.wire.recurring import (
 from inturn.wire.status import KeyStatus
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, format_instant, to_seconds
+from inturn.wire.values.packing import pack_arguments
 
 # They travel with every batch of items.
 MAX_ARGS_BYTES = 64 * 1024
@@ -81,8 +82,9 @@ class CampaignHandle:
         A dry run pages through the source and sends nothing. It returns when it has the count.
         """
         kind, client, run_id = await self._kind(), self._client, new_id()
-        order: dict[str, Any] = {"at": format_instant(client.clock()), "args": dict(args or {})}
-        if (size := len(to_json(order["args"], serialize_unknown=True))) > MAX_ARGS_BYTES:
+        packed = pack_arguments(args, public=True, reparsed=True)
+        order: dict[str, Any] = {"at": format_instant(client.clock()), "args": packed}
+        if (size := len(to_json(packed))) > MAX_ARGS_BYTES:
             raise InvalidRequest(f"The arguments take {size:,} bytes; the limit is {MAX_ARGS_BYTES:,}.", "args")
         if dry_run:
             order["dry_run"] = True

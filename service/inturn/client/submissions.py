@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_json
 
 from inturn.wire.bodies import check_size, may_be_too_deep, read_object
 from inturn.wire.envelope import Message, Properties, checked_key
@@ -12,6 +12,8 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.submission import Submission, is_plain, new_id
 from inturn.wire.times import format_instant
+from inturn.wire.values.numbers import is_json, write_json
+from inturn.wire.values.packing import TYPES, pack_arguments
 from inturn_topology import Names
 
 
@@ -29,10 +31,7 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
         fields["id"] = new_id()
     if not is_plain(fields):
         fields = _normalised(fields, now)
-    try:
-        body = to_json(fields)
-    except (PydanticSerializationError, ValueError) as error:
-        raise InvalidRequest(f"The arguments cannot be serialised as JSON: {error}", "args") from None
+    body = _body(fields)
     check_size(body)
     if may_be_too_deep(body):
         read_object(body)
@@ -54,6 +53,21 @@ def write_submissions(
         messages.append(message)
         ids.append(job_id)
     return messages, ids
+
+
+def _body(fields: dict[str, Any]) -> bytes:
+    args = fields.get("args")
+    if not args or (is_json(args) and TYPES not in args):
+        try:
+            return to_json(fields)
+        except ValueError:
+            # Text that is not Unicode, which has a form of its own.
+            pass
+    packed = pack_arguments(args)
+    try:
+        return write_json(fields | {"args": packed})
+    except ValueError as error:
+        raise InvalidRequest(f"The job cannot be serialised as JSON: {error}") from None
 
 
 def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:

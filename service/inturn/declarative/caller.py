@@ -17,6 +17,7 @@ from inturn.declarative.connections import Connections
 from inturn.declarative.environment import MASK, Environment
 from inturn.wire.callbacks import charset_of
 from inturn.wire.errors import InturnError
+from inturn.wire.values.numbers import with_exact_numbers
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_AFTER = 86_400
@@ -113,7 +114,7 @@ class Caller:
 def decode(text: str) -> Any:
     """JSON if it is that, whatever the content type says, and otherwise the text."""
     try:
-        return from_json(text, allow_inf_nan=False)
+        return with_exact_numbers(text.encode(), from_json(text, allow_inf_nan=False))
     except ValueError:
         return text
 

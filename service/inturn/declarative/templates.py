@@ -10,11 +10,12 @@ from datetime import date, time
 from typing import Any
 
 import orjson
-import pydantic_core
 
 from inturn.app.errors import Fail
+from inturn.app.job_results import result_json
 from inturn.wire.errors import did_you_mean
 from inturn.wire.limits import MAX_DEPTH
+from inturn.wire.values.describing import Uncarried
 
 Values = Mapping[str, Any]
 
@@ -83,12 +84,18 @@ class Template:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()
+    if isinstance(value, str):
+        return value
+    json = to_json(value)
+    # A time or a Decimal from a Python client is text in JSON.
+    return str(orjson.loads(json)) if json.startswith(b'"') else json.decode()
 
 
 def to_json(value: Any) -> bytes:
-    # Not orjson, which refuses integers beyond 64 bits.
-    return pydantic_core.to_json(value, inf_nan_mode="null")
+    try:
+        return result_json(value)
+    except Uncarried as error:
+        raise Fail(f"A value cannot be sent as JSON: {error}.") from None
 
 
 def parse(source: str) -> Template:

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from inturn.http.problems import HttpError
 from inturn.wire import fields
-from inturn.wire.bodies import read_object
+from inturn.wire.bodies import read_exact_object
 from inturn.wire.envelope import JSON
 from inturn.wire.limits import MAX_BODY, MB
 
@@ -30,7 +30,7 @@ async def read_body(request: Request, limit: int = MAX_BODY) -> bytes:
 
 async def read_model(request: Request, model: type[T]) -> T:
     """Not FastAPI's own body parameter, which has no limit of size or nesting. No body is an empty object."""
-    return fields.validated(model, read_object((await read_body(request)).strip() or b"{}"))
+    return fields.validated(model, read_exact_object((await read_body(request)).strip() or b"{}"))
 
 
 def described_by(model: type[fields.Request]) -> dict[str, Any]:

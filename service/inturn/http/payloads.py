@@ -9,16 +9,16 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, tostring
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 from fastapi import Request
-from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from inturn.http.bodies import read_body
-from inturn.wire.bodies import read_object
+from inturn.wire.bodies import read_exact_object
 from inturn.wire.callbacks import charset_of
 from inturn.wire.envelope import JSON
 from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.limits import MAX_DEPTH
+from inturn.wire.values.numbers import write_json
 
 FORM = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 1_000
@@ -132,7 +132,7 @@ def as_content(found: Any) -> Content:
         return Content(tostring(found, "unicode").encode(), "application/xml")
     value = as_value(found)
     if not isinstance(value, str):
-        return Content(to_json(value), JSON)
+        return Content(write_json(value), JSON)
     try:
         # Named, since the text may be XML that still declares the charset it came in.
         return Content(value.encode(), "text/plain; charset=utf-8")
@@ -146,7 +146,7 @@ def _read_document(text: str) -> Any:
         return _read_xml(text)
     if text.startswith(("{", "[")):
         body = text.encode(errors="surrogateescape")
-        return read_object(body) if text[0] == "{" else read_object(b'{"":%b}' % body)[""]
+        return read_exact_object(body) if text[0] == "{" else read_exact_object(b'{"":%b}' % body)[""]
     return None
 
 

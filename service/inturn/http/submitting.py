@@ -18,13 +18,14 @@ from inturn.http.parameters import idempotency_key_of, seconds_to_wait
 from inturn.http.problems import HttpError
 from inturn.http.waiting import Stopping, while_connected
 from inturn.wire import tracing
-from inturn.wire.bodies import read_object
+from inturn.wire.bodies import read_exact_object
 from inturn.wire.callbacks import path_segment
 from inturn.wire.envelope import Message, Properties
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH, MB
 from inturn.wire.status import Outcome
 from inturn.wire.submission import INTERNAL
+from inturn.wire.values.numbers import with_exact_numbers
 
 MAX_LIST = 10_000
 MAX_LIST_BODY = 8 * MB
@@ -47,7 +48,7 @@ async def submit_jobs(request: Request) -> Response:
         if is_list:
             written = _write_list(app, _read_list(body), idempotency_key, now, properties)
         else:
-            written = [write_job(app, read_object(body), idempotency_key, now, properties)]
+            written = [write_job(app, read_exact_object(body), idempotency_key, now, properties)]
         await connected_client(request)
         await client.line.send([message for message, _ in written], [job_id for _, job_id in written])
 
@@ -77,7 +78,7 @@ def write_job(app: App, fields: Any, default_id: str | None, now: int, propertie
 
 def _read_list(body: bytes) -> list[Any]:
     try:
-        jobs: list[Any] = from_json(body.removeprefix(BOM_UTF8), cache_strings="keys")
+        jobs: list[Any] = with_exact_numbers(body, from_json(body.removeprefix(BOM_UTF8), cache_strings="keys"))
     except ValueError as error:
         if "recursion limit" in str(error):
             raise InvalidRequest(f"The JSON is nested more than {MAX_DEPTH} levels deep.") from None

@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH
+from inturn.wire.values.numbers import with_exact_numbers
 
 # Too short to be too deep.
 SHALLOW_BYTES = 2 * MAX_DEPTH
@@ -47,6 +48,12 @@ def read_object(body: bytes) -> dict[str, Any]:
     if may_be_too_deep(body):
         check_depth(value)
     return value
+
+
+def read_exact_object(body: bytes) -> dict[str, Any]:
+    """For a body whose arguments are passed on, and may be meant for a Decimal."""
+    fields: dict[str, Any] = with_exact_numbers(body, read_object(body))
+    return fields
 
 
 def may_be_too_deep(body: bytes) -> bool:

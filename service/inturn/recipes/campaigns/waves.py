@@ -14,6 +14,7 @@ from inturn.runner.execution import Execution
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.times import format_instant
+from inturn.wire.values.packing import pack_arguments, unpack_arguments
 
 
 class Waves(Dealer):
@@ -26,9 +27,10 @@ class Waves(Dealer):
         definition = self._definition
         key, own = definition.key(value), definition.args(value) if callable(definition.args) else definition.args
         try:
-            text = to_json([checked_key(key), dict(own) | self.ledger.args]).decode()
+            args = pack_arguments(dict(own) | unpack_arguments(self.ledger.args), reparsed=True)
+            text = to_json([checked_key(key), args]).decode()
             # Now, so that a mistake stops the rollout once instead of failing on every device.
-            definition.job.arguments.check(from_json(text)[1])
+            definition.job.arguments.check(args)
         except InvalidRequest as error:
             raise Fail(str(error)) from None
         return text
