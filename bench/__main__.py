@@ -12,7 +12,7 @@ from bench.cases import CASES
 from bench.contenders import CONTENDERS
 from bench.runner import run_case
 from bench.servers import Servers
-from bench.trial import CHECKOUT
+from bench.trial import BASELINE, CHECKOUT
 
 
 def positive(text: str) -> float:
@@ -31,12 +31,13 @@ def parse_options() -> argparse.Namespace:
     add("--runs", type=int, help="of each contender in each case (default: 3, or 1 for the long cases)")
     add("--scale", type=positive, default=1, help="share of the jobs; a scaled run is stored only with --out")
     add("--cap", type=positive, help="seconds per run (submit takes a third), not each contender's own cap")
+    add("--baseline", default=BASELINE, metavar="COMMIT", help="for the case of that name, whose runs are pairs")
     add("--out", type=Path, help="folder for benchmarks.json, .md and .svg (default: docs)")
     add("--report-only", action="store_true", help="rewrite the tables and chart from the stored results")
     options = parser.parse_args()
     if options.runs is not None and options.runs < 1:
         parser.error("--runs must be at least 1")
-    if options.out is None and options.scale == 1:
+    if options.out is None and options.scale == 1 and options.baseline == BASELINE:
         options.out = CHECKOUT / "docs"
     return options
 
@@ -70,7 +71,8 @@ def main() -> int:
             if not contenders:
                 print(f"{case.name}: skipped, as none of these contenders takes part", file=sys.stderr)
                 continue
-            result = run_case(case, contenders, servers, options.runs or case.runs, options.scale, options.cap)
+            runs = options.runs or case.runs
+            result = run_case(case, contenders, servers, runs, options.scale, options.cap, options.baseline)
             print(f"\n{report.section(case, result)}\n", flush=True)
             failed |= any(entry["failures"] for entry in result["contenders"].values())
             if options.out:

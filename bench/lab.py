@@ -67,9 +67,9 @@ class Lab(AsyncExitStack):
         self._children.remove(child)
         os.kill(child.pid, signal.SIGKILL)
 
-    async def worker(self, record: Path, *flags: str) -> Child:
+    async def worker(self, record: Path, *flags: str, app: str = APP) -> Child:
         """Start a worker, and wait until it has joined and every partition has an owner."""
-        child = self.python("worker", *WORKER, *flags, record=record)
+        child = self.python("worker", *WORKER[:-1], app, *flags, record=record)
 
         async def has_joined() -> bool:
             workers = await self.client.workers()

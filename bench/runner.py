@@ -21,7 +21,7 @@ from bench.trial import Trial
 
 
 def run_case(
-    case: Case, contenders: list[Contender], servers: Servers, runs: int, scale: float, cap: float | None
+    case: Case, contenders: list[Contender], servers: Servers, runs: int, scale: float, cap: float | None, baseline: str
 ) -> Result:
     entries = {contender.name: new_entry(contender) for contender in contenders}
     # Interleaved, so that a slow spell of the machine falls on everyone.
@@ -32,7 +32,8 @@ def run_case(
                 with servers.empty(contender.server) as server, tempfile.TemporaryDirectory() as folder:
                     python, limit = python_for(contender), cap or contender.cap
                     entry["versions"] = entry["versions"] or f"{versions(contender)}; {server.version}"
-                    figures = case.measure(Trial(case.name, contender, python, server, Path(folder), scale, limit))
+                    trial = Trial(case.name, contender, python, server, Path(folder), scale, limit, baseline)
+                    figures = case.measure(trial)
             except RunFailed as failure:
                 entry["failures"].append(str(failure).splitlines()[0])
                 outcome = str(failure)

@@ -17,6 +17,8 @@ from inturn.loadtest.checker import Record, Step, first_runs, order_faults
 from inturn.loadtest.recorder import RECORD_VARIABLE
 
 CHECKOUT = Path(__file__).parent.parent
+SOURCE_FOLDERS = ("service", "topology")
+BASELINE = "ac5efcd"
 START_SECONDS = 60
 
 Figures = dict[str, float]
@@ -31,8 +33,10 @@ class Trial:
     folder: Path
     scale: float
     cap: float
+    baseline: str  # the commit to compare with
     blueprint: Blueprint = field(default_factory=lambda: Blueprint(name="bench"))  # inturn's app
     worker_flags: tuple[str, ...] = ()
+    source: Path | None = None  # a checkout to run instead of the installed inturn
 
     def sized(self, workload: Workload) -> Workload:
         keys = round(workload.keys * self.scale)
@@ -61,6 +65,8 @@ class Trial:
         # The caller's own INTURN_ settings must not reach a run that claims the defaults.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("INTURN_")}
         ours = {"BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
+        if self.source:
+            ours["PYTHONPATH"] = os.pathsep.join(str(self.source / folder) for folder in SOURCE_FOLDERS)
         return inherited | ours | self.blueprint.environment()
 
 

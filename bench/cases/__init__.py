@@ -3,8 +3,7 @@
 inturn takes part in every case, and a peer in those that its `worker` table names.
 """
 
-from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers
+from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay
 
-CASES = tuple(
-    case for topic in (peers, jobs, delays, campaigns, callbacks, http, costs, endurance) for case in topic.CASES
-)
+TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, endurance)
+CASES = tuple(case for topic in TOPICS for case in topic.CASES)

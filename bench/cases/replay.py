@@ -1,0 +1,109 @@
+"""What a job's history costs: as it grows, and against an earlier commit."""
+
+import itertools
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from bench.case import Case, Column, Limit
+from bench.cases.costs import drain
+from bench.cases.peers import DRAIN, FLEET
+from bench.lab import Lab, in_lab
+from bench.processes import RunFailed, cpu_seconds, output_of
+from bench.trial import BASELINE, CHECKOUT, SOURCE_FOLDERS, Figures, Trial
+
+WORKLOADS = {"drain": DRAIN, "fleet": FLEET}
+
+_pairs = itertools.count()
+
+
+@in_lab
+async def polling(lab: Lab) -> Figures:
+    await lab.open_app()
+    worker = await lab.worker(lab.record(1).path, app="bench.polling_app:app")
+
+    async def cost(rounds: int, jobs: int) -> tuple[float, float]:
+        """Milliseconds for each job, by the clock and of the worker's CPU."""
+        began, cpu = time.monotonic(), cpu_seconds(worker.pid)
+        for _ in range(jobs):
+            job = await lab.client.submit("poll", key="0", args={"rounds": rounds})
+            if await job.result(timeout="10m") != sum(range(rounds)):
+                raise RunFailed(f"A loop of {rounds} rounds gave the wrong sum.")
+        return (time.monotonic() - began) * 1000 / jobs, (cpu_seconds(worker.pid) - cpu) * 1000 / jobs
+
+    rounds = lab.sized(100)
+    await cost(rounds, 1)  # warms the worker up
+    # Ten of the short ones, as CPU time is counted in ticks of 10 ms.
+    (short, short_cpu), (long, long_cpu) = await cost(rounds, 10), await cost(10 * rounds, 1)
+    if not short_cpu:
+        raise RunFailed("The short loops took too little CPU time to measure.")
+    times = {"short_ms": short, "long_ms": long, "short_cpu_ms": short_cpu, "long_cpu_ms": long_cpu}
+    return times | {"ratio": long / short, "cpu_ratio": long_cpu / short_cpu}
+
+
+def check_out(trial: Trial) -> Path:
+    archive, folder = trial.folder / "baseline.tar", trial.folder / "baseline"
+    folder.mkdir()
+    command = ["git", "archive", "--output", archive, "--end-of-options", trial.baseline, *SOURCE_FOLDERS]
+    output_of(command, f"Checking out {trial.baseline}", cwd=CHECKOUT)
+    output_of(["tar", "-xf", archive, "-C", folder], f"Unpacking {trial.baseline}")
+    return folder
+
+
+def from_source(trial: Trial, source: Path) -> Trial:
+    """An installed inturn must not stand in for either side, or a commit would be compared with itself."""
+    trial = replace(trial, source=source)
+    command = [trial.python, "-c", "import inturn; print(inturn.__file__)"]
+    found = output_of(command, "Finding inturn", cwd=CHECKOUT, env=trial.environment()).strip()
+    if not Path(found).is_relative_to(source):
+        raise RunFailed(f"inturn was imported from {found}, not from {source}.")
+    return trial
+
+
+def against_baseline(trial: Trial) -> Figures:
+    sides = [("before", from_source(trial, check_out(trial))), ("now", from_source(trial, CHECKOUT))]
+    if next(_pairs) % 2:
+        sides.reverse()  # whichever goes second finds a broker that is still writing
+    figures: Figures = {}
+    for name, workload in WORKLOADS.items():
+        for side, its_trial in sides:
+            figures[f"{name}_{side}"] = drain(its_trial, f"{name}-{side}", workload)["rate"]
+        figures[name] = (1 - figures[f"{name}_now"] / figures[f"{name}_before"]) * 100
+    return figures
+
+
+CASES = (
+    Case(
+        "polling",
+        "A polling loop of 1,000 rounds, against one of 100",
+        polling,
+        (
+            Column("ratio", "Times as long", 1),
+            Column("cpu_ratio", "Times the worker's CPU", 1),
+            Column("short_ms", "100 rounds, ms"),
+            Column("long_ms", "1,000 rounds, ms"),
+            Column("short_cpu_ms", "100 rounds: worker CPU, ms"),
+            Column("long_cpu_ms", "1,000 rounds: worker CPU, ms"),
+        ),
+        (Limit("ratio", 12), Limit("cpu_ratio", 12)),
+        method="A round is a step and a `ctx.sleep` of 1 ms. The short loop is the mean of ten.",
+    ),
+    Case(
+        "baseline",
+        "The drain and the fleet, against an earlier commit",
+        against_baseline,
+        tuple(
+            column
+            for name in WORKLOADS
+            for column in (
+                Column(name, f"The {name}: throughput lost, %", 1),
+                Column(f"{name}_before", f"The {name}: jobs/s before"),
+                Column(f"{name}_now", f"The {name}: jobs/s now"),
+            )
+        ),
+        tuple(Limit(name, 10) for name in WORKLOADS),
+        runs=7,
+        method=f"Each run is a pair, in alternating order. The commit is {BASELINE}, or that of `--baseline`.",
+        by_default=False,
+    ),
+)
