@@ -100,8 +100,8 @@ async def test_waits_that_end_without_a_callback_leave_nothing(app, broker, work
     with pytest.raises(InturnError, match="closed"):
         await wait
     await mailboxes(0)
-    assert not client.line._open
-    assert not client.line._connection._askers
+    assert not client.transport._open
+    assert not client.transport._connection._listeners
 
 
 @pytest.mark.partitions(1)
@@ -179,8 +179,11 @@ async def test_many_waits_of_several_clients_share_one_reply_queue(app, broker, 
     count, sent = 500, []
     async with Client(app.name, broker.url) as other, AsyncExitStack() as stack:
         for each in (client, other):
-            send = each.line._publisher.send
-            each.line._publisher.send = lambda message, done, send=send: (sent.append(message), send(message, done))[1]
+            send = each.transport._publisher.send
+            each.transport._publisher.send = lambda message, done, send=send: (
+                sent.append(message),
+                send(message, done),
+            )[1]
         tickets = [
             await stack.enter_async_context((client, other)[serial % 2].expect("vendor", serial=serial, timeout="1h"))
             for serial in range(count)

@@ -6,7 +6,7 @@ import runpy
 import sys
 
 if __name__ == "__main__":
-    for module in ("inturn.cli.worker", "inturn.worker.process", "uvloop", sys.argv[1].partition(":")[0]):
+    for module in ("inturn.cli.processes.worker", "inturn.worker.process", "uvloop", sys.argv[1].partition(":")[0]):
         importlib.import_module(module)
     print('{"event": "spare_ready"}')
     if url := sys.stdin.readline().strip():

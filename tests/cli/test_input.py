@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from inturn import cli
-from inturn.cli.catalogue import Catalogue
-from inturn.cli.output import complain, print_json, print_table
-from inturn.cli.submit_file import JobFile
+from inturn.cli.common.output import print_error, print_json, print_table
+from inturn.cli.jobs.known_jobs import KnownJobs
+from inturn.cli.jobs.submit_file import JobFile
 from tests.support.commands import ROOT, run
 
 COMMANDS = [name for name in cli.build() if not name.startswith("-")]
@@ -115,7 +115,7 @@ def test_an_invisible_character_does_not_make_a_second_key_of_a_device(dry_run, 
 def test_a_file_is_held_a_batch_at_a_time(tmp_path):
     path = tmp_path / "big.jsonl"
     path.write_text(2_500 * '{"key": "k"}\n' + 12 * (json.dumps({"key": "k", "args": {"a": 900_000 * "x"}}) + "\n"))
-    file = JobFile(path, "j", {}, {}, None, None, "utf-8", Catalogue.of("a", None, ()))
+    file = JobFile(path, "j", {}, {}, None, None, "utf-8", KnownJobs.of("a", None, ()))
     assert [len(batch) for batch in file.batches()] == [1_000, 1_000, 505, 5, 2]
 
 
@@ -185,7 +185,7 @@ def test_errors_hold_no_password(closed_port, capsys):
         assert ran.code == code
         assert ran.err
         assert "s3cret" not in ran.err
-    complain("amqp://me:p@ss@host/")
+    print_error("amqp://me:p@ss@host/")
     assert capsys.readouterr().err == "Error: amqp://me:***@host/\n"
 
 

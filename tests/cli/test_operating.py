@@ -91,7 +91,7 @@ async def test_an_interrupted_file_says_how_to_send_the_rest(app, workers, intur
             raise SubmitTimeout("No confirm.", [])
 
     monkeypatch.setattr(Client, "submit_many", lose_the_second_confirm)
-    monkeypatch.setattr("inturn.cli.submit_file._BATCH_JOBS", 3)
+    monkeypatch.setattr("inturn.cli.jobs.submit_file._BATCH_JOBS", 3)
     stopped = await inturn("submit", "note", "--file", file)
     assert stopped.code == 4
     assert "3 of 10 jobs confirmed" in stopped.err

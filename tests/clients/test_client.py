@@ -115,7 +115,7 @@ async def test_a_process_has_one_temporary_reply_queue(broker, app, workers, cli
     async with Client(app.name, broker.url) as second:
         jobs = [await each.submit("echo", key=n, args={"value": n}) for n, each in enumerate([client, second] * 5)]
         assert await asyncio.gather(*(job.result() for job in jobs)) == list(range(10))
-        (name,) = {each.line._connection.reply_queue for each in (client, second)}
+        (name,) = {each.transport._connection.reply_queue for each in (client, second)}
         assert management.queue(name)["exclusive"]
     await client.close()
     await eventually(lambda: not management.queues(name))

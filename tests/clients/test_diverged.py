@@ -33,8 +33,8 @@ async def test_only_the_mismatch_that_was_read_is_accepted(diverging, client):
         await client.retry(job.key, job.id, accept=True, resume=True)
     assert ((await job.status()).diverged, diverging.steps) == (True, [])
 
-    mismatch, sent, ask = (await job.status()).mismatch, [], client.line.ask
-    client.line.ask = lambda key, fields: sent.append(fields) or ask(key, fields)
+    mismatch, sent, ask = (await job.status()).mismatch, [], client.transport.ask
+    client.transport.ask = lambda key, fields: sent.append(fields) or ask(key, fields)
     await (await client.retry(job.key, job.id, accept=True)).result(5)
     assert sent[-1] == {"op": "retry", "id": job.id, "accept": True, "mismatch": mismatch}
 
@@ -57,7 +57,7 @@ async def test_with_no_worker_it_says_so_at_once_and_leaves_no_request_behind(cl
         await client.retry("sw-1", "j0", accept=True)
     with pytest.raises(JobNotFound, match=r"no dead letter.*No worker answered"):
         await client.retry("sw-1", "j0")
-    assert time.monotonic() - began < client.line.timeout / 2
+    assert time.monotonic() - began < client.transport.timeout / 2
     assert (await client.backlog()).control == 0
 
 

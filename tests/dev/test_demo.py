@@ -4,7 +4,7 @@ import re
 import orjson
 import pytest
 
-from inturn.cli.demo import report
+from inturn.cli.processes.demo import report
 from inturn.dev.demo.fleet import STEPS, Command, Device, Fleet
 from inturn.dev.demo.verdict import judge
 from tests.support.commands import Process, survivors

@@ -6,7 +6,7 @@ import re
 import httpx
 import pytest
 
-from inturn.cli.common import Target
+from inturn.cli.common.target import Target
 from inturn.dev.broker.process import Port
 from inturn.dev.running import RunningDev, announce, dev_home, running_devs
 from tests.support.commands import PATIENCE, ROOT, Process, isolate, run, survivors

@@ -173,7 +173,7 @@ async def test_a_client_that_loses_its_connection_in_an_alarm_goes_on_afterwards
             await asyncio.to_thread(node.ctl, "set_disk_free_limit", "1000000GB")
             try:
                 names, submits = ["before"], []
-                while "alarm" not in (client.line.session.obstacle or ""):
+                while "alarm" not in (client.transport.session.obstacle or ""):
                     names.append(name := f"job-{len(names)}")
                     submits.append(asyncio.ensure_future(client.submit("steps", key="k", args={"names": [name]})))
                     await asyncio.wait(submits[-1:], timeout=0.1)

@@ -129,11 +129,11 @@ async def test_a_caller_that_hangs_up_leaves_nothing(app, workers, client, serve
     calls.append(asyncio.create_task(http.post("/v1/jobs?wait=1h", json=later)))
     calls.append(asyncio.create_task(http.get("/v1/keys/k/jobs/later?wait=1h")))
     await mailboxes_reach(client, 5)
-    await eventually(lambda: len(api.state.client.line._open) == 7)
+    await eventually(lambda: len(api.state.client.transport._open) == 7)
     for call in calls:
         call.cancel()
     await mailboxes_reach(client, 0)
-    await eventually(lambda: not api.state.client.line._open)
+    await eventually(lambda: not api.state.client.transport._open)
 
 
 async def test_with_no_worker_a_callback_is_not_called_missing(app, serve_api, problem):

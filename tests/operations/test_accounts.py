@@ -88,7 +88,7 @@ async def test_each_account_can_do_its_work_and_no_more(url_of, workers, trail, 
     async with Client("fleet", url_of("client"), timeout=PATIENCE) as client:
         # A worker may write to any queue, so a reply_to that names the journal has to be harmless.
         misdirected = Properties(JSON, reply_to=app.names.journal(0))
-        await client.line.send(
+        await client.transport.send(
             [Message(app.names.jobs, "k", b'{"job":"note","args":{"text":"x"}}', misdirected)], ["x"]
         )
         asking = await client.submit("note", key="k", args={"text": "ask"})

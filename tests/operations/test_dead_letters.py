@@ -198,7 +198,7 @@ async def test_the_commands_filter_and_ask_before_they_touch_letters(app, client
     assert await ids(client) == list(range(6))
 
     assert (await inturn("dead", "drop", "--key", "key-1", typed="y\n"))[:2] == (0, "Dropped 3 dead letters.\n")
-    monkeypatch.setattr("inturn.cli.dead._SLOW_SECONDS", 0)
+    monkeypatch.setattr("inturn.cli.jobs.dead._SLOW_SECONDS", 0)
     code, out, remarks = await inturn("dead", "retry", "--id", "2", "--yes", "--json")
     assert (code, json.loads(out)["count"]) == (0, 1)
     assert "No worker" in remarks

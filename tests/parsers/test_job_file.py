@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from inturn.cli.job_file import MAX_ROW, read_jobs
+from inturn.jobfile import MAX_ROW, read_jobs
 from tests.parsers.mutations import mutations
 
 CLEAN = "key,version,site name\n007,2.10,Köln\nsw-2,3,\n"

@@ -9,10 +9,10 @@ import pytest
 from pydantic import SecretStr
 
 from inturn import App, Context, Page
-from inturn.cli.arguments import split_words
-from inturn.cli.job_file import read_jobs
+from inturn.cli.common.arguments import split_words
 from inturn.declarative.caller import decode
 from inturn.declarative.templates import parse
+from inturn.jobfile import read_jobs
 from inturn.testing import TestApp
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InvalidRequest
@@ -41,7 +41,7 @@ async def test_a_long_number_reaches_a_decimal_by_every_way(app, workers, client
     for name, body in {"one": job, "list": f"[{job}]"}.items():
         assert (await http.post("/v1/jobs", content=body.replace("ID", name))).status_code == 202
     plain = Message(app.names.jobs, "k", job.replace("ID", "amqp").encode(), client.properties(client.clock()))
-    await client.line.send([plain], ["amqp"])
+    await client.transport.send([plain], ["amqp"])
     (tmp_path / "jobs.jsonl").write_text(job.replace("ID", "file"))
     await client.submit_many(fields for _, fields in read_jobs(tmp_path / "jobs.jsonl"))
     await client.submit("pay", key="k", id="words", args=split_words([f"amount:={LONG}"], 0)[1])

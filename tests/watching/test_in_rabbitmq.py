@@ -82,7 +82,7 @@ async def test_connections_and_consumers_say_who_they_are(app, workers, client, 
     worker = await workers.start(app)
     await client.status("any")
     queues = [app.names.jobs_queue(0), app.names.control_queue(0), app.names.journal(0)]
-    queues.append(client.line._connection.reply_queue)
+    queues.append(client.transport._connection.reply_queue)
 
     def names_by_queue():
         connections = {each["name"]: each for each in management.get("connections")}

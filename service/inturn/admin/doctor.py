@@ -34,7 +34,7 @@ _DIVERGED_REMEDY = (
 
 async def examine(client: Client, management_url: str | None = None) -> Report:
     """Raises only if the broker cannot be reached. `management_url` is INTURN_MANAGEMENT_URL by default."""
-    shared = BrokerAdmin(await client.line.session.link(patient=False), client.line.timeout)
+    shared = await client.transport.admin()
     url = management_url or os.environ.get("INTURN_MANAGEMENT_URL")
     async with AsyncExitStack() as stack:
         admin = await stack.enter_async_context(shared.apart(f"inturn doctor {client.app}"))

@@ -40,7 +40,7 @@ async def check_ring(admin: BrokerAdmin, client: Client, exchange: str, partitio
 
 async def _ask(client: Client, exchange: str, key: str, home: int) -> bool | None:
     try:
-        request = await client.line.gather(exchange, key, _QUESTION, bool, _ANSWER_SECONDS)
+        request = await client.transport.gather(exchange, key, _QUESTION, bool, _ANSWER_SECONDS)
     except NotFound:
         return False
     return request.replies[0]["partition"] == home if request.replies else None

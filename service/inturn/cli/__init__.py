@@ -9,35 +9,36 @@ from typing import NoReturn
 import cyclopts
 from rich.text import Text
 
-from inturn.cli.exits import Exit, exit_code_of
-from inturn.cli.output import complain, plain, without_passwords
+from inturn.cli.common.exits import Exit, exit_code_of
+from inturn.cli.common.output import plain, print_error, without_passwords
 from inturn.worker.logs import configure_logging
 
+# By group and name: the module that has a function of that name, and a summary for the list of commands.
 _COMMANDS = {
     "Run": {
-        "demo": ("demo:demo", "Watch a simulated fleet upgrade in order while a worker is killed."),
-        "dev": ("dev:dev", "Run an app with an embedded broker, a worker and the HTTP API."),
-        "worker": ("worker:worker", "Run an app's jobs."),
-        "api": ("api:api", "Serve an app's HTTP API and dashboard."),
-        "loadtest": ("loadtest:loadtest", "Put an app under load, and report its speed and order."),
+        "demo": ("processes.demo", "Watch a simulated fleet upgrade in order while a worker is killed."),
+        "dev": ("processes.dev", "Run an app with an embedded broker, a worker and the HTTP API."),
+        "worker": ("processes.worker", "Run an app's jobs."),
+        "api": ("processes.api", "Serve an app's HTTP API and dashboard."),
+        "loadtest": ("processes.loadtest", "Put an app under load, and report its speed and order."),
     },
     "Jobs": {
-        "submit": ("submit:submit", "Submit one job, or a file of jobs."),
-        "status": ("status:status", "Show the app, a key or a job, and why it waits."),
-        "jobs": ("jobs:jobs", "Find jobs by state and name."),
-        "cancel": ("control:cancel", "Cancel a job."),
-        "pause": ("control:pause", "Hold a key's jobs, or the whole app's."),
-        "resume": ("control:resume", "Release a paused key or app."),
-        "retry": ("retry:retry", "Run a failed job again."),
-        "dead": ("dead:dead", "List, show, retry or drop dead letters."),
+        "submit": ("jobs.submit", "Submit one job, or a file of jobs."),
+        "status": ("jobs.status", "Show the app, a key or a job, and why it waits."),
+        "jobs": ("jobs.status", "Find jobs by state and name."),
+        "cancel": ("jobs.control", "Cancel a job."),
+        "pause": ("jobs.control", "Hold a key's jobs, or the whole app's."),
+        "resume": ("jobs.control", "Release a paused key or app."),
+        "retry": ("jobs.control", "Run a failed job again."),
+        "dead": ("jobs.dead", "List, show, retry or drop dead letters."),
     },
     "Schedules and campaigns": {
-        "schedule": ("schedule:schedule", "List the schedules' next and last firings."),
-        "campaign": ("campaign:campaign", "Run, watch, pause, resume or cancel a campaign or rollout."),
+        "schedule": ("recurring", "List the schedules' next and last firings."),
+        "campaign": ("recurring", "Run, watch, pause, resume or cancel a campaign or rollout."),
     },
     "Broker": {
-        "doctor": ("doctor:doctor", "Check the broker and the app's place in it."),
-        "resize": ("resize:resize", "Change an app's number of partitions."),
+        "doctor": ("admin", "Check the broker and the app's place in it."),
+        "resize": ("admin", "Change an app's number of partitions."),
     },
 }
 
@@ -55,9 +56,9 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
     )
     for rank, (title, commands) in enumerate(_COMMANDS.items()):
         group = cyclopts.Group(title, sort_key=rank)
-        for place, (name, (path, summary)) in enumerate(commands.items()):
+        for place, (name, (module, summary)) in enumerate(commands.items()):
             listed = None if name in chosen else summary
-            cli.command(f"inturn.cli.{path}", name=name, help=listed, group=group, sort_key=place)
+            cli.command(f"inturn.cli.{module}:{name}", name=name, help=listed, group=group, sort_key=place)
     return cli
 
 
@@ -72,7 +73,7 @@ def run(arguments: Sequence[str]) -> int:
     except Exception as error:
         if (code := exit_code_of(error)) is None:
             raise
-        complain(str(error))
+        print_error(str(error))
         return code
 
 

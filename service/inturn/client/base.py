@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
-from inturn.client.line import Line
-from inturn.client.standin import client_clock, current_stand_in
+from inturn.client.override import client_clock, current_override
 from inturn.client.submissions import write_submission, write_submissions
+from inturn.client.transport import Transport
 from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
@@ -35,11 +35,11 @@ class ClientBase:
         self._url = url
         self._timeout = to_seconds(timeout)
         self._connection = connection
-        self._line: Line | None = None
+        self._transport: Transport | None = None
 
     async def __aenter__(self) -> Self:
         try:
-            await self.line.session.link(patient=False)
+            await self.transport.session.link(patient=False)
         except BaseException:
             await self.close()
             raise
@@ -49,20 +49,20 @@ class ClientBase:
         await self.close()
 
     @property
-    def line(self) -> Line:
-        if self._connection is None and (stand_in := current_stand_in()):
-            return stand_in.line(self, self._url, self.names, self._timeout)
-        if self._line is None:
-            self._line = Line(self.names, self._connection or Connection.shared(self._url), self._timeout)
-        return self._line
+    def transport(self) -> Transport:
+        if self._connection is None and (override := current_override()):
+            return override.transport(self, self._url, self.names, self._timeout)
+        if self._transport is None:
+            self._transport = Transport(self.names, self._connection or Connection.shared(self._url), self._timeout)
+        return self._transport
 
     async def close(self) -> None:
-        if self._connection is None and (stand_in := current_stand_in()):
-            line = stand_in.take_line(self)
+        if self._connection is None and (override := current_override()):
+            transport = override.take_transport(self)
         else:
-            line, self._line = self._line, None
-        if line:
-            await line.close()
+            transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
 
     async def submit(
         self,
@@ -93,7 +93,7 @@ class ClientBase:
         with tracing.sending("submit", self.app):
             now = self.clock()
             message, job_id = write_submission(self.names, fields, now, self.properties(now))
-            await self.line.send([message], [job_id])
+            await self.transport.send([message], [job_id])
         return JobHandle(self, message.key, job_id)
 
     async def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobHandle]:
@@ -104,7 +104,7 @@ class ClientBase:
         with tracing.sending("submit", self.app):
             now = self.clock()
             messages, ids = write_submissions(self.names, jobs, now, self.properties(now))
-            await self.line.send(messages, ids)
+            await self.transport.send(messages, ids)
         return [JobHandle(self, message.key, job_id) for message, job_id in zip(messages, ids, strict=True)]
 
     def job(self, key: str | int, id: str | int) -> JobHandle:
@@ -118,7 +118,9 @@ class ClientBase:
 
     async def status(self, key: str | int, *, history: bool = False) -> KeyStatus:
         """What a key is doing and what waits behind it. With `history`, also what it did lately."""
-        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "status", "history": history}))
+        return KeyStatus.model_validate(
+            await self.transport.ask(checked_key(key), {"op": "status", "history": history})
+        )
 
     def properties(self, now: int) -> Properties:
         # The timestamp lets a job's own `expires` count from now, however long it waits in the broker.

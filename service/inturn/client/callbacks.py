@@ -22,7 +22,7 @@ _GRACE_SECONDS = 1.0
 _NO_WORKER = "No worker answered for its mailbox. Is one running?"
 
 
-class Callbacks(ClientBase):
+class CallbacksMixin(ClientBase):
     @asynccontextmanager
     async def expect(
         self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m"
@@ -37,15 +37,15 @@ class Callbacks(ClientBase):
             return max(deadline - self.clock(), 0)
 
         # Not orjson, whose results each keep a 4 KB buffer for as long as they are held.
-        request = self.line.open(
-            self.names.control, key, lambda: to_json({"op": "expect", "timeout": left() / 1000}), farewell=WITHDRAW
+        request = self.transport.open(
+            self.names.control, key, lambda: to_json({"op": "expect", "timeout": left() / 1000}), withdrawal=WITHDRAW
         )
 
         async def wait() -> Callback:
             # The mailbox says when time is up. This limit is for when no worker can. With no timeout at
             # all the caller only looks, which is a question like any other.
-            if not await request.wait(left() / 1000 + _GRACE_SECONDS if millis else self.line.timeout):
-                obstacle = self.line.session.obstacle
+            if not await request.wait(left() / 1000 + _GRACE_SECONDS if millis else self.transport.timeout):
+                obstacle = self.transport.session.obstacle
                 cause = BrokerUnavailable(obstacle) if obstacle else NoWorker(_NO_WORKER)
                 raise timed_out(source, serial_text, str(cause)) from cause
             return read_answer(request.replies[0])
@@ -69,4 +69,4 @@ class Callbacks(ClientBase):
             properties = self.properties(self.clock())
             headers = {**properties.headers, KIND_HEADER: "callback"}
             properties = properties._replace(content_type=content_type, headers=headers)
-            await self.line.send([Message(self.names.control, key, content, properties)], [key])
+            await self.transport.send([Message(self.names.control, key, content, properties)], [key])

@@ -36,7 +36,7 @@ class CampaignNotFound(JobNotFound):
     """The app has no campaign or rollout of this name."""
 
 
-class Campaigns(ClientBase):
+class CampaignsMixin(ClientBase):
     def campaign(self, name: str) -> "CampaignHandle":
         """A campaign or a rollout."""
         return CampaignHandle(self, name)
@@ -171,7 +171,7 @@ class CampaignHandle:
             if status.id != run.id or not status.is_active or status.state in wanted or key.memo["stop"] == "cancelled":
                 return status
             value = {"verb": verb, "run": run.id, "turn": key.memo["turn"]}
-            await client.line.ask(self._key, {"op": "signal", "name": STEER, "value": value})
+            await client.transport.ask(self._key, {"op": "signal", "name": STEER, "value": value})
             await pace.wait()
 
     async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
@@ -191,8 +191,8 @@ class _Pace:
     """Ever longer waits between looks, within the client's timeout."""
 
     def __init__(self, client: ClientBase, failure: str) -> None:
-        self._failure = f"{failure} within {client.line.timeout:g} s. Is the app paused? The request still stands."
-        self._deadline = asyncio.get_running_loop().time() + client.line.timeout
+        self._failure = f"{failure} within {client.transport.timeout:g} s. Is the app paused? The request still stands."
+        self._deadline = asyncio.get_running_loop().time() + client.transport.timeout
         self._seconds = _FIRST_POLL_SECONDS
 
     async def wait(self) -> None:
@@ -206,7 +206,7 @@ async def _calendar(client: ClientBase) -> dict[str, Any]:
     key = await client.status(CALENDAR)
     # A worker that has just started may have news on its way in.
     if (last := key.queued[-1] if key.queued else key.running) and not key.paused:
-        await client.job(CALENDAR, last.id).outcome(client.line.timeout)
+        await client.job(CALENDAR, last.id).outcome(client.transport.timeout)
         key = await client.status(CALENDAR)
     listing: dict[str, Any] = key.memo["listing"] if key.memo else {}
     return listing

@@ -1,9 +1,9 @@
-from inturn.client.callbacks import Callbacks
-from inturn.client.campaigns import Campaigns
-from inturn.client.retries import Retries
+from inturn.client.callbacks import CallbacksMixin
+from inturn.client.campaigns import CampaignsMixin
+from inturn.client.retries import RetriesMixin
 
 
-class Client(Callbacks, Campaigns, Retries):
+class Client(CallbacksMixin, CampaignsMixin, RetriesMixin):
     """Submits jobs and asks about them. It reconnects by itself, and resends what was unconfirmed.
 
     `async with` checks at once that the broker can be reached. Without it the client connects on first

@@ -17,11 +17,11 @@ from inturn.wire.submission import new_id
 REPLY_PREFIX = "inturn.reply."
 
 
-class Asker(Protocol):
+class ReplyListener(Protocol):
     def ask(self, reply_to: str) -> None:
         """Send the request. Called again for each new reply queue, as the last one's replies are lost."""
 
-    def hear(self, body: bytes) -> None: ...
+    def receive(self, body: bytes) -> None: ...
 
     def fail(self, error: BrokerError) -> None: ...
 
@@ -32,9 +32,9 @@ class Connection:
         self.reply_queue: str | None = None
         self.users = 0
         self._on_closed = on_closed
-        self._askers: dict[str, Asker] = {}
+        self._listeners: dict[str, ReplyListener] = {}
         self._asked = 0
-        self._listener: asyncio.Task[None] | None = None
+        self._consumer: asyncio.Task[None] | None = None
 
     @classmethod
     def shared(cls, url: str | None) -> "Connection":
@@ -47,23 +47,23 @@ class Connection:
         self._asked += 1
         return str(self._asked)
 
-    def listen(self, correlation_id: str, asker: Asker) -> None:
-        self._askers[correlation_id] = asker
+    def listen(self, correlation_id: str, listener: ReplyListener) -> None:
+        self._listeners[correlation_id] = listener
         if self.reply_queue:
-            asker.ask(self.reply_queue)
-        elif self._listener is None or self._listener.done():
+            listener.ask(self.reply_queue)
+        elif self._consumer is None or self._consumer.done():
             # Not sooner, so that an account which only submits needs no right to declare a queue.
-            self._listener = asyncio.create_task(self._listen())
+            self._consumer = asyncio.create_task(self._listen())
 
     def forget(self, correlation_id: str) -> None:
-        self._askers.pop(correlation_id, None)
+        self._listeners.pop(correlation_id, None)
 
     async def release(self) -> None:
         self.users -= 1
         if not self.users:
             self._on_closed()
-            if self._listener:
-                self._listener.cancel()
+            if self._consumer:
+                self._consumer.cancel()
             await self.session.close()
 
     async def _listen(self) -> None:
@@ -72,8 +72,8 @@ class Connection:
                 await self._listen_once()
             except BrokerRefused as refusal:
                 if self.reply_queue is None:
-                    for asker in list(self._askers.values()):
-                        asker.fail(refusal)
+                    for listener in list(self._listeners.values()):
+                        listener.fail(refusal)
                     return
             except BrokerError:
                 pass
@@ -90,16 +90,16 @@ class Connection:
             await channel.private_queue(queue)
             await channel.consume(queue, self._receive, name=f"inturn client {_process_name()}", prefetch=None)
             self.reply_queue = queue
-            for asker in list(self._askers.values()):
-                asker.ask(queue)
+            for listener in list(self._listeners.values()):
+                listener.ask(queue)
             raise await lost.get()
         finally:
             channel.close()
 
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if asker := self._askers.get(delivery.properties.correlation_id or ""):
-                asker.hear(delivery.body)
+            if listener := self._listeners.get(delivery.properties.correlation_id or ""):
+                listener.receive(delivery.body)
 
 
 _connections: dict[tuple[asyncio.AbstractEventLoop, str], Connection] = {}

@@ -1,31 +1,48 @@
-"""Reading the dead queue without disturbing it.
+"""The part of `Client` that lists, retries and drops dead letters, without disturbing their order.
 
-A quorum queue puts returned messages behind those that were returned earlier and not taken again. So
-order holds only if every reader takes all of those, and gives them back at once: there is one reader at
-a time, each has the same window, and it ends by closing its channel, never with a nack or a cancel.
+A quorum queue puts returned messages behind those that were returned earlier and not taken again. So order holds
+only if every reader takes all of those and returns them at once. There is therefore one reader at a time, each has
+the same prefetch, and each ends by closing its channel, never with a nack or a cancel.
 
-That one channel makes picking letters out cost the broker a walk past all older ones that stay. Several
-channels would be quicker, but a lost connection gives their letters back in any order.
+With one channel, the broker walks past all the older letters that stay for each letter that is removed. Several
+channels would be quicker, but a lost connection returns their letters in any order.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import NamedTuple, TypedDict, Unpack
 
+from inturn.broker import NotFound
 from inturn.broker.admin import BrokerAdmin
-from inturn.client.letters import DeadLetter, read_letter
+from inturn.client.base import ClientBase
+from inturn.client.dead_letters import (
+    DeadFilter,
+    DeadLetter,
+    DeadLetterPage,
+    DeadLetterReport,
+    Skipped,
+    read_letter,
+    why_not_retryable,
+    write_retry,
+)
+from inturn.client.errors import AppNotFound
 from inturn.wire.envelope import Delivery
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.fields import validated
 
 # The largest prefetch there is. Never to be lowered.
 WINDOW = 65_535
 _BATCH = 500
+
 
 Batch = list[tuple[DeadLetter, Delivery]]
 # Returns the letters to remove.
 Visit = Callable[[Batch], Awaitable[Batch]]
 
 
-class Tour(NamedTuple):
+class ScanTotals(NamedTuple):
     total: int
     unseen: int
 
@@ -37,10 +54,10 @@ class DeadQueue:
         self._admin = admin
         self._queue = queue
 
-    async def tour(self, visit: Visit) -> Tour:
+    async def scan(self, visit: Visit) -> ScanTotals:
         """Show `visit` the letters that are there now, oldest first."""
-        tour, removed = await self._once(visit)
-        gone, left = set(removed), tour.total
+        scan, removed = await self._once(visit)
+        gone, left = set(removed), scan.total
 
         async def again(batch: Batch) -> Batch:
             return [(letter, delivery) for letter, delivery in batch if letter.ref in gone]
@@ -48,9 +65,9 @@ class DeadQueue:
         # Nothing confirms an ack, and a busy channel drops its last ones when it closes.
         while removed and await self._admin.wait_until_unread(self._queue) > left - len(removed):
             (left, _), removed = await self._once(again)
-        return tour
+        return scan
 
-    async def _once(self, visit: Visit) -> tuple[Tour, list[str]]:
+    async def _once(self, visit: Visit) -> tuple[ScanTotals, list[str]]:
         total, seen = await self._admin.wait_until_unread(self._queue), 0
         removed: list[str] = []
         if total:
@@ -64,4 +81,84 @@ class DeadQueue:
                             await reader.remove([delivery.tag for _, delivery in chosen])
                             removed += (letter.ref for letter, _ in chosen)
                         await asyncio.sleep(0)
-        return Tour(total, total - seen), removed
+        return ScanTotals(total, total - seen), removed
+
+
+class Filters(TypedDict, total=False):
+    """See `DeadFilter`."""
+
+    key: str | int | None
+    id: str | int | None
+    job: str | None
+    reason: str | None
+    since: datetime | str | None
+    before: datetime | str | None
+    refs: Collection[str] | None
+
+
+class DeadQueueMixin(ClientBase):
+    async def dead_letters(self, *, limit: int = 100, offset: int = 0, **filters: Unpack[Filters]) -> DeadLetterPage:
+        """A page of the dead letters that pass the filters. It reads the whole queue, so do not poll it."""
+        if limit < 0 or offset < 0:
+            raise InvalidRequest('"limit" and "offset" cannot be negative.', "limit" if limit < 0 else "offset")
+        wanted, matched = validated(DeadFilter, filters), 0
+        letters: list[DeadLetter] = []
+
+        async def collect(batch: Batch) -> Batch:
+            nonlocal matched
+            for letter, _ in batch:
+                if wanted.passes(letter):
+                    if offset <= matched < offset + limit:
+                        letters.append(letter)
+                    matched += 1
+            return []
+
+        async with self._dead_queue() as queue:
+            total, unseen = await queue.scan(collect)
+        return DeadLetterPage(letters=letters, matched=matched, total=total, unseen=unseen)
+
+    async def retry_dead(
+        self, *, resume: bool = False, dry_run: bool = False, **filters: Unpack[Filters]
+    ) -> DeadLetterReport:
+        """Retry every dead letter that passes the filters, oldest first. With no filter, that is all of them."""
+        return await self._remove(validated(DeadFilter, filters), retry=True, resume=resume, dry_run=dry_run)
+
+    async def drop_dead(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> DeadLetterReport:
+        """Delete every dead letter that passes the filters. With no filter, that is all of them."""
+        return await self._remove(validated(DeadFilter, filters), retry=False, resume=False, dry_run=dry_run)
+
+    async def _remove(self, wanted: DeadFilter, *, retry: bool, resume: bool, dry_run: bool) -> DeadLetterReport:
+        refs: list[str] = []
+        skipped: list[Skipped] = []
+
+        async def remove(batch: Batch) -> Batch:
+            chosen = []
+            for letter, delivery in batch:
+                if not wanted.passes(letter):
+                    continue
+                if retry and (why := why_not_retryable(letter, resume=resume)):
+                    skipped.append(Skipped(ref=letter.ref, key=letter.key, id=letter.id, why=why))
+                else:
+                    chosen.append((letter, delivery))
+                    refs.append(letter.ref)
+            if dry_run:
+                return []
+            if retry and chosen:
+                retries = [write_retry(self.names, *each, resume=resume) for each in chosen]
+                await self.transport.send(retries, [message.properties.message_id or "" for message in retries])
+            return chosen
+
+        async with self._dead_queue() as queue:
+            scan = await queue.scan(remove)
+        return DeadLetterReport(count=len(refs), refs=refs, skipped=skipped, unseen=scan.unseen)
+
+    @asynccontextmanager
+    async def _dead_queue(self) -> AsyncIterator[DeadQueue]:
+        async with (await self.transport.admin()).apart(f"inturn dead letters {self.app}") as admin:
+            await admin.wait_for_lock(self.names.lock("dead"), "Another reader of the dead letters")
+            try:
+                yield DeadQueue(admin, self.names.dead)
+            except NotFound as error:
+                if not await admin.link.is_declared(self.names):
+                    raise AppNotFound(self.app) from error
+                raise NotFound(f"{error} A worker declares it again; run `inturn doctor`.") from error

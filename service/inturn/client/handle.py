@@ -1,15 +1,22 @@
-from typing import TYPE_CHECKING, Any
+"""A handle on one job: its outcome, status and cancellation."""
+
+from typing import Any, Protocol
 
 from pydantic_core import to_json
 
 from inturn.client.errors import JobCancelled, JobEnded, JobExpired, JobFailed, ResultForgotten, ResultTimeout
+from inturn.client.transport import Transport
 from inturn.wire.status import JobStatus, Outcome
 from inturn.wire.times import Duration, to_seconds
 
-if TYPE_CHECKING:
-    from inturn.client.base import ClientBase
-
 _ERRORS: dict[str, type[JobEnded]] = {"failed": JobFailed, "cancelled": JobCancelled, "expired": JobExpired}
+
+
+class _Client(Protocol):
+    """A handle asks for the transport at each call, because a client that was closed makes a new one."""
+
+    @property
+    def transport(self) -> Transport: ...
 
 
 class JobHandle:
@@ -17,7 +24,7 @@ class JobHandle:
 
     __slots__ = ("_client", "id", "key")
 
-    def __init__(self, client: "ClientBase", key: str, job_id: str) -> None:
+    def __init__(self, client: _Client, key: str, job_id: str) -> None:
         self._client = client
         self.key = key
         self.id = job_id
@@ -27,9 +34,9 @@ class JobHandle:
 
     async def outcome(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the job ends, however it does."""
-        line, seconds = self._client.line, None if timeout is None else to_seconds(timeout)
+        transport, seconds = self._client.transport, None if timeout is None else to_seconds(timeout)
         ask, withdraw = {"op": "result", "id": self.id}, to_json({"op": "withdraw", "id": self.id})
-        request = await line.gather(line.names.control, self.key, ask, bool, seconds, withdraw)
+        request = await transport.gather(transport.names.control, self.key, ask, bool, seconds, withdraw)
         if not request.replies:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')
         return Outcome.model_validate(request.replies[0])
@@ -40,7 +47,7 @@ class JobHandle:
 
     async def status(self, *, history: bool = False) -> JobStatus:
         fields = {"op": "status", "id": self.id, "history": history}
-        return JobStatus.model_validate(await self._client.line.ask(self.key, fields))
+        return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
     async def cancel(self, *, force: bool = False) -> JobStatus:
         """Returns once the cancel is committed. A job that has begun still runs its `finally` steps.
@@ -49,7 +56,7 @@ class JobHandle:
             force: If the job has begun, end it with no further step, and pause its key.
         """
         fields = {"op": "cancel", "id": self.id} | ({"force": True} if force else {})
-        return JobStatus.model_validate(await self._client.line.ask(self.key, fields))
+        return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
 
 def result_of(outcome: Outcome) -> Any:

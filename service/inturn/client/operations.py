@@ -1,11 +1,14 @@
-"""The part of `Client` that operators use: finding jobs, pausing, and looking at workers and partitions."""
+"""The part of `Client` that operators use: finding jobs, pausing, and looking at workers, partitions and backlog."""
 
 import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from functools import partial
 
+from pydantic import BaseModel, Field
+
 from inturn.broker import BrokerRefused, NotFound
 from inturn.client.base import ClientBase
+from inturn.client.errors import AppNotFound
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.control import Find
 from inturn.wire.envelope import checked_key
@@ -13,12 +16,29 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.presence import EVERYONE, WorkerStatus
 from inturn.wire.status import JobPage, JobState, JobStatus, KeyStatus, PartitionStatus
+from inturn_topology import RUNGS
 
 # How long to wait for a worker or partition that may be gone, when the others' answers are of use.
 _STRAGGLER_SECONDS = 3.0
+# How long `backlog` trusts the partition count that it has read.
+_RECOUNT_MS = 60_000
 
 
-class Operations(ClientBase):
+class Backlog(BaseModel):
+    """Messages in the broker that no worker has been handed yet."""
+
+    jobs: int
+    control: int = Field(description="Requests, callbacks and urgent jobs.")
+    delayed: int = Field(description="Bodies of delayed jobs in the delay queues.")
+    dead: int
+    partitions: list[int] = Field(description="`jobs`, by partition.")
+    missing: list[str] = Field(description="Queues that should exist and do not.")
+
+
+class OperationsMixin(ClientBase):
+    # What `backlog` last saw.
+    _partitions = _counted_at = _dead = 0
+
     async def jobs(
         self,
         *,
@@ -32,7 +52,7 @@ class Operations(ClientBase):
         Jobs still in the broker's backlog are not seen.
         """
         query = validated(Find, {"state": state, "job": job, "limit": limit, "after": _read_cursor(after)})
-        replies = await self.line.ask_partitions(query.model_dump())
+        replies = await self.transport.ask_partitions(query.model_dump())
         found = sorted((each for reply in replies for each in reply["jobs"]), key=_position)
         page = found[:limit]
         more = len(found) > limit or any(len(reply["jobs"]) == limit for reply in replies)
@@ -41,38 +61,66 @@ class Operations(ClientBase):
 
     async def pause(self, key: str | int) -> KeyStatus:
         """Let no further job of this key begin. One that has begun runs to its end."""
-        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "pause"}))
+        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), {"op": "pause"}))
 
     async def resume(self, key: str | int) -> KeyStatus:
-        return KeyStatus.model_validate(await self.line.ask(checked_key(key), {"op": "resume"}))
+        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), {"op": "resume"}))
 
     async def pause_app(self) -> None:
         """Let no further job of any key begin."""
-        await self.line.ask_partitions({"op": "pause_app"})
+        await self.transport.ask_partitions({"op": "pause_app"})
 
     async def resume_app(self) -> None:
         """Undo `pause_app`. Keys that were paused one by one stay so."""
-        await self.line.ask_partitions({"op": "resume_app"})
+        await self.transport.ask_partitions({"op": "resume_app"})
 
     async def partitions(self) -> list[PartitionStatus]:
         """The partitions that have an owner who answers."""
-        replies = await self.line.ask_partitions({"op": "stats"}, partial_after=_STRAGGLER_SECONDS)
+        replies = await self.transport.ask_partitions({"op": "stats"}, partial_after=_STRAGGLER_SECONDS)
         return [PartitionStatus.model_validate(reply) for reply in replies]
 
     async def workers(self) -> list[WorkerStatus]:
         """The running workers. If there are none, it says so at once."""
         try:
-            request = await self._call_the_roll(_STRAGGLER_SECONDS)
+            request = await self._roll_call(_STRAGGLER_SECONDS)
             if not request.replies:
                 # The call was routed, so a worker is connected. It may only be busy.
-                request = await self._call_the_roll(self.line.timeout)
+                request = await self._roll_call(self.transport.timeout)
         except NotFound:
             return []
         by_name = {reply["worker"]: reply for reply in request.replies}
         return [WorkerStatus.model_validate(by_name[name]) for name in sorted(by_name)]
 
-    async def _call_the_roll(self, seconds: float) -> OpenRequest:
-        call = partial(self.line.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, seconds)
+    async def backlog(self) -> Backlog:
+        """Counts from the broker itself. It needs no worker, and is cheap however much waits."""
+        admin, names = await self.transport.admin(), self.names
+        if not self._partitions or self.clock() - self._counted_at > _RECOUNT_MS:
+            self._partitions, self._counted_at = await admin.partitions(names), self.clock()
+        if not self._partitions:
+            raise AppNotFound(self.app)
+        jobs = [names.jobs_queue(number) for number in range(self._partitions)]
+        control = [names.control_queue(number) for number in range(self._partitions)]
+        rungs = [names.rung(seconds) for seconds in RUNGS]
+        queues = [*jobs, *control, *rungs, names.dead]
+        depths = await admin.depths(queues)
+        ready = {queue: depths[queue].ready if queue in depths else 0 for queue in queues}
+        missing = [queue for queue in queues if queue not in depths]
+        if missing:
+            self._partitions = 0
+        # Whoever is looking at the letters holds them for that moment, and the broker then counts none.
+        is_read = names.dead in depths and depths[names.dead].consumers
+        self._dead = max(self._dead, ready[names.dead]) if is_read else ready[names.dead]
+        return Backlog(
+            jobs=sum(ready[queue] for queue in jobs),
+            control=sum(ready[queue] for queue in control),
+            delayed=sum(ready[queue] for queue in rungs),
+            dead=self._dead,
+            partitions=[ready[queue] for queue in jobs],
+            missing=missing,
+        )
+
+    async def _roll_call(self, seconds: float) -> OpenRequest:
+        call = partial(self.transport.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, seconds)
         for _ in range(20):
             try:
                 return await call()

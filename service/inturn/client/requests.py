@@ -26,10 +26,10 @@ class OpenRequest:
         key: str,
         body: Callable[[], bytes],
         is_complete: Callable[[list[Reply]], bool] = bool,
-        farewell: bytes | None = None,
+        withdrawal: bytes | None = None,
     ) -> None:
-        """`farewell` is sent in the name of a request that is given up unanswered."""
-        self._farewell = farewell
+        """`withdrawal` is sent in the name of a request that is given up unanswered."""
+        self._withdrawal = withdrawal
         self.replies: list[Reply] = []
         self.confirmed = False
         self.done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
@@ -65,13 +65,13 @@ class OpenRequest:
 
     def ask(self, reply_to: str) -> None:
         self._publisher.abandon(self._token)
-        self._say_farewell()
+        self._withdraw()
         self.confirmed, self._properties = False, Properties(JSON, self._correlation_id, reply_to)
         self._token = self._publisher.send(
             Message(self._exchange, self._key, self._body(), self._properties), self._sent
         )
 
-    def hear(self, body: bytes) -> None:
+    def receive(self, body: bytes) -> None:
         reply = from_json(body)
         if "refused" in reply:
             kind, error = reply["refused"], reply["error"]
@@ -86,12 +86,12 @@ class OpenRequest:
 
     def close(self) -> None:
         if not self.done.done():
-            self._say_farewell()
+            self._withdraw()
             self._finish(BrokerUnavailable("The request was closed before its reply came."))
 
-    def _say_farewell(self) -> None:
-        if self._farewell and self._properties:
-            self._publisher.send(Message(self._exchange, self._key, self._farewell, self._properties), lambda _: None)
+    def _withdraw(self) -> None:
+        if self._withdrawal and self._properties:
+            self._publisher.send(Message(self._exchange, self._key, self._withdrawal, self._properties), lambda _: None)
 
     def _sent(self, error: InturnError | None) -> None:
         self.confirmed = error is None

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from inturn.client.dead import DeadLetters
+from inturn.client.dead_queue import DeadQueueMixin
 from inturn.client.errors import JobNotFound, NoWorker, Refused
 from inturn.client.handle import JobHandle
-from inturn.client.operations import Operations
+from inturn.client.operations import OperationsMixin
 from inturn.wire.control import Retry
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
@@ -15,7 +15,7 @@ from inturn.wire.status import JobStatus
 _LETTER_LAG_SECONDS = 0.5
 
 
-class Retries(DeadLetters, Operations):
+class RetriesMixin(DeadQueueMixin, OperationsMixin):
     async def retry(
         self, key: str | int, id: str | int, *, resume: bool = False, accept: bool = False, mismatch: str | None = None
     ) -> JobHandle:
@@ -64,7 +64,7 @@ class Retries(DeadLetters, Operations):
         if mismatch is None:
             mismatch = await self._mismatch_of(job)
         request = validated(Retry, {"id": job.id, "accept": accept, "mismatch": mismatch})
-        return JobStatus.model_validate(await self.line.ask(job.key, request.model_dump()))
+        return JobStatus.model_validate(await self.transport.ask(job.key, request.model_dump()))
 
     async def _mismatch_of(self, job: JobHandle) -> str:
         no_worker = NoWorker(f'No worker answered whether job "{job.id}" has diverged, so nothing was changed.')

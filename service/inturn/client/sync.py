@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from inturn.client.campaigns import CampaignHandle
 from inturn.client.client import Client
 from inturn.client.handle import JobHandle
-from inturn.client.standin import on_behalf
+from inturn.client.override import on_behalf
 from inturn.wire.callbacks import Callback, Ticket
 from inturn.wire.times import Duration
 

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from inturn.app.app import App
 from inturn.broker import BrokerUnavailable
 from inturn.client import Client
-from inturn.client.line import Line
+from inturn.client.transport import Transport
 
 _FIRST_CONNECT_SECONDS = 5.0
 _RECONNECT_SECONDS = 1.0
@@ -21,11 +21,11 @@ class ApiClient(Client):
     _loop: asyncio.AbstractEventLoop | None = None
 
     @property
-    def line(self) -> Line:
+    def transport(self) -> Transport:
         # A test client runs the app in one short-lived event loop after another.
         if self._loop is not (loop := asyncio.get_running_loop()):
-            self._loop, self._line = loop, None
-        return super().line
+            self._loop, self._transport = loop, None
+        return super().transport
 
 
 def app_of(request: Request) -> App:
@@ -36,7 +36,7 @@ def app_of(request: Request) -> App:
 async def connected_client(request: Request) -> Client:
     """Raises BrokerUnavailable rather than let requests pile up while the broker is away."""
     client: Client = request.app.state.client
-    session = client.line.session
+    session = client.transport.session
     if session.obstacle:
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECONNECT_SECONDS if session.error else _FIRST_CONNECT_SECONDS):

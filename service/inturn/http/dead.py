@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import AwareDatetime, Field, StrictBool
 
-from inturn.client.letters import DeadFilter, DeadLetter, DeadLetterPage, DeadLetterReport
+from inturn.client.dead_letters import DeadFilter, DeadLetter, DeadLetterPage, DeadLetterReport
 from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_model
 from inturn.http.parameters import Resume, Segment, only_known_parameters

@@ -67,7 +67,7 @@ async def _submit(request: Request, hook: JobHook, payload: Payload) -> None:
     with tracing.sending("submit", app.name):
         now = client.clock()
         message, job_id = write_job(app, fields, None, now, client.properties(now))
-        await client.line.send([message], [job_id])
+        await client.transport.send([message], [job_id])
 
 
 def _arguments(app: App, hook: JobHook, payload: Payload) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from inturn.admin.doctor import examine
 from inturn.admin.findings import Report
-from inturn.client.dead import Backlog
+from inturn.client.operations import Backlog
 from inturn.http.access import Connected
 from inturn.http.parameters import only_known_parameters
 from inturn.wire.presence import WorkerStatus

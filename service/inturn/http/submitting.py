@@ -50,7 +50,7 @@ async def submit_jobs(request: Request) -> Response:
         else:
             written = [write_job(app, read_exact_object(body), idempotency_key, now, properties)]
         await connected_client(request)
-        await client.line.send([message for message, _ in written], [job_id for _, job_id in written])
+        await client.transport.send([message for message, _ in written], [job_id for _, job_id in written])
 
     answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in written]
     if wait:

@@ -9,9 +9,9 @@ from typing import Any
 
 from inturn.broker import BrokerRefused, Link
 from inturn.client.connection import Connection
-from inturn.client.line import Line
+from inturn.client.override import calling_thread, open_overrides, started_under
 from inturn.client.requests import OpenRequest
-from inturn.client.standin import calling_thread, open_stand_ins, started_under
+from inturn.client.transport import Transport
 from inturn.testing.links import Action, MemoryLink
 from inturn.testing.queues import MemoryBroker
 from inturn.testing.world import Process
@@ -37,7 +37,7 @@ class RealLoop:
         return self._loop.create_future()
 
 
-class _CheckedLine(Line):
+class _CheckedTransport(Transport):
     check_request: Callable[[], None]
 
     def open(self, *args: Any, **kwargs: Any) -> OpenRequest:
@@ -46,7 +46,7 @@ class _CheckedLine(Line):
 
 
 class MemoryClients:
-    """The client package's `StandIn`. `dial` connects a process of the test's world."""
+    """The client package's `BrokerOverride`. `dial` connects a process of the test's world."""
 
     def __init__(self, broker: MemoryBroker, dial: Callable[[], Awaitable[Link]]) -> None:
         self.running_in: threading.Thread | None = None
@@ -54,27 +54,27 @@ class MemoryClients:
         self._dial_process = dial
         self._test_thread = threading.current_thread()
         self._pid = os.getpid()
-        self._lines: dict[tuple[object, asyncio.AbstractEventLoop], Line] = {}
+        self._transports: dict[tuple[object, asyncio.AbstractEventLoop], Transport] = {}
 
     def open(self) -> None:
         self._test_thread = threading.current_thread()
-        open_stand_ins.append(self)
+        open_overrides.append(self)
 
     def close(self) -> None:
         with suppress(ValueError):
-            open_stand_ins.remove(self)
-        lines, self._lines = self._lines, {}
-        for (_, loop), line in list(lines.items()):
+            open_overrides.remove(self)
+        transports, self._transports = self._transports, {}
+        for (_, loop), transport in list(transports.items()):
             if loop.is_running():
-                RealLoop(loop).call_soon(lambda line=line: asyncio.ensure_future(line.close()))  # type: ignore[misc]
+                RealLoop(loop).call_soon(lambda transport=transport: asyncio.ensure_future(transport.close()))  # type: ignore[misc]
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """While this thread runs the world."""
         # A TestApp that is used with no `with` block stands in only while it runs.
-        is_open = self in open_stand_ins
+        is_open = self in open_overrides
         if not is_open:
-            open_stand_ins.append(self)
+            open_overrides.append(self)
         self.running_in, before = threading.current_thread(), set(threading.enumerate())
         try:
             yield
@@ -84,29 +84,29 @@ class MemoryClients:
                 if thread.name != "inturn-client":
                     started_under.setdefault(thread, self)
             if not is_open:
-                open_stand_ins.remove(self)
+                open_overrides.remove(self)
 
     def clock(self) -> int:
         return self._broker.world.clock()
 
-    def line(self, client: object, url: str | None, names: Names, timeout: float) -> Line:
+    def transport(self, client: object, url: str | None, names: Names, timeout: float) -> Transport:
         if url:
             raise BrokerRefused(
                 f'A client of app "{names.app}" was given a URL, and nothing under a TestApp may reach a real broker. '
                 "Leave the URL out: the client then uses the broker in memory here, and INTURN_URL elsewhere."
             )
-        if self not in open_stand_ins:
+        if self not in open_overrides:
             raise BrokerRefused("This thread was started under a TestApp that has closed, so it has no broker.")
         if os.getpid() != self._pid:
             raise BrokerRefused("A forked process cannot reach the TestApp's broker, which is in its parent's memory.")
         name = client, asyncio.get_running_loop()
-        if name not in self._lines:
-            line = self._lines[name] = _CheckedLine(names, Connection(self._dial), timeout)
-            line.check_request = self._check_request
-        return self._lines[name]
+        if name not in self._transports:
+            transport = self._transports[name] = _CheckedTransport(names, Connection(self._dial), timeout)
+            transport.check_request = self._check_request
+        return self._transports[name]
 
-    def take_line(self, client: object) -> Line | None:
-        return self._lines.pop((client, asyncio.get_running_loop()), None)
+    def take_transport(self, client: object) -> Transport | None:
+        return self._transports.pop((client, asyncio.get_running_loop()), None)
 
     async def _dial(self) -> Link:
         loop = asyncio.get_running_loop()

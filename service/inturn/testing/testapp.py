@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from inturn.app.app import App
 from inturn.client import Client
+from inturn.client.dead_letters import DeadLetter, read_letter, why_not_retryable, write_retry
 from inturn.client.errors import JobNotFound, Refused
-from inturn.client.letters import DeadLetter, objection_to_retry, read_letter, write_retry
 from inturn.testing.handle import PATIENCE, TestJob
 from inturn.testing.stage import Stage
 from inturn.testing.witness import StepRun
@@ -106,11 +106,11 @@ class TestApp:
         for position, delivery in enumerate(self._dead()):
             letter = read_letter(delivery)
             if (letter.key, letter.id) == (job.key, job.id):
-                if why := objection_to_retry(letter, resume=resume):
+                if why := why_not_retryable(letter, resume=resume):
                     raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {why}')
                 del self._stage.broker.queue(self.app.names.dead).ready[position]
                 self.wait(
-                    self.client.line.send([write_retry(self.app.names, letter, delivery, resume=resume)], [job.id])
+                    self.client.transport.send([write_retry(self.app.names, letter, delivery, resume=resume)], [job.id])
                 )
                 return job
         try:

@@ -52,12 +52,12 @@ class Lookout:
         except BrokerError as error:
             overview.broker_problem = str(error)
         except TimeoutError:
-            overview.broker_problem = client.line.session.obstacle or "The broker did not answer in time."
+            overview.broker_problem = client.transport.session.obstacle or "The broker did not answer in time."
         return overview
 
 
 async def _fill_in(overview: Overview, client: Client) -> None:
-    session = client.line.session
+    session = client.transport.session
     if (await session.link(patient=False)).blocked:
         overview.broker_problem = session.obstacle
         return

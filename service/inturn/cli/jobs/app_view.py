@@ -1,0 +1,113 @@
+"""The whole app at a glance, for `inturn status` with no key."""
+
+from collections import Counter
+from itertools import groupby
+
+from pydantic import BaseModel
+
+from inturn.cli.common.output import counted, plain, print_table, say, when
+from inturn.cli.jobs.job_views import shortened
+from inturn.client import Client
+from inturn.client.operations import Backlog
+from inturn.wire.presence import WorkerStatus
+from inturn.wire.status import PartitionStatus, StuckKey
+from inturn.wire.times import from_instant
+
+_LISTED = 20
+_UNFINISHED = ("running", "waiting", "retrying", "queued", "scheduled")
+
+
+class Overview(BaseModel):
+    app: str
+    workers: list[WorkerStatus]
+    partitions: list[PartitionStatus]
+    unowned: list[int]
+    jobs: dict[str, int]
+    diverged: int
+    backlog: Backlog
+    stuck: list[StuckKey]
+
+
+async def take_overview(client: Client) -> Overview:
+    workers, backlog = await client.workers(), await client.backlog()
+    partitions = await client.partitions() if workers else []
+    jobs: Counter[str] = Counter()
+    for partition in partitions:
+        jobs.update(partition.jobs)
+    answered = {partition.partition for partition in partitions}
+    return Overview(
+        app=client.app,
+        workers=workers,
+        partitions=partitions,
+        unowned=[number for number in range(len(backlog.partitions)) if number not in answered],
+        jobs={state: jobs[state] for state in _UNFINISHED} if partitions else {},
+        diverged=sum(each.diverged for each in partitions),
+        backlog=backlog,
+        stuck=sorted((key for each in partitions for key in each.stuck), key=_urgency),
+    )
+
+
+def _urgency(key: StuckKey) -> tuple[bool, int, str]:
+    return not key.diverged, -key.queued, key.key
+
+
+def show_overview(overview: Overview, *, everything: bool) -> None:
+    partitions = overview.partitions
+    paused = " It is paused; `inturn resume --all` releases it." if any(each.paused for each in partitions) else ""
+    if not overview.workers:
+        say(f'No worker of app "{overview.app}" is running. Start one with `inturn worker module:app`.')
+    else:
+        owned = f"{len(partitions)} of {counted(len(partitions) + len(overview.unowned), 'partition')} owned"
+        say(f'App "{overview.app}": {counted(len(overview.workers), "worker")}, {owned}.{paused}')
+    if overview.jobs:
+        say("Jobs: " + ", ".join(f"{count:,} {state}" for state, count in overview.jobs.items()) + ".")
+    if overview.diverged:
+        say(f"Diverged: {counted(overview.diverged, 'job')}. Each holds its key; `inturn status KEY` says what to do.")
+    backlog = overview.backlog
+    delayed = "" if overview.workers else f" {backlog.delayed:,} delayed,"
+    say(f"In the broker: {backlog.jobs:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
+    if backlog.missing:
+        say(f"These queues are missing: {', '.join(backlog.missing)}. Run `inturn doctor`.")
+    if overview.workers and overview.unowned:
+        say(f"No owner answered for these partitions, so their jobs wait: {_numbers(overview.unowned)}.")
+    if full := [each.partition for each in partitions if each.full]:
+        say(f"These partitions hold all the jobs they may, so their backlog is not being read: {_numbers(full)}.")
+    if overview.workers:
+        _show_workers(overview.workers)
+        _show_stuck(overview.stuck, everything)
+
+
+def _show_workers(workers: list[WorkerStatus]) -> None:
+    rows = [
+        (
+            each.worker + (" (stopping)" if each.leaving else ""),
+            _numbers(each.owned) or None,
+            f"{each.running:,} of {each.concurrency:,}",
+            f"{each.finished.get('succeeded', 0):,}",
+            f"{each.finished.get('failed', 0):,}",
+            when(from_instant(each.started)),
+        )
+        for each in workers
+    ]
+    say()
+    print_table(("worker", "partitions", "running", "succeeded", "failed", "started"), rows)
+    for worker in workers:
+        for problem in worker.problems:
+            say(plain(f"{worker.worker}: {problem}"))
+
+
+def _show_stuck(stuck: list[StuckKey], everything: bool) -> None:
+    say()
+    if not stuck:
+        say("No key is stuck.")
+        return
+    shown = stuck[: 100 if everything else _LISTED]
+    print_table(("stuck key", "queued", "why"), [(key.key, key.queued, shortened(key.reason or "")) for key in shown])
+    which = "have diverged, or have" if stuck[0].diverged else "have"
+    say(f"These {which} the most jobs waiting. See also `inturn status KEY` and `inturn jobs --state retrying`.")
+
+
+def _numbers(numbers: list[int]) -> str:
+    """Such as 0-7,12."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda at: at[1] - at[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

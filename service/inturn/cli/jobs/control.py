@@ -1,0 +1,142 @@
+"""`inturn cancel`, `pause`, `resume` and `retry`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from inturn.cli.common.exits import CommandError, Exit
+from inturn.cli.common.output import counted, note, plain, print_json, say
+from inturn.cli.common.target import DEFAULT_TARGET, Target
+from inturn.wire.status import FINAL_STATES, JobStatus
+
+WholeApp = Annotated[bool, Parameter(name="--all", help="The whole app, in place of one key.")]
+
+
+async def cancel(key: str, id: str, /, *, force: bool = False, target: Target = DEFAULT_TARGET) -> Exit:
+    """Cancel a job.
+
+    A queued or delayed job never starts. One that has begun is interrupted, and still runs its `finally` steps.
+    The exit code is 1 if the job had already ended in another way.
+
+    Args:
+        key: The job's key.
+        id: The job's id, which `inturn status KEY` shows.
+        force: If the job has begun, end it with no further step, not even a `finally`, and pause its key.
+    """
+    async with target.connect() as client:
+        job = await client.job(key, id).cancel(force=force)
+        is_paused = force and job.state == "cancelled" and (await client.status(key)).paused
+    release = "check what the job left undone, then release it with `inturn resume KEY`"
+    too_late = job.state in FINAL_STATES and job.state != "cancelled"
+    if job.state == "cancelled":
+        news = f"is cancelled. The key is paused: {release}" if is_paused else "is cancelled"
+    elif too_late:
+        news = f"had already {job.state}, so there was nothing to cancel"
+    elif job.unread:
+        news = "has not been read from the broker's backlog yet. If it is there, it will not start"
+    elif force:
+        news = f"ends with no further step, once its code has stopped. That pauses the key: {release}"
+    elif job.diverged:
+        news = (
+            "is being cancelled, but it has diverged, so its finally steps cannot run yet. --force ends it without them"
+        )
+    else:
+        news = "is being cancelled. Its finally steps still run"
+    _report(target, job, f'Job "{job.id}" of key "{job.key}" {news}.')
+    return Exit.FAILED if too_late else Exit.OK
+
+
+async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:
+    """Hold a key's jobs, or the whole app's.
+
+    A job that has begun runs to its end. New jobs are still accepted, and wait in order.
+
+    Args:
+        key: The key to pause.
+    """
+    _check_choice(key, whole_app)
+    async with target.connect() as client:
+        if key is None:
+            await client.pause_app()
+            news = f'App "{client.app}" is paused. Jobs that have begun run to their end.'
+            _report(target, {"app": client.app, "paused": True}, news)
+            return
+        status = await client.pause(key)
+    begun = f' Job "{status.running.id}" has begun, and runs to its end.' if status.running else ""
+    _report(target, status, f'Key "{key}" is paused, with {counted(status.queued_count, "job")} queued.{begun}')
+
+
+async def resume(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:
+    """Release a paused key or app.
+
+    Resuming the app leaves keys that were paused one by one, by a failure or by a forced cancel as they are.
+
+    Args:
+        key: The key to resume.
+    """
+    _check_choice(key, whole_app)
+    async with target.connect() as client:
+        if key is None:
+            await client.resume_app()
+            news = f'App "{client.app}" is resumed. Keys that were paused one by one stay so.'
+            _report(target, {"app": client.app, "paused": False}, news)
+            return
+        status = await client.resume(key)
+    held = ", but the app is paused. `inturn resume --all` releases it" if status.paused else ""
+    _report(target, status, f'Key "{key}" is resumed{held}.')
+
+
+def _check_choice(key: str | None, whole_app: bool) -> None:
+    if (key is not None) == whole_app:
+        raise CommandError("Give either a key, or --all for the whole app.")
+
+
+def _report(target: Target, value: object, sentence: str) -> None:
+    if target.json:
+        print_json(value)
+    else:
+        say(plain(sentence))
+
+
+async def retry(
+    key: str,
+    id: str,
+    /,
+    *,
+    resume: bool = False,
+    accept: bool = False,
+    mismatch: str | None = None,
+    target: Target = DEFAULT_TARGET,
+) -> None:
+    """Run a failed job again, or replay a diverged job now.
+
+    A failed job runs from the start, with new idempotency keys. If its failure paused the key, it goes first and the
+    pause ends. `inturn dead retry` retries many at once.
+
+    Args:
+        key: The job's key.
+        id: The job's id, which `inturn dead list` or `inturn status KEY` shows.
+        resume: Go on from the failed step. Refused if a step, such as a `finally`, ran after it.
+        accept: Let a diverged job past the one mismatch that its error names. Read it first in `inturn status KEY`.
+        mismatch: The mismatch that `inturn status KEY` showed. Refused if the job has another by now.
+    """
+    async with target.connect(needs_worker=accept or mismatch is not None) as client:
+        job = client.job(key, id)
+        diverged = await client.retry_or_replay(job, resume=resume, accept=accept, mismatch=mismatch)
+        if not diverged and not await client.workers():
+            note("No worker is running. The job waits in the broker until one does.")
+    if target.json:
+        replay = {"accepted": accept, "mismatch": mismatch or diverged.mismatch} if diverged else {}
+        print_json({"key": job.key, "id": job.id, "resumed": resume} | replay)
+    elif diverged:
+        _report_replay(diverged, accept, mismatch or diverged.mismatch)
+    else:
+        start = "its failed step" if resume else "the start"
+        say(plain(f'Job "{job.id}" of key "{job.key}" runs again, from {start}.'))
+
+
+def _report_replay(job: JobStatus, accept: bool, mismatch: str | None) -> None:
+    past = f', past the mismatch "{mismatch}"' if accept else ""
+    say(plain(f'Job "{job.id}" of key "{job.key}" is replayed{past}. `inturn status KEY ID` shows how that went.'))
+    if accept and job.error and job.mismatch == mismatch:
+        say(plain(f"Accepted: {job.error}"))

@@ -1,0 +1,109 @@
+"""A job and a key, as an operator reads them."""
+
+import shlex
+from collections.abc import Sequence
+
+from inturn.cli.common.output import as_json, plain, print_table, say, when
+from inturn.wire.status import FINAL_STATES, JobStatus, KeyStatus
+
+_DETAIL_CHARS = 120
+_LISTED = 20
+
+
+def show_job(job: JobStatus) -> None:
+    say(plain(f'Job "{job.id}" of key "{job.key}": {_state_of(job)}'))
+    _show_facts(job)
+
+
+def show_key(key: KeyStatus, *, everything: bool) -> None:
+    paused = ", and paused" if key.paused and key.state != "paused" else ""
+    say(plain(f'Key "{key.key}" is {key.state}{paused} (partition {key.partition}).'))
+    if key.reason and not key.queued_count:
+        say(plain(f"Why: {key.reason}."))
+    if job := key.running:
+        say()
+        say(plain(f'Job "{job.id}" holds it: {_state_of(job)}'))
+        _show_facts(job)
+    if key.queued_count:
+        say()
+        say(plain(f"{key.queued_count:,} queued. Why: {key.reason}."))
+        rows = [(each.id, each.job, when(each.due)) for each in key.queued]
+        _show_list(("id", "job", "queued since"), rows, key.queued_count, everything)
+    if key.scheduled_count:
+        say(f"\n{key.scheduled_count:,} delayed:")
+        rows = [(each.id, each.job, when(each.due)) for each in key.scheduled]
+        _show_list(("id", "job", "due"), rows, key.scheduled_count, everything)
+    if key.finished:
+        say("\nEnded, latest first:")
+        ended = [(each.id, each.job, each.state, moment_of(each), detail_of(each)) for each in key.finished]
+        _show_list(("id", "job", "state", "when", "detail"), ended, len(ended), everything)
+    if key.unread:
+        say("\nMore of its jobs may be in the broker's backlog, which its partition has not read yet.")
+
+
+def moment_of(job: JobStatus) -> str | None:
+    return when(job.since or job.due)
+
+
+def detail_of(job: JobStatus) -> str | None:
+    """The gist, for one line of a table."""
+    if job.diverged:
+        return shortened(job.error or "")
+    parts = [
+        job.step and f"step {job.step}",
+        job.worker and f"on {job.worker}",
+        job.error or job.reason,
+        None if job.result is None else as_json(job.result),
+    ]
+    return shortened(", ".join(part for part in parts if part)) or None
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _DETAIL_CHARS else text[: _DETAIL_CHARS - 3] + "..."
+
+
+def _state_of(job: JobStatus) -> str:
+    return job.state + (", diverged" if job.diverged else "") + (", being cancelled" if job.cancelling else "")
+
+
+def _show_facts(job: JobStatus) -> None:
+    facts = {
+        "Job": job.job,
+        "Step": job.step,
+        "Attempt": job.attempt,
+        "Worker": job.worker,
+        "Why": job.reason,
+        "Due": None if job.started else when(job.due),
+        "Started": when(job.started),
+        "Ended" if job.state in FINAL_STATES else "Since": when(job.since),
+        "Next try" if job.state == "retrying" else "Until": when(job.until),
+        "Error" if job.state in FINAL_STATES else "Last error": job.error,
+        "Mismatch": job.mismatch,
+        "Result": None if job.result is None else as_json(job.result),
+        "Details": "no longer kept" if job.forgotten else None,
+    }
+    print_table((), [(name, value) for name, value in facts.items() if value is not None], indent=2)
+    if job.diverged:
+        say()
+        print_table((), _ways_out(job), indent=2)
+    if job.steps:
+        say()
+        print_table(("step", "state", "at"), [(step.step, step.state, when(step.at)) for step in job.steps], indent=2)
+
+
+def _ways_out(job: JobStatus) -> list[tuple[str, str]]:
+    # After "--", a key that starts with a dash is no option.
+    words = ["--", job.key, job.id] if "-" in (job.key[0], job.id[0]) else [job.key, job.id]
+    named = shlex.join(words)
+    return [
+        ("Replay it now", f"inturn retry {named}"),
+        ("Accept the mismatch", f"inturn retry --accept {shlex.quote(f'--mismatch={job.mismatch}')} {named}"),
+        ("End it with no cleanup", f"inturn cancel --force {named}"),
+    ]
+
+
+def _show_list(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int, everything: bool) -> None:
+    shown = rows if everything else rows[:_LISTED]
+    print_table(headings, shown, indent=2)
+    if total > len(shown):
+        say(f"  and {total - len(shown):,} more")

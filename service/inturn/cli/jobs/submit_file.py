@@ -1,0 +1,178 @@
+"""`inturn submit --file`: one pass to check, one to send and one to wait, each with a batch of rows in hand."""
+
+import asyncio
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from inturn.cli.common.exits import CommandError, Exit
+from inturn.cli.common.output import counted, note, plain, print_json, progress_console, say
+from inturn.cli.common.target import bad_input
+from inturn.cli.jobs.known_jobs import KnownJobs
+from inturn.client import Client
+from inturn.client.errors import JobEnded, JobNotFound
+from inturn.jobfile import read_jobs
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.submission import new_id
+
+_BATCH_JOBS = 1_000
+_BATCH_BYTES = 4_000_000
+
+Batch = list[tuple[int, dict[str, Any]]]
+"""Submissions, each with its row number. JSON objects that share a line share that number."""
+
+
+@dataclass(frozen=True)
+class JobFile:
+    path: Path
+    job: str | None
+    args: dict[str, Any]
+    options: dict[str, Any]
+    id: str | None
+    key_column: str | None
+    encoding: str
+    known_jobs: KnownJobs
+    from_row: int = 1
+    _made_up_id: str = field(default_factory=new_id)
+
+    @property
+    def id_prefix(self) -> str:
+        """Ids follow from it and the row, so that the file can be sent again without running anything twice."""
+        return self.id or self._made_up_id
+
+    def batches(self, *, ids: bool = True) -> Iterator[Batch]:
+        rows = read_jobs(
+            self.path,
+            job=self.job,
+            args=self.args,
+            key_column=self.key_column,
+            known_args=self.known_jobs.argument_names(self.job) or list(self.args),
+            encoding=self.encoding,
+        )
+        batch: Batch = []
+        size = previous = place = 0
+        with bad_input():
+            for number, row in rows:
+                if number < self.from_row:
+                    continue
+                previous, place = number, place + 1 if number == previous else 1
+                fields = self._completed(number, place, row)
+                try:
+                    size += self.known_jobs.check(fields)
+                except InvalidRequest as error:
+                    raise ValueError(f"{self.path}: row {number}: {error}") from None
+                batch.append((number, fields if ids or self.id or "id" in row else _without(fields, "id")))
+                if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _completed(self, number: int, place: int, row: dict[str, Any]) -> dict[str, Any]:
+        # A row's own due time, of either kind, wins over the command's.
+        options = _without(self.options, "delay", "at") if "delay" in row or "at" in row else self.options
+        if options.get("replace") and "id" not in row and not self.id:
+            raise ValueError(f"{self.path}: row {number}: --replace needs an id. Add one to the row, or give --id.")
+        job_id = f"{self.id_prefix}-{number}" + (f".{place}" if place > 1 else "")
+        return row | _without({"id": job_id, **options}, *row)
+
+
+async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patience: float | None, json: bool) -> Exit:
+    """With no client it is a dry run."""
+    total = await _check(file)
+    if client is None:
+        for batch in file.batches(ids=False):
+            for _, fields in batch:
+                print_json(fields)
+            await asyncio.sleep(0)
+        note(f"{counted(total, 'job')} checked. Nothing was sent.")
+        return Exit.OK
+    await _send(file, client, total)
+    summary: dict[str, Any] = {"submitted": total, "id_prefix": file.id_prefix}
+    if not json:
+        say(f"Submitted {counted(total, 'job')}.")
+    states = await _wait(file, client, total, patience) if wait else None
+    if json:
+        print_json(summary | ({} if states is None else {"outcomes": states}))
+    elif states:
+        say(", ".join(f"{count:,} {state}" for state, count in states.most_common()) + ".")
+    return Exit.FAILED if states and states["succeeded"] < total else Exit.OK
+
+
+async def _check(file: JobFile) -> int:
+    total = 0
+    with _progress() as progress:
+        task = progress.add_task("Checking", total=None)
+        try:
+            for batch in file.batches():
+                total += len(batch)
+                progress.update(task, completed=total)
+                await asyncio.sleep(0)  # for heartbeats and Ctrl-C
+        except CommandError as error:
+            raise CommandError(f"{error} Nothing was sent.") from None
+    if not total:
+        raise CommandError(f"{file.path} has no job in row {file.from_row} or below it.")
+    return total
+
+
+async def _send(file: JobFile, client: Client, total: int) -> None:
+    sent, next_row = 0, file.from_row
+    try:
+        with _progress() as progress:
+            task = progress.add_task("Sending", total=total)
+            for batch in file.batches():
+                await client.submit_many(fields for _, fields in batch)
+                # Its last row again, as that line may hold more. The ids make a small overlap harmless.
+                sent, next_row = sent + len(batch), batch[-1][0]
+                progress.update(task, completed=sent)
+        if sent != total:
+            raise CommandError(f"{file.path} changed while it was being sent.", Exit.FAILED)
+    except BaseException:
+        note(
+            f"Stopped with {sent:,} of {counted(total, 'job')} confirmed. To send the rest, run the same command "
+            f"with: --id {shlex.quote(file.id_prefix)} --from-row {next_row}"
+        )
+        raise
+
+
+async def _wait(file: JobFile, client: Client, total: int, patience: float | None) -> Counter[str]:
+    states: Counter[str] = Counter()
+
+    async def await_row(number: int, fields: dict[str, Any]) -> None:
+        try:
+            outcome = await client.job(fields["key"], fields["id"]).outcome()
+        except JobNotFound:
+            states["forgotten"] += 1
+        else:
+            states[outcome.state] += 1
+            if outcome.state != "succeeded":
+                note(plain(f"Row {number}: {JobEnded(outcome)}"))
+        progress.advance(task)
+
+    try:
+        with _progress() as progress:
+            task = progress.add_task("Waiting", total=total)
+            async with asyncio.timeout(patience):
+                for batch in file.batches():
+                    await asyncio.gather(*(await_row(number, fields) for number, fields in batch))
+    except TimeoutError:
+        raise CommandError(
+            f"Only {states.total():,} of {counted(total, 'job')} were seen to end in {patience:g} s. The rest go on.",
+            Exit.TIMED_OUT,
+        ) from None
+    return states
+
+
+def _progress() -> Progress:
+    console = progress_console()
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}

@@ -1,0 +1,64 @@
+"""`inturn worker`."""
+
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+from inturn.app.app import App
+from inturn.cli.common.loading import AppSource, load_app
+from inturn.cli.common.target import Url, bad_input
+from inturn.cli.processes.serving import IS_PORT, Host, LogLevel, check_address, serving_http
+from inturn.wire.times import to_seconds
+from inturn.worker import Settings, Worker
+from inturn.worker.logs import configure_logging
+from inturn.worker.process import run_loop, serve
+
+DEFAULTS = Settings()
+
+
+def worker(
+    app: AppSource,
+    /,
+    *,
+    concurrency: int = DEFAULTS.concurrency,
+    lease: str = str(DEFAULTS.lease),
+    grace: str = str(DEFAULTS.grace),
+    port: Annotated[int | None, IS_PORT] = None,
+    host: Host = "127.0.0.1",
+    log_level: LogLevel = "info",
+    url: Url = None,
+) -> None:
+    """Run an app's jobs.
+
+    It declares the app in the broker, shares the keys with the app's other workers, and waits for a broker that is
+    away. SIGTERM or Ctrl-C lets running steps finish, and a second one ends that wait.
+
+    Args:
+        concurrency: The most jobs running at once in this process.
+        lease: How long the running keys of a worker that has vanished stay held.
+        grace: How long running steps get to finish at shutdown.
+        port: Serve /healthz, /readyz and /metrics on this port.
+    """
+    settings = checked_settings(concurrency, lease, grace)
+    configure_logging(log_level)
+    loaded = load_app(app)
+    if port:
+        check_address(host, port)
+    run_loop(_work(loaded, url, settings, host, port))
+
+
+def checked_settings(concurrency: int, lease: str, grace: str) -> Settings:
+    for option, duration in (("--lease", lease), ("--grace", grace)):
+        with bad_input(option):
+            to_seconds(duration)
+    with bad_input():
+        return Settings(concurrency, lease, grace)
+
+
+async def _work(app: App, url: str | None, settings: Settings, host: str, port: int | None) -> None:
+    running = Worker(app, url, settings)
+    async with AsyncExitStack() as stack:
+        if port:
+            from inturn.http.probes import worker_probes
+
+            await stack.enter_async_context(serving_http(worker_probes(running), host, port))
+        await serve(running)

@@ -1,0 +1,184 @@
+"""How a client reaches one app: sending messages with confirms, and making requests that get replies."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from inturn.broker import BrokerUnavailable, Link, NotFound, Publisher, Session
+from inturn.broker.admin import BrokerAdmin
+from inturn.client.connection import Connection
+from inturn.client.errors import AppNotFound, NoWorker, SubmitTimeout
+from inturn.client.requests import OpenRequest, Reply
+from inturn.wire.envelope import Message
+from inturn.wire.errors import InturnError
+from inturn.wire.times import format_duration
+from inturn_topology import Names
+
+_FLUSH_SECONDS = 1.0
+_QUESTIONS = ("status", "find", "stats")
+WINDOW = 5_000
+
+
+class Transport:
+    def __init__(self, names: Names, connection: Connection, timeout: float) -> None:
+        self.names = names
+        self.timeout = timeout
+        self._connection = connection
+        connection.users += 1
+        self._publisher = Publisher(connection.session, self._require_app)
+        self._open: set[OpenRequest] = set()
+
+    @property
+    def session(self) -> Session:
+        return self._connection.session
+
+    async def admin(self) -> BrokerAdmin:
+        """For counting and reading queues. Raises at once if the broker cannot be reached."""
+        return BrokerAdmin(await self.session.link(patient=False), self.timeout)
+
+    async def close(self) -> None:
+        for request in list(self._open):
+            request.close()
+        try:
+            await self._publisher.flush(_FLUSH_SECONDS)
+        finally:
+            self._publisher.close()
+            await self._connection.release()
+
+    async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
+        """Return once the broker has confirmed them all."""
+        try:
+            unconfirmed = await _Batch(self._publisher, messages).run(self.timeout)
+        except NotFound as error:
+            raise AppNotFound(self.names.app) from error
+        if unconfirmed:
+            what = f'"{ids[0]}"' if len(messages) == 1 else f"{len(unconfirmed):,} of {len(messages):,} messages"
+            raise SubmitTimeout(
+                f"The broker did not confirm {what} within {self._patience}. {self._publisher.obstacle} "
+                "What is unconfirmed may still arrive; sending it again with the same id is safe.",
+                [(messages[position].key, ids[position]) for position in unconfirmed],
+            )
+
+    def open(
+        self,
+        exchange: str,
+        key: str,
+        body: Callable[[], bytes],
+        is_complete: Callable[[list[Reply]], bool] = bool,
+        withdrawal: bytes | None = None,
+    ) -> OpenRequest:
+        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete, withdrawal)
+        self._open.add(request)
+        request.done.add_done_callback(lambda _: self._open.discard(request))
+        return request
+
+    async def gather(
+        self,
+        exchange: str,
+        key: str,
+        fields: dict[str, Any],
+        is_complete: Callable[[list[Reply]], bool],
+        seconds: float | None,
+        withdrawal: bytes | None = None,
+    ) -> OpenRequest:
+        """Ask, and collect replies until they are complete or the time is up."""
+        request = self.open(exchange, key, lambda: to_json(fields), is_complete, withdrawal)
+        try:
+            is_question = fields["op"] in _QUESTIONS
+            answered = await (request.wait_asking_again(seconds) if seconds and is_question else request.wait(seconds))
+            if not answered and not request.confirmed and not request.replies:
+                raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")
+        finally:
+            request.close()
+        return request
+
+    async def ask(self, key: str, fields: dict[str, Any]) -> Reply:
+        """Ask the owner of a key's partition."""
+        request = await self.gather(self.names.control, key, fields, bool, self.timeout)
+        if not request.replies:
+            raise self._no_worker(f'the partition of key "{key}"')
+        return request.replies[0]
+
+    async def ask_partitions(self, fields: dict[str, Any], *, partial_after: float | None = None) -> list[Reply]:
+        """Ask every partition's owner. With `partial_after`, settle for the replies that are in by then."""
+        request = await self.gather(self.names.partitions, "", fields, _all_partitions, partial_after or self.timeout)
+        if partial_after is None and not (request.replies and _all_partitions(request.replies)):
+            raise self._no_worker("every partition")
+        return [reply for _, reply in sorted({reply["partition"]: reply for reply in request.replies}.items())]
+
+    @property
+    def _patience(self) -> str:
+        return format_duration(round(self.timeout * 1000))
+
+    def _no_worker(self, subject: str) -> NoWorker:
+        return NoWorker(
+            f'No worker of app "{self.names.app}" answered for {subject} within {self._patience}. Is one running? '
+            "The request is in the broker, and takes effect when one does."
+        )
+
+    async def _require_app(self, link: Link) -> None:
+        if not await link.is_declared(self.names):
+            raise AppNotFound(self.names.app)
+
+
+def _all_partitions(replies: list[Reply]) -> bool:
+    return len({reply["partition"] for reply in replies}) >= int(replies[0]["partitions"])
+
+
+class _Batch:
+    def __init__(self, publisher: Publisher, messages: Sequence[Message]) -> None:
+        self._publisher = publisher
+        self._messages = messages
+        self._sent = 0
+        self._in_flight: dict[int, int] = {}
+        self._done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self, patience: float) -> list[int]:
+        """Returns the positions of the messages left unconfirmed after that many seconds with no progress."""
+        if not self._messages:
+            return []
+        self._send_more()
+        self._watch(patience, self._settled)
+        try:
+            error = await self._done
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            for token in self._in_flight.values():
+                self._publisher.abandon(token)
+        if error:
+            raise error
+        return [*self._in_flight, *range(self._sent, len(self._messages))]
+
+    @property
+    def _settled(self) -> int:
+        return self._sent - len(self._in_flight)
+
+    def _send_more(self) -> None:
+        end = min(len(self._messages), self._settled + WINDOW)
+        for position in range(self._sent, end):
+            self._in_flight[position] = self._publisher.send(self._messages[position], partial(self._settle, position))
+        self._sent = end
+
+    def _settle(self, position: int, error: InturnError | None) -> None:
+        if self._done.done():
+            return
+        if error is None:
+            del self._in_flight[position]
+            if self._sent < len(self._messages) and len(self._in_flight) <= WINDOW // 2:
+                self._send_more()
+        if error or not self._in_flight:
+            self._done.set_result(error)
+
+    def _watch(self, patience: float, settled: int) -> None:
+        def look() -> None:
+            if self._settled > settled:
+                self._watch(patience, self._settled)
+            elif not self._done.done():
+                self._done.set_result(None)
+
+        self._timer = asyncio.get_running_loop().call_later(patience, look)

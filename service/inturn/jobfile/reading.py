@@ -1,0 +1,124 @@
+"""The file behind `inturn submit --file`: JSON Lines, a JSON array, or a table saved as CSV."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Any, TextIO
+
+from inturn.jobfile.csv_rows import csv_rows
+from inturn.jobfile.json_rows import json_rows
+from inturn.wire.times import to_deadline, to_instant, to_millis
+
+MAX_ROW = 1024 * 1024  # characters; with one row in hand at a time, this bounds the memory used
+
+_FIELDS = ("job", "key", "args", "id", "delay", "at", "expires", "urgent", "replace")
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]')
+
+
+def read_jobs(
+    path: str | Path,
+    *,
+    job: str | None = None,
+    args: Mapping[str, Any] | None = None,
+    key_column: str | None = None,
+    known_args: Collection[str] = (),
+    encoding: str = "utf-8-sig",
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row's number and its submission in the HTTP form, reading only as far as asked.
+
+    Call it once to check the whole file, and again to send. `job` and `args` fill in what a row leaves out.
+    A column that spells one of `known_args` in another way gets that name.
+
+    A row's number is the one a spreadsheet shows, the line in JSON Lines, or the place in a JSON array.
+    Every fault is a ValueError that names the file, and the row if it has one.
+    """
+    path = Path(path)
+    found = False
+    try:
+        with _open(path, encoding) as file:
+            if _holds_json(path, file):
+                file.reconfigure(newline=None)  # so that every kind of line end is counted
+                rows = json_rows(file, MAX_ROW)
+            else:
+                rows = csv_rows(file, MAX_ROW, key_column, known_args)
+            for number, fields in rows:
+                try:
+                    submission = _submission(fields, job, args or {})
+                except ValueError as error:
+                    raise ValueError(f"row {number}: {error}") from None
+                found = True
+                yield number, submission
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}. Check the path and access.") from None
+    except UnicodeError:
+        raise ValueError(
+            f"{path}: this is not {encoding.removesuffix('-sig').upper()} text. "
+            'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet), or name its encoding.'
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if not found:
+        raise ValueError(f"{path}: there are no jobs in it. Add a row for each job.")
+
+
+def _open(path: Path, encoding: str) -> TextIOWrapper:
+    if path.exists() and not path.is_file():
+        raise ValueError("this is not a regular file, which can be read twice. Save the jobs in one.")
+    try:
+        return path.open(encoding=encoding, newline="")
+    except LookupError:
+        raise ValueError(f'no text encoding is named "{encoding}". Use one like "cp1252".') from None
+
+
+def _holds_json(path: Path, file: TextIO) -> bool:
+    start = file.read(4096)
+    file.seek(0)
+    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(_JSON_START.match(start))
+
+
+def _submission(row: dict[str, Any], job: str | None, args: Mapping[str, Any]) -> dict[str, Any]:
+    for name in row:
+        if name not in _FIELDS:
+            close = get_close_matches(name[:40].lower(), _FIELDS, n=1, cutoff=0.7)
+            hint = f'Did you mean "{close[0]}"?' if close else 'A job\'s arguments go inside "args".'
+            raise ValueError(f'there is no field "{name[:40]}". {hint}')
+    fields = {name: value for name, value in row.items() if value is not None}
+    if job:
+        fields.setdefault("job", job)
+    if "job" not in fields:
+        raise ValueError('it names no job. Fill in "job", or name a job for the whole file.')
+    if "key" not in fields:
+        raise ValueError("it has no key. Fill it in, or remove the row.")
+    for name, value in fields.items():
+        try:
+            fields[name] = _checked(name, value)
+        except ValueError as error:
+            raise ValueError(f'bad "{name}": {error}') from None
+    if "delay" in fields and "at" in fields:
+        raise ValueError('it has both "delay" and "at". Keep one.')
+    if fields.get("replace") and "id" not in fields:
+        raise ValueError('"replace" needs the "id" of the job to replace. Add it.')
+    fields["args"] = {**args, **fields.get("args", {})}
+    return fields
+
+
+def _checked(name: str, value: Any) -> Any:
+    """A field's value, which stays as written: times are read again where the job is submitted."""
+    match name:
+        case "key" | "id" if type(value) is int:
+            return str(value)
+        case "job" | "key" | "id" if not isinstance(value, str) or not value.strip():
+            raise ValueError("Give it as text that is not empty.")
+        case "args" if not isinstance(value, dict):
+            raise ValueError('Give an object, such as {"version": "2"}.')
+        case "urgent" | "replace" if not isinstance(value, bool):
+            raise ValueError("Give true or false.")
+        case "delay":
+            to_millis(value)
+        case "at":
+            to_instant(value)
+        case "expires":
+            to_deadline(value, 0)
+    return value
