@@ -3,7 +3,8 @@
 from inturn.app.app import App
 from inturn.app.audience import Firing, Page
 from inturn.app.context import Context, current
-from inturn.app.errors import Cancelled, Fail, Interrupted, RetryAfter, StepFailed
+from inturn.app.errors import Cancelled, Diverged, Fail, Interrupted, RetryAfter, StepFailed
+from inturn.app.parameters import Volatile
 from inturn.app.retry import Retry
 from inturn.broker import BrokerError, BrokerRefused, BrokerUnavailable
 from inturn.client import Client, JobHandle, SyncClient, SyncJobHandle, SyncTicket
@@ -39,6 +40,7 @@ __all__ = [
     "Cancelled",
     "Client",
     "Context",
+    "Diverged",
     "Fail",
     "Firing",
     "Interrupted",
@@ -67,5 +69,6 @@ __all__ = [
     "SyncJobHandle",
     "SyncTicket",
     "Ticket",
+    "Volatile",
     "current",
 ]

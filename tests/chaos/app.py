@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from inturn import App, Context, Firing, Page, Retry, StepFailed, current
 from tests.chaos import plans
 from tests.chaos.records import Recorder, now
+from tests.replay import steps as generated
+from tests.replay.judge import to_json
 
 app = App(os.environ["CHAOS_APP"], partitions=int(os.environ["CHAOS_PARTITIONS"]))
 record = Recorder(os.environ["CHAOS_RECORDS"])
@@ -71,6 +73,8 @@ async def work(ctx: Context, plan: str) -> None:
         else:
             token = await (act_in_thread if letter == plans.IN_THREAD else act)(index, letter, token)
 
+
+generated.add_to(app, lambda job_id, event: record("trail", job_id, to_json(event)), plans.GENERATED_UNIT)
 
 app.schedule("tick", work, cron="* * * * * ?", timezone="UTC", key=plans.SCHEDULE_KEY, args={"plan": plans.FIRING})
 

@@ -1,17 +1,18 @@
 """The chaos app in a worker that breaks its promises, to show that the checker notices."""
 
 import asyncio
+from copy import copy
 
 from inturn.machine import Machine
 from inturn.machine.events import Submit
+from inturn.runner.attempt import Attempt
 from inturn.runner.run import Run
-from inturn.runner.steps import StepCall
 from tests.chaos import plans
 from tests.chaos.app import app
 
 __all__ = ["app"]
 
-handle, start_run, code = Machine.handle, Run.__init__, StepCall._code
+handle, start_run, run_attempt = Machine.handle, Run.__init__, Attempt.run
 held_back, abandoned = {}, set()
 
 
@@ -31,16 +32,17 @@ def handle_carelessly(machine, event, now):
 def start_run_forgetfully(run, *args):
     start_run(run, *args)
     if run.key.startswith("device"):
-        run.records = {name: record for name, record in run.records.items() if record[0] != "done"}
+        run.records = {}
 
 
-async def code_without_waiting(call):
+async def run_without_waiting(attempt, step, code, *options):
     """Go on while a slow step still runs."""
-    if plans.SLOW not in call._args:
-        return await code(call)
-    abandoned.add(asyncio.create_task(code(call)))
+    if plans.SLOW not in getattr(code, "args", ()):
+        await run_attempt(attempt, step, code, *options)
+        return
+    abandoned.add(asyncio.create_task(run_attempt(copy(attempt), step, code, *options)))
     await asyncio.sleep(0)
-    return ""
+    attempt.value = ""
 
 
-Machine.handle, Run.__init__, StepCall._code = handle_carelessly, start_run_forgetfully, code_without_waiting
+Machine.handle, Run.__init__, Attempt.run = handle_carelessly, start_run_forgetfully, run_without_waiting

@@ -7,7 +7,10 @@ Written by the submitter:
     awaited SERIAL        a client waits for that callback
     campaign START STOP   a campaign over these items was accepted
     campaign_ended SIZE STATUS
+    generated ID SEED     a generated job is going out
+    generated_ended ID STATE RESULT ERROR
 Written by steps:
+    trail ID EVENT        of a generated job, for the judge in tests/replay
     begin KEY ID INDEX TOKEN GIVEN FENCE TIME   GIVEN is the token that the step before it returned
     end KEY TOKEN FINISHED TIME
     heard SERIAL BODY
@@ -24,6 +27,8 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from tests.chaos import plans
+from tests.replay.judge import faults, from_json
+from tests.replay.programs import generate
 
 VIOLATIONS = (
     "lost",
@@ -38,6 +43,7 @@ VIOLATIONS = (
     "callback lost or wrong",
     "campaign item missed",
     "campaign miscounted or failed",
+    "generated job wrong",
     "failed",
     "worker crashed",
 )
@@ -83,6 +89,9 @@ class Checker:
         self._unheard = set()
         self._items_due = set()
         self._items_seen = set()
+        self._generated = {}
+        self._trails = defaultdict(list)
+        self._endings = {}
 
     @property
     def unfinished(self):
@@ -90,7 +99,8 @@ class Checker:
 
     @property
     def outstanding(self):
-        return len(self._unfinished) + len(self._unheard) + len(self._items_due)
+        generated = len(self._generated) - len(self._endings)
+        return len(self._unfinished) + len(self._unheard) + len(self._items_due) + generated
 
     def take(self, records):
         for kind, *fields in records:
@@ -105,6 +115,11 @@ class Checker:
             self._report("callback lost or wrong", f"the wait for {serial} was never answered")
         for item in sorted(self._items_due):
             self._report("campaign item missed", f"item {item}")
+        for job_id, seed in self._generated.items():
+            if job_id not in self._endings:
+                self._report("lost", f"the generated job {job_id} (program {seed}) never ended, or diverged")
+            for fault in faults(generate(seed), self._trails[job_id], *self._endings.get(job_id, ())):
+                self._report("generated job wrong", f"{job_id} (program {seed}): {fault}")
         return self
 
     def _report(self, kind, detail):
@@ -218,7 +233,19 @@ class Checker:
         self._items_seen.add(item)
         self._items_due.discard(item)
 
+    def _on_generated(self, job_id, seed):
+        self._generated[job_id] = seed
+
+    def _on_trail(self, job_id, event):
+        self._trails[job_id].append(from_json(event))
+
+    def _on_generated_ended(self, job_id, state, result, error):
+        self._endings[job_id] = () if _KILLED_TOO_OFTEN.match(error or "") else (state, result, error)
+        self.counts["generated jobs"] += 1
+
     def _on_dead(self, name, job_id, reason):
+        if name.startswith(plans.GENERATED_KEY):
+            return
         self._unfinished.pop((name, job_id), None)
         if _KILLED_TOO_OFTEN.match(reason):
             self.killed_too_often.add((name, job_id))

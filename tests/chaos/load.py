@@ -4,10 +4,14 @@ import asyncio
 import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from inturn import BrokerUnavailable, NoWorker, Refused, ResultTimeout
 from tests.chaos import plans
 from tests.chaos.records import now
+from tests.replay import steps as generated
+from tests.replay.judge import CancelAsked, to_json
+from tests.replay.programs import draw_deterministic
 
 DELAYED_SHARE = 0.02
 CLIENT_WAITS_SHARE = 0.002
@@ -25,6 +29,7 @@ async def insist(call):
 class Load:
     def __init__(self, client, record, spawn, seed, keys, longest_delay):
         self.submitted = 0
+        self._seed = seed
         self._client = client
         self._record = record
         self._spawn = spawn
@@ -49,6 +54,8 @@ class Load:
         self._record("confirmed", count)
         self.submitted += count
         for _, job_id, plan, _ in jobs:
+            if int(job_id) % plans.GENERATED_EVERY == 0:
+                self._start_generated(f"g{job_id}")
             if plans.AFTER_CALLBACK in plan:
                 self._spawn(self._call_back(job_id))
             elif int(job_id) % round(1 / CLIENT_WAITS_SHARE) == 0:
@@ -76,6 +83,25 @@ class Load:
             key = f"device-{chance.randrange(self._keys)}"
             for plan in chance.choices(mix, weights, k=chance.randint(1, 5)):
                 yield key, plan, None
+
+    def _start_generated(self, job_id):
+        chance = random.Random(f"{self._seed} {job_id}")
+        program = draw_deterministic(chance)
+        self._record("generated", job_id, program.seed)
+        self._spawn(self._follow_generated(job_id, program, chance))
+
+    async def _follow_generated(self, job_id, program, chance):
+        client, key = self._client, plans.GENERATED_KEY + job_id
+        job = await insist(lambda: client.submit(generated.JOB, key=key, id=job_id, args={"seed": program.seed}))
+        for name in program.callbacks:
+            await asyncio.sleep(chance.uniform(0, 10 * plans.GENERATED_UNIT))
+            await insist(partial(generated.answer, client, job_id, name))
+        if chance.random() < 0.25:
+            await asyncio.sleep(chance.uniform(0, 10 * plans.GENERATED_UNIT))
+            self._record("trail", job_id, to_json(CancelAsked()))
+            await insist(job.cancel)
+        outcome = await insist(job.outcome)
+        self._record("generated_ended", job_id, outcome.state, outcome.result, outcome.error)
 
     async def _call_back(self, serial):
         # Some come before the wait, and some after.

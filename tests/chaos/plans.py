@@ -11,6 +11,11 @@ AFTER_CALLBACK = "c"
 
 SLEEP_MS = 300
 
+# Beside the jobs with a plan there are generated ones: one for so many, with this unit of time in seconds.
+GENERATED_EVERY = 50
+GENERATED_UNIT = 0.05
+GENERATED_KEY = "generated-"
+
 SCHEDULE_KEY = "schedule"
 FIRING = "qq"
 

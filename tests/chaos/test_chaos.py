@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.chaos import plans
 from tests.chaos.faults import OF_A_HOST, OF_THE_BROKER, deal
 from tests.chaos.trial import Trial
 from tests.support.processes import Process
@@ -18,6 +19,7 @@ def test_a_short_run_of_chaos_loses_reorders_and_overlaps_nothing():
     counts = {name: int(n.replace(",", "")) for n, name in re.findall(r"^ +([\d,]+)  (.+)$", chaos.output, re.M)}
     assert counts["jobs confirmed"] == counts["jobs finished"] + counts["lost five runs in a row"] == 2000
     assert counts["campaign items"] == 500
+    assert counts["generated jobs"] == 2000 // plans.GENERATED_EVERY
     assert all(counts[name] for name in [*kinds, "delayed jobs", "callbacks", "schedule firings"])
 
 

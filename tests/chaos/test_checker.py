@@ -52,6 +52,8 @@ GUILTY = [
     ("callback lost or wrong", [("delivered", "s", "x"), ("heard", "s", "y")]),
     ("campaign item missed", [("item", 0), ("campaign", 0, 3), ("item", 2)]),
     ("campaign miscounted or failed", [("campaign_ended", 3, {"state": "succeeded", "sent": 4})]),
+    ("lost", [("generated", "g", 0)]),
+    ("generated job wrong", [("generated", "g", 0), ("generated_ended", "g", "cancelled", None, None)]),
     ("failed", [*sent("a"), ("dead", "k", "a", "ValueError")]),
     ("worker crashed", [("crashed", "exit 1")]),
 ]

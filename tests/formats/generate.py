@@ -127,7 +127,7 @@ def record():
         patch.object(Journal, "wants_compaction", False),
         patch("inturn.wire.journal.PART_BYTES", 4_000),
         patch("inturn.worker.worker.socket.gethostname", lambda: "host"),
-        patch("inturn.runner.steps.trace", repr),
+        patch("inturn.runner.failures.trace", repr),
         patch("inturn.runner.execution.trace", repr),
         TestApp(build(), now=START) as test,
     ):

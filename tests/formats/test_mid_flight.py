@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from inturn import InturnError
+from inturn import Diverged, InturnError
 from tests.formats.mid_flight.scene import FOLDER, go_on, reopened
 
 
@@ -49,6 +49,8 @@ STOPPED = {
     "failed_in_helper": ("failed", {"undrain a"}),
 }
 KEYS = [*RESULTS, *STOPPED]
+# Format 1 named a helper under `wait_for` in one way up to Python 3.11, and in another since.
+THIS_PYTHON, OTHER_PYTHON = ("shapes-3.11", "shapes-3.14")[:: 1 if sys.version_info < (3, 12) else -1]
 
 
 def released(fixture, when):
@@ -60,9 +62,9 @@ def of(key, attempts):
     return [each for each in attempts if each["key"] == key]
 
 
-@pytest.fixture(scope="module", params=["shapes-3.11", "shapes-3.14"])
-def fixture(request):
-    return request.param
+@pytest.fixture(scope="module")
+def fixture():
+    return THIS_PYTHON
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +94,7 @@ def test_the_job_finishes_its_cleanup_and_nothing_else(finished, key):
 
 
 @pytest.mark.parametrize("key", KEYS)
-def test_no_recorded_step_runs_again_and_the_rest_get_the_keys_that_the_release_gave(fixture, finished, key, request):
-    if key == "bounded" and (fixture == "shapes-3.11") != (sys.version_info < (3, 12)):
-        request.applymarker(pytest.mark.xfail(reason="A step's name under wait_for depends on Python.", strict=True))
-
+def test_no_recorded_step_runs_again_and_the_rest_get_the_keys_that_the_release_gave(fixture, finished, key):
     def tally(attempts):
         return Counter((each["what"], each["attempt"], each["idempotency_key"]) for each in of(key, attempts))
 
@@ -104,7 +103,13 @@ def test_no_recorded_step_runs_again_and_the_rest_get_the_keys_that_the_release_
     assert tally(finished[1]) == tally(released(fixture, "after"))
 
 
-@pytest.mark.xfail(reason="A helper's name hashes the live object.", strict=True)
+def test_a_helper_that_another_python_named_stops_its_job_and_repeats_nothing():
+    attempts = []
+    with pytest.raises(Diverged, match='job "bounded"'), reopened(OTHER_PYTHON, attempts) as test:
+        go_on(test, released(OTHER_PYTHON, "before"), attempts)
+    assert of("bounded", attempts) == []
+
+
 def test_a_helper_whose_name_hashed_a_live_object_finishes_or_stops_but_repeats_nothing():
     attempts = []
     try:

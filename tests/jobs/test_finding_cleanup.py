@@ -1,6 +1,6 @@
 import inspect
 
-from inturn.runner.cleanup import finally_lines
+from inturn.runner.cleanup import lines_of
 
 
 async def every_shape(step, lock):
@@ -39,4 +39,6 @@ async def every_shape(step, lock):
 
 def test_finally_blocks_are_found_without_the_source():
     lines, first = inspect.getsourcelines(every_shape)
-    assert finally_lines(every_shape.__code__) == {first + n for n, line in enumerate(lines) if "# cleanup" in line}
+    assert lines_of(every_shape.__code__).in_finally == {
+        first + n for n, line in enumerate(lines) if "# cleanup" in line
+    }

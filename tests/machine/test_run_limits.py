@@ -40,7 +40,7 @@ def test_a_result_is_kept_at_its_limit_and_fails_the_job_past_it(test):
 
 
 def test_a_job_has_only_so_many_steps(test, monkeypatch):
-    monkeypatch.setattr("inturn.runner.calls.MAX_STEPS", 5)
+    monkeypatch.setattr("inturn.runner.sequencer.MAX_STEPS", 5)
     test.submit("steps", key="k", args={"count": 5, "size": 2}).result()
     with pytest.raises(Fail, match="may have 5 steps"):
         test.submit("steps", key="k", args={"count": 6, "size": 2}).result()

@@ -40,7 +40,7 @@ async def test_each_item_is_sent_once_within_the_concurrency_across_workers(app,
         busy -= 1
         sent[number] += 1
         keys.add(inturn.current().idempotency_key)
-        by_worker[ctx._run.shop.threads] += 1
+        by_worker[ctx._run.shared.threads] += 1
 
     first, second = await workers.start(app), await workers.start(app)
     await asyncio.gather(first.balanced(), second.balanced())

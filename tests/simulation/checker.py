@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from itertools import combinations, pairwise
 from math import inf
 
+from tests.replay.judge import faults
+from tests.replay.programs import generate
+from tests.replay.steps import JOB as GENERATED
 from tests.simulation.jobs import LIMIT
 
 # A thawed process needs a few passes of its loop to notice that its lease is over. They take no virtual time.
@@ -13,7 +16,7 @@ _THAW = 1e-5
 def violations(ledger, dead_ids):
     checker = Checker(ledger, dead_ids)
     names = ("lost", "reordered", "overlap", "fence", "repeated", "twice", "early", "cleanup", "callback", "limit")
-    return [f"{name}: {finding}" for name in names for finding in getattr(checker, name)()]
+    return [f"{name}: {finding}" for name in (*names, "replay") for finding in getattr(checker, name)()]
 
 
 class Checker:
@@ -30,6 +33,9 @@ class Checker:
             if outcome is None:
                 if order.confirmed:
                     yield f"{order} never ended"
+            elif order.job == GENERATED:
+                if outcome.state == "failed" and order.id not in self._dead_ids:
+                    yield f"{order} left no dead letter"
             elif outcome.state == "succeeded":
                 numbers = {span.number for span in spans if span.completed}
                 # Only an at-most-once step may be given up without having run.
@@ -105,6 +111,13 @@ class Checker:
         for began, _ in terms:
             if (running := sum(first <= began <= last for first, last in terms)) > LIMIT:
                 yield f"{running} limited jobs were under way at {began}"
+
+    def replay(self):
+        for order in (order for order in self._ledger.orders if order.job == GENERATED):
+            outcome, program = order.outcome, generate(order.args["seed"])
+            ending = (outcome.state, outcome.result, outcome.error) if outcome and not _was_given_up(order) else ()
+            for fault in faults(program, self._ledger.trails[order.id], *ending):
+                yield f"{order.id} (program {program.seed}): {fault}"
 
     def _end_of(self, span):
         return self._ledger.deaths.get(span.worker, inf) if span.ended is None else span.ended

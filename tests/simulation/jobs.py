@@ -6,10 +6,13 @@ from contextvars import ContextVar
 from functools import cache
 
 from inturn import App, Context, Fail, Retry, StepFailed, current
+from tests.replay import steps as generated
 from tests.simulation import recurring
 from tests.simulation.ledger import Return, Span
 
 LIMIT = 2
+# A generated job's unit of time, in seconds.
+UNIT = 0.1
 this_worker = ContextVar("this_worker")
 
 
@@ -121,6 +124,7 @@ def build(partitions, with_recurring):
         await returned(work("first", seconds))
         raise Fail("on purpose")
 
+    generated.add_to(app, lambda job_id, event: current().resources.ledger.trails[job_id].append(event), UNIT, span)
     if with_recurring:
         recurring.add_to(app)
     return app

@@ -1,5 +1,6 @@
 """What the steps and the clients saw. The checker reads nothing of the workers' own."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,6 +55,8 @@ class Ledger:
     returns: list[Return] = field(default_factory=list)
     callbacks: list[str] = field(default_factory=list)
     """What each waiting client or job was given."""
+    trails: dict[str, list] = field(default_factory=lambda: defaultdict(list))
+    """What the steps of each generated job recorded."""
     fired: list[str] = field(default_factory=list)
     firings: list[tuple[str, int]] = field(default_factory=list)
     """Of those fired, each time that the at-most-once step ran."""

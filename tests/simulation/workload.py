@@ -2,9 +2,13 @@
 
 import asyncio
 
+from tests.replay import steps as generated
+from tests.replay.judge import CancelAsked
+from tests.replay.programs import draw_deterministic, generate
 from tests.simulation.ledger import Order
 
 JOBS = ("plain", "plain", "stepped", "stepped", "sleepy", "forked", "once", "guarded", "limited", "asking", "failing")
+JOBS += (generated.JOB,)
 
 
 class Workload:
@@ -49,6 +53,8 @@ class Workload:
         random, orders = self._random, self._ledger.orders
         seconds = random.choice((0.01, 0.05, 0.2, 0.2, 0.6, 0.6, self._lease * 1.5))
         order = Order(key, f"j{len(orders)}", random.choice(self._jobs), {"seconds": seconds})
+        if order.job == generated.JOB:
+            order.args = {"seed": draw_deterministic(random, lambda program: not program.follows_addresses).seed}
         if random.random() < 0.15:
             order.delay = random.choice(self._delays)
             order.not_before = self._client.clock() + round(order.delay * 1000)
@@ -68,12 +74,24 @@ class Workload:
         handle = self._client.job(order.key, order.id)
         if order.job == "asking":
             self._tasks.create_task(self._call_back(order.id))
-        if self._random.random() < (0.6 if order.job == "guarded" else 0.05):
+        cancel_share = 0.6 if order.job == "guarded" else 0.05
+        if order.job == generated.JOB:
+            program = generate(order.args["seed"])
+            for name in program.callbacks:
+                self._tasks.create_task(self._answer(order.id, name))
+            # A TaskGroup cancels its tasks in an order that no seed fixes.
+            cancel_share = 0 if "group" in program.shapes else 0.3
+        if self._random.random() < cancel_share:
             await asyncio.sleep(self._random.uniform(0, 2))
             order.cancel_asked = True
+            self._ledger.trails[order.id].append(CancelAsked())
             status = await handle.cancel()
             order.cancelled_asleep = status.cancelling and status.reason == "sleeping"
         order.outcome = await handle.outcome()
+
+    async def _answer(self, job_id, name):
+        await asyncio.sleep(self._random.uniform(0, 3))
+        await generated.answer(self._client, job_id, name)
 
     async def _call_back(self, serial):
         await asyncio.sleep(self._random.uniform(0, 3))

@@ -1,10 +1,6 @@
 """Jobs that have diverged, on a real broker."""
 
-from dataclasses import asdict
-
 from inturn import Context
-from inturn.wire.internal import Suspend
-from inturn_topology import partition_of
 from tests.support.signals import eventually, reaches
 
 
@@ -41,8 +37,6 @@ class Diverging:
         self.version = "2"
         self.worker = await self._workers.start(self._app)
         for job in jobs:
-            await job.status()
-            self._mark(job)
             await self._client.deliver("vendor", job.id, "done")
             await eventually(lambda job=job: _is_at_rest(job))
         self.steps.clear()
@@ -50,17 +44,6 @@ class Diverging:
 
     def roll_back(self):
         self.version = "1"
-
-    def _mark(self, job):
-        """Leave the job as a run's report of a mismatch does."""
-        error = (
-            'Diverged: the job called the step "flash" with another "version" than it did before. Roll the code back, '
-            'or accept this, and "flash" is answered from its record and does not run again.'
-        )
-        now, signals = self._client.clock(), (f"mismatch-{job.id}",)
-        wait = Suspend("retrying", "diverged", until=now + 3_600_000, signals=signals, error=error, diverged=True)
-        partition = self.worker.holdings.partitions[partition_of(job.key, self._app.partitions)]
-        partition.machine.state.lanes.suspend(job.key, asdict(wait), 0, now)
 
 
 async def _is_at_rest(job):

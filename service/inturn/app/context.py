@@ -1,11 +1,13 @@
 """What a running job knows of itself, and what it can ask for."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import wraps
 from hashlib import blake2b
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+from uuid import UUID
 
 import orjson
 import structlog
@@ -13,7 +15,7 @@ from structlog.typing import FilteringBoundLogger
 
 from inturn.wire.callbacks import Ticket
 from inturn.wire.submission import Job
-from inturn.wire.times import Duration, from_instant, to_millis
+from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_millis
 
 
 class OfJob(Protocol):
@@ -27,8 +29,10 @@ class OfJob(Protocol):
 class Backing(OfJob, Protocol):
     """The run behind a context."""
 
-    fence: int
     attempt: int
+
+    @property
+    def fence(self) -> int: ...
 
     @property
     def resources(self) -> Any: ...
@@ -39,7 +43,15 @@ class Backing(OfJob, Protocol):
 
     def expect(self, source: str, serial: str | int | None, millis: int) -> Coroutine[Any, Any, Ticket]: ...
 
-    def now(self) -> int: ...
+    def sleep_until(self, at: int) -> Coroutine[Any, Any, None]: ...
+
+    def timeout(self, millis: int) -> AbstractAsyncContextManager[object]: ...
+
+    def value(self, name: Literal["now", "uuid", "random"]) -> Any: ...
+
+    def patched(self, name: str) -> bool: ...
+
+    def varies(self, text: str) -> str: ...
 
 
 # The name under which a job with no steps counts its attempts.
@@ -73,13 +85,13 @@ class Context:
     @property
     def fence(self) -> int:
         """Greater for each run of this key. A device that refuses smaller ones is safe from a frozen worker."""
-        return self._run.fence
+        return int(self._run.varies(str(self._run.fence)))
 
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt, and different for every key, job, step and occurrence."""
         step = running_step.get()
-        return unique_name(self._run, step[0] if step else WHOLE_JOB)
+        return unique_name(self._run, step[0]) if step else self._run.varies(unique_name(self._run, WHOLE_JOB))
 
     @property
     def resources(self) -> Any:
@@ -93,22 +105,49 @@ class Context:
 
     def now(self) -> datetime:
         """The time in UTC. Between steps it is recorded, so the code sees the same time when it runs again."""
-        return from_instant(self._run.now())
+        return from_instant(self._run.value("now"))
+
+    def uuid(self) -> UUID:
+        """A version 4 UUID. Between steps it is the same on a replay, and no secret: it follows from the id."""
+        return UUID(self._run.value("uuid"), version=4)
+
+    def random(self) -> float:
+        """From 0 up to 1. Between steps it is the same on a replay, and is no secret."""
+        return (int(self._run.value("random"), 16) >> 75) / (1 << 53)
+
+    def patched(self, name: str) -> bool:
+        """False in a job that had passed this point before the code asked, and from then on. Otherwise True."""
+        if not isinstance(name, str) or not 0 < len(name) <= 100:
+            raise ValueError("A patch's name is text of 1 to 100 characters.")
+        return self._run.patched(name)
+
+    def timeout(self, duration: Duration) -> AbstractAsyncContextManager[object]:
+        """As `asyncio.timeout`, with a deadline that is recorded. It counts waits and downtime too."""
+        return self._run.timeout(_time_left(duration))
+
+    def sleep_until(self, moment: Moment) -> Coroutine[Any, Any, None]:
+        """As `sleep`. It returns at once if that time has passed."""
+        return self._run.sleep_until(to_instant(moment))
 
     def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
         """Wait durably. The job keeps its key, but no worker slot."""
-        # What is left until a deadline is negative once that has passed, as it may have after downtime.
-        if (isinstance(duration, timedelta) and duration < timedelta()) or (
-            isinstance(duration, int | float) and duration < 0
-        ):
-            duration = 0
-        return self._run.sleep(to_millis(duration))
+        return self._run.sleep(_time_left(duration))
 
     def expect(
         self, source: str, *, serial: str | int | None = None, timeout: Duration = "1h"
     ) -> Coroutine[Any, Any, Ticket]:
         """Open a mailbox for a callback. Awaiting the ticket is as durable as `sleep`."""
         return self._run.expect(source, serial, to_millis(timeout))
+
+
+def _time_left(duration: Duration) -> int:
+    # What is left until a deadline is negative once that has passed, as it may have after downtime.
+    is_past = (
+        duration < timedelta()
+        if isinstance(duration, timedelta)
+        else isinstance(duration, int | float) and duration < 0
+    )
+    return 0 if is_past else to_millis(duration)
 
 
 def current() -> Context:

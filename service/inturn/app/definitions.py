@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from inturn.app.codecs import Arguments, StepResult
+from inturn.app.parameters import Parameters
 from inturn.app.retry import Retry
 from inturn.wire.times import Duration, Moment
 
@@ -24,6 +25,10 @@ class StepDefinition:
     @cached_property
     def in_thread(self) -> bool:
         return not inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters.of(self.function)
 
     @cached_property
     def result(self) -> StepResult:

@@ -23,7 +23,8 @@ class StepFailed(Fail):
 
     def __init__(self, step: str, error: str, attempts: int, traceback: str | None = None) -> None:
         tries = f" after {attempts} attempts" if attempts > 1 else ""
-        super().__init__(f'Step "{step}" failed{tries}: {error}')
+        # Not super(): it may also be one of the app's own kinds of Fail, which take other arguments.
+        Exception.__init__(self, f'Step "{step}" failed{tries}: {error}')
         self.step = step
         self.error = error
         self.attempts = attempts
@@ -32,6 +33,10 @@ class StepFailed(Fail):
 
 class Interrupted(StepFailed):
     """An at-most-once step began, but its worker vanished. Whether it took effect is unknown."""
+
+
+class Diverged(InturnError):
+    """A replay did not make the calls that its history has. Only `TestApp` raises it; a worker holds the job."""
 
 
 class Cancelled(asyncio.CancelledError):

@@ -40,6 +40,8 @@ class Jobs:
         self.lifespan = lifespan
         self.jobs: dict[str, JobDefinition] = {}
         self.steps: list[StepDefinition] = []
+        self.source: str | None = None
+        """What defines it, if that is not Python. A change to this counts as a deploy."""
 
     @overload
     def job(self, function: F, /) -> F: ...

@@ -13,6 +13,7 @@ from inturn.wire.bodies import read_object
 from inturn.wire.envelope import JSON, KIND_HEADER, TRACE_HEADER, Delivery, Message, Properties, checked_key
 from inturn.wire.fields import Request, checked_id, validated
 from inturn.wire.submission import Submission, new_id
+from inturn.wire.values.packing import hide_secrets
 from inturn_topology import KEY_HEADER, Names
 
 _BROKER_REASONS = {
@@ -112,7 +113,7 @@ def read_letter(delivery: Delivery) -> DeadLetter:
         generation=generation if isinstance(generation, int) else 0,
         retryable=retryable,
         resumable=retryable and bool(_text(headers.get(dead.STEPS))),
-        body=delivery.body.decode(errors="backslashreplace"),
+        body=hide_secrets(delivery.body).decode(errors="backslashreplace"),
         traceback=_text(headers.get(dead.TRACEBACK)),
     )
 

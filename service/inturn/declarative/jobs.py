@@ -8,6 +8,7 @@ from inturn.app.context import Context, current
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.app.jobs import checked_name, checked_timeout
+from inturn.app.parameters import Volatile
 from inturn.declarative.actions import Action, Mailbox, perform
 from inturn.declarative.address import Address
 from inturn.declarative.arguments import signature_of
@@ -95,7 +96,7 @@ class JobBuilder:
         timeout = seconds if step.at_most_once else seconds + _LONGEST_WAIT_FOR_A_CONNECTION
 
         @self.app.step(name=name, timeout=timeout, retry=retry, at_most_once=step.at_most_once)
-        async def call(values: Values, ticket: Ticket | None) -> Any:
+        async def call(values: Volatile[Values], ticket: Ticket | None) -> Any:
             ctx = current()
             caller: Caller = ctx.resources
             callback = _callback_values(ticket, with_url=scope.reads_callback_url) if ticket else None

@@ -35,6 +35,7 @@ def _build(file: AppFile, path: Path) -> App:
 
     with at("name"):
         app = App(file.name, partitions=file.partitions, lifespan=lifespan)
+    app.source = repr(file.jobs)
     if not file.jobs and not file.hooks:
         raise AppFileError("It has no jobs. Start one with a [[jobs.NAME.steps]] line.")
     jobs = JobBuilder(app, file.services)

@@ -2,13 +2,13 @@
 
 import hmac
 from functools import partial
-from inspect import signature
 from typing import Any
 
 import structlog
 from fastapi import APIRouter, Request, Response
 
 from inturn.app.app import App
+from inturn.app.codecs import parameters_of
 from inturn.app.hooks import CallbackHook, JobHook
 from inturn.http.access import app_of, connected_client
 from inturn.http.parameters import Segment
@@ -76,7 +76,7 @@ def _arguments(app: App, hook: JobHook, payload: Payload) -> dict[str, Any]:
     holder = payload.require(hook.body_field) if hook.body_field else None
     look_up = payload.find if holder is None else partial(find, holder)
     found: dict[str, Any] = {}
-    if any(each.kind is each.VAR_KEYWORD for each in signature(job.function).parameters.values()):
+    if any(each.kind is each.VAR_KEYWORD for each in parameters_of(job.function)):
         found |= payload.fields() if holder is None else fields_of(holder)
     for name in job.arguments.names:
         if name == hook.body_arg:

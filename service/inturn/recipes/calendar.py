@@ -20,8 +20,7 @@ from inturn.app.definitions import JobDefinition
 from inturn.app.retry import Retry
 from inturn.recipes.manifest import Entry, Manifest
 from inturn.recipes.messages import submission
-from inturn.recipes.vigil import Vigil
-from inturn.runner.execution import Execution, execution_of
+from inturn.runner.system import SystemJob
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
 from inturn.wire.recurring import CALENDAR, ScheduleStatus
@@ -113,12 +112,12 @@ class Calendar(BaseModel):
 
 def jobs(own: Manifest) -> dict[str, JobDefinition]:
     async def tick(ctx: Context, at: int = 0, manifest: Manifest | None = None) -> None:
-        execution = execution_of(ctx)
-        calendar = Calendar.model_validate_json(execution.run.memo or "{}")
+        job = SystemJob(ctx)
+        calendar = Calendar.model_validate_json(job.memo or "{}")
         known = {version.badge for version in calendar.versions}
-        present = {own.badge} | await _known_elsewhere(execution, known - {own.badge})
+        present = {own.badge} | await _known_elsewhere(job, known - {own.badge})
         # The alarm may have rung on a worker whose clock is ahead, and it will not ring twice.
-        now = max(execution.clock(), at)
+        now = max(job.clock(), at)
         if manifest:
             calendar.welcome(manifest, now)
         if all(version.badge != own.badge for version in calendar.versions):
@@ -126,7 +125,7 @@ def jobs(own: Manifest) -> dict[str, JobDefinition]:
         sends = calendar.fire(calendar.elect(present, now), now)
         for time in calendar.alarms(now):
             sends.append(submission(f"{ALARM}.{time}", ALARM, "alarm", {"at": time}, urgent=True))
-        await execution.run.report(sends=sends, memo=calendar.model_dump_json())
+        await job.commit(sends=sends, memo=calendar.model_dump_json())
 
     async def badge() -> None:
         """Only its name matters."""
@@ -143,18 +142,19 @@ def announcement(own: Manifest, job_id: str) -> Outgoing:
 
 
 async def _alarm(ctx: Context, at: int) -> None:
-    execution = execution_of(ctx)
-    await execution.wait(Suspend("waiting", "waiting for a schedule's next firing", at))
-    await execution.run.report(sends=[submission(CALENDAR, CALENDAR, f"alarm.{at}", {"at": at}, urgent=True)])
+    job = SystemJob(ctx)
+    if job.clock() < at:
+        job.suspend(Suspend("waiting", "waiting for a schedule's next firing", at))
+    await job.commit(sends=[submission(CALENDAR, CALENDAR, f"alarm.{at}", {"at": at}, urgent=True)])
 
 
-async def _known_elsewhere(execution: Execution, badges: set[str]) -> set[str]:
+async def _known_elsewhere(job: SystemJob, badges: set[str]) -> set[str]:
     # Until it has heard from the others, a worker supposes that they know every name.
-    with Vigil(execution) as vigil:
-        while badges and execution.shop.known_elsewhere(_NOBODYS_JOB):
-            await vigil.hand_over_if_leaving()
-            await vigil.nap()
-    return set(filter(execution.shop.known_elsewhere, badges))
+    with job.long_run():
+        while badges and job.known_elsewhere(_NOBODYS_JOB):
+            job.hand_over_if_leaving()
+            await job.poll()
+    return set(filter(job.known_elsewhere, badges))
 
 
 def _firing(entry: Entry, job_id: str, due: int) -> Outgoing:

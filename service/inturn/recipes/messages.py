@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 from pydantic_core import to_json
 
-from inturn.runner.execution import Execution
+from inturn.runner.system import SystemJob
 from inturn.wire.envelope import WAITER_HEADER, Outgoing, job_address
 
 
@@ -14,9 +14,9 @@ def submission(key: str, job: str, job_id: str, args: dict[str, Any], **fields: 
     return Outgoing.of("control" if fields.get("urgent") else "jobs", key, body)
 
 
-def watched(message: Outgoing, execution: Execution, signal: str) -> Outgoing:
+def watched(message: Outgoing, job: SystemJob, signal: str) -> Outgoing:
     """The same submission, with its outcome to come back as a signal."""
-    headers = {WAITER_HEADER: job_address(execution.key, execution.job.id, signal)}
+    headers = {WAITER_HEADER: job_address(job.key, job.id, signal)}
     return message._replace(properties=message.properties | {"headers": headers})
 
 

@@ -1,227 +1,415 @@
-"""The steps and waits of one run: their names, their leave to execute, and how a stop reaches them.
+"""The calls that a job makes: steps, sleeps and waits for callbacks.
 
-A cancel, or the job's own timeout, is a stop. It is raised in the steps and waits that are open, or
-else in the code between them, but never in cleanup code. Where it was raised is recorded, and from
-then on only cleanup steps execute, so a replay takes the same way out.
+| Phase     | The call                                        | Next                                         |
+| --------- | ----------------------------------------------- | -------------------------------------------- |
+| made      | has not been awaited yet                        | held, ready                                  |
+| held      | waits for the replay                            | delivered, or ready once the history is over |
+| ready     | is about to look at its record                  | any of those below                           |
+| waiting   | waits for a time or a signal                    | ready, ending                                |
+| blocked   | is a step that may not begin yet, or here       | ready                                        |
+| saving    | is a step that begins once a report is durable  | ready                                        |
+| executing | is a step whose code runs                       | ending, or ready to be tried again           |
+| ending    | has its outcome, and waits for its turn         | delivered                                    |
+| delivered | returns or raises in the job's code             |                                              |
 """
 
 import asyncio
-import sys
-from collections.abc import Sequence
-from typing import Any, NoReturn
-from weakref import WeakSet
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
-from inturn.app.context import WHOLE_JOB, running_step
-from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
-from inturn.app.errors import Cancelled, Fail
-from inturn.runner.cleanup import caller_is_cleaning_up, task_is_cleaning_up
-from inturn.runner.flow import Call, Flow, moving_on
-from inturn.runner.naming import Branch
-from inturn.runner.run import Run
-from inturn.runner.turnstile import Turnstile
-from inturn.runner.workshop import Workshop
+import orjson
+import structlog
+
+from inturn.app.context import unique_name
+from inturn.app.definitions import StepDefinition
+from inturn.app.errors import Fail
+from inturn.runner.attempt import Attempt, backing_off, next_attempt
+from inturn.runner.cleanup import INTERRUPTED_A_STEP
+from inturn.runner.failures import describe, exception_for, failure_of
+from inturn.runner.observer import all_of
+from inturn.runner.records import Failure, Record
+from inturn.wire.callbacks import Callback, JobWait, Ticket, mailbox_key, read_answer
 from inturn.wire.envelope import Outgoing
-from inturn.wire.internal import Record, Suspend
-from inturn.wire.limits import MAX_STEP_BYTES, MAX_STEPS
+from inturn.wire.internal import Suspend
+from inturn.wire.limits import MAX_RESUME_BYTES, MAX_STEP_BYTES
+from inturn.wire.times import format_instant
 
-# The name of the record that says a stop has been raised, and why.
-STOP = "stop"
-# A replay gets this long to reach the point where the job was, before a stop is raised between steps.
-_REPLAY_SECONDS = 1.0
+if TYPE_CHECKING:
+    from inturn.runner.sequencer import Sequencer
+    from inturn.runner.tasks import Branch
+
+log = structlog.get_logger()
+
+Phase = Literal["made", "held", "ready", "waiting", "blocked", "saving", "executing", "ending", "delivered"]
+
+_VANISHED = "its worker vanished while it ran, so it may or may not have taken effect"
+_UNREAD: Any = object()
 
 
-class Calls:
-    # Most runs never look at these.
-    _holds: dict[Call, float] | None = None
-    _helpers: set[asyncio.Task[Any]] | None = None
-    _older_than_stop: WeakSet[asyncio.Task[Any]] | None = None
+class Call:
+    """A plain one stands for a value, such as `ctx.now()`, and is never awaited."""
 
-    def __init__(self, shop: Workshop, run: Run, task: asyncio.Task[None]) -> None:
-        self.shop, self.run, self.task = shop, run, task
-        self.key, self.job, self.fence = run.key, run.job, run.fence
-        self.clock = shop.clock
-        self.flow = Flow(run, task, shop.clock)
-        self.stopping: str | None = None
-        """Why: "cancel", "timeout", or the error that ended the job while its helpers were still at work."""
-        self.cancelled = self.code_has_stopped = self._begun = self._resumed = False
-        self.turnstile: Turnstile | None = None
-        self._step_bytes: int | None = None
-        self._branch: Branch | None = None
-        self._unawaited: dict[Call, None] = {}
-        self._unreplayed: set[str] | None = None
-        if run.records:
-            self._resumed = True
-            self.turnstile = Turnstile(run.records)
-            self._unreplayed = {name for name in run.records if "#" in name and "cleanup/" not in name}
+    branch: "Branch"
+    arguments: str | None = None
+    # What most calls never change.
+    record: Record | None = None
+    phase: Phase = "made"
+    is_live = is_cleanup = is_stopped = False
+    """`is_live`: it may act, rather than be answered by a replay."""
+    is_durable = True
+    given_up: asyncio.CancelledError | None = None
+    """The cancel with which the job's own code gave up on it."""
+    wait: Suspend | None = None
+    attempt: Attempt | None = None
+    task: asyncio.Task[Any] | None = None
+    separator = "@"
+    _waiter: asyncio.Future[None] | None = None
 
-    @property
-    def app(self) -> str:
-        return self.shop.app
+    def __init__(self, sequencer: "Sequencer", name: str) -> None:
+        self.sequencer = sequencer
+        self.name = name
 
-    @property
-    def resources(self) -> Any:
-        return self.shop.resources
-
-    @property
-    def log_fields(self) -> dict[str, Any]:
-        return {"key": self.key, "job": self.job.name, "id": self.job.id}
-
-    @property
-    def current_step(self) -> str | None:
-        names = [call.name.rpartition("/")[2].partition("#")[0] for call in self.flow.calls if not call.waiting_for]
-        return ", ".join(dict.fromkeys(name for name in names if name != WHOLE_JOB)) or None
-
-    async def wait(self, wait: Suspend) -> None:
-        """Wait durably for a time or a signal, keeping no record of it."""
-        call = Call("", self.is_cleaning_up())
-        self.flow.open(call)
+    async def perform(self) -> Any:
+        sequencer = self.sequencer
+        if not sequencer.enter(self):
+            await sequencer.refuse()
         try:
-            await self.wait_in(call, wait)
+            while self.phase != "delivered":
+                if sequencer.execution.is_unwinding:
+                    raise asyncio.CancelledError
+                if self.phase != "ready":
+                    self._waiter = sequencer.loop.create_future()
+                    try:
+                        await self._waiter
+                    except asyncio.CancelledError as cancel:
+                        self._give_up(cancel)
+                elif attempt := self._go_on():
+                    await attempt
+                    self._attempted()
+            return self._conclude()
         finally:
-            self.flow.close(call)
+            sequencer.leave(self)
 
-    def enter(self, call: Call) -> None:
-        self._unawaited.pop(call, None)
-        if self._unreplayed:
-            self._unreplayed.discard(call.name)
-        if len(self.run.records) >= MAX_STEPS and call.name not in self.run.records and not self.is_cleaning_up():
-            raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
-        if not call.name:
-            self._raise_stop()
-        self.flow.open(call)
+    # What the sequencer does with it.
 
-    async def wait_in(self, call: Call, wait: Suspend) -> None:
-        self.stop_if_recorded(call)
-        while not self.flow.is_over(wait):
-            self.stop_if_asked(call)
-            await self.flow.park(call, wait)
+    @property
+    def until(self) -> float:
+        return self.wait.until or 0 if self.wait else 0
 
-    async def get_leave(self, call: Call) -> None:
-        """Return only if a step may execute here and now."""
-        while True:
-            self.stop_if_asked(call)
-            if self.stopping and self.run.has_notes:
-                await self.run.report()
-            elif self.stopping and any(other.executing and not other.cleanup for other in self.flow.calls):
-                # Cleanup must not overlap a step that could not be interrupted.
-                await asyncio.sleep(0.05)
-            elif self.flow.may_begin():
-                return
-            else:
-                await self.flow.park(call, moving_on(), for_good=True)
+    def go_live(self) -> None:
+        self.is_live = True
+        if self.phase == "held":
+            self._resume("ready")
 
-    def record(self, name: str, record: Record, sends: Sequence[Outgoing] = ()) -> asyncio.Future[None]:
-        if record[0] == "outlasted":
-            self._mark_stop()
-        self.run.note(name, record)
-        return self.run.report(None, sends)
+    def recall(self) -> None:
+        """It has been given its record by a replay."""
 
-    def count_bytes(self, size: int) -> None:
-        if self._step_bytes is None:
-            records = self.run.records
-            self._step_bytes = sum(len(each[2]) for each in records.values() if each[0] == "done") if records else 0
-        if self._step_bytes + size > MAX_STEP_BYTES:
-            raise Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
-        self._step_bytes += size
+    def wake(self) -> None:
+        if self.phase in ("waiting", "blocked", "saving"):
+            self.sequencer.stop_waiting(self)
+            self._resume("ready")
 
-    def hold(self, call: Call, seconds: float) -> None:
-        self._holds = (self._holds or {}) | {call: self.flow.loop.time() + seconds}
-        self.run.held_until = max(self._holds.values())
+    def stop(self, *, interrupt: bool) -> None:
+        self.is_stopped = True
+        if self.attempt and interrupt:
+            self.attempt.interrupt("stop")
+        elif self.phase != "saving":
+            self.wake()
 
-    def release_hold(self, call: Call) -> None:
-        if self._holds:
-            del self._holds[call]
-            self.run.held_until = max(self._holds.values(), default=0.0)
+    def is_ready_for_its_ending(self) -> bool:
+        assert self.record is not None
+        return self.phase == "held" and (self.record.kind != "abandoned" or self.given_up is not None)
 
-    def is_cleaning_up(self) -> bool:
-        task = asyncio.current_task()
-        if task is None or isinstance(sys.exception(), asyncio.CancelledError) or caller_is_cleaning_up(task):
-            return True
-        return task is not self.task and task not in (self._older_than_stop or ()) and task_is_cleaning_up(self.task)
+    def on_due(self) -> None:
+        self.sequencer.stop_waiting(self)
+        self._end()
 
-    # Stopping.
+    def on_durable(self) -> None:
+        self.is_durable = True
+        self.sequencer.became_durable(self)
 
-    def cancel(self, *, at_launch: bool = False) -> None:
-        if not self.cancelled:
-            self.cancelled = True
-            self._resumed |= at_launch
-            self._stop("cancel")
+    def deliver(self) -> None:
+        self._resume("delivered")
 
-    def stop_if_recorded(self, call: Call) -> None:
-        if (record := self.run.records.get(call.name)) and record[0] in ("cancelled", "outlasted"):
-            self._raise_stop()
+    def unwind(self) -> None:
+        if self._waiter:
+            self._waiter.cancel()
 
-    def stop_if_asked(self, call: Call) -> None:
-        self.stop_if_recorded(call)
-        if self.stopping and not call.cleanup:
-            if call.name:
-                self.run.note(call.name, ("cancelled", self.clock(), None))
-            self._mark_stop()
-            self._raise_stop()
+    # What each kind of call does.
 
-    def _raise_stop(self) -> NoReturn:
-        if self._helpers and self._older_than_stop is None:
-            # These are no part of the cleanup that the job's own task is about to begin.
-            self._older_than_stop = WeakSet(asyncio.all_tasks())
-        raise Cancelled
+    def _begin(self, record: Record) -> Awaitable[None] | None:
+        """Move on from "ready". An attempt at a step is returned, to be awaited."""
+        raise NotImplementedError
 
-    def _stop(self, reason: str, *, interrupt: bool = True) -> None:
-        if not self.stopping:
-            self.stopping = reason
-            for call in (*self.flow.calls, *self._unawaited):
-                call.cleanup |= call.caller is not None and any(map(task_is_cleaning_up, (call.caller, self.task)))
-        for call in self.flow.calls:
-            if not call.cleanup:
-                call.wake()
-                if interrupt:
-                    call.interrupt("stop")
-        if self._resumed or self.flow.calls or not self._begun:
-            self.flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
+    def _has_outcome(self, record: Record) -> bool:
+        return record.kind in ("abandoned", "cancelled")
+
+    def _attempted(self) -> None:
+        raise NotImplementedError
+
+    def _answer(self, record: Record) -> Any:
+        return None
+
+    def _go_on(self) -> Awaitable[None] | None:
+        record = self.record
+        assert record is not None
+        if record.kind != "open" and self._has_outcome(record):
+            self._end()
+        elif self.given_up or self.is_stopped:
+            record.kind, record.at = "cancelled" if self.is_stopped else "abandoned", self.sequencer.clock()
+            self._end()
         else:
-            self._stop_between_steps()
+            return self._begin(record)
+        return None
 
-    def _stop_between_steps(self) -> None:
-        flow = self.flow
-        if self.code_has_stopped or flow.halt:
+    def _end(self, *, save: bool = False, sends: Sequence[Outgoing] = ()) -> None:
+        """With `save` the job hears of the outcome only once that is durable."""
+        self.phase, self.is_durable = "ending", not save
+        self.sequencer.end(self, sends)
+
+    def _wait_for(self, wait: Suspend) -> None:
+        self.phase, self.wait = "waiting", wait
+        self.sequencer.start_waiting(self)
+
+    def _give_up(self, cancel: asyncio.CancelledError) -> None:
+        if self.sequencer.execution.is_unwinding:
+            raise cancel
+        self.given_up = cancel
+        self.sequencer.gave_up(self)
+
+    def _resume(self, phase: Phase) -> None:
+        self.phase = phase
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _conclude(self) -> Any:
+        record = self.record
+        if record is None or record.kind == "cancelled" or (self.is_stopped and record.kind != "failed"):
+            self.sequencer.raise_stop()
+        if record.kind == "abandoned" or (self.given_up and not record.swallowed_cancel):
+            raise self.given_up or asyncio.CancelledError
+        return self._answer(record)
+
+
+class StepCall(Call):
+    separator = "#"
+    _result = _UNREAD
+    _cause: BaseException | None = None
+    _has_saved = _has_announced = False
+    _began = 0.0
+
+    def __init__(self, sequencer: "Sequencer", step: StepDefinition, code: Callable[[], Any]) -> None:
+        self.sequencer, self.name, self._step, self._code = sequencer, step.name, step, code
+
+    def _has_outcome(self, record: Record) -> bool:
+        if record.kind == "begun" and not self._has_announced:
+            record.kind, record.at, record.data = "failed", self.sequencer.clock(), Failure(_VANISHED, None, 1, True)
+            self.sequencer.history.decisions += 1
+        elif record.kind == "begun" and (self.given_up or self.is_stopped):
+            self._take_back_announcement(record)
+        return record.kind in ("done", "failed", "abandoned", "cancelled")
+
+    def _begin(self, record: Record) -> Awaitable[None] | None:
+        sequencer, step = self.sequencer, self._step
+        execution = sequencer.execution
+        if record.kind == "retrying" and record.data.next_try > sequencer.clock():
+            self._wait_for(backing_off(record.data, step.name))
+        elif not sequencer.may_execute():
+            self._take_back_announcement(record)
+            self.phase = "blocked"
+            sequencer.review()
+        elif not self._has_saved and (step.at_most_once or sequencer.has_unsaved_decisions):
+            if step.at_most_once:
+                self._has_announced, record.kind = True, "begun"
+                sequencer.history.unsaved[record] = None
+                execution.run.hold(self, step.timeout)
+            self.phase, self._has_saved = "saving", True
+            sequencer.save_before(self)
+        else:
+            number, observers = record.data.attempts + 1 if record.kind == "retrying" else 1, execution.shared.observers
+            observed = all_of([each.step(execution, step.name, number) for each in observers]) if observers else None
+            self.phase, self._began = "executing", sequencer.loop.time() if execution.shared.tally.is_timing else 0
+            sequencer.working += 1
+            self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
+            return self.attempt.run((record.id, number), self._code, step.in_thread, observed)
+        return None
+
+    def on_due(self) -> None:
+        self.wake()
+
+    def _attempted(self) -> None:
+        sequencer, step, attempt, record = self.sequencer, self._step, self.attempt, self.record
+        assert attempt is not None and record is not None
+        self.attempt, self.phase = None, "ready"
+        sequencer.attempt_ended(self)
+        if self._has_announced:
+            sequencer.execution.run.release_hold(self)
+        if self._began:
+            sequencer.execution.shared.tally.steps[step.name].add(sequencer.loop.time() - self._began)
+        error = attempt.timeout_error if attempt.interrupted == "timeout" else attempt.error
+        if attempt.cancel:
+            self.given_up = attempt.cancel
+            is_cancel = isinstance(attempt.error, asyncio.CancelledError)
+            if is_cancel and not step.at_most_once:
+                return
+            # A thread or an at-most-once step never saw the cancel, which reaches the job now.
+            record.swallowed_cancel = not (is_cancel or step.in_thread or step.at_most_once)
+        if error is None:
+            error = self._keep_result(record, attempt.value)
+        elif attempt.interrupted in ("stop", "evict", "force"):
+            self._has_announced = False
             return
-        flow.loop.call_later(_REPLAY_SECONDS, self._stop_between_steps)
-        tasks = (self.task, *(self._helpers or ()))
-        spared = self._unawaited or self._unreplayed or any(map(task_is_cleaning_up, tasks))
-        patience = DEFAULT_TIMEOUT_SECONDS if spared else _REPLAY_SECONDS if STOP in self.run.records else 0
-        if not flow.calls and flow.loop.time() - flow.idle_since >= patience:
-            flow.idle_since = flow.loop.time()
-            self._mark_stop()
-            self.task.cancel()
+        if error is not None:
+            self._note_failure(record, error)
 
-    def _mark_stop(self) -> None:
-        if STOP not in self.run.records:
-            self.run.note(STOP, ("stop", self.clock(), self.stopping))
+    def _keep_result(self, record: Record, value: Any) -> Fail | None:
+        history = self.sequencer.history
+        try:
+            text, result = self._step.result.keep(value)
+        except Fail as failure:
+            return failure
+        if history.result_bytes + len(text) > MAX_STEP_BYTES:
+            return Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
+        history.result_bytes += len(text)
+        record.kind, record.at, record.data, self._result = "done", self.sequencer.clock(), text, result
+        self._end(save=True)
+        return None
 
-    # Naming calls.
+    def _note_failure(self, record: Record, error: BaseException) -> None:
+        execution, step, now = self.sequencer.execution, self._step, self.sequencer.clock()
+        earlier = record.data if record.kind == "retrying" else None
+        number, first_failure = (earlier.attempts + 1, earlier.first_failure) if earlier else (1, None)
+        again = None if step.at_most_once else next_attempt(step.retry, error, number, first_failure, now)
+        fields = execution.log_fields | {"step": step.name, "attempt": number, "error": describe(error)}
+        self._cause, record.at = error, now
+        if again:
+            log.warning("step_retrying", **fields, next_try=format_instant(again.next_try))
+            execution.shared.tally.retries[execution.job.name, step.name] += 1
+            record.kind, record.data, record.swallowed_cancel = "retrying", again, False
+            self.sequencer.history.unsaved[record] = None
+        else:
+            log.warning("step_failed", **fields)
+            record.kind, record.data = "failed", failure_of(error, number)
+            self._end(save=True)
 
-    def _name_call(self, call: Call, name: str, arguments: object) -> Call:
-        if inside := running_step.get():
-            where = "a plain `def` job" if inside[0] == WHOLE_JOB else "a step"
-            raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
-        task, branch = self._branch_of_caller(name, arguments)
-        call.cleanup = self.stopping is not None and self.is_cleaning_up()
-        if STOP not in self.run.records or branch.peek(name) in self.run.records:
-            call.name, call.caller = branch.take(name), task
-        elif call.cleanup:
-            # A replay may get further than the stop did, so such calls must not shift the cleanup's names.
-            call.name = branch.take(f"cleanup/{name}")
-        self._unawaited[call] = None
-        return call
+    def _conclude(self) -> Any:
+        if self.given_up:
+            setattr(self.given_up, INTERRUPTED_A_STEP, True)
+        return super()._conclude()
 
-    def _branch_of_caller(self, name: str, arguments: object) -> tuple[asyncio.Task[Any], Branch]:
-        if self._branch is None:
-            self._branch = Branch(self.task)
-        task = self.shop.current_task()
-        if task is self.task:
-            return self.task, self._branch
-        if task is None:
-            raise Fail(f'"{name}" was called in a callback or a thread. Await it in the body of an `async def` job.')
-        if self._helpers is None:
-            self._helpers = set()
-        self._helpers.add(task)
-        return task, self._branch.for_task(task, name, arguments)
+    def _answer(self, record: Record) -> Any:
+        if record.kind == "done":
+            return self._step.result.read(record.data) if self._result is _UNREAD else self._result
+        failure = exception_for(self.name, record.data)
+        if self.is_cleanup:
+            self.sequencer.cleanup_failed(failure)
+        raise failure from self._cause
+
+    def _take_back_announcement(self, record: Record) -> None:
+        if self._has_announced:
+            self._has_announced = self._has_saved = False
+            record.kind = "open"
+            self.sequencer.history.unsaved[record] = None
+            self.sequencer.execution.run.release_hold(self)
+
+    def _warn_overdue(self) -> None:
+        remedy = "a thread cannot be stopped, so its key stays held until it returns; give its I/O a timeout"
+        log.warning("step_overdue", **self.sequencer.execution.log_fields, step=self.name, remedy=remedy)
+
+
+class Sleep(Call):
+    separator = "#"
+
+    def __init__(self, sequencer: "Sequencer", ends: Callable[[int], int]) -> None:
+        self.sequencer, self.name, self._ends = sequencer, "sleep", ends
+
+    def _begin(self, record: Record) -> None:
+        if record.kind != "sleep":
+            record.kind, record.data = "sleep", record.data or self._ends(self.sequencer.clock())
+            self.sequencer.history.unsaved[record] = None
+        self._wait_for(Suspend("waiting", "sleeping", record.data))
+
+
+class Expect(Call):
+    """Opens a mailbox, and returns the ticket."""
+
+    separator = "#"
+
+    def __init__(self, sequencer: "Sequencer", source: str, serial: str | int | None, millis: int) -> None:
+        self.sequencer, self.name = sequencer, "expect"
+        self._source, self._serial, self._millis = source, serial, millis
+
+    def recall(self) -> None:
+        record = self.record
+        assert record is not None
+        # A retry that resumes waits anew, under the serial that the vendor may already have.
+        if record.kind == "expect" and (wait := JobWait.read(record.data)).signal != self._signal and not wait.answer:
+            self.sequencer.save(self._open(record, wait.key))
+
+    @property
+    def _signal(self) -> str:
+        assert self.record is not None
+        # With the due time, so that an id used again after it was forgotten gets a mailbox of its own.
+        return unique_name(self.sequencer.execution, f"{self.record.id}@{self.sequencer.execution.job.due}")
+
+    def _has_outcome(self, record: Record) -> bool:
+        return True
+
+    def _begin(self, record: Record) -> None:
+        key = mailbox_key(self._source, self._signal if self._serial is None else self._serial)
+        self._end(save=True, sends=self._open(record, key))
+
+    def _open(self, record: Record, key: str) -> list[Outgoing]:
+        execution, now = self.sequencer.execution, self.sequencer.clock()
+        wait = JobWait(key, now + self._millis, self._signal)
+        record.kind, record.at, record.data = "expect", now, wait.write()
+        self.sequencer.history.unsaved[record] = None
+        body = orjson.dumps({"op": "expect", "timeout": f"{self._millis}ms"})
+        return [wait.request(execution.key, execution.job.id, body)]
+
+    def _answer(self, record: Record) -> Ticket:
+        return _JobTicket(self.sequencer, record)
+
+
+class _JobTicket(Ticket):
+    def __init__(self, sequencer: "Sequencer", opened: Record) -> None:
+        wait, execution = JobWait.read(opened.data), sequencer.execution
+        source, _, serial = wait.key.partition("/")
+        answer = partial(execution.await_callback, opened)
+        super().__init__(execution.app, source, serial, wait.deadline, answer)
+        self._execution = execution
+
+    @property
+    def url(self) -> str:
+        return self._execution.varies(super().url)
+
+
+class Answer(Call):
+    """Awaits a ticket."""
+
+    def __init__(self, sequencer: "Sequencer", opened: Record) -> None:
+        self.sequencer, self.name, self._opened = sequencer, "callback", opened
+        wait = JobWait.read(opened.data)
+        if wait.answer:
+            sequencer.execution.run.signals[wait.signal] = wait.answer
+
+    def is_ready_for_its_ending(self) -> bool:
+        assert self.record is not None
+        has_answer = JobWait.read(self._opened.data).signal in self.sequencer.execution.run.signals
+        return super().is_ready_for_its_ending() and (has_answer or self.record.kind != "open")
+
+    def _begin(self, record: Record) -> None:
+        wait = JobWait.read(self._opened.data)
+        # The mailbox alone says when time is up, so a callback that beat the deadline is never missed.
+        reason = f'waiting for the callback "{wait.key}" until {format_instant(wait.deadline)}'
+        self._wait_for(Suspend("waiting", reason, signals=(wait.signal,)))
+
+    def _answer(self, record: Record) -> Callback:
+        wait = JobWait.read(self._opened.data)
+        answer = wait.answer or self.sequencer.execution.run.signals[wait.signal]
+        # A dead letter could not carry a longer one.
+        if not wait.answer and len(answer) <= MAX_RESUME_BYTES:
+            self._opened.data = wait._replace(answer=answer).write()
+            self.sequencer.history.unsaved[self._opened] = None
+        return read_answer(orjson.loads(answer))

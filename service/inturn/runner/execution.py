@@ -1,264 +1,601 @@
-"""One run of a job's code, from the top, and the verdict on how it ended."""
+"""One pass through a job's function from the top, and the verdict on how it ended.
+
+While the job waits its coroutine can stay in memory, so one execution may span several runs.
+
+| State     | Has a run | Meaning                                                        | Next                       |
+| --------- | --------- | -------------------------------------------------------------- | -------------------------- |
+| active    | yes       | Code runs and steps begin                                      | any                        |
+| leaving   | yes       | No step begins: the worker is shutting down                    | halting, unwinding, done   |
+| halting   | yes       | Nor is any ending handed over: no lease, a mismatch, or force  | unwinding, done            |
+| parked    | no        | It waits in the cache, and none of its code runs               | active, unwinding          |
+| unwinding | perhaps   | Its tasks have been cancelled, and every call raises           | done                       |
+| done      | no        |                                                                |                            |
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from inspect import isawaitable
+from typing import Any, Literal, NoReturn, Protocol
 
 import structlog
 
 from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
-from inturn.app.errors import Fail, StepFailed
-from inturn.runner import waits
-from inturn.runner.calls import STOP, Calls
-from inturn.runner.failures import describe, trace
-from inturn.runner.flow import Call, moving_on
+from inturn.app.errors import Cancelled, Fail, StepFailed
+from inturn.runner import values
+from inturn.runner.attempt import Attempt, backing_off, next_attempt
+from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
+from inturn.runner.context import RunnerContext
+from inturn.runner.digests import BUILT_IN
+from inturn.runner.failures import describe, timed_out, trace
+from inturn.runner.history import History
+from inturn.runner.mismatch import Mismatch
 from inturn.runner.observer import all_of
-from inturn.runner.run import Run
-from inturn.runner.steps import StepCall, backing_off, next_attempt, timed_out
-from inturn.runner.threads import Attempted, in_thread, outlast_cancels
-from inturn.runner.workshop import Workshop
-from inturn.wire.callbacks import Ticket
+from inturn.runner.records import SPENT, Record, Retrying
+from inturn.runner.run import Run, handover
+from inturn.runner.sequencer import Sequencer
+from inturn.runner.tasks import forget_task
+from inturn.wire.callbacks import Callback, Ticket, mailbox_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Suspend
-from inturn.wire.limits import MAX_STEPS
+from inturn.wire.limits import MAX_DELAY_MS, MAX_ERROR_CHARS
+from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
 
 log = structlog.get_logger()
 
-_SPENT = "spent"
-_STEP_KINDS = ("done", "failed", "retrying", "begun", "outlasted", "expect")
+State = Literal["active", "leaving", "halting", "parked", "unwinding", "done"]
+
+REPLAY_AGAIN_MS = 60_000
+# After a crash, plain code gets this long to come back to the step that it was in, before a cancel is raised in it.
+_RETURN_SECONDS = 1.0
+_CANCEL_AGAIN_SECONDS = 5.0
+_SUCCEEDED = Finish("succeeded")
+
+# Tasks that swallow every cancel. If they were collected, their code would run once more, outside of any job.
+_abandoned: list[object] = []
 
 
-class Execution(Calls):
-    def __init__(
-        self, shop: Workshop, run: Run, on_end: Callable[["Execution", Finish | Suspend | None], None]
-    ) -> None:
-        Calls.__init__(self, shop, run, run.loop.create_task(self._main(on_end), context=shop.context.copy()))
-        self.attempt = 1
-        self._definition = shop.jobs[run.job.name]
-        self._has_stepped = False
-        self._began = 0.0
+class Owner(Protocol):
+    def run_ended(self, execution: "Execution", ending: Finish | Suspend | None) -> None:
+        """With no ending nothing is reported, and the lease runs out."""
 
-    def step(self, definition: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
-        call = StepCall(self, definition, args, kwargs)
-        self._name_call(call, definition.name, (args, kwargs))
-        self._has_stepped = True
+    def keep(self, execution: "Execution") -> bool:
+        """Take a waiting execution into the cache, if it may stay there."""
+
+    def discarded(self, execution: "Execution") -> None:
+        """One that was in the cache has been unwound."""
+
+
+class Execution:
+    # What most executions never change. The flags follow from `state`, and are read at every call.
+    state: State = "active"
+    is_active = may_go_on = True
+    is_parked = is_unwinding = is_done = False
+    attempt = 1
+    began = 0.0
+    cancelled = code_has_stopped = is_watched = is_in_thread = is_shadow = is_held = False
+    """`is_shadow`: it is replayed only to check it, and no call may go live."""
+    mismatch: Mismatch | None = None
+    suspension: Suspend | None = None
+    """Why it is unwinding, unless its task was cancelled from outside."""
+    _on_news: Callable[[], None] | None = None
+    _sequencer: Sequencer | None = None
+    _outcome: tuple[Any, BaseException | None] = (None, None)
+    _has_run = True
+    _has_begun = _has_stepped = _is_resumed = _was_woken = is_abandoned = False
+    _spent = 0.0
+    _clock_started: float | None = None
+
+    def __init__(self, shared: RunnerContext, run: Run, owner: Owner) -> None:
+        self.shared, self.run, self._owner = shared, run, owner
+        self.key, self.job = run.key, run.job
+        self.definition = shared.jobs[run.job.name]
+        self.is_tracked = self._has_history = not run.job.name.startswith(INTERNAL)
+        """Whether its calls, tasks and timers are kept track of. inturn's own jobs keep their records themselves."""
+        self.task: asyncio.Task[None] = shared.hooks.create_task(self._main(), context=shared.variables.copy())
+
+    @property
+    def sequencer(self) -> Sequencer:
+        if self._sequencer is None:
+            stored = self.run.records if self._has_history else {}
+            self._sequencer = Sequencer(self, History(stored, self.shared.code.fingerprint))
+        return self._sequencer
+
+    @property
+    def history(self) -> History | None:
+        return self._sequencer.history if self._sequencer else None
+
+    @property
+    def calls(self) -> list[Call]:
+        return list(self._sequencer.calls) if self._sequencer else []
+
+    @property
+    def stop_reason(self) -> str | None:
+        stopping = self._sequencer and self._sequencer.stopping
+        return stopping.reason if stopping else None
+
+    @property
+    def log_fields(self) -> dict[str, Any]:
+        return {"key": self.key, "job": self.job.name, "id": self.job.id}
+
+    @property
+    def current_step(self) -> str | None:
+        steps = (call for call in self.calls if isinstance(call, StepCall))
+        return ", ".join(dict.fromkeys(c.name for c in steps if c.phase in ("saving", "executing", "ending"))) or None
+
+    # What a Context asks for.
+
+    @property
+    def app(self) -> str:
+        return self.shared.app
+
+    @property
+    def resources(self) -> Any:
+        return self.shared.resources
+
+    @property
+    def fence(self) -> int:
+        return self.run.fence
+
+    def varies(self, text: str) -> str:
+        """Note a value that a replay will not be given, so that it is not compared."""
+        if self.is_tracked and not running_step.get() and text not in self.sequencer.varying:
+            self.sequencer.varying.append(text)
+        return text
+
+    def step(self, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
+        sequencer, self._has_stepped = self._sequencer_for(step.name), True
+        call = StepCall(sequencer, step, partial(step.function, *args, **kwargs))
+        if self.is_tracked:
+            sequencer.make(call, sequencer.digester.of_call(step.parameters, args, kwargs), (args, kwargs))
         return call.perform()
 
     def sleep(self, millis: int) -> Coroutine[Any, Any, None]:
-        return waits.sleep(self, self._name_call(Call(), "sleep", millis), millis)
+        # The clock is rounded down, and a sleep must not end early.
+        return self._built_in(
+            Sleep(self._sequencer_for("sleep"), lambda now: now + millis + bool(millis)), millis, duration=millis
+        )
+
+    def sleep_until(self, at: int) -> Coroutine[Any, Any, None]:
+        return self._built_in(Sleep(self._sequencer_for("sleep"), lambda _: at), at, duration=f"until {at}")
 
     def expect(self, source: str, serial: str | int | None, millis: int) -> Coroutine[Any, Any, Ticket]:
         self._has_stepped = True
-        return waits.expect(self, self._name_call(Call(), "expect", (source, serial)), source, serial, millis)
+        key = mailbox_key(source, "made up" if serial is None else serial)
+        if millis > MAX_DELAY_MS:
+            raise InvalidRequest("The longest wait for a callback is 366 days.", "timeout")
+        call = Expect(self._sequencer_for("expect"), source, serial, millis)
+        return self._built_in(call, (source, serial), source=source, serial=serial and key.partition("/")[2])
 
-    def now(self) -> int:
-        if running_step.get() or self.code_has_stopped or self.shop.current_task() is None:
-            return self.clock()
-        name = self._branch_of_caller("now", None)[1].take("now").replace("#", "@")
-        if name not in self.run.records:
-            if len(self.run.records) >= MAX_STEPS:
-                return self.clock()
-            self.run.note(name, ("now", self.clock(), None))
-        return self.run.records[name][1]
+    def await_callback(self, opened: Record) -> Coroutine[Any, Any, Callback]:
+        return self._built_in(Answer(self._sequencer_for("a ticket"), opened), None, ticket=opened.id)
+
+    def value(self, name: Literal["now", "uuid", "random"]) -> Any:
+        return values.recorded(self, name)
+
+    def patched(self, name: str) -> bool:
+        return values.patched(self._sequencer_for("patched"), name)
+
+    def timeout(self, millis: int) -> AbstractAsyncContextManager[object]:
+        return values.timeout(self, millis)
+
+    def _built_in(self, call: Call, old_arguments: object, **arguments: object) -> Coroutine[Any, Any, Any]:
+        if self.is_tracked:
+            call.sequencer.make(call, BUILT_IN + call.sequencer.digester.of_values(arguments.items()), old_arguments)
+        return call.perform()
+
+    def _sequencer_for(self, name: str) -> Sequencer:
+        if inside := running_step.get():
+            where = "a plain `def` job" if inside[0] == WHOLE_JOB else "a step"
+            raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
+        return self._sequencer or self.sequencer
+
+    # What the runner does with it.
+
+    def cancel(self, *, at_launch: bool = False) -> None:
+        if not self.cancelled:
+            self.cancelled = True
+            self._is_resumed |= at_launch and not self._has_begun
+            if self._has_begun:
+                self._request_stop("cancel")
+            self.tell_of_news()
+
+    def hold(self, on_news: Callable[[], None] | None) -> None:
+        """While it has `on_news`, one of inturn's own jobs sees to cancels and timeouts itself."""
+        self._on_news, self.is_held = on_news, on_news is not None
+        self.sequencer.pending_stop, self.sequencer.idle_since = None, self.shared.loop.time()
+
+    def tell_of_news(self) -> None:
+        if self._on_news:
+            self._on_news()
+        if self._sequencer:
+            self._sequencer.look_for_due()
+
+    def leave(self) -> None:
+        """Let the steps that are running finish, and begin no other."""
+        if self.state == "active":
+            self._enter("leaving")
+            self.tell_of_news()
+
+    def evict(self, *, force: bool = False) -> None:
+        """Interrupt whatever can be interrupted."""
+        if self.state in ("active", "leaving", "halting"):
+            self._enter("halting")
+            for call in self.calls:
+                if call.attempt:
+                    call.attempt.interrupt("force" if force else "evict")
+            self.sequencer.review()
+
+    def resume(self, run: Run) -> None:
+        self.run, self._has_run, self._was_woken = run, True, False
+        self._enter("active")
+        self.began = self.shared.loop.time()
+        self.start_clock()
+        for observer in self.shared.observers:
+            observer.resumed(self)
+        self.sequencer.resume()
+
+    def unwind(self, suspension: Suspend | None) -> None:
+        """End this pass through the job's code. No step runs on the way out."""
+        self.suspension, sequencer = suspension, self._sequencer
+        self._enter("unwinding")
+        self._stop_clock()
+        if sequencer:
+            sequencer.resume()
+            if sequencer.is_tangled:
+                sequencer.timers.cancel_all()
+        self._cancel_tasks()
+
+    # What the sequencer does with it.
+
+    def may_begin(self) -> bool:
+        # Checked here too, as the process may have been frozen since the runner last looked.
+        if self.is_active and self.shared.loop.time() >= self.run.usable_until:
+            self.evict()
+        return self.is_active
+
+    def diverge(self, mismatch: Mismatch) -> None:
+        if self.mismatch is None:
+            self.mismatch = mismatch
+            self._enter("halting")
+            self.sequencer.review()
+
+    def wake(self) -> None:
+        """Something that is no call would let the parked code go on."""
+        if not self._was_woken:
+            self._was_woken = True
+            self.run.wake()
+
+    def came_to_rest(self, wait: Suspend | None) -> None:
+        """The job's code has settled. `wait` is what it waits for, if nothing else is under way."""
+        sequencer = self.sequencer
+        if self.is_unwinding:
+            if self.code_has_stopped and not self._has_work_left():
+                self._finish(self.suspension)
+        elif self.state == "halting":
+            if not (self.is_in_thread or any(call.attempt for call in sequencer.calls)):
+                self._suspend(self._diverged(self.mismatch) if self.mismatch else handover(), keep=False)
+        elif self.code_has_stopped and not self._has_work_left():
+            self._conclude()
+        elif wait or (sequencer.calls and not self.is_active):
+            self._suspend(wait or handover(), keep=self.is_active)
+        elif sequencer.is_waiting:
+            self._stop_clock()
+
+    @property
+    def how_its_code_ended(self) -> str | None:
+        if not self.code_has_stopped:
+            return None
+        error = self._outcome[1]
+        return "the job returned" if error is None else f"the job raised {describe(error)[:500].rstrip('.')}"
+
+    async def abandon_task(self) -> NoReturn:
+        """Leave the current task waiting for ever."""
+        task = asyncio.current_task()
+        assert task is not None
+        if not self.is_abandoned:
+            remedy = "let asyncio.CancelledError through: catch Exception, not BaseException"
+            log.error("job_ignores_cancels", **self.log_fields, remedy=remedy)
+        self.is_abandoned = True
+        for each in {task, self.task}:
+            forget_task(each)
+        _abandoned.append((task, self.task))
+        if not self.code_has_stopped:
+            self._code_ended(None, Cancelled())
+        self.sequencer.review()
+        while True:
+            try:
+                await self.shared.loop.create_future()
+            except asyncio.CancelledError:
+                continue
+
+    # The job's timeout, which counts while it runs and not while it waits.
+
+    def start_clock(self) -> None:
+        if self._clock_started is None and self._has_run and not (self.is_unwinding or self.is_done):
+            self._clock_started = now = self.shared.loop.time()
+            limit = self.definition.timeout
+            is_counting = limit and not (self._sequencer and self._sequencer.stopping)
+            self.shared.timeouts.set(
+                self, limit - self._spent if limit and is_counting else DEFAULT_TIMEOUT_SECONDS, now
+            )
+
+    def restart_clock(self) -> None:
+        self._stop_clock()
+        self.start_clock()
 
     def time_out(self) -> None:
-        flow, now = self.flow, self.run.loop.time()
-        left = DEFAULT_TIMEOUT_SECONDS - (0 if flow.calls else now - flow.idle_since)
-        if self._definition.timeout is None and not self._definition.in_thread and left > 0.001:
-            self.shop.timeouts.set(self, left, now)
-        else:
-            self._stop("timeout")
+        sequencer, now = self.sequencer, self.shared.loop.time()
+        left = DEFAULT_TIMEOUT_SECONDS - (0 if sequencer.calls or self.is_held else now - sequencer.idle_since)
+        if not sequencer.stopping and (self.definition.timeout or self.is_in_thread or left <= 0.001):
+            self._request_stop("timeout")
+            return
+        if sequencer.stopping and left <= 0.001 and not self.is_in_thread:
+            sequencer.stopping.interrupt_plain_code(even_cleanup=True)
+        self.shared.timeouts.set(self, left if left > 0.001 else DEFAULT_TIMEOUT_SECONDS, now)
 
-    async def _main(self, on_end: Callable[["Execution", Finish | Suspend | None], None]) -> None:
+    def _stop_clock(self) -> None:
+        if self._clock_started is not None:
+            self.shared.timeouts.clear(self)
+            self._spent += self.shared.loop.time() - self._clock_started
+            self._clock_started = None
+
+    def _request_stop(self, reason: str) -> None:
+        if not self.is_held:
+            self.sequencer.request_stop(reason, _RETURN_SECONDS if self._is_resumed and reason == "cancel" else 0)
+
+    # From the top to the verdict.
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self.is_active, self.may_go_on = state == "active", state in ("active", "leaving")
+        self.is_parked, self.is_unwinding, self.is_done = state == "parked", state == "unwinding", state == "done"
+        self.is_tracked = self._has_history and not (self.is_unwinding or self.is_done)
+
+    async def _main(self) -> None:
         # One coroutine down to the job's own, because each further one is passed through at every await.
-        self._begun = True
-        flow = self.flow
-        ending: Finish | Suspend | None
         try:
             arguments = self._begin()
-            if isinstance(arguments, dict):
-                value, error = None, None
-                try:
-                    value = await self._code(arguments)
-                except BaseException as raised:
-                    if not self._is_the_jobs(raised):
-                        raise
-                    error = raised
-                if error is not None and not flow.halt:
-                    await self._wind_up_helpers(error)
-                halt = self._stop_the_clock()
-                if flow.calls:
-                    await flow.wind_down()
-                ending = self._halted(halt) if halt else self._judge(value, error)
-                # Its traceback leads back to this frame.
-                del error
+            if not isinstance(arguments, dict):
+                self.code_has_stopped = True
+                self._finish(arguments)
+                return
+            try:
+                value = await self._code(arguments)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                self._code_ended(None, error)
             else:
-                ending = arguments
-        except asyncio.CancelledError:
-            # With no halt it came from outside, perhaps from a closing event loop. That counts as a crash.
-            self.shop.timeouts.clear(self)
-            ending = flow.halt
+                self._code_ended(value, None)
         except Exception as crash:
             log.exception("run_crashed", **self.log_fields)
-            ending = Finish("failed", error=describe(crash), traceback=trace(crash))
-        self.code_has_stopped = True
-        if isinstance(ending, Suspend):
-            ending.knew_of_cancel = self.cancelled
-        on_end(self, ending)
+            self.code_has_stopped = True
+            if not self.is_done:
+                self._finish(Finish("failed", error=describe(crash), traceback=trace(crash)))
 
     def _begin(self) -> dict[str, Any] | Finish | Suspend:
         """The arguments for the job's code, or how the run ends without it."""
-        definition, flow, job, records = self._definition, self.flow, self.job, self.run.records
+        shared, job, records = self.shared, self.job, self.run.records
         try:
-            arguments = definition.arguments.read(job.body)
+            arguments = self.definition.arguments.read(job.body)
         except InvalidRequest as error:
             return Finish("failed", error=describe(error), invalid=True)
-        seconds, backs_off = definition.timeout or DEFAULT_TIMEOUT_SECONDS, False
         if records:
+            self._is_resumed = True
+            self._spent = float(records[SPENT][2]) if SPENT in records else 0.0
             if WHOLE_JOB in records:
-                self.attempt = records[WHOLE_JOB][2]["attempts"] + 1
-                backs_off = len(records) == 1 and records[WHOLE_JOB][2]["next"] > self.clock()
-            seconds -= self._spent()
-            if STOP in records:
-                self._stop(records[STOP][2])
-        if self.cancelled and (backs_off or not self._resumed):
+                retrying = Retrying.read(records[WHOLE_JOB][2])
+                self.attempt = retrying.attempts + 1
+                self._is_resumed = retrying.next_try <= shared.clock()
+        if self.cancelled and not self._is_resumed:
             return Finish("cancelled")
-        if not flow.may_begin():
-            return moving_on()
-        if self.shop.tally.is_timing and not records:
-            self.shop.tally.start_delays[job.name].add(max(self.clock() - job.due, 0) / 1000)
-        self._began = flow.idle_since = flow.loop.time()
-        self.shop.timeouts.set(self, seconds, self._began)
+        if not self.may_begin():
+            return handover()
+        if shared.tally.is_timing and not records:
+            shared.tally.start_delays[job.name].add(max(shared.clock() - job.due, 0) / 1000)
+        self._has_begun, self.began = True, shared.loop.time()
+        self.start_clock()
+        if records and self._has_history:
+            self.sequencer.review()
+        if self.cancelled:
+            self._request_stop("cancel")
         return arguments
 
     def _code(self, arguments: dict[str, Any]) -> Any:
-        definition, context = self._definition, Context(self)
+        definition, context = self.definition, Context(self)
         running_job.set(context)
         leading = (context,) if definition.arguments.takes_context else ()
-        if definition.in_thread:
-            return self._in_thread(partial(definition.function, *leading, **arguments))
-        if self.shop.observers:
-            return self._observed(partial(definition.function, *leading, **arguments))
+        if definition.in_thread or (self.shared.observers and not self.is_shadow):
+            return self._code_in_full(partial(definition.function, *leading, **arguments))
         return definition.function(*leading, **arguments)
 
-    async def _observed(self, code: Callable[[], Awaitable[Any]]) -> Any:
-        with all_of([observer.run(self.key, self.job) for observer in self.shop.observers]):
-            return await code()
+    async def _code_in_full(self, code: Callable[[], Any]) -> Any:
+        with all_of([] if self.is_shadow else [observer.run(self) for observer in self.shared.observers]):
+            if not self.definition.in_thread:
+                return await code()
+            self.is_in_thread, token = True, running_step.set((WHOLE_JOB, self.attempt))
+            try:
+                value = await Attempt(self.shared, None).in_thread(code)
+            finally:
+                self.is_in_thread = False
+                running_step.reset(token)
+            if not isawaitable(value):
+                return value
+            self.sequencer.review()
+            return await value
 
-    async def _in_thread(self, code: Callable[[], Any]) -> Any:
-        call = Call(WHOLE_JOB, executing=True)
-        self.flow.open(call)
-        running_step.set((WHOLE_JOB, self.attempt))
-        threaded = partial(in_thread, self.shop.threads, code, lambda: None)
-        task = asyncio.create_task(self._attempted(partial(self._observed, threaded)))
-        await outlast_cancels(task)
-        self.flow.close(call)
-        if self.stopping:
-            self._mark_stop()
-        value, error = task.result()
-        if error is not None:
-            raise error
-        return value
-
-    async def _wind_up_helpers(self, error: BaseException) -> None:
-        """gather gives up at the first exception, but the other helpers still owe their `finally` steps."""
-        if unfinished := [helper for helper in self._helpers or () if not helper.done()]:
-            self._stop(describe(error), interrupt=False)
-            await self._attempted(partial(asyncio.gather, *unfinished, return_exceptions=True))
-
-    async def _attempted(self, code: Callable[[], Awaitable[Any]]) -> Attempted:
-        try:
-            return Attempted(await code())
-        except BaseException as error:
-            if not self._is_the_jobs(error):
-                raise
-            return Attempted(error=error)
-
-    def _is_the_jobs(self, error: BaseException) -> bool:
-        """As against one that tears the run down from outside."""
-        if isinstance(error, asyncio.CancelledError) and not (self.flow.halt or STOP in self.run.records):
-            task = asyncio.current_task()
-            return not (task and task.cancelling())
-        return not isinstance(error, GeneratorExit)
-
-    def _stop_the_clock(self) -> Suspend | None:
-        """The job's function has returned. The result is the halt that made it, if one did."""
-        flow = self.flow
-        self.shop.timeouts.clear(self)
-        if self.shop.tally.is_timing:
-            self.shop.tally.runs[self.job.name].add(flow.loop.time() - self._began)
+    def _code_ended(self, value: Any, error: BaseException | None) -> None:
+        if self.code_has_stopped:
+            return
         # Or the task's context would lead back here, and leave every job to the garbage collector.
         running_job.set(None)
-        halt, flow.halt = flow.halt, flow.halt or _OVER
-        return halt
+        self.code_has_stopped, self._outcome, sequencer = True, (value, error), self._sequencer
+        stopping = sequencer and sequencer.stopping
+        is_from_outside = isinstance(error, asyncio.CancelledError) and self.task.cancelling() > 0
+        if is_from_outside and not (self.is_unwinding or (stopping and stopping.was_raised)):
+            # Perhaps the event loop is closing. That counts as a crash.
+            self.unwind(None)
+        if self.is_unwinding:
+            self.came_to_rest(None)
+        elif sequencer is None or not (sequencer.is_tangled or sequencer.calls or (error and self._has_stepped)):
+            self._conclude()
+        else:
+            self._wind_up(sequencer, error)
 
-    def _spent(self) -> float:
-        """The seconds for which earlier runs ran."""
-        return float(self.run.records[_SPENT][2]) if _SPENT in self.run.records else 0.0
+    def _wind_up(self, sequencer: Sequencer, error: BaseException | None) -> None:
+        """Its other tasks may still owe their `finally` steps, and a running step holds the key until it is done."""
+        if error is None and (failure := self._unawaited(sequencer)):
+            self._outcome = None, (error := failure)
+        if not sequencer.stopping:
+            is_failure = error is not None and sequencer.history.calls
+            sequencer.begin_stop(describe(error) if error and is_failure else None, interrupt=False)
+        if sequencer.replay:
+            sequencer.replay.task_ended("")
+        sequencer.review()
 
-    def _halted(self, halt: Suspend) -> Suspend:
-        if self._definition.timeout:
-            self.run.note(_SPENT, ("spent", self.clock(), self._spent() + self.run.loop.time() - self._began))
-        return halt
+    def _unawaited(self, sequencer: Sequencer) -> Fail | None:
+        for call in sequencer.unawaited:
+            if not (call.is_stopped or (call.task and (call.task.cancelling() or call.task.done()))):
+                return Fail(f'The job called "{call.name}" but did not await it, so it never ran.')
+        return None
+
+    def _has_work_left(self) -> bool:
+        sequencer = self.sequencer
+        if sequencer.calls or (sequencer.playback and not self.is_unwinding):
+            return True
+        return not self.is_abandoned and any(task is not self.task for task in self._tasks_to_stop())
+
+    def _tasks_to_stop(self) -> list[asyncio.Task[Any]]:
+        """A job that has succeeded, or has no steps, may leave tasks of plain code behind."""
+        sequencer = self._sequencer
+        if sequencer is None or not sequencer.is_tangled:
+            return [] if self.code_has_stopped else [self.task]
+        is_cut_short = sequencer.history.calls and (self.is_unwinding or self.stop_reason)
+        owned = (each for each in sequencer.tasks.owned() if is_cut_short or each.has_called or each.is_cleanup)
+        return [each.task for each in owned if not (each.task is self.task and self.code_has_stopped)]
+
+    def _cancel_tasks(self) -> None:
+        if self.is_unwinding:
+            running = self.shared.current_task()
+            for task in self._tasks_to_stop():
+                if task is not running:
+                    task.cancel()
+            for call in self.calls:
+                call.unwind()
+            self.sequencer.call_later(_CANCEL_AGAIN_SECONDS, self._cancel_tasks)
+            self.sequencer.review()
+
+    def _diverged(self, mismatch: Mismatch) -> Suspend:
+        reason, until = "diverged: its replay does not match its history", self.shared.clock() + REPLAY_AGAIN_MS
+        error = str(mismatch)[:MAX_ERROR_CHARS]
+        return Suspend("retrying", reason, until, (mismatch.signal,), error=error, diverged=True)
+
+    def _suspend(self, wait: Suspend, *, keep: bool) -> None:
+        sequencer = self.sequencer
+        self._stop_clock()
+        if not wait.diverged:
+            if sequencer.is_tangled and sequencer.is_waiting:
+                sequencer.timers.keep_deadlines()
+            if self._has_history and any(record.kind != "timer" for record in sequencer.history.records.values()):
+                sequencer.history.note(self.run)
+            if self.definition.timeout:
+                self.run.note(SPENT, ("spent", self.shared.clock(), self._spent))
+        if keep and self._owner.keep(self):
+            self._enter("parked")
+            for observer in self.shared.observers:
+                observer.parked(self, wait)
+            self._end_run(replace(wait, fence=self.run.fence))
+        else:
+            self.unwind(wait)
+
+    def _conclude(self) -> None:
+        if self.mismatch:
+            self._suspend(self._diverged(self.mismatch), keep=False)
+            return
+        value, error = self._outcome
+        self._finish(self._judge(value, error))
+
+    def _finish(self, ending: Finish | Suspend | None) -> None:
+        self._enter("done")
+        self._stop_clock()
+        # A traceback leads back here.
+        self._outcome = (None, None)
+        if sequencer := self._sequencer:
+            if sequencer.history.unsaved and sequencer.history.calls and isinstance(ending, Finish):
+                sequencer.history.note(self.run)
+            sequencer.close()
+        if not self._has_run:
+            self._owner.discarded(self)
+            return
+        self._end_run(ending)
+        if self.shared.observers and not self.is_shadow:
+            for observer in self.shared.observers:
+                observer.ended(self, ending)
+        if sequencer and not sequencer.is_tangled:
+            self._sequencer = None
+
+    def _end_run(self, ending: Finish | Suspend | None) -> None:
+        self._has_run = False
+        if self.shared.tally.is_timing and self._has_begun:
+            self.shared.tally.runs[self.job.name].add(self.shared.loop.time() - self.began)
+        if isinstance(ending, Suspend):
+            ending.knew_of_cancel = self.cancelled
+        self._owner.run_ended(self, ending)
 
     def _judge(self, value: Any, error: BaseException | None) -> Finish | Suspend:
-        stop = self.run.records[STOP][2] if STOP in self.run.records else None
+        sequencer = self._sequencer
+        stopping = sequencer and sequencer.stopping
+        reason = stopping.reason if stopping and stopping.was_raised else None
+        if stopping and stopping.cleanup_failure and not isinstance(error, Exception):
+            error = stopping.cleanup_failure
         # An error in the cleanup is worse news than the stop, and takes its place.
-        if stop and (error is None or not isinstance(error, Exception) or not self._has_stepped):
-            if stop == "cancel":
+        if reason and not (isinstance(error, Exception) and self._has_stepped):
+            if reason == "cancel":
                 return Finish("cancelled")
-            if stop == "timeout":
-                error = timed_out(self._definition.timeout or DEFAULT_TIMEOUT_SECONDS, error)
+            if reason == "timeout":
+                error = timed_out(self.definition.timeout or DEFAULT_TIMEOUT_SECONDS, error)
             elif not isinstance(error, Exception):
-                error = Fail(stop)
+                error = Fail(reason)
+        if isinstance(error, Cancelled) and self.cancelled:
+            return Finish("cancelled")
+        if error is None and sequencer and sequencer.unawaited:
+            error = self._unawaited(sequencer)
         if error is None:
             try:
-                if self._unawaited:
-                    step = min(call.name for call in self._unawaited).rpartition("/")[2].partition("#")[0]
-                    raise Fail(f'The job called "{step}" but did not await it, so it never ran.')
                 return _SUCCEEDED if value is None else Finish("succeeded", write_job_result(value))
             except Fail as failure:
                 error = failure
         return self._retry_whole_job(error) or self._fail(error)
 
     def _retry_whole_job(self, error: BaseException) -> Finish | Suspend | None:
-        records = self.run.records
-        if self._has_stepped or any(name != WHOLE_JOB and record[0] in _STEP_KINDS for name, record in records.items()):
+        records, now = self.run.records, self.shared.clock()
+        if self._has_stepped or self.is_shadow or (self.history and self.history.has_steps):
             return None
-        retrying = records[WHOLE_JOB][2] if WHOLE_JOB in records else None
-        again = next_attempt(self._definition.retry, error, self.attempt, retrying, self.clock())
+        first_failure = Retrying.read(records[WHOLE_JOB][2]).first_failure if WHOLE_JOB in records else None
+        again = next_attempt(self.definition.retry, error, self.attempt, first_failure, now)
         if again is None:
             return None
         if self.cancelled:
             return Finish("cancelled")
-        next_try = format_instant(again["next"])
-        log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again["error"], next_try=next_try)
-        self.shop.tally.retries[self.job.name, ""] += 1
+        next_try = format_instant(again.next_try)
+        log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again.error, next_try=next_try)
+        self.shared.tally.retries[self.job.name, ""] += 1
         self.run.forget(list(records))
-        self.run.note(WHOLE_JOB, ("retrying", self.clock(), again))
+        self.run.note(WHOLE_JOB, ("retrying", now, again.write()))
         return backing_off(again, None)
 
     def _fail(self, error: BaseException) -> Finish:
-        steps = [(name, record) for name, record in self.run.records.items() if record[0] in _STEP_KINDS]
-        last = max(reversed(steps), key=lambda step: step[1][1], default=None)
-        # A retry may resume only at the step whose failure this is, and only if none ran after it.
-        resumable = last and last[1][0] == "failed" and isinstance(error, StepFailed) and STOP not in self.run.records
-        failed = [name for name, record in steps if record[0] == "failed"]
-        failed_step = last[0] if last and resumable and len(failed) == 1 else None
-        return Finish("failed", error=describe(error), traceback=trace(error), failed_step=failed_step)
-
-
-# Stands in for a halt once the job's function has returned, so that no step begins after it.
-_OVER = moving_on()
-_SUCCEEDED = Finish("succeeded")
+        resume = self.history.write_for_resume() if self.history and isinstance(error, StepFailed) else None
+        return Finish("failed", error=describe(error), traceback=trace(error), resume=resume)
 
 
 def execution_of(context: Context) -> Execution:
-    """For inturn's own jobs, which need more than a Context offers."""
     execution = context._run
     assert isinstance(execution, Execution)
     return execution

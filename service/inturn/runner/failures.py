@@ -1,17 +1,30 @@
-"""An exception as text that fits a record and a header."""
+"""An exception as text that fits a record and a header, and a step's failure as the exception that its job gets."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
-from inturn.app.errors import Fail, StepFailed
+from inturn.app.codecs import StepResult
+from inturn.app.errors import Fail, Interrupted, StepFailed
+from inturn.runner.records import Failure
 from inturn.wire.errors import InturnError
 from inturn.wire.limits import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
+from inturn.wire.times import format_duration
 
 _OWN_CODE = str(Path(__file__).parent)
 
 
 class TimedOut(TimeoutError):
     pass
+
+
+def timed_out(seconds: float, cause: BaseException | None) -> TimedOut:
+    error = TimedOut(f"It timed out after {format_duration(round(seconds * 1000))}.")
+    # The cancel's traceback shows where the code was stuck.
+    return error.with_traceback(cause.__traceback__ if cause else None)
 
 
 def describe(error: BaseException) -> str:
@@ -38,6 +51,58 @@ def trace(error: BaseException) -> str:
 
 def is_final(error: BaseException) -> bool:
     return isinstance(error, Fail) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Fail) is not None)
+
+
+def failure_of(error: BaseException, attempts: int) -> Failure:
+    classes = [_name(kind) for kind in type(error).__mro__ if _is_the_apps(kind)]
+    attributes = {}
+    for name, value in vars(error).items() if classes else ():
+        # One that cannot be kept is missing the first time too, so that a replay is no different.
+        with suppress(Fail):
+            if len(text := _attributes().write(value)) <= MAX_TRACEBACK_CHARS:
+                attributes[name] = text
+    return Failure(describe(error), trace(error), attempts, False, classes or None, attributes or None)
+
+
+def exception_for(step: str, failure: Failure) -> StepFailed:
+    """A StepFailed that is also each of the app's own kinds of `Fail` that the step raised."""
+    kinds = {kind: None for kind in _kinds_of(Fail) if _name(kind) in failure.classes} if failure.classes else {}
+    bases = tuple(kind for kind in kinds if not any(issubclass(other, kind) for other in kinds if other is not kind))
+    exception_type = _combined(bases) if bases else Interrupted if failure.interrupted else StepFailed
+    exception = exception_type(step, failure.error, failure.attempts, failure.traceback)
+    for name, text in (failure.attributes or {}).items():
+        vars(exception)[name] = _attributes().read(text)
+    return exception
+
+
+def _is_the_apps(kind: type) -> bool:
+    return issubclass(kind, Fail) and kind is not Fail and not issubclass(kind, StepFailed)
+
+
+def _name(kind: type) -> str:
+    # Without its module, which a deploy may move it out of.
+    return kind.__qualname__
+
+
+def _kinds_of(base: type) -> Iterator[type]:
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:
+        if _is_the_apps(kind):
+            yield kind
+            yield from _kinds_of(kind)
+
+
+@lru_cache(maxsize=256)
+def _combined(bases: tuple[type, ...]) -> type[StepFailed]:
+    members = {"__module__": bases[0].__module__, "__str__": Fail.__str__}
+    return type(bases[0].__name__, (StepFailed, *bases), members)
+
+
+@cache
+def _attributes() -> StepResult:
+    def untyped() -> Any: ...
+
+    return StepResult(untyped, "exception")
 
 
 def _encodable(text: str) -> str:

@@ -1,13 +1,16 @@
 """A run's dealings with its partition: its lease, and the reports that make its progress durable."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MethodType
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from inturn.machine import Launch
 from inturn.wire.envelope import Outgoing
-from inturn.wire.internal import Finish, Internal, Record, Report, Suspend
+from inturn.wire.internal import Finish, Internal, Record, Report, Suspend, Wake
+
+
+def handover() -> Suspend:
+    return Suspend("queued", "its worker let go of it; it goes on from its last recorded step", until=0)
 
 
 class Home(Protocol):
@@ -25,6 +28,7 @@ class Home(Protocol):
 class Run:
     __slots__ = (
         "_forgotten",
+        "_holds",
         "_notes",
         "_seq",
         "acquitted",
@@ -51,6 +55,7 @@ class Run:
         """When the at-most-once steps that are under way time out."""
         self.acquitted = False
         self._seq = 0
+        self._holds: dict[object, float] | None = None
         self._notes: dict[str, Record] | None = None
         self._forgotten: list[str] | None = None
 
@@ -77,20 +82,21 @@ class Run:
                 self._forgotten = []
             self._forgotten.append(name)
 
-    @property
-    def has_notes(self) -> bool:
-        return bool(self._notes or self._forgotten)
+    def is_over(self, wait: Suspend, now: int) -> bool:
+        return (wait.until is not None and wait.until <= now) or any(name in self.signals for name in wait.signals)
 
-    def report(
-        self,
-        records: Mapping[str, Record] | None = None,
-        sends: Sequence[Outgoing] = (),
-        memo: str | None = None,
-    ) -> asyncio.Future[None]:
-        """Make these, and the notes so far, take effect together. The future says when they are durable."""
-        if records:
-            for name, record in records.items():
-                self.note(name, record)
+    def hold(self, step: object, seconds: float) -> None:
+        """From the next report on, have the key held for an at-most-once step even if the lease is lost."""
+        self._holds = (self._holds or {}) | {step: self.loop.time() + seconds}
+        self.held_until = max(self._holds.values())
+
+    def release_hold(self, step: object) -> None:
+        if self._holds:
+            self._holds.pop(step, None)
+            self.held_until = max(self._holds.values(), default=0.0)
+
+    def report(self, on_durable: Callable[[], None], sends: Sequence[Outgoing] = (), memo: str | None = None) -> None:
+        """Make these and the notes so far take effect together."""
         report = self._next_report()
         if sends:
             report.sends = list(sends)
@@ -98,9 +104,11 @@ class Run:
             self.memo = report.memo = memo
         if self.held_until:
             report.hold = max(1, int((self.held_until - self.loop.time()) * 1000))
-        durable = self.loop.create_future()
-        self.home.tell(self.key, report, MethodType(_resolve, durable))
-        return durable
+        self.home.tell(self.key, report, on_durable)
+
+    def wake(self) -> None:
+        """End the wait in which this run left its job."""
+        self.home.tell(self.key, Wake(self.fence), lambda: None)
 
     def end(self, ending: Finish | Suspend, on_durable: Callable[[], None]) -> None:
         if isinstance(ending, Suspend):
@@ -117,8 +125,3 @@ class Run:
         report.acquitted, self.acquitted = self.acquitted, False
         self._notes = self._forgotten = None
         return report
-
-
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)

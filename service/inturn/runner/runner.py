@@ -11,11 +11,11 @@ from typing import Protocol
 import structlog
 
 from inturn.machine import Launch, Trial
-from inturn.runner.courier import Away, Courier
+from inturn.runner.cache import Cache
+from inturn.runner.context import RunnerContext
 from inturn.runner.execution import Execution
-from inturn.runner.flow import moving_on
-from inturn.runner.run import Home, Run
-from inturn.runner.workshop import Workshop
+from inturn.runner.remote import RemoteReporter, RemoteTarget
+from inturn.runner.run import Home, Run, handover
 from inturn.wire.internal import Finish, Internal, Notice, Renew, Report, Suspend
 
 log = structlog.get_logger()
@@ -36,16 +36,19 @@ class Slots(Protocol):
 
 
 class Runner:
-    def __init__(self, shop: Workshop, worker: str, lease: float, slots: Slots, courier: Courier) -> None:
+    def __init__(
+        self, shared: RunnerContext, worker: str, lease: float, slots: Slots, remote: RemoteReporter, max_waiting: int
+    ) -> None:
         self.executions: dict[tuple[str, int], Execution] = {}
         """By key and fence, until their code has stopped."""
         self.must_stop_by = inf
         """When, on the event loop's clock, code that is running now could overlap a successor's."""
-        self._shop = shop
+        self.cache = Cache(max_waiting)
+        self._shared = shared
         self._worker = worker
         self._lease = lease
         self._slots = slots
-        self._courier = courier
+        self._remote = remote
         self._loop = asyncio.get_running_loop()
         self._unstarted: deque[tuple[deque[Launch], Home, float]] = deque()
         self._leaving = False
@@ -64,6 +67,7 @@ class Runner:
             self._look_later()
 
     def disown(self, launches: Sequence[Launch], partition: int) -> None:
+        self.cache.discard_all(partition)
         for launch in launches:
             self._slots.release()
             self._end_trial(launch.trial)
@@ -71,25 +75,29 @@ class Runner:
 
     def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
         self._endings_unconfirmed += 1
-        report = Report(fence, 1, suspend=replace(moving_on(), until=until))
-        self._courier.send(partition, key, report, self._ending_confirmed)
+        report = Report(fence, 1, suspend=replace(handover(), until=until))
+        self._remote.send(partition, key, report, self._ending_confirmed)
 
     def forward(self, partition: int, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
-        self._courier.send(partition, key, message, on_durable)
+        self._remote.send(partition, key, message, on_durable)
 
     def notice(self, notice: Notice) -> None:
         self._start_all()
         execution = self.executions.get((notice.key, notice.fence))
         if execution is None:
+            if notice.revoked or notice.forced:
+                self.cache.discard(notice.key, notice.fence)
             return
         if notice.signals:
             execution.run.signals.update(notice.signals)
-            execution.flow.wake_all()
-        if notice.cancelled:
+            execution.tell_of_news()
+        if notice.forced:
+            execution.evict(force=True)
+        elif notice.cancelled:
             execution.cancel()
         if notice.revoked:
             log.warning("run_revoked", **execution.log_fields)
-            execution.flow.evict()
+            execution.evict()
 
     def step_of(self, key: str, fence: int) -> str | None:
         execution = self.executions.get((key, fence))
@@ -98,23 +106,26 @@ class Runner:
     def leave(self) -> None:
         """Let the steps that are running finish, and then hand their jobs back."""
         self._leaving = True
+        self.cache.discard_all()
         for execution in self.executions.values():
-            execution.flow.leave()
+            execution.leave()
 
     def evict(self) -> None:
         """Interrupt whatever can be interrupted."""
+        self.cache.discard_all()
         for execution in self.executions.values():
-            execution.flow.evict()
+            execution.evict()
 
     async def idle(self) -> None:
-        while self.executions or self._unstarted or self._endings_unconfirmed:
+        while self.executions or self._unstarted or self._endings_unconfirmed or self.cache.unwinding:
             self._idle.clear()
             await self._idle.wait()
 
     def close(self) -> None:
+        self.cache.discard_all()
         if self._timer:
             self._timer.cancel()
-        self._courier.close()
+        self._remote.close()
 
     def _start_some(self) -> None:
         started = 0
@@ -133,7 +144,7 @@ class Runner:
         count = min(_STARTS_PER_PASS, len(launches))
         if count == len(launches):
             self._unstarted.popleft()
-        loop, on_end, usable_until = self._loop, self._end, proved + self._lease * _USABLE_LEASE
+        loop, usable_until = self._loop, proved + self._lease * _USABLE_LEASE
         if has_lease := loop.time() < usable_until:
             self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
         for _ in range(count):
@@ -141,19 +152,30 @@ class Runner:
             run = Run(launch, home, loop, usable_until)
             if not has_lease:
                 self._end_trial(launch.trial)
-                self._end_run(run, moving_on())
+                self._end_run(run, handover())
                 continue
-            execution = self.executions[run.key, run.fence] = Execution(self._shop, run, on_end)
+            if execution := self.cache.take(launch) if self.cache else None:
+                execution.resume(run)
+            else:
+                execution = Execution(self._shared, run, self)
+            self.executions[run.key, run.fence] = execution
             if launch.cancelled:
                 execution.cancel(at_launch=True)
             if launch.trial:
                 self._on_trial[execution] = launch.trial
                 loop.call_later(launch.trial.seconds, self._acquit, execution)
             if self._leaving:
-                execution.flow.leave()
+                execution.leave()
         return count
 
-    def _end(self, execution: Execution, ending: Finish | Suspend | None) -> None:
+    def keep(self, execution: Execution) -> bool:
+        return execution.run.home.is_here and self.cache.add(execution)
+
+    def discarded(self, execution: Execution) -> None:
+        self.cache.unwinding.discard(execution)
+        self._idle.set()
+
+    def run_ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         del self.executions[execution.key, execution.fence]
         if not self.executions:
             self.must_stop_by = inf
@@ -178,7 +200,7 @@ class Runner:
     def _acquit(self, execution: Execution) -> None:
         if execution in self._on_trial:
             execution.run.acquitted = True
-            execution.run.report().add_done_callback(lambda _: self._end_trial_of(execution))
+            execution.run.report(partial(self._end_trial_of, execution))
 
     def _end_trial_of(self, execution: Execution) -> None:
         self._end_trial(self._on_trial.pop(execution, None))
@@ -193,13 +215,13 @@ class Runner:
     def _look(self) -> None:
         """Stop the runs whose proof has run out, and renew the rest when that is due."""
         self._start_all()
-        self._shop.timeouts.arm()
+        self._shared.timeouts.arm()
         now, usable, oldest = self._loop.time(), self._lease * _USABLE_LEASE, inf
         for execution in self.executions.values():
             run = execution.run
-            if now >= run.usable_until and not execution.flow.evicted:
+            if now >= run.usable_until and execution.may_go_on:
                 log.warning("lease_lapsed", **execution.log_fields, step=execution.current_step)
-                execution.flow.evict()
+                execution.evict()
             # The owner holds the key for an at-most-once step until its timeout, and a lease more.
             oldest = min(oldest, max(run.usable_until - usable, run.held_until))
         self.must_stop_by = oldest + self._lease * _LAST_MOMENT
@@ -222,9 +244,9 @@ class Runner:
             home.tell("", renewal, partial(self._proved, runs, now))
             if not is_here:
                 # Or a long run would keep all that the partition knew in memory.
-                away = Away(self._courier, home.number)
+                remote = RemoteTarget(self._remote, home.number)
                 for run in runs:
-                    run.home = away
+                    run.home = remote
 
     def _proved(self, runs: list[Run], sent: float) -> None:
         now, until = self._loop.time(), sent + self._lease * _USABLE_LEASE

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from inturn.app.context import current, running_step
+from inturn.app.context import running_step
 from inturn.app.errors import RetryAfter
-from inturn.runner.execution import execution_of
+from inturn.runner.execution import Execution
 from inturn.runner.failures import describe
 from inturn.runner.observer import Observer
 from inturn.wire import tracing
+from inturn.wire.internal import Suspend
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
 if TYPE_CHECKING:
-    from opentelemetry.context import Context
     from opentelemetry.trace import Span
 
 
@@ -24,45 +24,87 @@ def observers() -> list[Observer]:
     return [Spans()] if tracing.is_on() else []
 
 
-class Spans:
-    @contextmanager
-    def run(self, key: str, job: Job) -> Iterator[None]:
-        if _is_housekeeping(job):
-            yield
-            return
-        execution = execution_of(current())
-        attributes = _attributes(key, job, execution.attempt) | {
-            "inturn.app": execution.app,
-            "inturn.due": format_instant(job.due),
-            "inturn.resumed": bool(execution.run.records),
-        }
-        with _span(f"run {job.name}", attributes, tracing.parent(job.trace)) as span:
-            try:
-                yield
-            finally:
-                if halt := execution.flow.halt:
-                    span.set_attributes({"inturn.suspended": halt.state, "inturn.reason": halt.reason})
-                elif execution.stopping == "timeout":
-                    _mark_failed(span, "It timed out.")
-                elif execution.stopping:
-                    span.set_attribute("inturn.cancelled", True)
+class Spans(Observer):
+    """A job that goes on from the cache is still inside `run`, so its next span is started and ended by hand."""
+
+    def __init__(self) -> None:
+        self._open: dict[Execution, Span] = {}
 
     @contextmanager
-    def step(self, key: str, job: Job, name: str, attempt: int) -> Iterator[None]:
-        if _is_housekeeping(job):
+    def run(self, execution: Execution) -> Iterator[None]:
+        if _is_housekeeping(execution.job):
             yield
             return
-        this = running_step.get()
-        calls = [call for call in execution_of(current()).flow.calls if this and call.name == this[0]]
-        with _span(f"step {name}", _attributes(key, job, attempt) | {"inturn.step": name}) as span:
+        from opentelemetry.trace import use_span
+
+        with use_span(self._start(execution), record_exception=False, set_status_on_exception=False):
+            try:
+                yield
+            except BaseException as error:
+                if execution in self._open:
+                    _note(self._open[execution], error)
+                raise
+            finally:
+                self._end(execution, execution.suspension)
+
+    @contextmanager
+    def step(self, execution: Execution, name: str, attempt: int) -> Iterator[None]:
+        from opentelemetry import trace
+
+        this, current = running_step.get(), trace.get_current_span()
+        attempts = [call.attempt for call in execution.calls if this and call.record and call.record.id == this[0]]
+        parent = current if current.is_recording() else self._open.get(execution, current)
+        attributes = _attributes(execution.key, execution.job, attempt) | {"inturn.step": name}
+        with tracing.tracer().start_as_current_span(
+            f"step {name}",
+            trace.set_span_in_context(parent),
+            attributes=attributes,
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
             try:
                 yield
             except asyncio.CancelledError:
                 span.set_attribute("inturn.interrupted", True)
                 raise
+            except Exception as error:
+                _note(span, error)
+                raise
             finally:
-                if calls and calls[0].interrupted == "timeout":
+                if attempts and attempts[0] and attempts[0].interrupted == "timeout":
                     _mark_failed(span, "It timed out.")
+
+    def parked(self, execution: Execution, wait: Suspend) -> None:
+        self._end(execution, wait)
+
+    def resumed(self, execution: Execution) -> None:
+        if not execution.code_has_stopped:
+            self._start(execution)
+
+    def _start(self, execution: Execution) -> "Span":
+        from opentelemetry.trace import SpanKind
+
+        job = execution.job
+        attributes: dict[str, Any] = _attributes(execution.key, job, execution.attempt) | {
+            "inturn.app": execution.app,
+            "inturn.due": format_instant(job.due),
+            "inturn.resumed": bool(execution.run.records),
+        }
+        remote = tracing.parent(job.trace)
+        kind = SpanKind.INTERNAL if remote is None else SpanKind.CONSUMER
+        span = self._open[execution] = tracing.tracer().start_span(f"run {job.name}", remote, kind, attributes)
+        return span
+
+    def _end(self, execution: Execution, wait: Suspend | None) -> None:
+        if (span := self._open.pop(execution, None)) is None:
+            return
+        if wait:
+            span.set_attributes({"inturn.suspended": wait.state, "inturn.reason": wait.reason})
+        elif execution.stop_reason == "timeout":
+            _mark_failed(span, "It timed out.")
+        elif execution.stop_reason:
+            span.set_attribute("inturn.cancelled", True)
+        span.end()
 
 
 def _is_housekeeping(job: Job) -> bool:
@@ -73,23 +115,12 @@ def _attributes(key: str, job: Job, attempt: int) -> dict[str, Any]:
     return {"inturn.key": key, "inturn.job": job.name, "inturn.id": job.id, "inturn.attempt": attempt}
 
 
-@contextmanager
-def _span(name: str, attributes: dict[str, Any], remote: "Context | None" = None) -> Iterator["Span"]:
-    from opentelemetry.trace import SpanKind
-
-    kind = SpanKind.INTERNAL if remote is None else SpanKind.CONSUMER
-    with tracing.tracer().start_as_current_span(
-        name, remote, kind, attributes, record_exception=False, set_status_on_exception=False
-    ) as span:
-        try:
-            yield span
-        except RetryAfter as asked:
-            span.set_attribute("inturn.retry_after_ms", asked.millis)
-            raise
-        except Exception as error:
-            span.record_exception(error)
-            _mark_failed(span, describe(error))
-            raise
+def _note(span: "Span", error: BaseException) -> None:
+    if isinstance(error, RetryAfter):
+        span.set_attribute("inturn.retry_after_ms", error.millis)
+    elif isinstance(error, Exception):
+        span.record_exception(error)
+        _mark_failed(span, describe(error))
 
 
 def _mark_failed(span: "Span", description: str) -> None:

@@ -81,7 +81,7 @@ class Watchdog:
         }
         task = asyncio.current_task(self._loop)
         for execution in list(self._runner.executions.values()):
-            if task is execution.task or any(call.task is task for call in list(execution.flow.calls)):
+            if task is execution.task or any(call.task is task for call in execution.calls):
                 return execution.log_fields | found
         return found
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from inturn.testing.clients import MemoryClients
 from inturn.testing.links import MemoryLink
 from inturn.testing.queues import MemoryBroker
 from inturn.testing.quiet import quiet
+from inturn.testing.replays import Replays
 from inturn.testing.witness import Witness
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
@@ -30,17 +32,18 @@ _LIFESPAN_SECONDS = 600
 
 
 class Stage:
-    def __init__(self, app: App, epoch: int, concurrency: int) -> None:
+    def __init__(self, app: App, epoch: int, settings: Settings, check_replay: bool) -> None:
         self.app = app
         self.world = World(epoch, _CHORES)
         self.broker = MemoryBroker(self.world)
         self.broker.declare(app.names, app.partitions)
         self.witness = Witness(self.world.clock, self.kill, self._lose_run)
+        self.replays = Replays(check_replay)
         self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
         self.crashes = 0
         self.world.awaits_sockets = self._runs_users_code
         self._clients = MemoryClients(self.broker, self._dial)
-        self._settings = Settings(concurrency, _LEASE)
+        self._settings = replace(settings, lease=_LEASE)
         self._outside = self.world.spawn()
         self._links: list[MemoryLink] = []
         self._workers: list[Worker] = []
@@ -53,7 +56,12 @@ class Stage:
         self._clients.open()
 
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
-        return _with_no_running_loop(partial(self._isolated, partial(self._run, seconds, until)))
+        """Raises Diverged as soon as a job does."""
+        found = self.replays.found
+        self._run_isolated(seconds, lambda: bool(found) or until())
+        if found:
+            raise found.popleft()
+        return until()
 
     def wait(self, awaitable: Awaitable[R], seconds: float) -> asyncio.Future[R]:
         """Run until it is done, or else cancel it after that long. Whatever is due by then happens too."""
@@ -72,10 +80,23 @@ class Stage:
     def kill(self) -> None:
         if self._process and not self._process.dead:
             self.crashes += 1
-            self._process.kill()
-            for link in self._links:
-                if link.process is self._process:
-                    link.release()
+            self._end_process()
+
+    def _end_process(self) -> None:
+        assert self._process is not None
+        self._process.kill()
+        for link in self._links:
+            if link.process is self._process:
+                link.release()
+
+    def deploy(self, app: App) -> None:
+        """Stop the worker as SIGTERM does. The next one runs this app."""
+        if self._process and self._serving and not self._process.dead:
+            process, serving = self._process, self._serving
+            process.call_soon(self._worker.stop)
+            self._run_isolated(_LIFESPAN_SECONDS, serving.done)
+            self._end_process()
+        self.app = app
 
     def stay_down(self, seconds: float) -> None:
         self._is_down = True
@@ -89,6 +110,9 @@ class Stage:
             _with_no_running_loop(partial(self._isolated, self._close))
         finally:
             self._clients.close()
+
+    def _run_isolated(self, seconds: float, until: Callable[[], bool]) -> None:
+        _with_no_running_loop(partial(self._isolated, partial(self._run, seconds, until)))
 
     def _isolated(self, function: Callable[[], R]) -> R:
         with quiet(), self._clients.running():
@@ -132,7 +156,12 @@ class Stage:
 
     async def _serve(self) -> None:
         worker = Worker(
-            self.app, None, self._settings, dial=self._dial, clock=self.world.clock, observers=[self.witness]
+            self.app,
+            None,
+            self._settings,
+            dial=self._dial,
+            clock=self.world.clock,
+            observers=[self.witness, self.replays],
         )
         self._workers.append(worker)
         await worker.run()
@@ -159,7 +188,9 @@ class Stage:
             partition.start_runs(0)
 
     def _runs_users_code(self) -> bool:
-        return bool(self._workers) and (bool(self._worker.runner.executions) or not self._worker.ready.is_set())
+        return bool(self._workers) and (
+            bool(self._worker.runner.executions or self.replays.shadows) or not self._worker.ready.is_set()
+        )
 
     def _close(self) -> None:
         self.witness.closed = True
@@ -175,6 +206,8 @@ class Stage:
             # No step may begin while the crashed workers' jobs unwind.
             for worker in self._workers:
                 worker.runner.evict()
+            for shadow in list(self.replays.shadows):
+                shadow.evict()
             self.world.close()
 
 

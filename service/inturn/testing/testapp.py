@@ -30,14 +30,25 @@ class TestApp:
     Args:
         now: The time at which the clock starts. By default the real one.
         concurrency: The most runs at once.
+        max_waiting: The most waiting jobs that stay in memory. With 0, a job is replayed after every wait.
+        check_replay: Replay each job with steps once when it ends, and raise `Diverged` if it goes another way.
     """
 
     __test__ = False
 
-    def __init__(self, app: App, *, now: Moment | None = None, concurrency: int = Settings().concurrency) -> None:
+    def __init__(
+        self,
+        app: App,
+        *,
+        now: Moment | None = None,
+        concurrency: int = Settings().concurrency,
+        max_waiting: int = Settings().max_waiting,
+        check_replay: bool = True,
+    ) -> None:
         app.check()
         self.app = app
-        self._stage = Stage(app, wall_clock() // 1000 * 1000 if now is None else to_instant(now), concurrency)
+        epoch = wall_clock() // 1000 * 1000 if now is None else to_instant(now)
+        self._stage = Stage(app, epoch, Settings(concurrency, max_waiting=max_waiting), check_replay)
 
     def __enter__(self) -> Self:
         self._stage.open()
@@ -50,7 +61,10 @@ class TestApp:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         missed = [step for step, _ in self._stage.witness.crashes]
+        found = list(self._stage.replays.found)
         self._stage.close()
+        if found and error_type is None:
+            raise found[0]
         if missed and error_type is None:
             raise AssertionError(f'The crash at step "{missed[0]}" never came, as that step never finished.')
 
@@ -163,6 +177,16 @@ class TestApp:
         """Kill the worker as kill -9 does, and start another, at once or after the clock has moved on."""
         self._stage.kill()
         self._stage.stay_down(to_seconds(down_for))
+        self._stage.run(0)
+
+    def deploy(self, app: App | None = None) -> None:
+        """Stop the worker as SIGTERM does, and start another, with this version of the app if one is given."""
+        app = app or self.app
+        app.check()
+        if (app.name, app.partitions) != (self.app.name, self.app.partitions):
+            raise ValueError(f'The new version must be named "{self.app.name}" too, and have as many partitions.')
+        self._stage.deploy(app)
+        self.app = app
         self._stage.run(0)
 
     def crash_in(self, step: str | Callable[..., Any]) -> None:

@@ -1,17 +1,14 @@
 """Watches a test's jobs run: which steps did, what they raised, and when to pull the plug."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
-from typing import Any
 
-from inturn.app.context import current
+from inturn.app.context import running_step
 from inturn.app.errors import Interrupted, StepFailed
-from inturn.runner.execution import Execution, execution_of
-from inturn.wire.submission import Job
+from inturn.runner import Execution, Observer
+from inturn.wire.internal import Finish, Suspend
 from inturn.wire.times import from_instant
 
 
@@ -28,7 +25,7 @@ class StepRun:
     error: BaseException | None = None
 
 
-class Witness:
+class Witness(Observer):
     def __init__(self, clock: Callable[[], int], kill: Callable[[], None], on_cut: Callable[[str, int], None]) -> None:
         self.steps: list[StepRun] = []
         self.crashes: list[tuple[str, bool]] = []
@@ -40,21 +37,18 @@ class Witness:
         self._errors: dict[tuple[str, str], Exception] = {}
 
     @contextmanager
-    def run(self, key: str, job: Job) -> Iterator[None]:
+    def run(self, execution: Execution) -> Iterator[None]:
+        key, job = execution.key, execution.job
         self._errors.pop((key, job.id), None)
         try:
             yield
         except Exception as error:
             self._errors[key, job.id] = error
             raise
-        except asyncio.CancelledError:
-            # A cancel that is not the runner's own ends the run without a report.
-            if not (self.closed or execution_of(current()).flow.halt) and (task := asyncio.current_task()):
-                task.add_done_callback(partial(self._task_done, execution_of(current())))
-            raise
 
     @contextmanager
-    def step(self, key: str, job: Job, name: str, attempt: int) -> Iterator[None]:
+    def step(self, execution: Execution, name: str, attempt: int) -> Iterator[None]:
+        key, job = execution.key, execution.job
         run = StepRun(key, job.id, job.name, name, attempt, from_instant(self._clock()))
         self.steps.append(run)
         try:
@@ -66,7 +60,7 @@ class Witness:
         if crash := next((crash for crash in self.crashes if crash[0] == name), None):
             self.crashes.remove(crash)
             if crash[1]:
-                self._kill_once_recorded()
+                self._kill_once_recorded(execution)
             else:
                 self._kill()
 
@@ -82,18 +76,13 @@ class Witness:
         # A step that timed out saw only a cancel.
         return raised[-1] if raised and isinstance(raised[-1], Exception) else None
 
-    def _task_done(self, execution: Execution, _: object) -> None:
-        if execution.code_has_stopped:
-            self._on_cut(execution.key, execution.run.fence)
+    def ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
+        # A cancel that is not the runner's own ends the run without a report.
+        if ending is None and not self.closed:
+            execution.shared.loop.call_soon(self._on_cut, execution.key, execution.fence)
 
-    def _kill_once_recorded(self) -> None:
-        execution = execution_of(current())
-        record = execution.record
-
-        def record_and_die(*args: Any) -> asyncio.Future[None]:
-            durable = record(*args)
-            # Ahead of the job's own wait for it, so that none of its code runs on.
-            durable.add_done_callback(lambda _: self._kill())
-            return durable
-
-        vars(execution)["record"] = record_and_die
+    def _kill_once_recorded(self, execution: Execution) -> None:
+        """In place of telling the job, so that none of its code runs on."""
+        step = running_step.get()
+        (call,) = (call for call in execution.calls if step and call.record and call.record.id == step[0])
+        vars(call)["on_durable"] = self._kill

@@ -14,9 +14,13 @@ class Settings:
     """How long a vanished worker's running keys stay held. A broker outage of half of it interrupts nothing."""
     grace: Duration = "25s"
     """How long running steps get to finish at shutdown."""
+    max_waiting: int = 10_000
+    """The most waiting jobs that stay in memory. The others are replayed when their wait is over."""
 
     def __post_init__(self) -> None:
         checked_count(self.concurrency, "concurrency")
+        if type(self.max_waiting) is not int or self.max_waiting < 0:
+            raise ValueError(f"max_waiting must be a whole number of 0 or more, not {self.max_waiting!r}.")
         to_seconds(self.grace)
         if to_seconds(self.lease) < SHORTEST_LEASE_SECONDS:
             raise ValueError("The lease must be at least 1s.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import inspect
 import os
 import socket
 from collections import Counter
@@ -17,6 +16,7 @@ import structlog
 from inturn import recipes
 from inturn.admin.audit import audit
 from inturn.app.app import App
+from inturn.app.codecs import parameters_of
 from inturn.broker import (
     BrokerError,
     BrokerRefused,
@@ -29,7 +29,7 @@ from inturn.broker import (
 )
 from inturn.broker.session import Dial
 from inturn.partition import Audience, Site, Slots
-from inturn.runner import Courier, Observer, Runner, Workshop, tracing
+from inturn.runner import AppCode, Observer, RemoteReporter, Runner, RunnerContext, tracing
 from inturn.wire.internal import Notice
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.submission import INTERNAL, new_id
@@ -77,13 +77,15 @@ class Worker:
 
         jobs = app.jobs | recipes.internal_jobs(app)
         threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
-        self._shop = Workshop(app.name, jobs, threads, clock, observers=list(observers))
-        self.tally = self._shop.tally
+        self._shared = RunnerContext(app.name, jobs, AppCode(app), threads, clock, observers=list(observers))
+        self.tally = self._shared.tally
         self.slots, audience = Slots(settings.concurrency), Audience()
-        courier = Courier(Publisher(self.session), app.names)
-        self.runner = runner = Runner(self._shop, self.id, to_seconds(settings.lease), self.slots, courier)
+        remote = RemoteReporter(Publisher(self.session), app.names)
+        self.runner = runner = Runner(
+            self._shared, self.id, to_seconds(settings.lease), self.slots, remote, settings.max_waiting
+        )
         self._fleet = fleet = Fleet(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
-        self._shop.known_elsewhere = fleet.may_know
+        self._shared.known_elsewhere = fleet.may_know
         lease = to_millis(settings.lease)
         host = WorkerHost(app.name, self.id, lease, jobs, fleet.may_know, runner.step_of, audience.announces)
         self.site = Site(
@@ -103,12 +105,13 @@ class Worker:
         async with AsyncExitStack() as stack:
             if lifespan := self.app.lifespan:
                 opener: Callable[..., Any] = lifespan
-                arguments = [self.app] if inspect.signature(lifespan).parameters else []
-                self._shop.resources = await stack.enter_async_context(opener(*arguments))
+                arguments = [self.app] if parameters_of(lifespan) else []
+                self._shared.resources = await stack.enter_async_context(opener(*arguments))
             # Not sooner, as the lifespan may be what sets tracing up.
-            self._shop.observers += tracing.observers()
-            self._shop.context = contextvars.copy_context()
-            stack.callback(self._shop.threads.shutdown, wait=False)
+            self._shared.observers += tracing.observers()
+            self._shared.variables = contextvars.copy_context()
+            stack.enter_context(self._shared.hooks.installed())
+            stack.callback(self._shared.threads.shutdown, wait=False)
             stack.push_async_callback(self.session.close)
             stack.callback(self.runner.close)
             serving = asyncio.create_task(self._serve(stack.enter_context(ExitStack())))

@@ -15,7 +15,7 @@ from inturn.recipes.campaigns.conductor import Conductor
 from inturn.recipes.campaigns.items import item_job, retry_of_item
 from inturn.recipes.campaigns.ledger import Ledger
 from inturn.recipes.campaigns.pool import Pool
-from inturn.runner.execution import Execution, execution_of
+from inturn.runner.system import SystemJob
 from inturn.wire.recurring import CampaignStatus, campaign_key
 from inturn.wire.times import from_instant, to_deadline, to_instant
 
@@ -39,8 +39,8 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
         dry_run: bool = False,
         token: str | None = None,
     ) -> CampaignStatus | None:
-        execution = execution_of(ctx)
-        ledger = Ledger.model_validate_json(execution.run.memo) if execution.run.memo else None
+        job = SystemJob(ctx)
+        ledger = Ledger.model_validate_json(job.memo) if job.memo else None
         if ledger and ledger.job == ctx.id:
             if ledger.ended is not None:
                 return ledger.status
@@ -51,14 +51,14 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
                 return None
             _reopen(ledger, ctx.id)
         else:
-            due = to_instant(at) if at else execution.job.due
+            due = to_instant(at) if at else job.due
             if follows is None and ledger and _is_superseded(definition, due, ledger):
                 log.warning("firing_skipped", campaign=definition.name, at=at, reason="the last run was still going")
                 return None
-            ledger = _begin(definition, execution, due, args or {}, dry_run, ledger)
+            ledger = _begin(definition, job, due, args or {}, dry_run, ledger)
             if token:
                 ledger.tokens = dict([*ledger.tokens.items(), (token, ledger.id)][-_TOKENS_KEPT:])
-        return await Conductor(definition, execution, ledger).conduct()
+        return await Conductor(definition, job, ledger).conduct()
 
     name = campaign_key(definition.name)
     found = {name: JobDefinition(conduct, name, retry=_ONCE)}
@@ -71,15 +71,13 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
 
 def _batch(definition: CampaignDefinition) -> JobDefinition:
     async def batch(ctx: Context, terms: Terms, items: str) -> Account:
-        execution = execution_of(ctx)
-        if not execution.job.generation:
-            return await Pool(definition, execution, terms, orjson.loads(items)).run()
+        job = SystemJob(ctx)
+        if not job.is_retry:
+            return await Pool(definition, job, terms, orjson.loads(items)).run()
         # An operator has retried a batch that killed its workers. No conductor would take anything back.
         if definition.at_most_once:
             raise Fail("Some of these items may have been sent, and the campaign is at_most_once.")
-        account = await Pool(
-            definition, execution, terms.model_copy(update={"deadline": None}), orjson.loads(items)
-        ).run()
+        account = await Pool(definition, job, terms.model_copy(update={"deadline": None}), orjson.loads(items)).run()
         if unsent := len(account.again) + len(account.left) + len(account.suspects):
             raise Fail(f"{unsent:,} items were not sent: {account.error or 'the batch was cut short'}")
         return account
@@ -88,15 +86,15 @@ def _batch(definition: CampaignDefinition) -> JobDefinition:
 
 
 def _begin(
-    definition: Paged, execution: Execution, at: int, args: dict[str, Any], dry_run: bool, last: Ledger | None
+    definition: Paged, job: SystemJob, at: int, args: dict[str, Any], dry_run: bool, last: Ledger | None
 ) -> Ledger:
-    log.info("campaign_started", campaign=definition.name, run=execution.job.id, dry_run=dry_run)
+    log.info("campaign_started", campaign=definition.name, run=job.id, dry_run=dry_run)
     return Ledger(
-        id=execution.job.id,
-        job=execution.job.id,
+        id=job.id,
+        job=job.id,
         at=at,
         args=args,
-        started=execution.clock(),
+        started=job.clock(),
         deadline=None if definition.expires is None or dry_run else to_deadline(definition.expires, at),
         dry_run=dry_run,
         counting=dry_run or definition.count is not None or definition.kind == "rollout",

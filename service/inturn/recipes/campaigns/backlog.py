@@ -3,7 +3,7 @@
 import orjson
 
 from inturn.recipes.campaigns.ledger import Chunk, Item, Ledger
-from inturn.runner.run import Run
+from inturn.runner.system import SystemJob
 
 # A batch's items must fit its body, and all of them may have to come back in its result.
 BATCH_BYTES = 256 * 1024
@@ -16,16 +16,16 @@ def size_of(item: Item) -> int:
 
 
 class Backlog:
-    def __init__(self, ledger: Ledger, run: Run) -> None:
+    def __init__(self, ledger: Ledger, job: SystemJob) -> None:
         self._ledger = ledger
-        self._run = run
+        self._job = job
 
     async def add_page(self, parts: list[list[Item]]) -> None:
         """Call it with nothing else unreported, since a large page takes several reports."""
         for number, part in enumerate(parts, 1):
             self._ledger.backlog.append(self._keep(part))
             if number % _CHUNKS_PER_REPORT == 0:
-                await self._run.report()
+                await self._job.commit()
 
     def put_first(self, items: list[Item], *, singly: bool = False) -> None:
         if items:
@@ -41,23 +41,23 @@ class Backlog:
                 if taken:
                     break
                 count = 1
-            wanted = orjson.loads(self._run.records[_name(chunk)][2])[-chunk.left :][: count - len(taken)]
+            wanted = orjson.loads(self._job.read(_name(chunk)))[-chunk.left :][: count - len(taken)]
             room -= len(orjson.dumps(wanted)) + _NUMBERS_BYTES * len(wanted)
             if taken and room < 0:
                 break
             taken += wanted
             chunk.left -= len(wanted)
             if not chunk.left:
-                self._run.forget([_name(backlog.pop(0))])
+                self._job.forget([_name(backlog.pop(0))])
         return taken
 
     def clear(self) -> None:
-        self._run.forget(map(_name, self._ledger.backlog))
+        self._job.forget(map(_name, self._ledger.backlog))
         self._ledger.backlog = []
 
     def _keep(self, items: list[Item], *, singly: bool = False) -> Chunk:
         chunk = Chunk(serial=self._ledger.next_serial(), left=len(items), singly=singly)
-        self._run.note(_name(chunk), ("items", self._ledger.started, orjson.dumps(items).decode()))
+        self._job.note(_name(chunk), orjson.dumps(items).decode())
         return chunk
 
 

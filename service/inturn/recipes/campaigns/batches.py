@@ -15,7 +15,7 @@ from inturn.app.campaigns import CampaignDefinition
 from inturn.recipes.campaigns.dealer import Dealer
 from inturn.recipes.campaigns.ledger import Child, Item, Ledger
 from inturn.recipes.messages import request, submission
-from inturn.runner.execution import Execution
+from inturn.runner.system import SystemJob
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
 
@@ -79,8 +79,8 @@ class Account(BaseModel):
 
 
 class Batches(Dealer):
-    def __init__(self, definition: CampaignDefinition, ledger: Ledger, execution: Execution) -> None:
-        super().__init__(ledger, execution)
+    def __init__(self, definition: CampaignDefinition, ledger: Ledger, job: SystemJob) -> None:
+        super().__init__(ledger, job)
         self._definition = definition
         by_rate = SEATS if definition.rate is None else max(1, int(definition.rate / _SEAT_RATE))
         self._seats = min(SEATS, definition.concurrency, by_rate)
@@ -97,7 +97,7 @@ class Batches(Dealer):
         return [*super().signals(), *thinning, *stuck, SLOW]
 
     def collect(self, now: int) -> None:
-        ledger, signals = self.ledger, self.execution.run.signals
+        ledger, signals = self.ledger, self.job.signals
         ledger.slowed_until = max(ledger.slowed_until, int(signals.get(SLOW, 0)))
         for child, outcome in self.outcomes():
             ledger.retrying -= child.retries
@@ -159,7 +159,7 @@ class Batches(Dealer):
         return max(ledger.sent + ledger.failed + ledger.retrying, sample)
 
     def hold_back(self) -> None:
-        if (now := self.execution.clock()) - self._halted_at >= _HALT_EVERY_MS:
+        if (now := self.job.clock()) - self._halted_at >= _HALT_EVERY_MS:
             self._halted_at = now
             self.sends += [request(c.key, "signal", name=HALT) for c in self.ledger.children.values() if c.seated]
 
@@ -179,7 +179,7 @@ class Batches(Dealer):
         return ledger.rests if ledger.backlog else []
 
     def _send_batch(self, items: list[Item], lanes: int) -> None:
-        ledger, execution, serial = self.ledger, self.execution, self.ledger.next_serial()
+        ledger, serial = self.ledger, self.ledger.next_serial()
         terms = Terms(
             run=ledger.id,
             at=ledger.at,
@@ -187,7 +187,7 @@ class Batches(Dealer):
             deadline=ledger.deadline,
             lanes=min(lanes, len(items)),
             rate=self._seat_rate,
-            conductor=(execution.key, execution.job.id),
+            conductor=(self.job.key, self.job.id),
             serial=serial,
         )
         job = batch_job(self._definition.name)

@@ -16,8 +16,7 @@ from inturn.recipes.campaigns.items import firing_of
 from inturn.recipes.campaigns.ledger import Ledger, Stop
 from inturn.recipes.campaigns.reader import Reader
 from inturn.recipes.campaigns.waves import Waves
-from inturn.recipes.vigil import Vigil
-from inturn.runner.execution import Execution
+from inturn.runner.system import SystemJob
 from inturn.wire.internal import Suspend
 from inturn.wire.recurring import STEER, CampaignStatus
 from inturn.wire.times import format_instant
@@ -29,42 +28,42 @@ _LINGER_SECONDS = 0.3
 
 
 class Conductor:
-    def __init__(self, definition: Paged, execution: Execution, ledger: Ledger) -> None:
+    def __init__(self, definition: Paged, job: SystemJob, ledger: Ledger) -> None:
         self._definition = definition
-        self._execution = execution
+        self._job = job
         self._ledger = ledger
-        self._dealer = _dealer_for(definition, ledger, execution)
+        self._dealer = _dealer_for(definition, ledger, job)
         firing = firing_of(definition, ledger.at, ledger.args)
-        self._reader = Reader(definition, ledger, execution, firing, self._dealer.encode)
+        self._reader = Reader(definition, ledger, job, firing, self._dealer.encode)
 
     async def conduct(self) -> CampaignStatus:
         ledger, reader = self._ledger, self._reader
-        with Vigil(self._execution) as vigil:
+        with self._job.long_run():
             try:
                 while True:
                     await reader.collect(self._dealer.backlog)
-                    now = self._execution.clock()
+                    now = self._job.clock()
                     self._take_news(now)
                     self._act(now)
                     status = await self._commit(now)
                     if ledger.ended is not None:
                         return status
                     if not ledger.reading:
-                        await vigil.hand_over_if_leaving()
-                    elif reader.task is None:
-                        reader.start().add_done_callback(vigil.wake)
-                    await self._wait(vigil, now)
+                        self._job.hand_over_if_leaving()
+                    elif not reader.is_reading:
+                        reader.start()
+                    await self._wait(now)
             finally:
                 reader.abandon()
 
     def _take_news(self, now: int) -> None:
-        ledger, run, limit = self._ledger, self._execution.run, self._definition.abort_above
+        ledger, job, limit = self._ledger, self._job, self._definition.abort_above
         self._dealer.collect(now)
-        command = orjson.loads(run.signals.get(STEER, "null"))
-        run.forget(list(run.signals))
+        command = orjson.loads(job.signals.get(STEER, "null"))
+        job.forget(list(job.signals))
         if isinstance(command, dict) and (command.get("run"), command.get("turn")) == (ledger.id, ledger.turn):
             self._obey(command)
-        if self._execution.cancelled and ledger.stop != "cancelled":
+        if self._job.cancelled and ledger.stop != "cancelled":
             self._stop("cancelled", None)
         if ledger.stop:
             return
@@ -86,7 +85,7 @@ class Conductor:
         self._dealer.give_up()
 
     def _act(self, now: int) -> None:
-        ledger, dealer, may_begin = self._ledger, self._dealer, self._execution.flow.may_begin()
+        ledger, dealer, may_begin = self._ledger, self._dealer, self._job.may_begin()
         if ledger.stop:
             ledger.skipped += ledger.queued
             ledger.retrying = sum(child.retries for child in ledger.children.values())
@@ -131,29 +130,28 @@ class Conductor:
         sends, dealer.sends = dealer.sends, []
         # A dry run has a key of its own, which should keep nothing.
         memo = "null" if ledger.dry_run and ledger.ended is not None else ledger.model_dump_json()
-        await self._execution.run.report(sends=sends, memo=memo)
+        await self._job.commit(sends=sends, memo=memo)
         return status
 
-    async def _wait(self, vigil: Vigil, decided_at: int) -> None:
-        ledger, execution, flow = self._ledger, self._execution, self._execution.flow
+    async def _wait(self, decided_at: int) -> None:
+        ledger, job = self._ledger, self._job
         times = [*self._dealer.wake_times(decided_at), ledger.slowed_until, ledger.read_again_at]
         if ledger.deadline is not None and not ledger.stop:
             times.append(ledger.deadline + 1)
         until = min((time for time in times if time > decided_at), default=None)
         wait = Suspend("waiting", f"the campaign is {ledger.state}", until, (STEER, *self._dealer.signals()))
-        linger_until = flow.loop.time() + _LINGER_SECONDS
-        while not (flow.is_over(wait) or flow.leaving or (execution.cancelled and ledger.stop != "cancelled")):
-            reading = self._reader.task
-            if reading and reading.done():
+        linger_until = job.loop.time() + _LINGER_SECONDS
+        while not (job.is_over(wait) or job.is_leaving or (job.cancelled and ledger.stop != "cancelled")):
+            if self._reader.has_answer:
                 return
-            if reading or flow.loop.time() < linger_until:
-                await (vigil.nap() if until is None else vigil.nap((until - execution.clock()) / 1000))
+            if self._reader.is_reading or job.loop.time() < linger_until:
+                await (job.poll() if until is None else job.poll((until - job.clock()) / 1000))
             else:
-                await vigil.suspend(wait)
+                job.suspend(wait)
 
 
-def _dealer_for(definition: Paged, ledger: Ledger, execution: Execution) -> Dealer:
+def _dealer_for(definition: Paged, ledger: Ledger, job: SystemJob) -> Dealer:
     if isinstance(definition, RolloutDefinition):
-        return Waves(definition, ledger, execution)
+        return Waves(definition, ledger, job)
     assert isinstance(definition, CampaignDefinition)
-    return Batches(definition, ledger, execution)
+    return Batches(definition, ledger, job)

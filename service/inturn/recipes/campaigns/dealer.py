@@ -9,15 +9,15 @@ from pydantic_core import from_json
 from inturn.recipes.campaigns.backlog import Backlog
 from inturn.recipes.campaigns.ledger import Child, Ledger
 from inturn.recipes.messages import watched
-from inturn.runner.execution import Execution
+from inturn.runner.system import SystemJob
 from inturn.wire.envelope import Outgoing
 
 
 class Dealer(ABC):
-    def __init__(self, ledger: Ledger, execution: Execution) -> None:
+    def __init__(self, ledger: Ledger, job: SystemJob) -> None:
         self.ledger = ledger
-        self.execution = execution
-        self.backlog = Backlog(ledger, execution.run)
+        self.job = job
+        self.backlog = Backlog(ledger, job)
         self.sends: list[Outgoing] = []
         """To go out with the next commit."""
 
@@ -55,10 +55,10 @@ class Dealer(ABC):
 
     def adopt(self, serial: int, child: Child, message: Outgoing) -> None:
         self.ledger.children[serial] = child
-        self.sends.append(watched(message, self.execution, f"done.{serial}"))
+        self.sends.append(watched(message, self.job, f"done.{serial}"))
 
     def outcomes(self) -> Iterator[tuple[Child, dict[str, Any]]]:
         """The children that have ended. They leave the ledger."""
-        for name, outcome in self.execution.run.signals.items():
+        for name, outcome in self.job.signals.items():
             if name.startswith("done.") and (child := self.ledger.children.pop(int(name[5:]), None)):
                 yield child, from_json(outcome)

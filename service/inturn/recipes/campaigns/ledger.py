@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from inturn.wire.recurring import CampaignKind, CampaignState, CampaignStatus
 from inturn.wire.times import from_instant
+from inturn.wire.values.packing import without_types
 
 Stop = Literal["cancelled", "expired", "aborted"]
 # Its place in the audience, the attempts spent, when it first failed or else 0, and its JSON.
@@ -145,7 +146,7 @@ class Ledger(BaseModel):
             id=self.id,
             dry_run=self.dry_run,
             at=from_instant(self.at),
-            args=self.args,
+            args=without_types(self.args),
             started=from_instant(self.started),
             ended=None if self.ended is None else from_instant(self.ended),
             audience=audience,

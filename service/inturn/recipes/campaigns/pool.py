@@ -8,7 +8,6 @@ Partitions find the guilty one among those as they do any job that kills workers
 """
 
 import asyncio
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from math import ceil
@@ -31,11 +30,9 @@ from inturn.recipes.campaigns.batches import (
 )
 from inturn.recipes.campaigns.items import Sender, firing_of
 from inturn.recipes.campaigns.ledger import Item
-from inturn.recipes.vigil import NAP_SECONDS, Vigil
-from inturn.runner.execution import Execution
+from inturn.runner.attempt import next_attempt, outlast_cancels
 from inturn.runner.failures import TimedOut, describe
-from inturn.runner.steps import next_attempt
-from inturn.runner.threads import Attempted, outlast_cancels
+from inturn.runner.system import POLL_SECONDS, SystemJob
 from inturn.wire.envelope import Outgoing, job_address, reply
 
 log = structlog.get_logger()
@@ -69,16 +66,16 @@ class Progress:
 
 
 class Pool:
-    def __init__(self, definition: CampaignDefinition, execution: Execution, terms: Terms, items: list[Item]) -> None:
+    def __init__(self, definition: CampaignDefinition, job: SystemJob, terms: Terms, items: list[Item]) -> None:
         self._definition = definition
-        self._execution = execution
-        self._loop = execution.flow.loop
+        self._job = job
+        self._loop = job.loop
         self._terms = terms
         self._items = items
         self._firing = firing_of(definition, terms.at, terms.args)
-        record = execution.run.records.get(_PROGRESS)
-        self._progress = Progress(**deepcopy(record[2])) if record else Progress()
-        self._lost_runs = execution.run.records[_RUNS][2] if _RUNS in execution.run.records else 0
+        record = job.read(_PROGRESS)
+        self._progress = Progress(**deepcopy(record)) if record else Progress()
+        self._lost_runs = job.read(_RUNS, 0)
         self._open: set[int] = set()
         self._sends: list[Outgoing] = []
         self._gate = asyncio.Lock()
@@ -88,7 +85,7 @@ class Pool:
         self._begun = 0
         self._is_long = len(items) > FEWEST_PER_LANE * terms.lanes
         if definition.at_most_once:
-            self._lot = min(terms.lanes, ceil(terms.rate * NAP_SECONDS)) if terms.rate else terms.lanes
+            self._lot = min(terms.lanes, ceil(terms.rate * POLL_SECONDS)) if terms.rate else terms.lanes
         else:
             self._lot = max(terms.lanes, (MAX_REPEATS - definition.concurrency) // SEATS)
         self._credit = 0 if definition.at_most_once else self._lot
@@ -98,11 +95,11 @@ class Pool:
             account, begun = self._account(), len(self._progress.redo) + self._lot
             account.suspects, account.left = account.left[:begun], account.left[begun:]
             return account
-        with Vigil(self._execution) as vigil:
+        with self._job.long_run():
             work = self._loop.create_task(self._work())
-            work.add_done_callback(vigil.wake)
+            work.add_done_callback(self._job.wake)
             try:
-                await self._watch(work, vigil)
+                await self._watch(work)
             finally:
                 if not work.done():
                     # The lease is gone, or the grace. Waiting for the broker now could outlast either.
@@ -113,27 +110,27 @@ class Pool:
                     self._record()
             work.result()
             self._credit = 0
-            leaving = self._execution.flow.leaving
+            leaving = self._job.is_leaving
             if leaving:
-                self._execution.run.forget([_RUNS])
+                self._job.forget([_RUNS])
             if self._sends or leaving:
                 await self._record()
             if self._has_items() and leaving:
-                await vigil.hand_over_if_leaving()
+                self._job.hand_over_if_leaving()
         return self._account()
 
-    async def _work(self) -> Attempted:
+    async def _work(self) -> None:
         if len(self._items) > 1 and not self._definition.at_most_once:
-            await self._execution.run.report({_RUNS: (_RUNS, self._execution.clock(), self._lost_runs + 1)})
+            self._job.note(_RUNS, self._lost_runs + 1)
+            await self._job.commit()
         async with asyncio.TaskGroup() as lanes:
             for _ in range(self._terms.lanes):
                 lanes.create_task(self._lane())
-        return Attempted()
 
-    async def _watch(self, work: asyncio.Task[Attempted], vigil: Vigil) -> None:
+    async def _watch(self, work: asyncio.Task[None]) -> None:
         lanes = self._terms.lanes + 1
         while True:
-            await vigil.nap()
+            await self._job.poll()
             if work.done():
                 return
             busy = len(self._open)
@@ -151,27 +148,27 @@ class Pool:
 
     async def _lane(self) -> None:
         progress, paced = self._progress, bool(self._terms.rate)
-        with closing(Sender(self._definition, self._execution, self._terms.run, self._firing)) as sender:
-            while self._has_items() and not self._must_halt():
-                if (paced or not self._credit or self._gate.locked()) and not await self._wait_for_turn():
-                    return
-                self._credit -= 1
-                self._begun, self._last_begun = self._begun + 1, self._loop.time()
-                if progress.redo:
-                    place = progress.redo.pop()
-                else:
-                    place, progress.next = progress.next, progress.next + 1
-                self._open.add(place)
-                index, attempts, _, text = self._items[place]
-                error = await sender.send(index, attempts + 1, text)
-                if error is None:
-                    progress.sent += 1
-                elif self._closed and isinstance(error, asyncio.CancelledError):
-                    return
-                else:
-                    self._note_failure(place, error, sender)
-                self._open.remove(place)
-                self._changed = True
+        sender = Sender(self._definition, self._job, self._terms.run, self._firing)
+        while self._has_items() and not self._must_halt():
+            if (paced or not self._credit or self._gate.locked()) and not await self._wait_for_turn():
+                return
+            self._credit -= 1
+            self._begun, self._last_begun = self._begun + 1, self._loop.time()
+            if progress.redo:
+                place = progress.redo.pop()
+            else:
+                place, progress.next = progress.next, progress.next + 1
+            self._open.add(place)
+            index, attempts, _, text = self._items[place]
+            error = await sender.send(index, attempts + 1, text)
+            if error is None:
+                progress.sent += 1
+            elif self._closed and isinstance(error, asyncio.CancelledError):
+                return
+            else:
+                self._note_failure(place, error, sender)
+            self._open.remove(place)
+            self._changed = True
 
     async def _wait_for_turn(self) -> bool:
         """Wait until the rate and the record allow one more item. False if there will be none."""
@@ -179,7 +176,7 @@ class Pool:
         async with self._gate:
             while self._has_items() and not self._must_halt():
                 if rate and (wait := self._turn - self._loop.time()) > 0.001:
-                    await asyncio.sleep(min(wait, NAP_SECONDS))
+                    await asyncio.sleep(min(wait, POLL_SECONDS))
                 elif not self._credit:
                     self._credit = self._lot
                     await self._record()
@@ -196,31 +193,30 @@ class Pool:
         return 0 if self._progress.gave_back else len(self._items) - self._progress.next
 
     def _must_halt(self) -> bool:
-        execution, deadline = self._execution, self._terms.deadline
+        job, deadline = self._job, self._terms.deadline
         return (
             self._closed
-            or HALT in execution.run.signals
+            or HALT in job.signals
             or bool(self._progress.slowed_until)
-            or execution.cancelled
+            or job.cancelled
             or (self._is_long and self._last_begun - self._began > _OVERTIME_SECONDS)
-            or not execution.flow.may_begin()
-            or (deadline is not None and execution.clock() > deadline)
+            or not job.may_begin()
+            or (deadline is not None and job.clock() > deadline)
         )
 
     def _note_failure(self, place: int, error: BaseException, sender: Sender) -> None:
-        definition, progress, now = self._definition, self._progress, self._execution.clock()
+        definition, progress, now = self._definition, self._progress, self._job.clock()
         index, attempts, first, text = self._items[place]
         progress.error = describe(error)
         # RetryAfter is the one failure which says for certain that nothing was sent.
         may_repeat = not definition.at_most_once or isinstance(error, RetryAfter)
-        earlier = {"first": first} if first else None
-        again = next_attempt(definition.retry, error, attempts + 1, earlier, now) if may_repeat else None
+        again = next_attempt(definition.retry, error, attempts + 1, first, now) if may_repeat else None
         if isinstance(error, RetryAfter) and now + error.millis > progress.slowed_until:
             if not progress.slowed_until:
                 self._tell(SLOW, now + error.millis)
             progress.slowed_until = now + error.millis
         if again:
-            progress.again.append((place, again["attempts"], again["first"], again["next"]))
+            progress.again.append((place, again.attempts, again.first_failure, again.next_try))
         elif definition.at_most_once and isinstance(error, TimedOut):
             progress.skipped += 1
         else:
@@ -240,14 +236,13 @@ class Pool:
         else:
             fields["redo"] += self._open
         sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
-        run = self._execution.run
         # A record clears its job of suspicion, so one with no news would let an item kill workers for ever.
-        if _PROGRESS not in run.records or run.records[_PROGRESS][2] != fields:
-            run.note(_PROGRESS, (_PROGRESS, self._execution.clock(), fields))
-        return run.report(sends=sends)
+        if self._job.read(_PROGRESS) != fields:
+            self._job.note(_PROGRESS, fields)
+        return self._job.commit(sends)
 
     def _rested_at(self) -> int:
-        return self._execution.clock() + ceil((self._turn - self._loop.time()) * 1000) if self._terms.rate else 0
+        return self._job.clock() + ceil((self._turn - self._loop.time()) * 1000) if self._terms.rate else 0
 
     def _account(self) -> Account:
         progress, items = self._progress, self._items

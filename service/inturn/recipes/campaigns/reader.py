@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -10,15 +11,13 @@ import structlog
 
 from inturn.app.audience import Firing, Page
 from inturn.app.campaigns import Paged
-from inturn.app.context import running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.recipes.campaigns.backlog import BATCH_BYTES, Backlog, size_of
 from inturn.recipes.campaigns.ledger import Item, Ledger, Position
-from inturn.runner.execution import Execution
+from inturn.runner.attempt import Attempt, next_attempt
 from inturn.runner.failures import describe, trace
-from inturn.runner.steps import next_attempt, timed_out
-from inturn.runner.threads import Attempted, in_thread
+from inturn.runner.system import SystemJob
 from inturn.wire.limits import MB
 
 log = structlog.get_logger()
@@ -36,31 +35,44 @@ class Read(NamedTuple):
 
 class Reader:
     def __init__(
-        self, definition: Paged, ledger: Ledger, execution: Execution, firing: Firing, encode: Callable[[Any], str]
+        self, definition: Paged, ledger: Ledger, job: SystemJob, firing: Firing, encode: Callable[[Any], str]
     ) -> None:
         self._definition = definition
         self._ledger = ledger
-        self._execution = execution
+        self._job = job
         self._firing = firing
         self._encode = encode
-        self.task: asyncio.Task[Attempted] | None = None
+        self._call: tuple[Attempt, asyncio.Task[None]] | None = None
         if ledger.reading:
             # Counted as an attempt, or a source that kills its process would do so for ever.
             self._fail(RuntimeError("its worker vanished during the call"))
 
-    def start(self) -> asyncio.Task[Attempted]:
-        self.task = asyncio.create_task(self._attempt())
-        return self.task
+    @property
+    def is_reading(self) -> bool:
+        return self._call is not None
+
+    @property
+    def has_answer(self) -> bool:
+        """A thread that is overdue is not waited for."""
+        return self._call is not None and (self._call[1].done() or self._call[0].interrupted is not None)
+
+    def start(self) -> None:
+        function = self._definition.count if self._definition.count and self._uses_count else self._definition.source
+        attempt, step = self._job.attempt(DEFAULT_TIMEOUT_SECONDS), ("source", self._ledger.read_attempts + 1)
+        code = partial(self._read, function, self._uses_count, self._ledger.position.cursor)
+        self._call = attempt, asyncio.create_task(attempt.run(step, code, not inspect.iscoroutinefunction(function)))
+        self._call[1].add_done_callback(self._job.wake)
 
     def abandon(self) -> None:
-        if self.task:
-            self.task.cancel()
-        self.task, self._ledger.reading = None, False
+        if self._call:
+            self._call[1].cancel()
+        self._call, self._ledger.reading = None, False
 
     async def collect(self, backlog: Backlog) -> None:
-        if not (self.task and self.task.done()):
+        if not (self._call and self.has_answer):
             return
-        ledger, (value, error) = self._ledger, self.task.result()
+        ledger, attempt = self._ledger, self._call[0]
+        value, error = attempt.value, attempt.timeout_error if attempt.interrupted else attempt.error
         self.abandon()
         if error is not None:
             self._fail(error)
@@ -81,17 +93,16 @@ class Reader:
                 ledger.position, ledger.counting = Position(), False
 
     def _fail(self, error: BaseException) -> None:
-        ledger, definition, now = self._ledger, self._definition, self._execution.clock()
-        earlier = {"first": ledger.first_read_failure} if ledger.first_read_failure else None
-        again = next_attempt(definition.source_retry, error, ledger.read_attempts + 1, earlier, now)
+        ledger, definition, now = self._ledger, self._definition, self._job.clock()
+        again = next_attempt(definition.source_retry, error, ledger.read_attempts + 1, ledger.first_read_failure, now)
         what = "count=" if self._uses_count else f"The source, at page {ledger.position.pages + 1:,},"
         ledger.note_error(f"{what} failed: {describe(error)}")
         ledger.reading = False
         fields = {"campaign": definition.name, "run": ledger.id, "error": describe(error)}
         if again:
             log.warning("source_retrying", **fields, attempt=ledger.read_attempts + 1)
-            ledger.read_attempts, ledger.first_read_failure = again["attempts"], again["first"]
-            ledger.read_again_at = again["next"]
+            ledger.read_attempts, ledger.first_read_failure = again.attempts, again.first_failure
+            ledger.read_again_at = again.next_try
         else:
             log.error("source_failed", **fields, traceback=trace(error))
             ledger.source_failed = True
@@ -100,33 +111,20 @@ class Reader:
     def _uses_count(self) -> bool:
         return self._ledger.counting and self._definition.count is not None and not self._ledger.dry_run
 
-    async def _attempt(self) -> Attempted:
-        definition, cursor = self._definition, self._ledger.position.cursor
-        running_step.set(("source", self._ledger.read_attempts + 1))
-        limit = asyncio.timeout(DEFAULT_TIMEOUT_SECONDS)
-        try:
-            async with limit:
-                if definition.count and self._uses_count:
-                    given = [self._firing] * definition.count_takes_firing
-                    return Attempted(await self._call(definition.count, given, _checked_count))
-                arguments = [None if cursor is None else definition.cursors.read(cursor), definition.page_size]
-                arguments += [self._firing] * definition.source_takes_firing
-                return Attempted(await self._call(definition.source, arguments, self._digest))
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            return Attempted(error=timed_out(DEFAULT_TIMEOUT_SECONDS, error) if limit.expired() else error)
+    def _read(self, function: Callable[..., Any], counts: bool, cursor: str | None) -> Any:
+        definition = self._definition
+        digest: Callable[[Any], Any] = _checked_count if counts else self._digest
+        if counts:
+            result = function(*[self._firing] * definition.count_takes_firing)
+        else:
+            page = None if cursor is None else definition.cursors.read(cursor), definition.page_size
+            result = function(*page, *[self._firing] * definition.source_takes_firing)
 
-    async def _call(self, function: Callable[..., Any], arguments: list[Any], digest: Callable[[Any], Any]) -> Any:
-        async def digest_later(result: Any) -> Any:
+        async def digest_later() -> Any:
             return digest(await result)
 
-        def call() -> Any:
-            # Digested in the same thread, as the items may be a database cursor that is tied to it.
-            result = function(*arguments)
-            return digest_later(result) if inspect.isawaitable(result) else digest(result)
-
-        if inspect.iscoroutinefunction(function):
-            return await call()
-        return await in_thread(self._execution.shop.threads, call, lambda: None)
+        # Digested in the same thread, as the items may be a database cursor that is tied to it.
+        return digest_later() if inspect.isawaitable(result) else digest(result)
 
     def _digest(self, page: object) -> Read:
         if not isinstance(page, Page):

@@ -10,7 +10,7 @@ from inturn.app.errors import Fail
 from inturn.recipes.campaigns.dealer import Dealer
 from inturn.recipes.campaigns.ledger import Child, Ledger
 from inturn.recipes.messages import request, submission
-from inturn.runner.execution import Execution
+from inturn.runner.system import SystemJob
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.times import format_instant
@@ -18,8 +18,8 @@ from inturn.wire.values.packing import pack_arguments, unpack_arguments
 
 
 class Waves(Dealer):
-    def __init__(self, definition: RolloutDefinition, ledger: Ledger, execution: Execution) -> None:
-        super().__init__(ledger, execution)
+    def __init__(self, definition: RolloutDefinition, ledger: Ledger, job: SystemJob) -> None:
+        super().__init__(ledger, job)
         self._definition = definition
         self._job_id = f"{definition.name}@{ledger.id}"
 

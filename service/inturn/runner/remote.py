@@ -13,7 +13,7 @@ from inturn_topology import KEY_HEADER, Names
 _RETRY_SECONDS = 1.0
 
 
-class Courier:
+class RemoteReporter:
     """The broker's confirm is proof enough: the message is then ahead of any probe that could end the run."""
 
     def __init__(self, publisher: Publisher, names: Names) -> None:
@@ -43,12 +43,12 @@ class Courier:
 
 
 @dataclass(frozen=True, slots=True)
-class Away:
-    """The home of a run whose partition has left this process."""
+class RemoteTarget:
+    """Where a run reports whose partition has left this process."""
 
-    courier: Courier
+    reporter: RemoteReporter
     number: int
     is_here = False
 
     def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
-        self.courier.send(self.number, key, message, on_durable)
+        self.reporter.send(self.number, key, message, on_durable)

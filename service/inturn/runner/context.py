@@ -1,3 +1,5 @@
+"""What all the executions of one worker share."""
+
 import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
@@ -7,17 +9,18 @@ from threading import get_ident
 from typing import Any
 
 from inturn.app.definitions import JobDefinition
+from inturn.runner.app_code import AppCode
+from inturn.runner.hooks import Hooks
 from inturn.runner.observer import Observer
 from inturn.runner.tally import Tally
 from inturn.runner.timeouts import Timeouts
 
 
 @dataclass(slots=True)
-class Workshop:
-    """What all the executions of one worker share."""
-
+class RunnerContext:
     app: str
     jobs: Mapping[str, JobDefinition]
+    code: AppCode
     threads: Executor
     clock: Callable[[], int]
     resources: Any = None
@@ -29,7 +32,10 @@ class Workshop:
     loop_thread: int = field(default_factory=get_ident)
     tally: Tally = field(default_factory=Tally)
     timeouts: Timeouts = field(default_factory=Timeouts)
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    hooks: Hooks = field(default_factory=lambda: Hooks.of(asyncio.get_running_loop()))
+    empty_variables: contextvars.Context = field(default_factory=contextvars.Context)
+    """For the runner's own callbacks, which must not pass for a job's."""
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context)
     """What each job's context variables start as, so that none leaks from the job that ran before."""
 
     def current_task(self) -> asyncio.Task[Any] | None:

@@ -1,0 +1,210 @@
+"""One attempt at users' code: its timeout, its thread, and whether another follows.
+
+Steps, plain `def` jobs, campaign items and campaign sources all run this way.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from contextvars import copy_context
+from inspect import isawaitable
+from typing import Any, Literal
+
+from inturn.app.context import running_step
+from inturn.app.errors import RetryAfter
+from inturn.app.retry import Retry
+from inturn.runner.context import RunnerContext
+from inturn.runner.failures import describe, is_final, timed_out
+from inturn.runner.records import Retrying
+from inturn.wire.internal import Suspend
+
+Interruption = Literal["timeout", "stop", "evict", "force"]
+
+_ERRORS = (Exception, asyncio.CancelledError, SystemExit)
+
+
+class Attempt:
+    """Await `run`, then read `value` and `error`.
+
+    Args:
+        seconds: Its timeout, from when the code starts.
+        is_shielded: Only its timeout and a forced cancel interrupt it.
+        on_overdue: Called when the timeout passes while the code is in a thread, which cannot be interrupted.
+    """
+
+    __slots__ = (
+        "_interruptible",
+        "_is_shielded",
+        "_on_overdue",
+        "_put_off",
+        "_seconds",
+        "_shared",
+        "cancel",
+        "error",
+        "interrupted",
+        "value",
+    )
+
+    def __init__(
+        self,
+        shared: RunnerContext,
+        seconds: float | None,
+        is_shielded: bool = False,
+        on_overdue: Callable[[], object] | None = None,
+    ) -> None:
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.interrupted: Interruption | None = None
+        self.cancel: asyncio.CancelledError | None = None
+        """Set if something else than this object cancelled the task meanwhile."""
+        self._shared = shared
+        self._seconds = seconds
+        self._is_shielded = is_shielded
+        self._on_overdue = on_overdue
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._put_off: Interruption | None = None
+
+    async def run(
+        self,
+        step: tuple[str, int],
+        code: Callable[[], Any],
+        in_thread: bool,
+        observed: AbstractContextManager[object] | None = None,
+    ) -> None:
+        """`step` is the name and number that the code finds in its context."""
+        shared, token = self._shared, running_step.set(step)
+        task = asyncio.current_task(shared.loop)
+        assert task is not None
+        cancels = task.cancelling()
+        try:
+            if in_thread or observed or self._is_shielded:
+                self.value = await self._run_in_full(task, code, in_thread, observed)
+            else:
+                # The common case, with no further coroutine to pass through at every await.
+                self._interruptible = task
+                self._start_timer()
+                self.value = await code()
+        except _ERRORS as error:
+            self.error = error
+        finally:
+            running_step.reset(token)
+            shared.timeouts.clear(self)
+        if self.interrupted and self._interruptible is task:
+            task.uncancel()
+        self._interruptible = None
+        if task.cancelling() > cancels and self.cancel is None:
+            self.cancel = self.error if isinstance(self.error, asyncio.CancelledError) else asyncio.CancelledError()
+
+    async def in_thread(self, code: Callable[[], Any]) -> Any:
+        """Returns only once the thread has, however often the task is cancelled."""
+        loop, context = self._shared.loop, copy_context()
+
+        def work() -> tuple[Any, BaseException | None]:
+            if self._seconds is not None:
+                loop.call_soon_threadsafe(self._start_timer)
+            try:
+                return context.run(code), None
+            except BaseException as error:
+                # As a value, since a future cannot carry StopIteration.
+                return None, error
+
+        value, error = await self._outlast_cancels(loop.run_in_executor(self._shared.threads, work))
+        if error is not None:
+            raise error
+        if isawaitable(value):
+            # It was a plain wrapper around an async function, which should see what the wrapper has set.
+            for variable, setting in context.items():
+                variable.set(setting)
+        return value
+
+    @property
+    def timeout_error(self) -> BaseException:
+        return timed_out(self._seconds or 0, self.error)
+
+    def interrupt(self, reason: Interruption) -> None:
+        if self.interrupted or (self._is_shielded and reason in ("stop", "evict")):
+            return
+        if self._interruptible:
+            self.interrupted = reason
+            self._interruptible.cancel()
+        elif reason == "timeout":
+            self.interrupted = reason
+            if self._on_overdue:
+                self._on_overdue()
+        else:
+            self._put_off = reason
+
+    def time_out(self) -> None:
+        self.interrupt("timeout")
+
+    def _start_timer(self) -> None:
+        if self._seconds is not None:
+            self._shared.timeouts.set(self, self._seconds, self._shared.loop.time())
+
+    async def _run_in_full(
+        self,
+        task: asyncio.Task[Any],
+        code: Callable[[], Any],
+        in_thread: bool,
+        observed: AbstractContextManager[object] | None,
+    ) -> Any:
+        if observed:
+            with observed:
+                return await self._run_in_full(task, code, in_thread, None)
+        if not in_thread:
+            self._start_timer()
+        value = await self.in_thread(code) if in_thread else code()
+        if in_thread and not isawaitable(value):
+            return value
+        if self.interrupted or self._put_off or (self.cancel and not self._is_shielded):
+            self.interrupted = self.interrupted or self._put_off
+            getattr(value, "close", lambda: None)()
+            raise self.cancel or asyncio.CancelledError
+        if not self._is_shielded:
+            self._interruptible = task
+            return await value
+        self._interruptible = own = self._shared.hooks.create_task(_as_value(value))
+        result, error = await self._outlast_cancels(own)
+        if error is not None:
+            raise error
+        return result
+
+    async def _outlast_cancels(self, future: "asyncio.Future[tuple[Any, BaseException | None]]") -> Any:
+        self.cancel = await outlast_cancels(future) or self.cancel
+        return future.result()
+
+
+async def outlast_cancels(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
+    """Wait for it however often the waiter is cancelled, and return the last such cancel."""
+    cancel = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancel = error
+    return cancel
+
+
+async def _as_value(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    """A task that raises SystemExit would stop the event loop."""
+    try:
+        return await awaitable, None
+    except _ERRORS as error:
+        return None, error
+
+
+def next_attempt(
+    retry: Retry, error: BaseException, number: int, first_failure: int | None, now: int
+) -> Retrying | None:
+    """None if this failure is the last."""
+    if is_final(error):
+        return None
+    first = first_failure or now
+    asked_for = error.millis if isinstance(error, RetryAfter) else None
+    at = retry.next_try(number, first, now, asked_for)
+    return None if at is None else Retrying(number - (asked_for is not None), first, at, describe(error))
+
+
+def backing_off(retrying: Retrying, step: str | None) -> Suspend:
+    attempt = retrying.attempts + 1
+    return Suspend("retrying", "backing off after an error", retrying.next_try, (), step, attempt, retrying.error)

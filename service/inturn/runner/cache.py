@@ -1,0 +1,56 @@
+"""The executions of waiting jobs, kept so that they can go on without a replay."""
+
+from collections import OrderedDict
+
+from inturn.machine import Launch
+from inturn.runner.execution import Execution
+from inturn.wire.limits import MB
+
+# Of the bodies and step results that they hold.
+_MAX_BYTES = 64 * MB
+
+
+class Cache:
+    def __init__(self, most: int) -> None:
+        self.unwinding: set[Execution] = set()
+        self._most = most
+        # By key, each with its size. The longest waiting comes first.
+        self._kept: OrderedDict[str, tuple[Execution, int]] = OrderedDict()
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def add(self, execution: Execution) -> bool:
+        if not self._most:
+            return False
+        size = len(execution.job.body) + (execution.history.result_bytes if execution.history else 0)
+        while self._kept and (len(self._kept) >= self._most or self._bytes + size > _MAX_BYTES):
+            self.discard(next(iter(self._kept)))
+        self._kept[execution.key] = execution, size
+        self._bytes += size
+        return True
+
+    def take(self, launch: Launch) -> Execution | None:
+        """The execution that this launch continues. Any other of its key is out of date."""
+        execution = self._kept[launch.key][0] if launch.key in self._kept else None
+        if execution and execution.run.fence == launch.resumes:
+            return self._pop(launch.key)
+        self.discard(launch.key)
+        return None
+
+    def discard(self, key: str, fence: int | None = None) -> None:
+        if key in self._kept and fence in (None, self._kept[key][0].run.fence):
+            execution = self._pop(key)
+            self.unwinding.add(execution)
+            execution.unwind(None)
+
+    def discard_all(self, partition: int | None = None) -> None:
+        for key, (execution, _) in list(self._kept.items()):
+            if partition in (None, execution.run.home.number):
+                self.discard(key)
+
+    def _pop(self, key: str) -> Execution:
+        execution, size = self._kept.pop(key)
+        self._bytes -= size
+        return execution

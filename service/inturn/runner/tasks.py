@@ -1,0 +1,355 @@
+"""The tasks of one job: their labels, and what each is waiting for.
+
+A label is the parent's, a digest of the task's function and plain arguments, and its place among equals. So it does
+not depend on the order in which tasks get to their calls.
+"""
+
+import asyncio
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import AsyncGeneratorType, CodeType, FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, Literal
+from zlib import crc32
+
+from inturn.app.parameters import compared_parameters
+from inturn.runner.cleanup import is_cleaning_up
+from inturn.runner.digests import short_hash
+from inturn.runner.records import Label
+
+if TYPE_CHECKING:
+    from inturn.runner.calls import Call
+    from inturn.runner.sequencer import Sequencer
+
+Waits = Literal["task", "timer", "lock", "other"]
+
+_TASKS = asyncio.tasks.__file__
+_LOCKS = (asyncio.locks.__file__, asyncio.queues.__file__)
+_ASYNCIO = (_TASKS, *_LOCKS)
+_MAX_CACHED = 4_096
+
+_parameters: dict[int, tuple[CodeType, tuple[str, ...]]] = {}
+
+
+class Branch:
+    """The calls that share a label. They are one task's, and those of a task that `wait_for` makes for it."""
+
+    __slots__ = (
+        "calls",
+        "counts",
+        "is_ambiguous",
+        "is_unknown",
+        "label",
+        "latest_call",
+        "parent",
+        "started_with",
+        "tasks",
+        "timers",
+    )
+
+    def __init__(self, label: str | None, parent: "Branch | None" = None, started_with: Label | None = None) -> None:
+        self.label, self.parent, self.started_with = label, parent, started_with
+        self.counts: dict[str, int] = {}
+        self.timers: dict[str, int] = {}
+        """By kind, since its latest call."""
+        self.latest_call: Call | None = None
+        self.calls = self.tasks = 0
+        self.is_unknown = self.is_ambiguous = False
+
+    def count(self, name: str) -> int:
+        number = self.counts[name] = self.counts.get(name, 0) + 1
+        return number
+
+
+class JobTask:
+    __slots__ = ("branch", "cleanup_failure", "has_called", "is_cleanup", "is_owned", "owns_branch", "task")
+
+    task: asyncio.Task[Any]
+
+    def __init__(self, branch: Branch, *, is_owned: bool = True, is_cleanup: bool = False) -> None:
+        self.branch = branch
+        self.is_owned = is_owned
+        """It runs the app's code. A library's task, such as the reader of a connection, is left to itself."""
+        self.is_cleanup = is_cleanup
+        self.has_called = self.owns_branch = False
+        self.cleanup_failure: BaseException | None = None
+
+
+class _Task(asyncio.Task[Any]):
+    """Its hash is the same on every replay, and so is the order of a set that `asyncio.wait` returns."""
+
+    def __init__(self, coro: Any, stable_hash: int, **options: Any) -> None:
+        self._stable_hash = stable_hash
+        super().__init__(coro, **options)
+
+    def __hash__(self) -> int:
+        return self._stable_hash
+
+
+class Tasks:
+    def __init__(self, sequencer: "Sequencer") -> None:
+        self._sequencer = sequencer
+        self._shared = sequencer.execution.shared
+        self.main = JobTask(sequencer.root)
+        self.main.task, self.main.has_called = sequencer.execution.task, True
+        self.helpers: dict[asyncio.Task[Any], JobTask] = {}
+        self.outside_calls: dict[asyncio.Task[Any], JobTask] = {}
+        """The helpers that are in no call."""
+        self.held_back: list[Callable[[], object]] | None = None
+        """Set while a task is being created whose first step must wait."""
+        self._creating: JobTask | None = None
+        self._unordered: list[tuple[int, JobTask, list[Callable[[], object]]]] = []
+        self._positions: dict[int, int] = {}
+
+    def current(self) -> JobTask:
+        task = self._shared.current_task()
+        assert task is not None
+        return self._find(task) or self._adopt(task)
+
+    def owns(self, task: object) -> bool:
+        known = self._find(task)
+        return known is not None and known.is_owned
+
+    def owned(self) -> list[JobTask]:
+        return [each for each in (self.main, *self.helpers.values()) if each.is_owned and not each.task.done()]
+
+    def create(self, coro: Any, options: dict[str, Any], caller: FrameType) -> asyncio.Task[Any]:
+        sequencer, shared, running = self._sequencer, self._shared, self._shared.current_task()
+        # The event loop closes an abandoned async generator in a task, where its `finally` block runs.
+        closes_generator = running is None and type(coro).__name__ == "async_generator_athrow"
+        parent = self.main if closes_generator else self._find(running)
+        if parent is None or not parent.is_owned or not asyncio.iscoroutine(coro):
+            return shared.hooks.create_task(coro, **options)
+        sequencer.watch()
+        is_cleanup = closes_generator or parent.is_cleanup or (running is not None and is_cleaning_up(caller, running))
+        maker, call, code = _asyncio_function(caller), sequencer.call_of(coro), _code_of(coro)
+        is_owned = bool(call) or code is None or code.co_filename in _ASYNCIO or shared.code.owns(code.co_filename)
+        known = JobTask(parent.branch, is_owned=is_owned, is_cleanup=is_cleanup)
+        # Up to Python 3.11 `wait_for` runs its coroutine in a task, and since then in the caller's.
+        is_wait_for = maker is not None and maker.f_code.co_name == "wait_for"
+        if not (call or (is_wait_for and not sequencer.history.follows_format_1)):
+            self._give_branch(known, parent.branch, coro)
+        held_back: list[Callable[[], object]] | None = None
+        if maker is not None and not is_wait_for:
+            held_back, number = [], self._position(coro, maker)
+            self._unordered.append((number, known, held_back))
+        else:
+            self._give_label(known.branch)
+            number = parent.branch.tasks = parent.branch.tasks + (not is_wait_for)
+        self._creating, self.held_back = known, held_back
+        try:
+            task = self._new_task(coro, options, f"{parent.branch.label} {number if number >= 0 else id(coro)}")
+        finally:
+            self._creating = self.held_back = None
+        if call:
+            call.task = task
+        if task not in self.helpers:
+            self._add(task, known)
+        return task
+
+    def close(self) -> None:
+        for task in self.helpers:
+            task.remove_done_callback(self._ended)
+        self.helpers.clear()
+        self.outside_calls.clear()
+
+    # What they wait for.
+
+    def in_plain_code(self) -> list[JobTask]:
+        execution = self._sequencer.execution
+        main = [] if execution.code_has_stopped or self._sequencer.main_is_in_call else [self.main]
+        return [each for each in (*main, *self.outside_calls.values()) if each.is_owned and not each.task.done()]
+
+    def plain_waits(self) -> set[Waits]:
+        waits = {self.waits_for(each.task) for each in self.in_plain_code()}
+        # Somebody besides this object wants to hear of its end.
+        libraries = (task for task, each in self.outside_calls.items() if not each.is_owned)
+        return waits | {"other"} if any(len(_callbacks(task)) > 1 for task in libraries) else waits
+
+    def waits_for(self, task: asyncio.Task[Any]) -> Waits:
+        future, frames = getattr(task, "_fut_waiter", None), list(frames_of(task))
+        if future is None or not frames:
+            return "other"
+        code = frames[-1].f_code
+        if isinstance(future, asyncio.Task) or hasattr(future, "_children"):
+            return self._for_futures(getattr(future, "_children", (future,)))
+        if code.co_filename == asyncio.taskgroups.__file__:
+            return "task"
+        if code.co_filename in _LOCKS:
+            return "task" if len(frames) > 1 and frames[-2].f_code.co_filename == _TASKS else "lock"
+        if code.co_filename == _TASKS and code.co_name == "sleep":
+            is_own = len(frames) == 1 or self._shared.code.owns(frames[-2].f_code.co_filename)
+            return "timer" if is_own or frames[-2].f_code.co_filename == _TASKS else "other"
+        if code.co_filename == _TASKS:
+            variables = frames[-1].f_locals
+            return self._for_futures(variables.get("fs") or [variables.get("fut")])
+        shields = any(getattr(each, "__qualname__", "").startswith("shield.") for each, _ in _callbacks(future))
+        return "task" if shields else "other"
+
+    def are_not_yet_at(self, places: dict[str, str]) -> bool:
+        """Whether a task that a stop once met in plain code is now in other plain code, and so on its way there."""
+        waiting = (each for each in self.in_plain_code() if each.branch.label in places)
+        plain = (each for each in waiting if self.waits_for(each.task) != "task")
+        return any(self.place_of(each.task) != places[each.branch.label or ""] for each in plain)
+
+    def place_of(self, task: asyncio.Task[Any]) -> str:
+        own = [frame for frame in frames_of(task) if self._shared.code.owns(frame.f_code.co_filename)]
+        return f"{own[-1].f_code.co_name}+{own[-1].f_lineno - own[-1].f_code.co_firstlineno}" if own else "?"
+
+    def _for_futures(self, futures: Sequence[Any]) -> Waits:
+        pending = (each for each in futures if asyncio.isfuture(each) and not each.done())
+        nested = (self._for_futures(each._children) if hasattr(each, "_children") else each for each in pending)
+        return "task" if all(each == "task" or self.owns(each) for each in nested) else "other"
+
+    # Keeping track.
+
+    def _find(self, task: Any) -> JobTask | None:
+        if task is self.main.task:
+            return self.main
+        if self._creating and task not in self.helpers and task and task is self._shared.current_task():
+            # An eager task runs before its creation returns.
+            self._add(task, self._creating)
+        return self.helpers.get(task)
+
+    def _adopt(self, task: asyncio.Task[Any]) -> JobTask:
+        """One that a library made, or a callback."""
+        self._sequencer.watch()
+        known = JobTask(self.main.branch)
+        self._give_branch(known, self.main.branch, task.get_coro())
+        self._give_label(known.branch)
+        self._add(task, known)
+        return known
+
+    def _add(self, task: asyncio.Task[Any], known: JobTask) -> None:
+        known.task = task
+        self.helpers[task] = self.outside_calls[task] = known
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self.outside_calls.pop(task, None)
+        if known := self.helpers.pop(task, None):
+            self._sequencer.task_ended(known)
+
+    def _new_task(self, coro: Any, options: dict[str, Any], name: str) -> asyncio.Task[Any]:
+        shared, execution = self._shared, self._sequencer.execution
+        if shared.loop.get_task_factory():
+            return shared.hooks.create_task(coro, **options)
+        given = {option: value for option, value in options.items() if value is not None}
+        return _Task(coro, crc32(ascii((execution.key, execution.job.id, name)).encode()), loop=shared.loop, **given)
+
+    def _give_branch(self, known: JobTask, parent: Branch, coro: Any) -> None:
+        known.owns_branch = True
+        if self._sequencer.history.follows_format_1:
+            known.branch = Branch(None, parent if parent.label is not None else parent.parent)
+        else:
+            known.branch = Branch(None, parent, self._sequencer.started_with(coro))
+
+    def _give_label(self, branch: Branch) -> None:
+        if branch.started_with is None or branch.parent is None or branch.label is not None:
+            return
+        replay, parent = self._sequencer.replay, branch.parent
+        digest = short_hash(" ".join(branch.started_with).encode())[:8]
+        branch.label = f"{parent.label}{digest}.{parent.count(digest)}/"
+        if replay and (known := replay.claim_label(branch.label, branch.started_with)):
+            branch.label = known
+        elif replay:
+            branch.is_unknown = True
+            while replay.is_claimed(branch.label):
+                branch.label = f"{parent.label}{digest}.{parent.count(digest)}/"
+
+    def _position(self, coro: Any, maker: FrameType) -> int:
+        """`as_completed` makes its tasks in the order of a set. They are started in the order they were given in."""
+        if not self._unordered:
+            given = maker.f_locals.get("fs")
+            is_ordered = isinstance(given, Sequence | dict | type({}.values()) | type({}.keys()))
+            self._positions = {id(each): place for place, each in enumerate(given)} if is_ordered and given else {}
+            self._shared.hooks.call_soon(self._start_in_order)
+        return self._positions.get(id(coro), -1)
+
+    def _start_in_order(self) -> None:
+        unordered, self._unordered = self._unordered, []
+
+        def order(entry: tuple[int, JobTask, object]) -> tuple[int, Sequence[str]]:
+            position, known, _ = entry
+            return position, known.branch.started_with or () if known.owns_branch else ()
+
+        unordered.sort(key=order)
+        for before, entry in zip([None, *unordered], unordered, strict=False):
+            position, known, first_steps = entry
+            if known.owns_branch:
+                if position < 0 and before and order(before) == order(entry) and _differ(before[1].task, known.task):
+                    before[1].branch.is_ambiguous = known.branch.is_ambiguous = True
+                self._give_label(known.branch)
+            for step in first_steps:
+                step()
+
+
+def arguments_of(coro: Any) -> tuple[str, list[tuple[str, Any]]]:
+    """The name of a coroutine's function, and those of its arguments that may be compared."""
+    code, frame = _code_of(coro), _frame_of(coro)
+    if code is None or frame is None:
+        return type(coro).__name__, []
+    if id(code) not in _parameters:
+        if len(_parameters) >= _MAX_CACHED:
+            _parameters.clear()
+        functions = (each for each in gc.get_referents(coro) if isinstance(each, FunctionType))
+        function = next((each for each in functions if each.__code__ is code), None)
+        _parameters[id(code)] = code, compared_parameters(code, function)
+    parameters, values = _parameters[id(code)][1], frame.f_locals
+    given = [(name, values[name]) for name in parameters if name in values]
+    if code.co_filename in _ASYNCIO:
+        # A timeout may come from a clock.
+        given = [(name, value) for name, value in given if hasattr(value, "__await__")]
+    return code.co_name, given
+
+
+def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
+    """Those of a task that is waiting, from the outermost."""
+    awaited: Any = task.get_coro()
+    while awaited is not None:
+        if (frame := _frame_of(awaited)) is None:
+            # What drives an async generator has no frame of its own.
+            is_driver = type(awaited).__name__.startswith("async_generator_")
+            inside = (each for each in gc.get_referents(awaited) if isinstance(each, AsyncGeneratorType))
+            awaited = next(inside, None) if is_driver else None
+        else:
+            yield frame
+            awaited = next(
+                filter(None, map(partial(_attribute, awaited), ("cr_await", "ag_await", "gi_yieldfrom"))), None
+            )
+
+
+def forget_task(task: asyncio.Task[Any]) -> None:
+    """Take a task that will never end out of `all_tasks`, so that closing the loop does not wait for it."""
+    asyncio.tasks._unregister_task(task)
+
+
+def _attribute(owner: object, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
+def _frame_of(awaited: object) -> FrameType | None:
+    return next(filter(None, map(partial(_attribute, awaited), ("cr_frame", "ag_frame", "gi_frame"))), None)
+
+
+def _code_of(coro: object) -> CodeType | None:
+    return getattr(coro, "cr_code", None) or getattr(coro, "gi_code", None)
+
+
+def _callbacks(future: object) -> Sequence[tuple[Any, Any]]:
+    return getattr(future, "_callbacks", None) or ()
+
+
+def _asyncio_function(frame: FrameType | None) -> FrameType | None:
+    """The frame of the `wait_for` or `as_completed` that is creating a task, if one is."""
+    while frame and frame.f_code.co_filename == _TASKS:
+        if frame.f_code.co_name in ("wait_for", "as_completed"):
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def _differ(one: asyncio.Task[Any], other: asyncio.Task[Any]) -> bool:
+    frames = [_frame_of(task.get_coro()) for task in (one, other)]
+    first, second = ([id(value) for value in frame.f_locals.values()] if frame else [] for frame in frames)
+    return first != second
