@@ -206,9 +206,9 @@ class Tasks:
     def _find(self, task: Any) -> JobTask | None:
         if task is self.main.task:
             return self.main
-        if self._creating and task not in self.helpers and task and task is self._shared.current_task():
+        if self._creating and (running := self._shared.current_task()) and running is task and task not in self.helpers:
             # An eager task runs before its creation returns.
-            self._add(task, self._creating)
+            self._add(running, self._creating)
         return self.helpers.get(task)
 
     def _adopt(self, task: asyncio.Task[Any]) -> JobTask:
