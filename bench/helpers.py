@@ -49,7 +49,7 @@ async def empty_api(_flag: str, port: str) -> None:
     from fastapi import FastAPI
 
     from inturn.http.server import serve
-    from inturn.worker.process import calm_the_collector
+    from inturn.worker.process import tune_gc
 
     api = FastAPI()
 
@@ -57,7 +57,7 @@ async def empty_api(_flag: str, port: str) -> None:
     async def nothing() -> None:
         pass
 
-    calm_the_collector()
+    tune_gc()
     await serve(api, "127.0.0.1", int(port), asyncio.Event())
 
 

@@ -15,8 +15,8 @@ import structlog
 
 from inturn.dev.broker import EmbeddedBroker
 from tests.chaos.checker import VIOLATIONS
+from tests.chaos.experiment import Experiment
 from tests.chaos.faults import KINDS
-from tests.chaos.trial import Trial
 from tests.support.cluster import Cluster
 
 EXAMPLES = 5
@@ -36,9 +36,9 @@ def read_arguments():
     add("--jobs", type=positive, default=500_000, help="default: %(default)s")
     add("--seed", type=int, default=random.randrange(10**6), help="fixes the load and the faults, but not timing")
     add("--only", nargs="+", choices=KINDS, default=(), metavar="KIND", help="just these faults: %(choices)s")
-    add("--workers", type=positive, default=Trial.workers, help="default: %(default)s")
-    add("--partitions", type=positive, default=Trial.partitions, help="default: %(default)s")
-    add("--lease", type=positive, default=Trial.lease, help="in seconds; default: %(default)s")
+    add("--workers", type=positive, default=Experiment.workers, help="default: %(default)s")
+    add("--partitions", type=positive, default=Experiment.partitions, help="default: %(default)s")
+    add("--lease", type=positive, default=Experiment.lease, help="in seconds; default: %(default)s")
     add("--keep", action="store_true", help="keep the records and logs even if all is well")
     return parser.parse_args()
 
@@ -68,11 +68,11 @@ def print_counts(title, counts):
         print(f"  {count:>10,}  {name}")
 
 
-def print_summary(trial):
-    checker = trial.checker
+def print_summary(experiment):
+    checker = experiment.checker
     print_counts(f"Faults ({checker.faults.total():,})", dict(checker.faults.most_common()))
     print_counts("Work", checker.counts)
-    print_counts("What the workers warned of", dict(trial.worker_events.most_common()))
+    print_counts("What the workers warned of", dict(experiment.worker_events.most_common()))
     print_counts("In the dead queue, as they should be", {"lost five runs in a row": len(checker.killed_too_often)})
     for key, job_id in sorted(checker.killed_too_often)[:EXAMPLES]:
         print(f"{'':14}{key} job {job_id}")
@@ -85,7 +85,7 @@ def print_summary(trial):
 def run(nodes, faults, jobs, arguments):
     print(f"\n{nodes} node(s), {faults:,} faults, {jobs:,} jobs, seed {arguments.seed}", flush=True)
     settings = {name: getattr(arguments, name) for name in ("seed", "only", "workers", "partitions", "lease")}
-    trial = Trial(faults, jobs, show=Progress(faults, jobs), **settings)
+    experiment = Experiment(faults, jobs, show=Progress(faults, jobs), **settings)
     folder, started, passed = Path(tempfile.mkdtemp(prefix="inturn-chaos-")), time.monotonic(), False
     try:
         with ExitStack() as stack:
@@ -94,9 +94,9 @@ def run(nodes, faults, jobs, arguments):
                 stack.callback(shutil.copy, broker.log_path, folder / f"{broker.node}.log")
             client_log = stack.enter_context((folder / "client.log").open("w"))
             structlog.configure(logger_factory=structlog.WriteLoggerFactory(client_log))
-            asyncio.run(trial.run(brokers, folder))
-        print_summary(trial)
-        passed = not trial.checker.violations
+            asyncio.run(experiment.run(brokers, folder))
+        print_summary(experiment)
+        passed = not experiment.checker.violations
         print(f"\n{'Passed' if passed else 'FAILED'} on {nodes} node(s) in {time.monotonic() - started:.0f} s.")
     finally:
         if passed and not arguments.keep:

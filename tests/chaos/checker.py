@@ -1,4 +1,4 @@
-"""Judges a trial from its records alone. It imports nothing of inturn and never asks the service.
+"""Judges an experiment from its records alone. It imports nothing of inturn and never asks the service.
 
 Written by the submitter:
     sent JOBS             [key, id, plan, due] each, in the order they go out; due is null unless delayed

@@ -27,7 +27,7 @@ OF_THE_BROKER = {
 KINDS = list(OF_A_HOST | OF_THE_BROKER[1] | OF_THE_BROKER[3])
 
 
-def deal(count, nodes, seed, only=()):
+def schedule(count, nodes, seed, only=()):
     """The kinds of so many faults, in order. If the count allows, each kind comes at least once."""
     chance = random.Random(f"{seed} faults")
     weights = {kind: n for kind, n in (OF_A_HOST | OF_THE_BROKER[nodes]).items() if not only or kind in only}
@@ -45,23 +45,23 @@ def deal(count, nodes, seed, only=()):
 
 
 class Faults:
-    def __init__(self, fleet, client_network, nodes, lease, record):
-        self._fleet = fleet
+    def __init__(self, workers, client_network, nodes, lease, record):
+        self._workers = workers
         self._client = client_network
         self._nodes = nodes
         self._lease = lease
         self._record = record
         self._client_lock, self._broker_lock = asyncio.Lock(), asyncio.Lock()
 
-    async def inflict(self, kind, chance, begun):
-        """Wait until its victim is free, set `begun`, and return when the fault is over."""
-        async with self._victim(kind, chance) as victim:
+    async def inject(self, kind, chance, begun):
+        """Wait until its target is free, set `begun`, and return when the fault is over."""
+        async with self._target(kind, chance) as target:
             self._record("fault", kind, now())
             begun.set()
-            await getattr(self, kind.removeprefix("client_"))(victim, chance)
+            await getattr(self, kind.removeprefix("client_"))(target, chance)
 
     @asynccontextmanager
-    async def _victim(self, kind, chance):
+    async def _target(self, kind, chance):
         if kind not in OF_A_HOST:
             async with self._broker_lock:
                 yield chance.choice(self._nodes)
@@ -69,7 +69,7 @@ class Faults:
             async with self._client_lock:
                 yield self._client
         else:
-            while not (free := [host for host in self._fleet.hosts if not host.busy]):
+            while not (free := [host for host in self._workers.hosts if not host.busy]):
                 await asyncio.sleep(0.02)
             host = chance.choice(free)
             host.busy = True
@@ -77,22 +77,22 @@ class Faults:
             host.busy = False
 
     async def kill(self, host, chance):
-        await self._fleet.kill(host.worker)
+        await self._workers.kill(host.worker)
         # Now and then the next fault may hit a worker that is still starting. Mostly it should hit one at work.
-        await self._fleet.replace(host, wait=chance.random() > 0.1)
+        await self._workers.replace(host, wait=chance.random() > 0.1)
 
     async def deploy(self, host, chance):
         old = await self._begin_deploy(host, chance)
-        await self._fleet.bury(old)
+        await self._workers.reap(old)
 
     async def kill_during_deploy(self, host, chance):
         old = await self._begin_deploy(host, chance)
         await asyncio.sleep(chance.uniform(0, 0.3))
-        await self._fleet.kill(old)
+        await self._workers.kill(old)
 
     async def _begin_deploy(self, host, chance):
         old = host.worker
-        await self._fleet.replace(host)
+        await self._workers.replace(host)
         await asyncio.sleep(chance.uniform(0, 0.3))
         old.terminate()
         return old

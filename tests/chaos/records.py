@@ -1,4 +1,4 @@
-"""One append-only file that every process of a trial writes to.
+"""One append-only file that every process of an experiment writes to.
 
 The kernel puts appends in one order and keeps them through `kill -9`, so the file says what came
 before what without comparing clocks.

@@ -95,9 +95,9 @@ class Measurements:
     async def _kill(self, node, turn):
         await turn.acquire()
         async with default_rig(node.url) as rig:
-            victim, survivor = await pair_with_a_running_step(rig, node.url)
+            first, survivor = await pair_with_a_running_step(rig, node.url)
             killed = now()
-            victim.kill()
+            first.kill()
             self.note("idle", killed, await self._when_all_serve(rig))
             turn.release()
             self.note("running", killed, await when_begun_again(rig, survivor))

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from tests.chaos import plans
-from tests.chaos.faults import OF_A_HOST, OF_THE_BROKER, deal
-from tests.chaos.trial import Trial
+from tests.chaos.experiment import Experiment
+from tests.chaos.faults import OF_A_HOST, OF_THE_BROKER, schedule
 from tests.support.processes import Process
 
 
@@ -25,7 +25,7 @@ def test_a_short_run_of_chaos_loses_reorders_and_overlaps_nothing():
 
 async def test_the_checker_fails_a_worker_that_loses_reorders_repeats_and_overlaps(broker, app_name, tmp_path):
     expected = {"reordered", "recorded step run again", "overlapping"}
-    trial = Trial(
+    experiment = Experiment(
         faults=2,
         jobs=1000,
         seed=1,
@@ -38,15 +38,15 @@ async def test_the_checker_fails_a_worker_that_loses_reorders_repeats_and_overla
         seen_enough=lambda checker: expected <= checker.violations.keys() and checker.counts["jobs finished"] > 300,
     )
 
-    await trial.run([broker], tmp_path)
+    await experiment.run([broker], tmp_path)
 
-    assert expected <= trial.checker.violations.keys()
-    assert re.match(r"device-\d+ job 0 .* began 0 of its steps", trial.checker.violations["lost"][0])
+    assert expected <= experiment.checker.violations.keys()
+    assert re.match(r"device-\d+ job 0 .* began 0 of its steps", experiment.checker.violations["lost"][0])
 
 
 @pytest.mark.parametrize("nodes", [1, 3])
 def test_a_seed_fixes_the_faults_and_a_full_run_has_its_share_of_each(nodes):
-    kinds = deal(500, nodes, seed=7)
+    kinds = schedule(500, nodes, seed=7)
 
-    assert kinds == deal(500, nodes, seed=7) != deal(500, nodes, seed=8)
+    assert kinds == schedule(500, nodes, seed=7) != schedule(500, nodes, seed=8)
     assert {kind: kinds.count(kind) for kind in kinds} == OF_A_HOST | OF_THE_BROKER[nodes]

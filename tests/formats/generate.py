@@ -26,7 +26,7 @@ class Scene:
 
     @property
     def partition(self):
-        return self.stage._worker.holdings.partitions[0]
+        return self.stage._worker.ownership.partitions[0]
 
     def publish(self, exchange, key, body, **properties):
         body = body if isinstance(body, bytes) else orjson.dumps(body)

@@ -35,7 +35,7 @@ def leaks(sim):
         worker = member.worker
         if worker.runner.executions or worker.slots.free != sim.settings.concurrency:
             yield f"worker {member.number} has {worker.slots.free} free slots and runs {list(worker.runner.executions)}"
-        partitions = worker.holdings.partitions if worker.holdings else {}
+        partitions = worker.ownership.partitions if worker.ownership else {}
         owners |= {number: partition for number, partition in partitions.items() if partition.is_serving}
     for number in range(sim.app.partitions):
         if number not in owners:

@@ -47,7 +47,7 @@ class Cache:
 
     def discard_all(self, partition: int | None = None) -> None:
         for key, (execution, _) in list(self._kept.items()):
-            if partition in (None, execution.run.home.number):
+            if partition in (None, execution.run.target.number):
                 self.discard(key)
 
     def _pop(self, key: str) -> Execution:

@@ -229,7 +229,7 @@ class StepCall(Call):
         else:
             number, observers = record.data.attempts + 1 if record.kind == "retrying" else 1, execution.shared.observers
             observed = all_of([each.step(execution, step.name, number) for each in observers]) if observers else None
-            self.phase, self._began = "executing", sequencer.loop.time() if execution.shared.tally.is_timing else 0
+            self.phase, self._began = "executing", sequencer.loop.time() if execution.shared.stats.is_timing else 0
             sequencer.working += 1
             self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
             return self.attempt.run((record.id, number), self._code, step.in_thread, observed)
@@ -246,7 +246,7 @@ class StepCall(Call):
         if self._has_announced:
             sequencer.execution.run.release_hold(self)
         if self._began:
-            sequencer.execution.shared.tally.steps[step.name].add(sequencer.loop.time() - self._began)
+            sequencer.execution.shared.stats.steps[step.name].add(sequencer.loop.time() - self._began)
         error = attempt.timeout_error if attempt.interrupted == "timeout" else attempt.error
         if attempt.cancel:
             self.given_up = attempt.cancel
@@ -285,7 +285,7 @@ class StepCall(Call):
         self._cause, record.at = error, now
         if again:
             log.warning("step_retrying", **fields, next_try=format_instant(again.next_try))
-            execution.shared.tally.retries[execution.job.name, step.name] += 1
+            execution.shared.stats.retries[execution.job.name, step.name] += 1
             record.kind, record.data, record.swallowed_cancel = "retrying", again, False
             self.sequencer.history.unsaved[record] = None
         else:

@@ -12,7 +12,7 @@ from inturn.app.definitions import JobDefinition
 from inturn.runner.app_code import AppCode
 from inturn.runner.hooks import Hooks
 from inturn.runner.observer import Observer
-from inturn.runner.tally import Tally
+from inturn.runner.stats import RunStats
 from inturn.runner.timeouts import Timeouts
 
 
@@ -30,7 +30,7 @@ class RunnerContext:
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     """Kept, since asking for it is a system call."""
     loop_thread: int = field(default_factory=get_ident)
-    tally: Tally = field(default_factory=Tally)
+    stats: RunStats = field(default_factory=RunStats)
     timeouts: Timeouts = field(default_factory=Timeouts)
     hooks: Hooks = field(default_factory=lambda: Hooks.of(asyncio.get_running_loop()))
     empty_variables: contextvars.Context = field(default_factory=contextvars.Context)

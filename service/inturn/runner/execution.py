@@ -397,8 +397,8 @@ class Execution:
             return Finish("cancelled")
         if not self.may_begin():
             return handover()
-        if shared.tally.is_timing and not records:
-            shared.tally.start_delays[job.name].add(max(shared.clock() - job.due, 0) / 1000)
+        if shared.stats.is_timing and not records:
+            shared.stats.start_delays[job.name].add(max(shared.clock() - job.due, 0) / 1000)
         self._has_begun, self.began = True, shared.loop.time()
         self.start_clock()
         if records and self._has_history:
@@ -542,8 +542,8 @@ class Execution:
 
     def _end_run(self, ending: Finish | Suspend | None) -> None:
         self._has_run = False
-        if self.shared.tally.is_timing and self._has_begun:
-            self.shared.tally.runs[self.job.name].add(self.shared.loop.time() - self.began)
+        if self.shared.stats.is_timing and self._has_begun:
+            self.shared.stats.runs[self.job.name].add(self.shared.loop.time() - self.began)
         if isinstance(ending, Suspend):
             ending.knew_of_cancel = self.cancelled
         self._owner.run_ended(self, ending)
@@ -585,7 +585,7 @@ class Execution:
             return Finish("cancelled")
         next_try = format_instant(again.next_try)
         log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again.error, next_try=next_try)
-        self.shared.tally.retries[self.job.name, ""] += 1
+        self.shared.stats.retries[self.job.name, ""] += 1
         self.run.forget(list(records))
         self.run.note(WHOLE_JOB, ("retrying", now, again.write()))
         return backing_off(again, None)

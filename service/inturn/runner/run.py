@@ -13,7 +13,7 @@ def handover() -> Suspend:
     return Suspend("queued", "its worker let go of it; it goes on from its last recorded step", until=0)
 
 
-class Home(Protocol):
+class ReportTarget(Protocol):
     """Where a run reports: the partition that started it, or the way to that partition through the broker."""
 
     @property
@@ -34,20 +34,22 @@ class Run:
         "acquitted",
         "fence",
         "held_until",
-        "home",
         "job",
         "key",
         "loop",
         "memo",
         "records",
         "signals",
+        "target",
         "usable_until",
     )
 
-    def __init__(self, launch: Launch, home: Home, loop: asyncio.AbstractEventLoop, usable_until: float) -> None:
+    def __init__(
+        self, launch: Launch, target: ReportTarget, loop: asyncio.AbstractEventLoop, usable_until: float
+    ) -> None:
         self.key, self.job, self.fence = launch.key, launch.job, launch.fence
         self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
-        self.home = home
+        self.target = target
         self.loop = loop
         self.usable_until = usable_until
         """When it must be stopped, unless its lease is renewed."""
@@ -104,11 +106,11 @@ class Run:
             self.memo = report.memo = memo
         if self.held_until:
             report.hold = max(1, int((self.held_until - self.loop.time()) * 1000))
-        self.home.tell(self.key, report, on_durable)
+        self.target.tell(self.key, report, on_durable)
 
     def wake(self) -> None:
         """End the wait in which this run left its job."""
-        self.home.tell(self.key, Wake(self.fence), lambda: None)
+        self.target.tell(self.key, Wake(self.fence), lambda: None)
 
     def end(self, ending: Finish | Suspend, on_durable: Callable[[], None]) -> None:
         if isinstance(ending, Suspend):
@@ -117,7 +119,7 @@ class Run:
         else:
             report = self._next_report() if self._notes else Report(self.fence, self._seq + 1)
             report.finish = ending
-        self.home.tell(self.key, report, on_durable)
+        self.target.tell(self.key, report, on_durable)
 
     def _next_report(self) -> Report:
         self._seq += 1

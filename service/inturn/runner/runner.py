@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Protocol
@@ -15,7 +15,7 @@ from inturn.runner.cache import Cache
 from inturn.runner.context import RunnerContext
 from inturn.runner.execution import Execution
 from inturn.runner.remote import RemoteReporter, RemoteTarget
-from inturn.runner.run import Home, Run, handover
+from inturn.runner.run import ReportTarget, Run, handover
 from inturn.wire.internal import Finish, Internal, Notice, Renew, Report, Suspend
 
 log = structlog.get_logger()
@@ -23,9 +23,9 @@ log = structlog.get_logger()
 _RENEWALS_PER_LEASE = 6
 # The share of a lease after which a run without proof is stopped. The rest is its time to stop in.
 _USABLE_LEASE = 5 / 6
-# Few enough that a short job is still in the processor's cache when it ends.
+# So few start together that a short job is still in the processor's cache when it ends.
 _STARTS_PER_PASS = 64
-# Just before the lease ends, so that exiting has time to take effect.
+# The process exits at this share of a lease, which leaves the exit time to take effect.
 _LAST_MOMENT = 0.97
 
 
@@ -33,6 +33,13 @@ class Slots(Protocol):
     def release(self) -> None: ...
 
     def end_trial(self, seats: int) -> None: ...
+
+
+@dataclass(slots=True)
+class _Unstarted:
+    launches: deque[Launch]
+    target: ReportTarget
+    proved: float
 
 
 class Runner:
@@ -50,7 +57,7 @@ class Runner:
         self._slots = slots
         self._remote = remote
         self._loop = asyncio.get_running_loop()
-        self._unstarted: deque[tuple[deque[Launch], Home, float]] = deque()
+        self._unstarted: deque[_Unstarted] = deque()
         self._leaving = False
         self._on_trial: dict[Execution, Trial] = {}
         self._endings_unconfirmed = 0
@@ -58,10 +65,10 @@ class Runner:
         self._renewed = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def launch(self, launches: Sequence[Launch], home: Home, proved: float) -> None:
+    def launch(self, launches: Sequence[Launch], target: ReportTarget, proved: float) -> None:
         if not self._unstarted:
             self._loop.call_soon(self._start_some)
-        self._unstarted.append((deque(launches), home, proved))
+        self._unstarted.append(_Unstarted(deque(launches), target, proved))
         if self._timer is None:
             self._renewed = proved
             self._look_later()
@@ -140,7 +147,8 @@ class Runner:
 
     def _start(self) -> int:
         """Start some of the oldest commit's launches, and say how many. A few stay together, to end in one commit."""
-        launches, home, proved = self._unstarted[0]
+        oldest = self._unstarted[0]
+        launches, target, proved = oldest.launches, oldest.target, oldest.proved
         count = min(_STARTS_PER_PASS, len(launches))
         if count == len(launches):
             self._unstarted.popleft()
@@ -149,7 +157,7 @@ class Runner:
             self.must_stop_by = min(self.must_stop_by, proved + self._lease * _LAST_MOMENT)
         for _ in range(count):
             launch = launches.popleft()
-            run = Run(launch, home, loop, usable_until)
+            run = Run(launch, target, loop, usable_until)
             if not has_lease:
                 self._end_trial(launch.trial)
                 self._end_run(run, handover())
@@ -169,7 +177,7 @@ class Runner:
         return count
 
     def keep(self, execution: Execution) -> bool:
-        return execution.run.home.is_here and self.cache.add(execution)
+        return execution.run.target.is_here and self.cache.add(execution)
 
     def discarded(self, execution: Execution) -> None:
         self.cache.unwinding.discard(execution)
@@ -233,20 +241,20 @@ class Runner:
             self._look_later()
 
     def _renew(self, now: float) -> None:
-        groups: dict[Home, list[Execution]] = {}
+        groups: dict[ReportTarget, list[Execution]] = {}
         for execution in self.executions.values():
             if now < execution.run.usable_until:
-                groups.setdefault(execution.run.home, []).append(execution)
-        for home, group in groups.items():
-            runs, is_here = [execution.run for execution in group], home.is_here
+                groups.setdefault(execution.run.target, []).append(execution)
+        for target, group in groups.items():
+            runs, is_here = [execution.run for execution in group], target.is_here
             # An owner in this process can ask for the steps.
             renewal = Renew(self._worker, [(e.key, e.fence, None if is_here else e.current_step) for e in group])
-            home.tell("", renewal, partial(self._proved, runs, now))
+            target.tell("", renewal, partial(self._proved, runs, now))
             if not is_here:
-                # Or a long run would keep all that the partition knew in memory.
-                remote = RemoteTarget(self._remote, home.number)
+                # A long run must not keep the ended partition's state in memory.
+                remote = RemoteTarget(self._remote, target.number)
                 for run in runs:
-                    run.home = remote
+                    run.target = remote
 
     def _proved(self, runs: list[Run], sent: float) -> None:
         now, until = self._loop.time(), sent + self._lease * _USABLE_LEASE

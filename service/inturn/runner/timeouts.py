@@ -5,7 +5,7 @@ from typing import Protocol
 
 # How long code must go on after a call of `arm` to get a timer.
 _LASTING_SECONDS = 0.75
-# Well above twice that and twice the time between two calls of `arm`.
+# A timeout that is further off than this cannot pass before `arm` has given it a timer.
 _FAR_SECONDS = 5.0
 
 
@@ -14,7 +14,7 @@ class Timed(Protocol):
 
 
 class Timeouts:
-    """A timer is dear and most code is done long before its timeout, so a far one gets a timer only if it lasts."""
+    """A timer is costly and most code is done long before its timeout, so a far one gets a timer only if it lasts."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

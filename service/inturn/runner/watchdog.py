@@ -40,16 +40,16 @@ class Watchdog:
         return self._stopped.set
 
     def _watch(self) -> None:
-        spare_until = 0.0
+        lenient_until = 0.0
         while True:
             before = time.monotonic() + self._offset
             if self._stopped.wait(min(_INTERVAL_SECONDS, max(self._runner.must_stop_by - before, 0.01))):
                 return
             now = time.monotonic() + self._offset
-            if now - before > 2 * _INTERVAL_SECONDS and now > spare_until + BLOCKED_SECONDS:
+            if now - before > 2 * _INTERVAL_SECONDS and now > lenient_until + BLOCKED_SECONDS:
                 # The whole process was frozen. The loop gets a moment to stop its runs properly.
-                spare_until, self._asked_at = now + BLOCKED_SECONDS, None
-            if now > self._runner.must_stop_by and now > spare_until:
+                lenient_until, self._asked_at = now + BLOCKED_SECONDS, None
+            if now > self._runner.must_stop_by and now > lenient_until:
                 self._exit()
             self._check_loop(now)
 
@@ -58,18 +58,18 @@ class Watchdog:
             if self._runner.executions and not self._loop.is_closed():
                 self._asked_at, self._reported = now, False
                 self._loop.call_soon_threadsafe(self._answer)
-        elif now - self._asked_at > BLOCKED_SECONDS and not self._reported and (culprit := self._culprit()):
+        elif now - self._asked_at > BLOCKED_SECONDS and not self._reported and (blocking := self._blocking_step()):
             self._reported = True
             log.warning(
                 "event_loop_blocked",
-                **culprit,
+                **blocking,
                 remedy="make it a plain `def` step, which runs in a thread, or await a non-blocking call",
             )
 
     def _answer(self) -> None:
         self._asked_at = None
 
-    def _culprit(self) -> dict[str, object]:
+    def _blocking_step(self) -> dict[str, object]:
         frame: FrameType | None = sys._current_frames().get(self._loop_thread)
         while frame and frame.f_code not in self._code_names:
             frame = frame.f_back
@@ -92,7 +92,7 @@ class Watchdog:
                 "exiting_to_keep_order",
                 reason="code that cannot be interrupted is still running, and its lease is about to end",
                 runs=[each.log_fields | {"step": each.current_step} for each in running[:10]],
-                **self._culprit(),
+                **self._blocking_step(),
             )
         finally:
             os._exit(LEASE_EXIT_CODE)

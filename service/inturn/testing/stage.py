@@ -20,12 +20,12 @@ from inturn.testing.replays import Replays
 from inturn.testing.witness import Witness
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
-from inturn.worker.fleet import MISSED_BEATS, Fleet
+from inturn.worker.peers import MISSED_HEARTBEATS, Peers
 from inturn_topology import partition_of
 
 R = TypeVar("R")
 
-_CHORES = (Fleet._beat, Partition._sweep, Runner._look)
+_CHORES = (Peers._heartbeat, Partition._sweep, Runner._look)
 # So long that no jump of the clock outruns it. Runs that vanish are declared lost by hand.
 _LEASE = "3650d"
 _LIFESPAN_SECONDS = 600
@@ -145,8 +145,8 @@ class Stage:
         if not self._worker.ready.is_set():
             raise TimeoutError(f"The app's lifespan did not start within {_LIFESPAN_SECONDS} s.")
         self.world.run(0)
-        # A worker counts its own beats to learn that it is alone.
-        for _ in range(MISSED_BEATS + 2):
+        # A worker counts its own heartbeats to learn that it is alone.
+        for _ in range(MISSED_HEARTBEATS + 2):
             self.world.do_chores()
         process.call_soon(self._lose_orphaned_runs)
 
@@ -174,15 +174,15 @@ class Stage:
 
     def _lose_orphaned_runs(self) -> None:
         worker = self._worker
-        for partition in worker.holdings.partitions.values() if worker.holdings else ():
+        for partition in worker.ownership.partitions.values() if worker.ownership else ():
             for key, active in list(partition.machine.state.lanes.active.items()):
                 if active.fence and active.worker != worker.id:
                     self._lose_run(key, active.fence)
 
     def _lose_run(self, key: str, fence: int) -> None:
         """Unless it has reported its end."""
-        holdings = self._worker.holdings
-        partition = holdings.partitions.get(partition_of(key, self.app.partitions)) if holdings else None
+        ownership = self._worker.ownership
+        partition = ownership.partitions.get(partition_of(key, self.app.partitions)) if ownership else None
         if partition and (active := partition.machine.state.lanes.active.get(key)) and active.fence == fence:
             partition.machine.order.lose_run(key, self.world.clock())
             partition.start_runs(0)

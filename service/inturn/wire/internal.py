@@ -197,6 +197,7 @@ for _kind, _layout in _LAYOUTS.items():
 
 _reader: TypeAdapter[Internal] = TypeAdapter(Annotated[Internal, Field(discriminator="op")])
 read_internal = _reader.validate_json
+read_notice = TypeAdapter(Notice).validate_python
 
 
 def write_internal(message: Internal | Notice) -> bytes:

@@ -1,4 +1,4 @@
-"""What workers tell each other, and anyone who calls the roll, on `<app>.workers`."""
+"""What workers tell each other, and anyone who asks for their status, on `<app>.workers`."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ EVERYONE = "all"
 ROLL_CALL = b'{"op":"roll_call"}'
 
 
-class Beat(BaseModel):
+class Heartbeat(BaseModel):
     op: Literal["beat"] = "beat"
     worker: str
     owned: list[int]

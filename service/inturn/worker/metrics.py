@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from inturn.runner.tally import BUCKET_SECONDS, Durations
+from inturn.runner.stats import BUCKET_SECONDS, Durations
 from inturn.wire.status import FINAL_STATES
 from inturn.worker.worker import Worker
 
@@ -25,14 +25,14 @@ class WorkerMetrics(Collector):
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._app = worker.app.name
-        worker.tally.is_timing = True
+        worker.stats.is_timing = True
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._condition()
+        yield from self._health()
         yield from self._partitions()
         yield from self._work()
 
-    def _condition(self) -> Iterator[Metric]:
+    def _health(self) -> Iterator[Metric]:
         worker, status = self._worker, self._worker.status()
         info = GaugeMetricFamily("inturn_worker_info", "The worker's version of inturn.", labels=["app", "version"])
         info.add_metric([self._app, status.version], 1)
@@ -50,8 +50,8 @@ class WorkerMetrics(Collector):
             yield gauge
 
     def _partitions(self) -> Iterator[Metric]:
-        holdings = self._worker.holdings
-        held = holdings.partitions.values() if holdings else ()
+        ownership = self._worker.ownership
+        held = ownership.partitions.values() if ownership else ()
         statuses: list[dict[str, Any]] = [each.machine.status() for each in held if each.is_serving]
         jobs = GaugeMetricFamily("inturn_jobs", "Unfinished jobs in the worker's partitions.", labels=["app", "state"])
         for state in UNFINISHED_STATES:
@@ -69,23 +69,23 @@ class WorkerMetrics(Collector):
             yield gauge
 
     def _work(self) -> Iterator[Metric]:
-        worker, tally = self._worker, self._worker.tally
-        # From zero, or Prometheus would not see the first failure as an increase.
+        worker, stats = self._worker, self._worker.stats
+        # Counters start at zero, because Prometheus would not see the first failure as an increase otherwise.
         ended: Counter[tuple[str, str]] = Counter(
             dict.fromkeys(product([*worker.app.jobs, UNKNOWN_JOB], FINAL_STATES), 0)
         )
         for (name, state), count in worker.site.ended.items():
             ended[name if name in worker.site.host.policies else UNKNOWN_JOB, state] += count
         yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
-        retries = {(name, ""): 0 for name in worker.app.jobs} | tally.retries
+        retries = {(name, ""): 0 for name in worker.app.jobs} | stats.retries
         yield self._counter("inturn_retries", "Attempts that are to be made again.", "step", retries)
         yield self._histogram(
-            "inturn_start_delay_seconds", "From a job's due time to its first run.", "job_name", tally.start_delays
+            "inturn_start_delay_seconds", "From a job's due time to its first run.", "job_name", stats.start_delays
         )
         yield self._histogram(
-            "inturn_run_duration_seconds", "A job's code, until it ends or is suspended.", "job_name", tally.runs
+            "inturn_run_duration_seconds", "A job's code, until it ends or is suspended.", "job_name", stats.runs
         )
-        yield self._histogram("inturn_step_duration_seconds", "One attempt of a step.", "step", tally.steps)
+        yield self._histogram("inturn_step_duration_seconds", "One attempt of a step.", "step", stats.steps)
 
     def _counter(self, name: str, meaning: str, label: str, counts: Mapping[tuple[str, str], int]) -> Metric:
         counter = CounterMetricFamily(name, meaning, labels=["app", "job_name", label])

@@ -26,7 +26,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def calm_the_collector() -> None:
+def tune_gc() -> None:
     """Call it once the program is loaded, so that the collector leaves all of that alone."""
     gc.collect()
     gc.freeze()
@@ -38,7 +38,7 @@ async def serve(worker: Worker) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, worker.stop)
-    calm_the_collector()
+    tune_gc()
 
     app = worker.app
     functions = [(each.function, each.name) for each in app.jobs.values()] + [

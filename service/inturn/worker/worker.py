@@ -35,14 +35,14 @@ from inturn.wire.presence import WorkerStatus
 from inturn.wire.submission import INTERNAL, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
-from inturn.worker.fleet import Fleet
-from inturn.worker.holdings import Holdings
 from inturn.worker.host import WorkerHost
+from inturn.worker.ownership import OwnedPartitions
+from inturn.worker.peers import Peers
 from inturn.worker.settings import Settings
 
 log = structlog.get_logger()
 
-# After the grace: time for interrupted steps to unwind, and for their last reports to be confirmed.
+# After the grace, interrupted steps get this long to unwind and to have their last reports confirmed.
 _LAST_REPORTS_SECONDS = 3.0
 
 
@@ -67,27 +67,27 @@ class Worker:
         self.alerts = Alerts()
         self.ready = asyncio.Event()
         """Set while the topology is declared and this worker is connected."""
-        self.holdings: Holdings | None = None
+        self.ownership: OwnedPartitions | None = None
         self.session = Session(dial or Dialer(url, f"inturn worker {app.name} {self.id}"))
         self._started = clock()
-        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
+        self._stopping, self._grace_skipped = asyncio.Event(), asyncio.Event()
         self._needs_declaring = True
-        self._trouble: asyncio.Future[Exception] | None = None
+        self._failure: asyncio.Future[Exception] | None = None
         self._repair: asyncio.Task[None] | None = None
 
         jobs = app.jobs | recipes.internal_jobs(app)
         threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
         self._shared = RunnerContext(app.name, jobs, AppCode(app), threads, clock, observers=list(observers))
-        self.tally = self._shared.tally
+        self.stats = self._shared.stats
         self.slots, audience = Slots(settings.concurrency), Audience()
         remote = RemoteReporter(Publisher(self.session), app.names)
         self.runner = runner = Runner(
             self._shared, self.id, to_seconds(settings.lease), self.slots, remote, settings.max_waiting
         )
-        self._fleet = fleet = Fleet(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
-        self._shared.known_elsewhere = fleet.may_know
+        self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
+        self._shared.known_elsewhere = peers.may_know
         lease = to_millis(settings.lease)
-        host = WorkerHost(app.name, self.id, lease, jobs, fleet.may_know, runner.step_of, audience.announces)
+        host = WorkerHost(app.name, self.id, lease, jobs, peers.may_know, runner.step_of, audience.announces)
         self.site = Site(
             names=app.names,
             partitions=app.partitions,
@@ -107,7 +107,7 @@ class Worker:
                 opener: Callable[..., Any] = lifespan
                 arguments = [self.app] if parameters_of(lifespan) else []
                 self._shared.resources = await stack.enter_async_context(opener(*arguments))
-            # Not sooner, as the lifespan may be what sets tracing up.
+            # Tracing is looked for after the lifespan, which may be what sets it up.
             self._shared.observers += tracing.observers()
             self._shared.variables = contextvars.copy_context()
             stack.enter_context(self._shared.hooks.installed())
@@ -125,15 +125,15 @@ class Worker:
 
     def stop(self) -> None:
         """Hand the partitions over and let running steps finish. A second call ends the grace early."""
-        (self._hurry if self._stopping.is_set() else self._stopping).set()
+        (self._grace_skipped if self._stopping.is_set() else self._stopping).set()
 
     async def balanced(self) -> None:
         """Wait until this worker owns just its share of the partitions, as far as it knows."""
-        while not (self.holdings and self.holdings.has_its_share):
+        while not (self.ownership and self.ownership.has_its_share):
             await self.ready.wait()
-            if holdings := self.holdings:
-                holdings.changed.clear()
-                await holdings.changed.wait()
+            if ownership := self.ownership:
+                ownership.changed.clear()
+                await ownership.changed.wait()
 
     def status(self) -> WorkerStatus:
         finished: Counter[str] = Counter()
@@ -141,7 +141,7 @@ class Worker:
             finished[state] += 0 if name.startswith(INTERNAL) else count
         return WorkerStatus(
             worker=self.id,
-            peers=self._fleet.members,
+            peers=self._peers.members,
             version=version("inturn"),
             started=self._started,
             clock=self.site.clock(),
@@ -178,31 +178,31 @@ class Worker:
             await asyncio.sleep(0.05)
 
     async def _serve_on(self, link: Link) -> None:
-        self._trouble = trouble = asyncio.get_running_loop().create_future()
-        self.holdings = holdings = Holdings(self.site, link, self._fleet, self._give_up)
+        self._failure = failure = asyncio.get_running_loop().create_future()
+        self.ownership = ownership = OwnedPartitions(self.site, link, self._peers, self._fail)
         try:
             if self._stopping.is_set():
-                holdings.leave()
-            await self._fleet.join(link, self._give_up)
+                ownership.leave()
+            await self._peers.join(link, self._fail)
             self.alerts.clear("broker_unreachable")
             self.ready.set()
-            raise await trouble
+            raise await failure
         finally:
             self.ready.clear()
-            self.holdings = None
-            holdings.close()
-            self._fleet.part()
+            self.ownership = None
+            ownership.close()
+            self._peers.leave()
 
     async def _drain(self) -> None:
         self._stopping.set()
         log.info("worker_stopping", worker=self.id, running=len(self.runner.executions))
         self.runner.leave()
-        if holdings := self.holdings:
-            holdings.leave()
-            await asyncio.gather(*(partition.ended for partition in holdings.partitions.values()))
-        await _first_of(self.runner.idle(), self._hurry.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
+        if ownership := self.ownership:
+            ownership.leave()
+            await asyncio.gather(*(partition.ended for partition in ownership.partitions.values()))
+        await _first_of(self.runner.idle(), self._grace_skipped.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
         self.runner.evict()
-        await _first_of(self._at_most_once_steps_done(), self._hurry.wait())
+        await _first_of(self._at_most_once_steps_done(), self._grace_skipped.wait())
         await _first_of(self.runner.idle(), asyncio.sleep(_LAST_REPORTS_SECONDS))
         log.info("worker_stopped", worker=self.id, abandoned=len(self.runner.executions))
 
@@ -212,21 +212,21 @@ class Worker:
             await asyncio.sleep(0.1)
 
     def _owned(self) -> list[int]:
-        return self.holdings.owned if self.holdings else []
+        return self.ownership.owned if self.ownership else []
 
     def _rebalance(self) -> None:
-        if self.holdings:
-            self.holdings.rebalance()
+        if self.ownership:
+            self.ownership.rebalance()
 
-    def _give_up(self, reason: Exception) -> None:
-        if self._trouble and not self._trouble.done():
-            self._trouble.set_result(reason)
+    def _fail(self, reason: Exception) -> None:
+        if self._failure and not self._failure.done():
+            self._failure.set_result(reason)
 
     def _notify(self, worker: str, notice: Notice) -> None:
         if worker == self.id:
             self.runner.notice(notice)
         else:
-            self._fleet.notify(worker, notice)
+            self._peers.notify(worker, notice)
 
     def _repair_soon(self) -> None:
         if self._repair is None or self._repair.done():

@@ -11,7 +11,7 @@ from inturn.cli.processes.serving import IS_PORT, Host, LogLevel, check_address
 from inturn.http import create_api
 from inturn.http.server import serve
 from inturn.worker.logs import configure_logging
-from inturn.worker.process import calm_the_collector, run_loop
+from inturn.worker.process import run_loop, tune_gc
 
 
 def api(
@@ -41,5 +41,5 @@ async def _serve(app: App, url: str | None, host: str, port: int) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    calm_the_collector()
+    tune_gc()
     await serve(asgi, host, port, stop)

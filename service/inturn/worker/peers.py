@@ -1,4 +1,4 @@
-"""Which other workers are alive, from the beats that they all send each other."""
+"""Which other workers are alive, from the heartbeats that they all send each other."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,16 +10,16 @@ import orjson
 
 from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
-from inturn.wire.internal import Notice, write_internal
-from inturn.wire.presence import EVERYONE, Beat, WorkerStatus
+from inturn.wire.internal import Notice, read_notice, write_internal
+from inturn.wire.presence import EVERYONE, Heartbeat, WorkerStatus
 from inturn.wire.submission import new_id
 from inturn_topology import Names
 
-BEAT_SECONDS = 0.4
-# Counted in this worker's own beats that came back, so a broker that passes none makes nobody look dead.
-MISSED_BEATS = 4
+HEARTBEAT_SECONDS = 0.4
+# Silence is counted in this worker's own heartbeats that came back, so a stalled broker makes nobody look dead.
+MISSED_HEARTBEATS = 4
 _JOB_NAMES_EVERY = 25
-_LATE_SECONDS = 1.1 * BEAT_SECONDS
+_LATE_SECONDS = 1.1 * HEARTBEAT_SECONDS
 _PING = b'{"op":"ping"}'
 
 
@@ -28,11 +28,12 @@ class _Peer:
     owned: list[int]
     leaving: bool
     heard: int
+    """How many of this worker's own heartbeats had come back when the peer was last heard."""
     heard_at: float
     jobs: frozenset[str] | None = None
 
 
-class Fleet:
+class Peers:
     def __init__(
         self,
         names: Names,
@@ -53,12 +54,12 @@ class Fleet:
         self._peers: dict[str, _Peer] = {}
         self._owned: list[int] = []
         self._leaving = False
-        self._beats = self._echoes = 0
+        self._sent = self._returned = 0
 
     @property
     def has_listened(self) -> bool:
-        """Whether the others have had a moment to answer this worker's first beat."""
-        return self._echoes > 0
+        """Whether the others have had a moment to answer this worker's first heartbeat."""
+        return self._returned > 0
 
     @property
     def members(self) -> list[str]:
@@ -69,20 +70,20 @@ class Fleet:
 
     def may_know(self, job: str) -> bool:
         """False only when it is certain that no other worker knows this job."""
-        return self._echoes <= MISSED_BEATS or any(
+        return self._returned <= MISSED_HEARTBEATS or any(
             peer.jobs is None or job in peer.jobs for peer in self._peers.values()
         )
 
     async def join(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
-        self._peers, self._beats, self._echoes = {}, 0, 0
+        self._peers, self._sent, self._returned = {}, 0, 0
         self._channel = channel = await link.channel(on_lost, confirms=True)
         queue, exchange = f"{self._names.workers}.{self._worker}.{new_id()[:6]}", self._names.workers
         await channel.private_queue(queue, [(exchange, EVERYONE), (exchange, self._worker)])
         await channel.consume(queue, self._receive, name=f"inturn worker {self._worker}", prefetch=None)
         self._announce(with_jobs=True, joining=True)
-        self._timer = asyncio.get_running_loop().call_later(BEAT_SECONDS / 4, self._beat)
+        self._timer = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS / 4, self._heartbeat)
 
-    def part(self) -> None:
+    def leave(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._channel:
@@ -97,16 +98,16 @@ class Fleet:
     def notify(self, worker: str, notice: Notice) -> None:
         self._publish(Message(self._names.workers, worker, write_internal(notice), Properties(JSON)))
 
-    def _beat(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
-        # One timed beat at a time: several that a stall let through together would count as time passing.
-        if self._beats == self._echoes:
-            self._beats += 1
-            self._announce(with_jobs=self._beats % _JOB_NAMES_EVERY == 0, timed=True)
-            self._ping_the_late()
+    def _heartbeat(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._heartbeat)
+        # Only one timed heartbeat is under way, since several that arrive together would count as time passing.
+        if self._sent == self._returned:
+            self._sent += 1
+            self._announce(with_jobs=self._sent % _JOB_NAMES_EVERY == 0, timed=True)
+            self._ping_late_peers()
 
-    def _ping_the_late(self) -> None:
-        """A killed worker's queue goes with its connection, which the broker tells sooner than missed beats do."""
+    def _ping_late_peers(self) -> None:
+        """A killed worker's queue goes with its connection, and a ping shows that sooner than its silence does."""
         late = asyncio.get_running_loop().time() - _LATE_SECONDS
         for name, peer in self._peers.items():
             if self._channel and peer.heard_at < late:
@@ -119,7 +120,7 @@ class Fleet:
 
     def _announce(self, *, with_jobs: bool = False, timed: bool = False, joining: bool = False) -> None:
         jobs = self._jobs if with_jobs else None
-        beat = Beat(
+        heartbeat = Heartbeat(
             worker=self._worker,
             owned=self._owned,
             leaving=self._leaving,
@@ -127,7 +128,7 @@ class Fleet:
             timed=timed,
             joining=joining,
         )
-        self._publish(Message(self._names.workers, EVERYONE, beat.model_dump_json().encode(), Properties(JSON)))
+        self._publish(Message(self._names.workers, EVERYONE, heartbeat.model_dump_json().encode(), Properties(JSON)))
 
     def _publish(self, message: Message) -> None:
         if self._channel:
@@ -136,33 +137,33 @@ class Fleet:
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             try:
-                self._take(orjson.loads(delivery.body), delivery.properties)
+                self._handle(orjson.loads(delivery.body), delivery.properties)
             except (ValueError, TypeError, KeyError):
                 continue
 
-    def _take(self, fields: dict[str, Any], properties: Properties) -> None:
+    def _handle(self, fields: dict[str, Any], properties: Properties) -> None:
         match fields["op"]:
             case "beat":
-                self._hear(Beat.model_validate(fields))
+                self._on_heartbeat(Heartbeat.model_validate(fields))
             case "notice":
-                self._on_notice(Notice(**fields))
+                self._on_notice(read_notice(fields))
             case "roll_call" if properties.reply_to:
                 answer = Properties(JSON, properties.correlation_id)
                 self._publish(Message("", properties.reply_to, self._status().model_dump_json().encode(), answer))
 
-    def _hear(self, beat: Beat) -> None:
-        if beat.worker == self._worker:
-            if beat.timed and self._echoes < self._beats:
-                self._echoes += 1
-                self._peers = {n: p for n, p in self._peers.items() if self._echoes - p.heard <= MISSED_BEATS}
+    def _on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        if heartbeat.worker == self._worker:
+            if heartbeat.timed and self._returned < self._sent:
+                self._returned += 1
+                self._peers = {n: p for n, p in self._peers.items() if self._returned - p.heard <= MISSED_HEARTBEATS}
                 self._on_change()
             return
-        known = self._peers.get(beat.worker)
-        jobs = frozenset(beat.jobs) if beat.jobs is not None else known.jobs if known else None
-        self._peers[beat.worker] = _Peer(
-            beat.owned, beat.leaving, self._echoes, asyncio.get_running_loop().time(), jobs
+        known = self._peers.get(heartbeat.worker)
+        jobs = frozenset(heartbeat.jobs) if heartbeat.jobs is not None else known.jobs if known else None
+        self._peers[heartbeat.worker] = _Peer(
+            heartbeat.owned, heartbeat.leaving, self._returned, asyncio.get_running_loop().time(), jobs
         )
-        if known is None or beat.joining:
+        if known is None or heartbeat.joining:
             self._announce(with_jobs=True)
-        if known is None or (known.owned, known.leaving) != (beat.owned, beat.leaving):
+        if known is None or (known.owned, known.leaving) != (heartbeat.owned, heartbeat.leaving):
             self._on_change()

@@ -1,4 +1,4 @@
-"""The worker processes of a trial, each on a host whose network can be broken."""
+"""The worker processes of an experiment, each on a host whose network can be broken."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from inturn.runner.watchdog import LEASE_EXIT_CODE
 from tests.support.processes import Processes, flags
 from tests.support.proxy import Proxy
 
-SPARES = 2
+STANDBYS = 2
 # A worker logs these only when it meets a fault of its own.
 CRASH_EVENTS = ("partition_crashed", "run_crashed")
 
@@ -37,41 +37,41 @@ class Host:
         """It is suffering a fault, and takes one at a time."""
 
 
-class Fleet:
+class Workers:
     def __init__(self, app, urls, size, env, options, folder, record):
         self.hosts = [Host(urls) for _ in range(size)]
         self.events = Counter()
         """The warnings and errors of the workers that have ended."""
-        self._command = ("-m", "tests.chaos.spare", app, *flags(options))
+        self._command = ("-m", "tests.chaos.standby", app, *flags(options))
         self._env = env
         self._folder = folder
         self._record = record
         self._processes = Processes()
         self._numbers = itertools.count(1)
-        self._spares = deque(self._new_spare() for _ in range(size))
+        self._standbys = deque(self._new_standby() for _ in range(size))
 
     async def start(self):
         await asyncio.gather(*(self.replace(host) for host in self.hosts))
 
     async def replace(self, host, *, wait=True):
         """Put a new worker on the host, and wait until it serves. The old one is the caller's to end."""
-        while len(self._spares) <= SPARES:
-            self._spares.append(self._new_spare())
-        spare = self._spares.popleft()
-        await asyncio.to_thread(spare.wait_for, "spare_ready", patience=180)
-        spare.popen.stdin.write(f"{host.network.url}\n".encode())
-        spare.popen.stdin.flush()
-        host.worker = spare
-        while wait and spare.alive and not spare.events("worker_started"):
+        while len(self._standbys) <= STANDBYS:
+            self._standbys.append(self._new_standby())
+        standby = self._standbys.popleft()
+        await asyncio.to_thread(standby.wait_for, "standby_ready", patience=180)
+        standby.popen.stdin.write(f"{host.network.url}\n".encode())
+        standby.popen.stdin.flush()
+        host.worker = standby
+        while wait and standby.alive and not standby.events("worker_started"):
             await asyncio.sleep(0.05)
 
     async def kill(self, worker):
         if worker.alive:
             self._record("killing", worker.pid)
             worker.popen.kill()
-        await self.bury(worker)
+        await self.reap(worker)
 
-    async def bury(self, worker):
+    async def reap(self, worker):
         """Wait for a worker's end, and take note of how it went."""
         code = await asyncio.to_thread(worker.wait, 180)
         # A worker that is told to stop before it has set its signal handlers just dies.
@@ -91,7 +91,7 @@ class Fleet:
             for host in self.hosts:
                 if not host.busy and not host.worker.alive:
                     host.busy = True
-                    await self.bury(host.worker)
+                    await self.reap(host.worker)
                     await self.replace(host)
                     host.busy = False
             await asyncio.sleep(0.2)
@@ -104,6 +104,6 @@ class Fleet:
         for host in self.hosts:
             host.network.close()
 
-    def _new_spare(self):
+    def _new_standby(self):
         log_file = self._folder / f"worker-{next(self._numbers):04}.log"
         return self._processes.python(*self._command, env=self._env, log_file=log_file)

@@ -20,7 +20,7 @@ class Durations:
         self.total += seconds
 
 
-class Tally:
+class RunStats:
     """Everything is by the name of a job or step in the app's code, so no publisher can add to the names."""
 
     def __init__(self) -> None:

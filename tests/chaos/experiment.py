@@ -15,10 +15,10 @@ import httpx
 from inturn import Client, InturnError
 from inturn.broker import declare
 from tests.chaos.checker import Checker
-from tests.chaos.faults import Faults, deal
-from tests.chaos.fleet import Fleet, Network
+from tests.chaos.faults import Faults, schedule
 from tests.chaos.load import Load
 from tests.chaos.records import Reader, Recorder
+from tests.chaos.workers import Network, Workers
 from tests.support.management import Management
 
 FAULT_SECONDS = 0.4
@@ -31,7 +31,7 @@ FAULTS_PER_CAMPAIGN = 25
 
 
 @dataclass
-class Trial:
+class Experiment:
     faults: int
     jobs: int
     seed: int
@@ -65,23 +65,23 @@ class Trial:
             self._record = record = stack.enter_context(closing(Recorder(path)))
             self._reader = Reader(path)
             self._management = stack.enter_context(Management(nodes[0].management_url))
-            fleet = stack.enter_context(closing(Fleet(self.app, urls, self.workers, env, options, folder, record)))
+            workers = stack.enter_context(closing(Workers(self.app, urls, self.workers, env, options, folder, record)))
             network = stack.enter_context(closing(Network(urls)))
             await declare(urls[0], self.name, self.partitions)
-            await fleet.start()
-            faults = Faults(fleet, SimpleNamespace(network=network), nodes, self.lease, record)
+            await workers.start()
+            faults = Faults(workers, SimpleNamespace(network=network), nodes, self.lease, record)
             async with Client(self.name, network.url, timeout=self.lease) as client:
-                await self._run(client, fleet, faults, deal(self.faults, len(nodes), self.seed, self.only))
+                await self._run(client, workers, faults, schedule(self.faults, len(nodes), self.seed, self.only))
                 self._catch_up()
                 if self.checker.outstanding:
                     await self._ask_why(client, folder / "partitions.json")
-            await fleet.stop()
+            await workers.stop()
             await self._collect_dead_letters()
-            self.worker_events = fleet.events
+            self.worker_events = workers.events
         self._catch_up()
         self.checker.conclude()
 
-    async def _run(self, client, fleet, faults, kinds):
+    async def _run(self, client, workers, faults, kinds):
         self._begun = 0
         async with asyncio.TaskGroup() as group:
             running = set()
@@ -94,10 +94,10 @@ class Trial:
             # Delays of over 16 s are the ones that wait in the broker's delay queues.
             longest_delay = min(40, self.faults * FAULT_SECONDS)
             load = Load(client, self._record, spawn, self.seed, max(100, self.jobs // 100), longest_delay)
-            spawn(fleet.supervise())
+            spawn(workers.supervise())
             work = [spawn(self._submit(load)), spawn(self._run_campaigns(load))]
-            self._inflicting = spawn(self._inflict(faults, kinds, load, spawn))
-            await self._watch([*work, self._inflicting])
+            self._injecting = spawn(self._inject(faults, kinds, load, spawn))
+            await self._watch([*work, self._injecting])
             for task in list(running):
                 task.cancel()
 
@@ -117,14 +117,14 @@ class Trial:
                 await asyncio.sleep(0.1)
             await load.campaign(min(1000, self.jobs // 4))
 
-    async def _inflict(self, faults, kinds, load, spawn):
+    async def _inject(self, faults, kinds, load, spawn):
         under_way = []
         for number, kind in enumerate(kinds):
             chance, begun = random.Random(f"{self.seed} fault {number}"), asyncio.Event()
             await asyncio.sleep(chance.uniform(0, 2 * FAULT_SECONDS))
             while load.submitted < self.jobs * (number - SLACK) // self.faults:
                 await asyncio.sleep(0.05)
-            under_way.append(spawn(faults.inflict(kind, chance, begun)))
+            under_way.append(spawn(faults.inject(kind, chance, begun)))
             await begun.wait()
             self._begun += 1
         await asyncio.wait(under_way)
@@ -143,9 +143,9 @@ class Trial:
                 progressed = now
             elif now - progressed > self.patience:
                 if not checker.outstanding:
-                    self._record("crashed", "the trial stalled: a submit, a campaign or a fault never ended")
+                    self._record("crashed", "the experiment stalled: a submit, a campaign or a fault never ended")
                 return
-            elif self._inflicting.done() and now - looked > 2:
+            elif self._injecting.done() and now - looked > 2:
                 looked = now
                 await self._collect_dead_letters()
             await asyncio.sleep(0.1)

@@ -1,8 +1,9 @@
-"""The partitions that a worker owns or is in line for, on one connection."""
+"""The partitions that a worker owns or waits to own, on one connection."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from itertools import islice
 
 import structlog
 
@@ -10,23 +11,22 @@ from inturn.broker import BrokerError, BrokerRefused, Link, NotFound
 from inturn.partition import Partition, Site
 from inturn.partition.journal import Deposed
 from inturn.wire.journal import JournalError
-from inturn.worker.balance import share_of
-from inturn.worker.fleet import Fleet
+from inturn.worker.peers import Peers
 
 log = structlog.get_logger()
 
-_PAUSE_SECONDS = 0.25
+_BACKOFF_SECONDS = 0.25
 
 
-class Holdings:
-    def __init__(self, site: Site, link: Link, fleet: Fleet, on_fatal: Callable[[Exception], None]) -> None:
+class OwnedPartitions:
+    def __init__(self, site: Site, link: Link, peers: Peers, on_fatal: Callable[[Exception], None]) -> None:
         self.partitions: dict[int, Partition] = {}
         self.changed = asyncio.Event()
         self._site = site
         self._link = link
-        self._fleet = fleet
+        self._peers = peers
         self._on_fatal = on_fatal
-        self._resting: set[int] = set()
+        self._backing_off: set[int] = set()
         self._share: set[int] | None = None
         self._leaving = self._closed = False
 
@@ -44,15 +44,15 @@ class Holdings:
         worker = self._site.host.worker
         if self._leaving:
             self._share = set()
-        elif self._fleet.has_listened:
-            self._share = share_of(worker, self._fleet.ownership() | {worker: self.owned}, self._site.partitions)
+        elif self._peers.has_listened:
+            self._share = share_of(worker, self._peers.ownership() | {worker: self.owned}, self._site.partitions)
         if self._share is not None:
             for number in self.partitions.keys() - self._share:
                 self.partitions[number].leave()
-            for number in sorted(self._share - self.partitions.keys() - self._resting):
+            for number in sorted(self._share - self.partitions.keys() - self._backing_off):
                 partition = self.partitions[number] = Partition(self._site, self._link, number, self.rebalance)
                 partition.ended.add_done_callback(partial(self._ended, number))
-        self._fleet.update(self.owned, self._leaving)
+        self._peers.update(self.owned, self._leaving)
         self.changed.set()
 
     def leave(self) -> None:
@@ -63,22 +63,22 @@ class Holdings:
         self._closed = True
         for partition in self.partitions.values():
             partition.end(None)
-        self._fleet.update([], self._leaving)
+        self._peers.update([], self._leaving)
 
     def _ended(self, number: int, ended: asyncio.Future[Exception | None]) -> None:
         del self.partitions[number]
         if (reason := ended.result()) and not self._closed:
-            self._explain(number, reason)
-            self._resting.add(number)
-            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._rested, number)
+            self._report_loss(number, reason)
+            self._backing_off.add(number)
+            asyncio.get_running_loop().call_later(_BACKOFF_SECONDS, self._try_again, number)
         self.changed.set()
         self.rebalance()
 
-    def _rested(self, number: int) -> None:
-        self._resting.discard(number)
+    def _try_again(self, number: int) -> None:
+        self._backing_off.discard(number)
         self.rebalance()
 
-    def _explain(self, number: int, reason: Exception) -> None:
+    def _report_loss(self, number: int, reason: Exception) -> None:
         if isinstance(reason, JournalError):
             self._on_fatal(JournalError(f'Refusing the journal "{self._site.names.journal(number)}". {reason}'))
         elif isinstance(reason, NotFound):
@@ -96,3 +96,23 @@ class Holdings:
             log.debug("partition_lost", partition=number, reason=str(reason))
         else:
             log.error("partition_crashed", partition=number, exc_info=reason)
+
+
+def share_of(worker: str, owned: Mapping[str, Collection[int]], partitions: int) -> set[int]:
+    """Workers with the same view get shares that fit together, and that move as few partitions as they can.
+
+    The broker keeps ownership safe, so this only has to be roughly right.
+    """
+    workers = sorted(owned)
+    even, spare = divmod(partitions, len(workers))
+    quotas = {name: even + (rank < spare) for rank, name in enumerate(workers)}
+    free = dict.fromkeys(range(partitions))
+    shares: dict[str, list[int]] = {}
+    for name in workers:
+        shares[name] = sorted(number for number in owned[name] if number in free)[: quotas[name]]
+        for number in shares[name]:
+            del free[number]
+    unclaimed = iter(free)
+    for name in workers:
+        shares[name] += islice(unclaimed, quotas[name] - len(shares[name]))
+    return set(shares[worker])
