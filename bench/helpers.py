@@ -13,7 +13,7 @@ from aio_pika.abc import AbstractIncomingMessage
 
 from inturn import Client
 from inturn.loadtest import recorder
-from inturn.loadtest.blueprint import BLUEPRINT_VARIABLE, Blueprint, Row, read_audience
+from inturn.loadtest.app_spec import APP_SPEC_VARIABLE, AppSpec, Row, read_audience
 
 POOL_THREADS = 100
 PAGE = 1000
@@ -62,7 +62,7 @@ async def empty_api(_flag: str, port: str) -> None:
 
 
 async def waiter(count: str) -> None:
-    async with Client(Blueprint.model_validate_json(os.environ[BLUEPRINT_VARIABLE]).name) as client:
+    async with Client(AppSpec.model_validate_json(os.environ[APP_SPEC_VARIABLE]).name) as client:
 
         async def wait(serial: int) -> None:
             async with client.expect("open", serial=serial, timeout="10m") as ticket:

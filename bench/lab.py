@@ -24,7 +24,7 @@ from bench.servers import free_port
 from bench.trial import CHECKOUT, START_SECONDS, Figures, Trial
 from inturn import Client, InturnError
 from inturn.broker import declare
-from inturn.loadtest.blueprint import WORKER, Blueprint
+from inturn.loadtest.app_spec import WORKER, AppSpec
 from inturn.loadtest.checker import Record
 from inturn.loadtest.recorder import RECORD_VARIABLE
 
@@ -42,11 +42,11 @@ class Lab(AsyncExitStack):
         self._children: list[Child] = []
         self._peaks: dict[int, int] = {}
 
-    async def open_app(self, **blueprint: Any) -> None:
+    async def open_app(self, **app_spec: Any) -> None:
         """From here on, the client and new workers are those of a new app."""
-        self.trial = replace(self.trial, blueprint=Blueprint(name=f"bench-{secrets.token_hex(3)}", **blueprint))
-        await declare(self.url, self.trial.blueprint.name, self.trial.blueprint.partitions, settle=0)
-        self.client = await self.enter_async_context(Client(self.trial.blueprint.name, self.url, timeout="2m"))
+        self.trial = replace(self.trial, app_spec=AppSpec(name=f"bench-{secrets.token_hex(3)}", **app_spec))
+        await declare(self.url, self.trial.app_spec.name, self.trial.app_spec.partitions, settle=0)
+        self.client = await self.enter_async_context(Client(self.trial.app_spec.name, self.url, timeout="2m"))
 
     def sized(self, count: int) -> int:
         return max(round(count * self.trial.scale), 1)
@@ -74,7 +74,7 @@ class Lab(AsyncExitStack):
         async def has_joined() -> bool:
             workers = await self.client.workers()
             owned = sum(len(each.owned) for each in workers)
-            return owned == self.trial.blueprint.partitions and any(f"-{child.pid}-" in w.worker for w in workers)
+            return owned == self.trial.app_spec.partitions and any(f"-{child.pid}-" in w.worker for w in workers)
 
         await self.until(has_joined, "The worker's start", every=0.1)
         return child

@@ -3,10 +3,10 @@
 import os
 
 from inturn import App, Context
-from inturn.loadtest.blueprint import BLUEPRINT_VARIABLE, Blueprint
+from inturn.loadtest.app_spec import APP_SPEC_VARIABLE, AppSpec
 
-blueprint = Blueprint.model_validate_json(os.environ[BLUEPRINT_VARIABLE])
-app: App = blueprint.build()
+app_spec = AppSpec.model_validate_json(os.environ[APP_SPEC_VARIABLE])
+app: App = app_spec.build()
 
 
 @app.step

@@ -12,7 +12,7 @@ from bench.contenders import Contender
 from bench.processes import Child, cpu_seconds, family, largest_rss, output_of, running
 from bench.servers import Server
 from bench.workload import Workload
-from inturn.loadtest.blueprint import Blueprint
+from inturn.loadtest.app_spec import AppSpec
 from inturn.loadtest.checker import Record, Step, first_runs, order_faults
 from inturn.loadtest.recorder import RECORD_VARIABLE
 
@@ -34,7 +34,7 @@ class Trial:
     scale: float
     cap: float
     baseline: str  # the commit to compare with
-    blueprint: Blueprint = field(default_factory=lambda: Blueprint(name="bench"))  # inturn's app
+    app_spec: AppSpec = field(default_factory=lambda: AppSpec(name="bench"))  # inturn's app
     worker_flags: tuple[str, ...] = ()
     source: Path | None = None  # a checkout to run instead of the installed inturn
 
@@ -67,7 +67,7 @@ class Trial:
         ours = {"BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
         if self.source:
             ours["PYTHONPATH"] = os.pathsep.join(str(self.source / folder) for folder in SOURCE_FOLDERS)
-        return inherited | ours | self.blueprint.environment()
+        return inherited | ours | self.app_spec.environment()
 
 
 @dataclass(frozen=True)

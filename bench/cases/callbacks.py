@@ -65,7 +65,7 @@ async def open_waits(lab: Lab) -> Figures:
     queues = len(lab.trial.server.queue_names() - queues_before)
     await for_each(waits, lambda serial: lab.client.deliver("open", serial, str(serial)))
     await lab.within(60, lambda: tally.count() == waits)
-    return {"rss_mb": lab.peak_mb(waiter), "queues": queues, "unanswered": tally.verdict().lost}
+    return {"rss_mb": lab.peak_mb(waiter), "queues": queues, "unanswered": tally.check().lost}
 
 
 CASES = (

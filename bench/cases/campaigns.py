@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.case import RSS, AtLeast, Case, Column, Limit
 from bench.lab import Lab, in_lab
 from bench.trial import Figures
-from inturn.loadtest.blueprint import CAMPAIGN, write_audience
+from inturn.loadtest.app_spec import CAMPAIGN, write_audience
 from inturn.loadtest.checker import Tally
 from inturn.loadtest.recorder import STEP_SECONDS
 
@@ -31,7 +31,7 @@ async def send(lab: Lab, audience: Path, items: int, seconds: float = 0, cap: fl
     await lab.client.campaign(CAMPAIGN).run()
     figures = {"rate": await items_per_second(lab, tally, cap), "rss_mb": lab.peak_mb(worker)}
     lab.kill(worker)
-    return figures | {"missed": tally.verdict().lost}
+    return figures | {"missed": tally.check().lost}
 
 
 async def pool_rate(lab: Lab, audience: Path, items: int, seconds: float) -> float:
@@ -77,8 +77,8 @@ async def killed(lab: Lab) -> Figures:
     reached = tally.count()
     await lab.worker(tally.path, "--lease", "5s")
     await lab.client.campaign(CAMPAIGN).wait("3m")
-    verdict = tally.verdict()
-    return {"repeats": verdict.repeats, "missed": verdict.lost, "killed_at": reached / items * 100}
+    checked = tally.check()
+    return {"repeats": checked.repeats, "missed": checked.lost, "killed_at": reached / items * 100}
 
 
 CASES = (

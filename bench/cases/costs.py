@@ -16,7 +16,7 @@ from bench.processes import RunFailed, cpu_seconds
 from bench.servers import free_port
 from bench.trial import Figures, Trial
 from bench.workload import Workload
-from inturn.loadtest.blueprint import Blueprint
+from inturn.loadtest.app_spec import AppSpec
 
 IDLE_SECONDS = 10
 BASE = Workload("instant", keys=5_000, jobs_per_key=10)
@@ -28,7 +28,7 @@ TENFOLD = {
 
 
 def drain(trial: Trial, name: str, workload: Workload, partitions: int = 16) -> Figures:
-    figures = work_off(workload, replace(trial, blueprint=Blueprint(name=name, partitions=partitions)))
+    figures = work_off(workload, replace(trial, app_spec=AppSpec(name=name, partitions=partitions)))
     if figures["unfinished"] or figures["order_faults"]:
         raise RunFailed(f'The "{name}" drain left jobs unfinished or out of order.')
     return figures

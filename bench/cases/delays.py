@@ -5,7 +5,7 @@ import time
 from bench.case import RSS, Case, Column, Limit
 from bench.lab import BATCH, Lab, in_lab, job
 from bench.trial import Figures
-from inturn.loadtest.checker import judge
+from inturn.loadtest.checker import check_steps
 
 BURST_DELAY = 5
 
@@ -22,12 +22,12 @@ async def burst(lab: Lab) -> Figures:
     await lab.within(BURST_DELAY + 60, lambda: record.holds(size))
     await lab.within(1, lambda: record.holds(size + 1))  # time for a repeat to show
     steps = record.steps()
-    verdict = judge(steps, due, 1)
+    checked = check_steps(steps, due, 1)
     return {
-        "ran": verdict.finished,
-        "lost": verdict.lost,
-        "early": verdict.early,
-        "repeats": verdict.repeats,
+        "ran": checked.finished,
+        "lost": checked.lost,
+        "early": checked.early,
+        "repeats": checked.repeats,
         "latest_ms": max((step.began - due[step[:2]] for step in steps), default=0) * 1000,
     }
 

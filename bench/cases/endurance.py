@@ -12,7 +12,7 @@ from bench.trial import Figures
 from inturn.loadtest.options import Options
 from inturn.loadtest.recorder import FLEET_STEPS, ROW
 from inturn.loadtest.result import Sample
-from inturn.loadtest.run import Onlooker, run
+from inturn.loadtest.run import ProgressListener, run
 
 SIZES = (0, 25_000, 50_000, 100_000)
 PAUSED_KEYS = 100
@@ -40,7 +40,7 @@ async def takeover(lab: Lab) -> Figures:
     return figures | {"growth": figures["with_100000"] / figures["with_25000"]}
 
 
-class Gauges(Onlooker):
+class Gauges(ProgressListener):
     """Worker memory and broker disk, in MB, once a second."""
 
     def __init__(self, broker_folder: Path) -> None:
@@ -67,7 +67,7 @@ def disk_use(folder: Path) -> int:
 @in_lab
 async def soak(lab: Lab) -> Figures:
     gauges, seconds = Gauges(lab.trial.server.folder), max(SOAK_SECONDS * lab.trial.scale, 5)
-    result = await run(Options.of("fleet", rate=SOAK_RATE, duration=seconds, partitions=2), lab.url, onlooker=gauges)
+    result = await run(Options.of("fleet", rate=SOAK_RATE, duration=seconds, partitions=2), lab.url, listener=gauges)
     figures: Figures = {name: result.check[name] for name in ("lost", "order_faults")}
     for name, samples in (("memory", gauges.memory), ("disk", gauges.disk)):
         peaks = [max(samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4]) for n in range(4)]

@@ -9,7 +9,7 @@ from bench import bare
 from bench.case import RSS, Case, Column, Limit
 from bench.lab import Lab, in_lab, job
 from bench.trial import Figures
-from inturn.loadtest.blueprint import WORKER
+from inturn.loadtest.app_spec import WORKER
 from inturn.loadtest.checker import first_runs, order_faults
 from inturn_topology import DEFAULT_PARTITIONS, partition_of
 

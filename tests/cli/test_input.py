@@ -84,6 +84,23 @@ def test_a_bad_submission_is_refused_with_its_cause(dry_run, words, code, messag
     assert message in ran.err
 
 
+def test_a_dry_run_shows_numbers_as_they_will_be_sent(tmp_path):
+    args = '{"a":0.12345678901234567890,"b":[2.10,1E2]}'
+    (tmp_path / "f.jsonl").write_text(f'{{"key": "k", "args": {args}}}')
+    for words in (["k", args], ["--file", str(tmp_path / "f.jsonl")]):
+        assert f'"args":{args}' in run("submit", "pay", *words, "--dry-run").out
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [('{"key": "k", "replace": true}', "needs an id"), ('{"key": "inturn.x"}', "kept for inturn")]
+)
+def test_a_files_row_is_checked_as_the_api_checks_a_job(dry_run, tmp_path, row, message):
+    (tmp_path / "f.jsonl").write_text(row)
+    ran = dry_run("upgrade", "version=1", "--file", "f.jsonl")
+    assert (ran.code, ran.out) == (2, "")
+    assert "row 1: " in ran.err and message in ran.err
+
+
 def test_a_files_rows_win_over_the_options(dry_run, tmp_path):
     rows = "Switch;Version;At\n007;2.10;\nzürich;;2030-01-01T00:00Z\n".replace("2030-01-01", _tomorrow())
     (tmp_path / "f.csv").write_bytes(rows.encode("cp1252"))

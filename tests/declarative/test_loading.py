@@ -132,7 +132,7 @@ def test_a_file_that_cannot_be_read_says_why(load_text, tmp_path):
     for content, message in [
         (EXAMPLE.encode("utf-16"), "Save it again as UTF-8"),
         ("#" * 2_000_000, "longer than"),
-        ("a = " + "[" * 5000, "nested too deeply"),
+        *(("a = " + "[" * depth + "]" * depth, "nested too deeply") for depth in (100, 5000)),
         ('name = "a"', "no jobs"),
     ]:
         with pytest.raises(AppFileError, match=message):

@@ -5,14 +5,14 @@ import orjson
 import pytest
 
 from inturn.cli.processes.demo import report
-from inturn.dev.demo.fleet import STEPS, Command, Device, Fleet
-from inturn.dev.demo.verdict import judge
+from inturn.dev.demo.checker import check_devices
+from inturn.dev.demo.devices import STEPS, Command, Device, Simulator
 from tests.support.commands import Process, survivors
 from tests.support.signals import eventually
 
 
 def two_upgrades():
-    return [Command(version, step, ending="done") for version in (1, 2) for step in STEPS]
+    return [Command(version, step, outcome="done") for version in (1, 2) for step in STEPS]
 
 
 @pytest.mark.timeout(300)
@@ -48,12 +48,12 @@ def test_ctrl_c_leaves_no_process(tmp_path):
         (lambda seen: [seen[1], seen[0], *seen[2:]], "got drain of version 1 after flash of version 1"),
         (lambda seen: seen + seen[3:], "got drain of version 2 after restore of version 2"),
         (lambda seen: seen[:3], "never finished flash of version 2"),
-        (lambda seen: [*seen[:5], Command(2, "restore", ending="cut off")], "never finished restore of version 2"),
+        (lambda seen: [*seen[:5], Command(2, "restore", outcome="cut off")], "never finished restore of version 2"),
         (lambda seen: [], "never finished drain of version 1"),
     ],
 )
 def test_the_verdict_fails_on_a_reordered_or_lost_step(spoil, fault, capsys):
-    assert report(judge({"good": Device(two_upgrades()), "bad": Device(spoil(two_upgrades()))}, 2)) == 1
+    assert report(check_devices({"good": Device(two_upgrades()), "bad": Device(spoil(two_upgrades()))}, 2)) == 1
     printed = capsys.readouterr().out
     assert f"bad {fault}." in printed
     assert "PASS" not in printed
@@ -61,18 +61,18 @@ def test_the_verdict_fails_on_a_reordered_or_lost_step(spoil, fault, capsys):
 
 def test_the_verdict_allows_retries_and_a_repeat_of_an_interrupted_step():
     seen = two_upgrades()
-    seen[1:1] = [Command(1, "flash", ending=ending) for ending in ("error", "cut off", "done")]
-    verdict = judge({"sw": Device(seen)}, 2)
-    assert (verdict.faults, verdict.repeated) == ([], 1)
+    seen[1:1] = [Command(1, "flash", outcome=outcome) for outcome in ("error", "cut off", "done")]
+    result = check_devices({"sw": Device(seen)}, 2)
+    assert (result.faults, result.repeated) == ([], 1)
 
 
 async def test_a_device_notices_two_steps_at_once():
-    fleet = Fleet(1, 1)
-    async with await fleet.listen() as server:
+    simulator = Simulator(1, 1)
+    async with await simulator.listen() as server:
         lines = [await asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(2)]
         for _, writer in lines:
             writer.write(orjson.dumps(["sw-001", 1, "flash", 0]) + b"\n")
-        await eventually(lambda: len(fleet.devices["sw-001"].seen) == 2)
+        await eventually(lambda: len(simulator.devices["sw-001"].seen) == 2)
         for _, writer in lines:
             writer.close()
-    assert judge(fleet.devices, 1).overlapping == ["sw-001 got flash of version 1 while busy."]
+    assert check_devices(simulator.devices, 1).overlapping == ["sw-001 got flash of version 1 while busy."]

@@ -1,7 +1,8 @@
+import subprocess
+import sys
 import textwrap
 
 import pytest
-from mypy import api as mypy
 
 from inturn import App, Retry
 
@@ -80,5 +81,8 @@ def test_a_type_checker_sees_through_the_decorators(tmp_path):
         SyncClient("fleet").submit("upgrade")  # type: ignore[call-arg]
     """
     (tmp_path / "program.py").write_text(textwrap.dedent(program))
-    report, _, status = mypy.run(["--strict", "--follow-imports=silent", str(tmp_path / "program.py")])
+    # In a process of its own, since mypy raises the recursion limit for good.
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "program.py"]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    report, status = checked.stdout, checked.returncode
     assert status == 0, report

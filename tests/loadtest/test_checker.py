@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from inturn import InvalidRequest
-from inturn.loadtest.checker import Record, Step, Tally, Verdict, judge
+from inturn.loadtest.checker import CheckResult, Record, Step, Tally, check_steps
 from inturn.loadtest.options import Options
 from inturn.loadtest.pacing import pace
 from inturn.loadtest.recorder import ROW
@@ -37,16 +37,16 @@ def test_the_checker_finds_each_fault(tmp_path, steps, found):
     with record.path.open("r+b") as file:
         file.writelines(ROW.pack(*step) for step in reversed(steps + OTHER_KEY))
 
-    verdict = judge(record.steps(), DUE, steps_per_job=2)
+    checked = check_steps(record.steps(), DUE, steps_per_job=2)
 
-    assert verdict == Verdict(**{"expected": 3, "finished": 3} | found)
-    assert verdict.passed == (found.keys() <= {"repeats"})
+    assert checked == CheckResult(**{"expected": 3, "finished": 3} | found)
+    assert checked.passed == (found.keys() <= {"repeats"})
 
 
 def test_a_campaign_that_misses_somebody_fails(tmp_path):
     tally = Tally(tmp_path / "tally", 4)
     tally.path.write_bytes(bytes([1, 0, 3, 1]))
-    assert (tally.verdict().lost, tally.verdict().repeats, tally.verdict().passed) == (1, 2, False)
+    assert (tally.check().lost, tally.check().repeats, tally.check().passed) == (1, 2, False)
 
 
 async def test_load_is_sent_on_time_while_nothing_is_answered():

@@ -7,7 +7,7 @@ import pytest
 from inturn.loadtest import scenarios
 from inturn.loadtest.options import Options
 from inturn.loadtest.report import html_report
-from inturn.loadtest.run import Onlooker, run
+from inturn.loadtest.run import ProgressListener, run
 from tests.support.processes import Processes
 
 
@@ -26,7 +26,7 @@ def left_behind(management, app):
 async def test_a_scenario_finishes_its_work_and_leaves_nothing(broker, management, scenario, given):
     result = await run(Options.of(scenario, partitions=1, payload=100, **given), broker.url)
 
-    assert result.passed, result.verdict
+    assert result.passed, result.summary
     assert result.check["finished"] == result.samples[-1].finished == 100
     assert bool(result.latency_ms) == (scenario != "campaign")
     assert "<svg" in html_report(result)
@@ -48,23 +48,25 @@ def test_the_command_runs_a_fleet_and_writes_its_reports(broker, tmp_path):
 
 
 async def test_a_run_with_reordered_and_lost_jobs_fails(broker, monkeypatch):
-    request = scenarios.Fleet._request
+    request = scenarios.FleetScenario._request
     # Jobs 0 and 1 change places, and job 3 is sent again in place of job 4.
     sabotage = {0: 1, 1: 0, 4: 3}
-    monkeypatch.setattr(scenarios.Fleet, "_request", lambda self, n, text: request(self, sabotage.get(n, n), text))
+    monkeypatch.setattr(
+        scenarios.FleetScenario, "_request", lambda self, n, text: request(self, sabotage.get(n, n), text)
+    )
     options = Options.of("fleet", keys=1, rate=50, duration=0.1, step_time=0.001, partitions=1, patience=120)
 
-    class GivesUpOnceAllHaveRun(Onlooker):
+    class GivesUpOnceAllHaveRun(ProgressListener):
         def progress(self, sample, total):
             if sample.finished == total:
                 object.__setattr__(options, "patience", 0)
 
-    result = await run(options, broker.url, onlooker=GivesUpOnceAllHaveRun())
+    result = await run(options, broker.url, listener=GivesUpOnceAllHaveRun())
 
     assert not result.passed
     assert [result.check[name] for name in ("lost", "order_faults", "repeats")] == [1, 2, 3]
-    assert result.verdict.startswith("Failed")
-    assert 'class="verdict"' in html_report(result)
+    assert result.summary.startswith("Failed")
+    assert 'class="summary"' in html_report(result)
 
 
 def test_ctrl_c_leaves_no_worker_or_queue(broker, management, tmp_path):

@@ -132,10 +132,9 @@ REFUSED = [
     ('{"key": "a"}\n[1]', "row 2: expected an object"),
     ('{"key": "a", "dealy": 1}', 'row 1: .*Did you mean "delay"'),
     ('{"key": "a", "key": "b"}', "row 1: .*twice"),
-    ('{"key": 1.10}', 'row 1: bad "key"'),
-    ('{"key": "a", "args": []}', 'row 1: bad "args"'),
-    ('{"key": "a", "urgent": "no"}', 'row 1: bad "urgent"'),
-    ('{"key": "a", "replace": true}', 'row 1: .*needs the "id"'),
+    ('{"key": 1.10}', 'row 1: Bad field "key"'),
+    ('{"key": "a", "args": [1]}', 'row 1: Bad field "args"'),
+    ('{"key": "a", "urgent": "maybe"}', 'row 1: Bad field "urgent"'),
     ('{"key": "a", "args": {"n": 1e999}}', "row 1: .*finite"),
     ('{"key": "a", "args": {"n": 99999999999999999999}}', "row 1: .*64 bits"),
     ('[{"key": "a"}, {"key": "b"}', "row 2: .*complete"),
@@ -175,7 +174,11 @@ def test_a_path_that_is_no_file_is_refused(tmp_path, name, cause):
 
 @pytest.mark.parametrize(
     ("start", "row"),
-    [("key,v\n", "{},{}\n"), ("", '{{"key": {}, "id": "{}"}}\n'), ("[", '{{"key": {}, "id": "{}"}},')],
+    [
+        ("key,v\n", "{},{}\n"),
+        ("", '{{"key": {}, "args": {{"v": "{}"}}}}\n'),
+        ("[", '{{"key": {}, "args": {{"v": "{}"}}}},'),
+    ],
 )
 def test_a_large_file_is_read_in_order_and_only_as_far_as_asked(save, start, row):
     path = save(start + "".join(row.format(n, "x" * 997) for n in range(6000)))

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
-from inturn.client.submissions import write_submission, write_submissions
+from inturn.client.submissions import write_each, write_submission
 from inturn.client.transport import Transport
 from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key
@@ -103,7 +103,8 @@ class ClientBase:
         """
         with tracing.sending("submit", self.app):
             now = self.clock()
-            messages, ids = write_submissions(self.names, jobs, now, self.properties(now))
+            properties = self.properties(now)
+            messages, ids = write_each(jobs, lambda fields: write_submission(self.names, fields, now, properties))
             await self.transport.send(messages, ids)
         return [JobHandle(self, message.key, job_id) for message, job_id in zip(messages, ids, strict=True)]
 

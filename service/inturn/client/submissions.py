@@ -1,7 +1,7 @@
 """From what a caller gives to the message that submits it. Whatever can be checked here is."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -10,11 +10,14 @@ from inturn.wire.bodies import check_size, may_be_too_deep, read_object
 from inturn.wire.envelope import Message, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
-from inturn.wire.submission import Submission, is_plain, new_id
+from inturn.wire.submission import INTERNAL, Submission, is_plain, new_id
 from inturn.wire.times import format_instant
 from inturn.wire.values.numbers import is_json, write_json
 from inturn.wire.values.packing import TYPES, pack_arguments
 from inturn_topology import Names
+
+if TYPE_CHECKING:
+    from inturn.app.app import App
 
 
 def write_submission(names: Names, given: Mapping[str, Any], now: int, properties: Properties) -> tuple[Message, str]:
@@ -40,13 +43,27 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
     return Message(exchange, key, body, properties), fields["id"]
 
 
-def write_submissions(
-    names: Names, jobs: Iterable[Mapping[str, Any]], now: int, properties: Properties
+def write_checked_submission(
+    names: Names, given: Mapping[str, Any], now: int, properties: Properties, app: "App | None"
+) -> tuple[Message, str]:
+    """For the API and the command line, which may have the app's code to check the job against."""
+    message, job_id = write_submission(names, given, now, properties)
+    for field, value in (("key", message.key), ("job", given["job"])):
+        if value.startswith(INTERNAL):
+            raise InvalidRequest(f'A {field} may not start with "{INTERNAL}", which is kept for inturn itself.', field)
+    if app:
+        app.job_named(given["job"]).arguments.check(given.get("args") or {})
+    return message, job_id
+
+
+def write_each(
+    jobs: Iterable[Mapping[str, Any]], write: Callable[[Mapping[str, Any]], tuple[Message, str]]
 ) -> tuple[list[Message], list[str]]:
+    """The messages of a list of jobs, and their ids. An error names the job's place in the list."""
     messages, ids = [], []
     for position, fields in enumerate(jobs):
         try:
-            message, job_id = write_submission(names, fields, now, properties)
+            message, job_id = write(fields)
         except InvalidRequest as error:
             field = f"{position}.{error.field}" if error.field else str(position)
             raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None

@@ -10,7 +10,7 @@ class AppFileError(InturnError, ValueError):
 
 @contextmanager
 def at(key: str) -> Iterator[None]:
-    """Lay what goes wrong inside at the door of this key, unless a deeper one has taken it."""
+    """Put this key in front of an error raised inside, unless the error names a deeper key already."""
     try:
         yield
     except AppFileError:

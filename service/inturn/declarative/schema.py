@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from inturn.declarative.errors import AppFileError
 from inturn.wire.errors import did_you_mean
 from inturn.wire.fields import whole_number_as_text
-from inturn.wire.limits import MAX_RESULT, MB
+from inturn.wire.limits import MAX_DEPTH, MAX_RESULT, MB
 from inturn.wire.times import to_millis, to_rate
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS
 
@@ -235,14 +235,24 @@ def read(path: Path) -> AppFile:
     if len(text) > MAX_FILE:
         raise AppFileError(f"It is longer than {MAX_FILE:,} characters.")
     try:
-        return AppFile.model_validate(tomllib.loads(text))
+        document = tomllib.loads(text)
+        _check_depth(document)
+        return AppFile.model_validate(document)
     except ValidationError as error:
         raise AppFileError("\n".join(map(_sentence, error.errors(include_input=False)[:_PROBLEMS_SHOWN]))) from None
     except ValueError as error:
         hint = "".join(words for character, words in _PASTED.items() if character in text)
         raise AppFileError(f"It is not valid TOML: {error}.{hint}") from None
     except RecursionError:
-        raise AppFileError("Its tables or arrays are nested too deeply.") from None
+        raise AppFileError(f"Its tables or arrays are nested too deeply. The limit is {MAX_DEPTH} levels.") from None
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    """How deep the parser itself can go depends on the process's recursion limit."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_depth(member, depth + 1)
 
 
 def _sentence(problem: Any) -> str:

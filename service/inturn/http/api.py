@@ -15,14 +15,14 @@ from inturn.broker.urls import configured_url, parse_urls
 from inturn.http import callbacks, campaigns, dead, health, hooks, keys, operations
 from inturn.http.access import ApiClient
 from inturn.http.asyncapi import asyncapi
+from inturn.http.auth import AuthMiddleware
 from inturn.http.bodies import json_response
-from inturn.http.dashboard import Lookout, overview_router, page_router
-from inturn.http.gate import Gate
+from inturn.http.dashboard import OverviewReader, overview_router, page_router
+from inturn.http.direct_route import DirectRoute
 from inturn.http.metrics import ApiMetrics
 from inturn.http.openapi import complete
 from inturn.http.problems import answer_with_problems
 from inturn.http.redaction import carries_secret, hide_secrets_from_access_log
-from inturn.http.shortcut import Shortcut
 from inturn.http.submitting import submit_jobs
 from inturn.wire.errors import InturnError
 from inturn.wire.times import Duration
@@ -62,8 +62,8 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     )
     api.state.app, api.state.client = app, client
     api.state.hook_secrets = {name: hook.secret() for name, hook in app.hooks.items()}
-    lookout = Lookout(app, client)
-    metrics = ApiMetrics(app.name, lookout)
+    overviews = OverviewReader(app, client)
+    metrics = ApiMetrics(app.name, overviews)
 
     submitting = APIRoute(
         "/v1/jobs", submit_jobs, methods=["POST"], status_code=202, tags=["Jobs and keys"], operation_id="submit_jobs"
@@ -71,13 +71,13 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     api.router.routes.append(submitting)
     for part in (callbacks, hooks, keys, dead, campaigns, operations, health, metrics):
         api.include_router(part.router)
-    api.include_router(overview_router(lookout))
+    api.include_router(overview_router(overviews))
     api.include_router(page_router)
     _serve_documents(api, app)
 
     answer_with_problems(api)
-    api.add_middleware(Shortcut, route=submitting)
-    api.add_middleware(Gate, token=token)
+    api.add_middleware(DirectRoute, route=submitting)
+    api.add_middleware(AuthMiddleware, token=token)
     api.add_middleware(metrics.middleware)
     hide_secrets_from_access_log()
     return api

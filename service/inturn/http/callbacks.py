@@ -9,8 +9,8 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from inturn.client import Client
 from inturn.http.access import app_of, connected_client
+from inturn.http.auth import NEEDS_SIGNATURE, NO_TOKEN
 from inturn.http.bodies import json_response, read_body
-from inturn.http.gate import NEEDS_SIGNATURE, NO_TOKEN
 from inturn.http.parameters import Segment, Wait, only_known_parameters, seconds_to_wait
 from inturn.http.problems import HttpError
 from inturn.http.waiting import while_connected

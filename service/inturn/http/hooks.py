@@ -10,11 +10,11 @@ from fastapi import APIRouter, Request, Response
 from inturn.app.app import App
 from inturn.app.codecs import parameters_of
 from inturn.app.hooks import CallbackHook, JobHook
+from inturn.client.submissions import write_checked_submission
 from inturn.http.access import app_of, connected_client
 from inturn.http.parameters import Segment
 from inturn.http.payloads import Payload, as_content, as_value, fields_of, find
 from inturn.http.problems import HttpError
-from inturn.http.submitting import write_job
 from inturn.wire import tracing
 from inturn.wire.errors import InturnError
 
@@ -66,7 +66,7 @@ async def _submit(request: Request, hook: JobHook, payload: Payload) -> None:
     client = await connected_client(request)
     with tracing.sending("submit", app.name):
         now = client.clock()
-        message, job_id = write_job(app, fields, None, now, client.properties(now))
+        message, job_id = write_checked_submission(app.names, fields, now, client.properties(now), app)
         await client.transport.send([message], [job_id])
 
 

@@ -15,7 +15,7 @@ from prometheus_client import (
 from prometheus_client.core import Counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inturn.http.dashboard import Lookout, Overview
+from inturn.http.dashboard import Overview, OverviewReader
 
 _BUCKET_SECONDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
@@ -24,9 +24,9 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 class ApiMetrics:
     """Include `router`, and add `middleware` to the API."""
 
-    def __init__(self, app: str, lookout: Lookout) -> None:
+    def __init__(self, app: str, overviews: OverviewReader) -> None:
         self._app = app
-        self._lookout = lookout
+        self._overviews = overviews
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         labels = ["app", "method", "route"]
@@ -70,7 +70,7 @@ class ApiMetrics:
         return self._requests.labels(self._app, method, route, status), self._durations.labels(self._app, method, route)
 
     async def _scrape(self) -> Response:
-        of_app = _gauges(await self._lookout.overview())
+        of_app = _gauges(await self._overviews.read())
         return Response(generate_latest(of_app) + generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -3,15 +3,15 @@
 import asyncio
 from codecs import BOM_UTF8
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
 from pydantic_core import from_json
 
-from inturn.app.app import App
 from inturn.client import Client
-from inturn.client.submissions import write_submission
+from inturn.client.submissions import write_checked_submission, write_each
 from inturn.http.access import app_of, connected_client
 from inturn.http.bodies import first_byte, json_response, read_body, too_large
 from inturn.http.parameters import idempotency_key_of, seconds_to_wait
@@ -20,11 +20,9 @@ from inturn.http.waiting import Stopping, while_connected
 from inturn.wire import tracing
 from inturn.wire.bodies import read_exact_object
 from inturn.wire.callbacks import path_segment
-from inturn.wire.envelope import Message, Properties
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH, MB
 from inturn.wire.status import Outcome
-from inturn.wire.submission import INTERNAL
 from inturn.wire.values.numbers import with_exact_numbers
 
 MAX_LIST = 10_000
@@ -43,37 +41,34 @@ async def submit_jobs(request: Request) -> Response:
     if not is_list and len(body) > MAX_BODY:
         raise too_large(MAX_BODY)
 
+    jobs = _read_list(body) if is_list else [read_exact_object(body)]
+    if idempotency_key:
+        for position, fields in enumerate(jobs):
+            _set_default_id(fields, f"{idempotency_key}:{position}" if is_list else idempotency_key)
     with tracing.sending("submit", app.name):
-        properties = client.properties(now)
+        write = partial(write_checked_submission, app.names, now=now, properties=client.properties(now), app=app)
         if is_list:
-            written = _write_list(app, _read_list(body), idempotency_key, now, properties)
+            messages, ids = write_each(jobs, write)
         else:
-            written = [write_job(app, read_exact_object(body), idempotency_key, now, properties)]
+            message, job_id = write(jobs[0])
+            messages, ids = [message], [job_id]
         await connected_client(request)
-        await client.transport.send([message for message, _ in written], [job_id for _, job_id in written])
+        await client.transport.send(messages, ids)
 
-    answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in written]
+    answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in zip(messages, ids, strict=True)]
     if wait:
         with suppress(Stopping):
             await while_connected(request, _fill_in_outcomes(client, answers, wait))
     status = 200 if wait and all(isinstance(answer, Outcome) for answer in answers) else 202
     if is_list:
         return json_response(answers, status)
-    message, job_id = written[0]
-    place = f"/v1/keys/{path_segment(message.key)}/jobs/{path_segment(job_id)}"
+    place = f"/v1/keys/{path_segment(messages[0].key)}/jobs/{path_segment(ids[0])}"
     return json_response(answers[0], status, {"location": quote(request.scope.get("root_path", "")) + place})
 
 
-def write_job(app: App, fields: Any, default_id: str | None, now: int, properties: Properties) -> tuple[Message, str]:
-    """Check a job against the app's code, which a client cannot, and write its message."""
-    if default_id and isinstance(fields, dict) and fields.get("id") in (None, ""):
-        fields["id"] = default_id
-    message, job_id = write_submission(app.names, fields, now, properties)
-    for field, value in (("key", message.key), ("job", fields["job"])):
-        if value.startswith(INTERNAL):
-            raise InvalidRequest(f'A {field} may not start with "{INTERNAL}", which is kept for inturn itself.', field)
-    app.job_named(fields["job"]).arguments.check(fields.get("args") or {})
-    return message, job_id
+def _set_default_id(fields: Any, job_id: str) -> None:
+    if isinstance(fields, dict) and fields.get("id") in (None, ""):
+        fields["id"] = job_id
 
 
 def _read_list(body: bytes) -> list[Any]:
@@ -86,19 +81,6 @@ def _read_list(body: bytes) -> list[Any]:
     if len(jobs) > MAX_LIST:
         raise HttpError(413, f"The list has {len(jobs):,} jobs; the limit is {MAX_LIST:,}. Send it in parts.")
     return jobs
-
-
-def _write_list(
-    app: App, jobs: list[Any], idempotency_key: str | None, now: int, properties: Properties
-) -> list[tuple[Message, str]]:
-    written = []
-    for position, fields in enumerate(jobs):
-        try:
-            written.append(write_job(app, fields, idempotency_key and f"{idempotency_key}:{position}", now, properties))
-        except InvalidRequest as error:
-            field = f"{position}.{error.field}" if error.field else str(position)
-            raise InvalidRequest(f"Job {position} of the list: {error} Nothing was sent.", field) from None
-    return written
 
 
 def _wait_of(request: Request) -> float:

@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from difflib import get_close_matches
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
 from inturn.jobfile.csv_rows import csv_rows
 from inturn.jobfile.json_rows import json_rows
-from inturn.wire.times import to_deadline, to_instant, to_millis
+from inturn.wire.fields import validated
+from inturn.wire.submission import Submission
 
 MAX_ROW = 1024 * 1024  # characters; with one row in hand at a time, this bounds the memory used
 
-_FIELDS = ("job", "key", "args", "id", "delay", "at", "expires", "urgent", "replace")
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]')
 
 
@@ -79,46 +78,15 @@ def _holds_json(path: Path, file: TextIO) -> bool:
 
 
 def _submission(row: dict[str, Any], job: str | None, args: Mapping[str, Any]) -> dict[str, Any]:
-    for name in row:
-        if name not in _FIELDS:
-            close = get_close_matches(name[:40].lower(), _FIELDS, n=1, cutoff=0.7)
-            hint = f'Did you mean "{close[0]}"?' if close else 'A job\'s arguments go inside "args".'
-            raise ValueError(f'there is no field "{name[:40]}". {hint}')
+    """The values stay as written, since times are read again where the job is submitted."""
     fields = {name: value for name, value in row.items() if value is not None}
     if job:
         fields.setdefault("job", job)
     if "job" not in fields:
         raise ValueError('it names no job. Fill in "job", or name a job for the whole file.')
-    if "key" not in fields:
+    if not str(fields.get("key", "")).strip():
         raise ValueError("it has no key. Fill it in, or remove the row.")
-    for name, value in fields.items():
-        try:
-            fields[name] = _checked(name, value)
-        except ValueError as error:
-            raise ValueError(f'bad "{name}": {error}') from None
-    if "delay" in fields and "at" in fields:
-        raise ValueError('it has both "delay" and "at". Keep one.')
-    if fields.get("replace") and "id" not in fields:
-        raise ValueError('"replace" needs the "id" of the job to replace. Add it.')
-    fields["args"] = {**args, **fields.get("args", {})}
-    return fields
-
-
-def _checked(name: str, value: Any) -> Any:
-    """A field's value, which stays as written: times are read again where the job is submitted."""
-    match name:
-        case "key" | "id" if type(value) is int:
-            return str(value)
-        case "job" | "key" | "id" if not isinstance(value, str) or not value.strip():
-            raise ValueError("Give it as text that is not empty.")
-        case "args" if not isinstance(value, dict):
-            raise ValueError('Give an object, such as {"version": "2"}.')
-        case "urgent" | "replace" if not isinstance(value, bool):
-            raise ValueError("Give true or false.")
-        case "delay":
-            to_millis(value)
-        case "at":
-            to_instant(value)
-        case "expires":
-            to_deadline(value, 0)
-    return value
+    submission = validated(Submission, fields)
+    fields |= {"key": submission.key, "args": {**args, **submission.args}}
+    fields.pop("id", None)
+    return fields | {"id": submission.id} if submission.id else fields

@@ -1,1 +1,1 @@
-"""Puts an app of its own under load on a broker, and judges it from what its steps recorded."""
+"""Puts an app of its own under load on a broker, and checks it from what its steps recorded."""

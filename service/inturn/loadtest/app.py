@@ -2,6 +2,6 @@
 
 import os
 
-from inturn.loadtest.blueprint import BLUEPRINT_VARIABLE, Blueprint
+from inturn.loadtest.app_spec import APP_SPEC_VARIABLE, AppSpec
 
-app = Blueprint.model_validate_json(os.environ[BLUEPRINT_VARIABLE]).build()
+app = AppSpec.model_validate_json(os.environ[APP_SPEC_VARIABLE]).build()

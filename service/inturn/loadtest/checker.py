@@ -1,4 +1,4 @@
-"""Read what the steps recorded, and judge it without asking the service."""
+"""Read what the steps recorded, and check it without asking the service."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     expected: int
     finished: int
     order_faults: int = 0
@@ -75,10 +75,10 @@ class Tally:
     def count(self) -> int:
         return self.items - self.path.read_bytes().count(0)
 
-    def verdict(self) -> Verdict:
+    def check(self) -> CheckResult:
         counts = self.path.read_bytes()
         reached = self.items - counts.count(0)
-        return Verdict(self.items, reached, repeats=sum(counts) - reached)
+        return CheckResult(self.items, reached, repeats=sum(counts) - reached)
 
 
 def first_runs(steps: Iterable[Step]) -> list[Step]:
@@ -104,14 +104,14 @@ def order_faults(steps: Iterable[Step], steps_per_job: int) -> int:
     return len(faulty)
 
 
-def judge(steps: Sequence[Step], due: Mapping[tuple[int, int], float], steps_per_job: int) -> Verdict:
+def check_steps(steps: Sequence[Step], due: Mapping[tuple[int, int], float], steps_per_job: int) -> CheckResult:
     """`due` has, for each job's key and place, the time before which it must not start."""
     ours = [step for step in steps if step[:2] in due and step.step < steps_per_job]
     firsts = first_runs(ours)
     ran = dict.fromkeys(due, 0)
     for step in firsts:
         ran[step[:2]] += 1
-    return Verdict(
+    return CheckResult(
         expected=len(due),
         finished=sum(count == steps_per_job for count in ran.values()),
         order_faults=order_faults(ours, steps_per_job),

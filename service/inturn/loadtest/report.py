@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from html import escape
 from itertools import pairwise
 
-from inturn.loadtest.plots import Points, plot
+from inturn.loadtest.charts import Points, line_chart
 from inturn.loadtest.result import Result, Sample
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 1100px; margin: 2rem auto; padding: 0 1rem }
 h1 { margin-bottom: 0 }
-.verdict { padding: .7rem 1rem; border-left: 5px solid #cf222e; background: #cf222e1f; font-weight: 600 }
+.summary { padding: .7rem 1rem; border-left: 5px solid #cf222e; background: #cf222e1f; font-weight: 600 }
 .passed { border-color: #1a7f37; background: #1a7f371f }
 .columns { display: grid; gap: 1.5rem 2rem; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
   align-items: start; margin: 1.5rem 0 }
@@ -44,7 +44,7 @@ def html_report(result: Result) -> str:
 <style>{_STYLE}</style>
 <h1>{title}</h1>
 <p>{where}</p>
-<p class="verdict{" passed" * result.passed}">{escape(result.verdict)}</p>
+<p class="summary{" passed" * result.passed}">{escape(result.summary)}</p>
 {_table("Figures", result.figures())}
 <div class="columns">{"".join(_plots(result))}</div>
 <div class="columns">{_table("Options", options)}{_table("Check", check)}</div>
@@ -61,11 +61,11 @@ def _plots(result: Result) -> list[str]:
     by_percentile = list(enumerate(result.latency_ms.values()))
     backlog = [(sample.seconds, sample.sent - sample.finished) for sample in samples]
     return [
-        plot(f"{result.unit.capitalize()} per second", "seconds", rates),
-        plot(f"Unfinished {result.unit}", "seconds", {"unfinished": backlog}),
-        plot(f"{latency}, ms", "seconds, by when the work was due", over_time),
-        plot(f"{latency} by percentile, ms", "percentile", {"all": by_percentile}, list(result.latency_ms)),
-        plot("Largest worker's memory, MB", "seconds", {"memory": [(s.seconds, s.worker_mb) for s in samples]}),
+        line_chart(f"{result.unit.capitalize()} per second", "seconds", rates),
+        line_chart(f"Unfinished {result.unit}", "seconds", {"unfinished": backlog}),
+        line_chart(f"{latency}, ms", "seconds, by when the work was due", over_time),
+        line_chart(f"{latency} by percentile, ms", "percentile", {"all": by_percentile}, list(result.latency_ms)),
+        line_chart("Largest worker's memory, MB", "seconds", {"memory": [(s.seconds, s.worker_mb) for s in samples]}),
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from inturn.loadtest.checker import Verdict, percentile
+from inturn.loadtest.checker import CheckResult, percentile
 from inturn.loadtest.scenarios import Latency
 
 PERCENTILES = (0, 10, 25, 50, 75, 90, 95, 99, 99.9, 100)
@@ -50,7 +50,7 @@ class Result(BaseModel):
     latency_over_time: list[Window]
 
     @property
-    def verdict(self) -> str:
+    def summary(self) -> str:
         faults = {
             "lost": "lost or unfinished",
             "order_faults": "out of order",
@@ -76,8 +76,8 @@ class Result(BaseModel):
         ]
 
 
-def counts_of(verdict: Verdict) -> dict[str, int]:
-    return asdict(verdict) | {"lost": verdict.lost}
+def counts_of(checked: CheckResult) -> dict[str, int]:
+    return asdict(checked) | {"lost": checked.lost}
 
 
 def percentiles_of(latencies: list[Latency]) -> dict[str, float]:

@@ -17,13 +17,13 @@ from inturn.broker.urls import parse_urls, place_of
 from inturn.loadtest.options import Options
 from inturn.loadtest.result import Result, Sample, counts_of, percentiles_of, windows_of
 from inturn.loadtest.scenarios import SCENARIOS, Scenario
-from inturn.loadtest.stage import WorkerProcess, temporary_app, until_balanced, worker_process
+from inturn.loadtest.setup import WorkerProcess, temporary_app, until_balanced, worker_process
 
 SAMPLE_SECONDS = 0.1
 _MOST_SAMPLES = 600
 
 
-class Onlooker:
+class ProgressListener:
     """Is told how a test is going."""
 
     def phase(self, words: str) -> None:
@@ -33,30 +33,32 @@ class Onlooker:
         pass
 
 
-async def run(options: Options, url: str, *, broker_pid: int | None = None, onlooker: Onlooker | None = None) -> Result:
-    name, onlooker = f"loadtest-{secrets.token_hex(4)}", onlooker or Onlooker()
+async def run(
+    options: Options, url: str, *, broker_pid: int | None = None, listener: ProgressListener | None = None
+) -> Result:
+    name, listener = f"loadtest-{secrets.token_hex(4)}", listener or ProgressListener()
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inturn-loadtest-")))
-        onlooker.phase(f'Setting up app "{name}"')
+        listener.phase(f'Setting up app "{name}"')
         scenario = SCENARIOS[options.scenario](options, folder)
         await stack.enter_async_context(temporary_app(url, name, options.partitions))
         workers = [
             stack.enter_context(
-                worker_process(scenario.blueprint(name), url, scenario.record_for_a_worker(), folder / f"{number}.log")
+                worker_process(scenario.app_spec(name), url, scenario.record_for_a_worker(), folder / f"{number}.log")
             )
             for number in range(options.workers)
         ]
         client = await stack.enter_async_context(Client(name, url, timeout=max(options.patience, 30)))
-        stack.callback(onlooker.phase, "Tidying up")
+        stack.callback(listener.phase, "Tidying up")
         await until_balanced(client, workers, options.partitions)
 
-        onlooker.phase(f"Running {options.size:,} {scenario.unit}")
-        spenders = {"workers": [worker.usage for worker in workers]}
+        listener.phase(f"Running {options.size:,} {scenario.unit}")
+        processes_of = {"workers": [worker.usage for worker in workers]}
         if broker_pid:
-            spenders["broker"] = [psutil.Process(broker_pid)]
-        before = {who: _cpu_seconds(processes) for who, processes in spenders.items()}
-        samples = await _drive(scenario, client, workers, lambda sample: onlooker.progress(sample, options.size))
-        cpu = {who: _cpu_seconds(processes) - before[who] for who, processes in spenders.items()}
+            processes_of["broker"] = [psutil.Process(broker_pid)]
+        before = {who: _cpu_seconds(processes) for who, processes in processes_of.items()}
+        samples = await _drive(scenario, client, workers, lambda sample: listener.progress(sample, options.size))
+        cpu = {who: _cpu_seconds(processes) - before[who] for who, processes in processes_of.items()}
         broker = "embedded" if broker_pid else ", ".join(map(place_of, parse_urls(url)))
         return _result(scenario, name, broker, samples, cpu)
 
@@ -87,8 +89,8 @@ async def _drive(
                 sending.result()
                 if finished >= awaited:
                     # Repeats count toward progress, so only the checker can say that the work is all done.
-                    verdict = scenario.judge()[0]
-                    if not verdict.lost:
+                    checked = scenario.check()[0]
+                    if not checked.lost:
                         return samples
                     awaited = math.nextafter(finished, math.inf)
                 if now > last_progress + options.patience + options.step_time:
@@ -99,7 +101,7 @@ async def _drive(
 
 
 def _result(scenario: Scenario, name: str, broker: str, samples: list[Sample], cpu: dict[str, float]) -> Result:
-    options, (verdict, latencies) = scenario.options, scenario.judge()
+    options, (checked, latencies) = scenario.options, scenario.check()
     ended = next(sample.seconds for sample in samples if sample.finished == samples[-1].finished)
     seconds = max(ended - options.delay, SAMPLE_SECONDS)
     every = len(samples) // _MOST_SAMPLES + 1
@@ -110,13 +112,13 @@ def _result(scenario: Scenario, name: str, broker: str, samples: list[Sample], c
         broker=broker,
         started=datetime.fromtimestamp(scenario.start, UTC),
         unit=scenario.unit,
-        passed=verdict.passed,
-        check=counts_of(verdict),
+        passed=checked.passed,
+        check=counts_of(checked),
         seconds=round(seconds, 3),
-        rate=round(verdict.finished / seconds, 1),
+        rate=round(checked.finished / seconds, 1),
         latency_name=scenario.latency_name,
         latency_ms=percentiles_of(latencies),
-        cpu_us={who: round(spent / max(verdict.finished, 1) * 1e6, 1) for who, spent in cpu.items()},
+        cpu_us={who: round(spent / max(checked.finished, 1) * 1e6, 1) for who, spent in cpu.items()},
         worker_mb=max(sample.worker_mb for sample in samples),
         samples=samples[::-every][::-1],
         latency_over_time=windows_of(latencies, scenario.start, options.duration),

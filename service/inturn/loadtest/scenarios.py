@@ -1,4 +1,4 @@
-"""The four kinds of load. Each sends its work, counts its progress, and judges what was recorded."""
+"""The four kinds of load. Each sends its work, counts its progress, and checks what was recorded."""
 
 import asyncio
 import itertools
@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from inturn import CallbackTimeout, Client
-from inturn.loadtest.blueprint import CAMPAIGN, Blueprint, write_audience
-from inturn.loadtest.checker import Record, Tally, Verdict, first_runs, judge
+from inturn.loadtest.app_spec import CAMPAIGN, AppSpec, write_audience
+from inturn.loadtest.checker import CheckResult, Record, Tally, check_steps, first_runs
 from inturn.loadtest.options import Options
 from inturn.loadtest.pacing import pace
 from inturn.loadtest.recorder import FLEET_STEPS
@@ -36,8 +36,8 @@ class Scenario(ABC):
         self.start = 0.0
         """When the first piece of work is to be sent."""
 
-    def blueprint(self, name: str) -> Blueprint:
-        return Blueprint(name=name, partitions=self.options.partitions, step_seconds=self.options.step_time)
+    def app_spec(self, name: str) -> AppSpec:
+        return AppSpec(name=name, partitions=self.options.partitions, step_seconds=self.options.step_time)
 
     def record_for_a_worker(self) -> Path:
         return self.folder / "unused"
@@ -47,10 +47,10 @@ class Scenario(ABC):
 
     @abstractmethod
     def finished(self) -> float:
-        """For showing progress. Only `judge` tells repeats apart."""
+        """For showing progress. Only `check` tells repeats apart."""
 
     @abstractmethod
-    def judge(self) -> tuple[Verdict, list[Latency]]: ...
+    def check(self) -> tuple[CheckResult, list[Latency]]: ...
 
     def _time_of(self, number: int) -> float:
         return self.start + number / (self.options.rate or 1)
@@ -61,7 +61,7 @@ class Scenario(ABC):
         await pace(options.size, options.rate or 1, self.start, send, most_open)
 
 
-class Fleet(Scenario):
+class FleetScenario(Scenario):
     unit = "jobs"
     latency_name = "Submit to start"
     job, steps_per_job = "upgrade", FLEET_STEPS
@@ -95,14 +95,14 @@ class Fleet(Scenario):
     def finished(self) -> float:
         return sum(record.count() for record in self._records) / self.steps_per_job
 
-    def judge(self) -> tuple[Verdict, list[Latency]]:
+    def check(self) -> tuple[CheckResult, list[Latency]]:
         steps = [step for record in self._records for step in record.steps()]
         due = {job: self._time_of(number) + self.options.delay for number, job in enumerate(self._jobs)}
         starts = [(due[step[:2]], step.began) for step in first_runs(steps) if step.step == 0 and step[:2] in due]
-        return judge(steps, due, self.steps_per_job), [Latency(at, (began - at) * 1000) for at, began in starts]
+        return check_steps(steps, due, self.steps_per_job), [Latency(at, (began - at) * 1000) for at, began in starts]
 
 
-class Delays(Fleet):
+class DelaysScenario(FleetScenario):
     latency_name = "Lateness"
     job, steps_per_job = "visit", 1
 
@@ -111,7 +111,7 @@ class Delays(Fleet):
         return super()._request(number, payload) | {"at": due}
 
 
-class Campaign(Scenario):
+class CampaignScenario(Scenario):
     unit = "items"
 
     def __init__(self, options: Options, folder: Path) -> None:
@@ -119,9 +119,9 @@ class Campaign(Scenario):
         self._audience = write_audience(folder / "audience.sqlite", options.size, options.payload)
         self._tally = Tally(folder / "tally", options.size)
 
-    def blueprint(self, name: str) -> Blueprint:
+    def app_spec(self, name: str) -> AppSpec:
         ours = {"audience": self._audience, "campaign_rate": self.options.rate}
-        return super().blueprint(name).model_copy(update=ours)
+        return super().app_spec(name).model_copy(update=ours)
 
     def record_for_a_worker(self) -> Path:
         return self._tally.path
@@ -133,11 +133,11 @@ class Campaign(Scenario):
     def finished(self) -> float:
         return self._tally.count()
 
-    def judge(self) -> tuple[Verdict, list[Latency]]:
-        return self._tally.verdict(), []
+    def check(self) -> tuple[CheckResult, list[Latency]]:
+        return self._tally.check(), []
 
 
-class Callbacks(Scenario):
+class CallbacksScenario(Scenario):
     unit = "waits"
     latency_name = "Callback to waiter"
 
@@ -165,8 +165,8 @@ class Callbacks(Scenario):
     def finished(self) -> float:
         return len(self._answered)
 
-    def judge(self) -> tuple[Verdict, list[Latency]]:
-        return Verdict(self.options.size, len(self._answered), strays=self._strays), self._answered
+    def check(self) -> tuple[CheckResult, list[Latency]]:
+        return CheckResult(self.options.size, len(self._answered), strays=self._strays), self._answered
 
 
 def draw_keys(keys: int, skew: float, count: int) -> list[int]:
@@ -176,8 +176,8 @@ def draw_keys(keys: int, skew: float, count: int) -> list[int]:
 
 
 SCENARIOS: dict[str, type[Scenario]] = {
-    "fleet": Fleet,
-    "delays": Delays,
-    "campaign": Campaign,
-    "callbacks": Callbacks,
+    "fleet": FleetScenario,
+    "delays": DelaysScenario,
+    "campaign": CampaignScenario,
+    "callbacks": CallbacksScenario,
 }

@@ -5,12 +5,14 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
 from rich.console import Console
 
 from inturn.wire.times import format_duration
+from inturn.wire.values.numbers import write_json
 
 # Control characters, line separators, the overrides that reorder a line, and what UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,8 +46,16 @@ def without_passwords(text: str) -> str:
 
 def as_json(value: object) -> str:
     """JSON on one line. The value may hold pydantic models, dataclasses and times."""
-    text = json.dumps(to_jsonable_python(value), ensure_ascii=False)
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _escaped(json.dumps(to_jsonable_python(value), ensure_ascii=False))
+
+
+def _escaped(json_text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text)
+
+
+def print_submission(fields: dict[str, Any]) -> None:
+    """Its numbers have the digits that would be sent."""
+    print(_escaped(write_json(fields).decode()), flush=True)
 
 
 def print_json(value: object) -> None:

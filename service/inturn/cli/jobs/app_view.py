@@ -17,7 +17,7 @@ _LISTED = 20
 _UNFINISHED = ("running", "waiting", "retrying", "queued", "scheduled")
 
 
-class Overview(BaseModel):
+class AppStatus(BaseModel):
     app: str
     workers: list[WorkerStatus]
     partitions: list[PartitionStatus]
@@ -28,14 +28,14 @@ class Overview(BaseModel):
     stuck: list[StuckKey]
 
 
-async def take_overview(client: Client) -> Overview:
+async def read_app_status(client: Client) -> AppStatus:
     workers, backlog = await client.workers(), await client.backlog()
     partitions = await client.partitions() if workers else []
     jobs: Counter[str] = Counter()
     for partition in partitions:
         jobs.update(partition.jobs)
     answered = {partition.partition for partition in partitions}
-    return Overview(
+    return AppStatus(
         app=client.app,
         workers=workers,
         partitions=partitions,
@@ -51,7 +51,7 @@ def _urgency(key: StuckKey) -> tuple[bool, int, str]:
     return not key.diverged, -key.queued, key.key
 
 
-def show_overview(overview: Overview, *, everything: bool) -> None:
+def show_app_status(overview: AppStatus, *, everything: bool) -> None:
     partitions = overview.partitions
     paused = " It is paused; `inturn resume --all` releases it." if any(each.paused for each in partitions) else ""
     if not overview.workers:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inturn.app.app import App
-from inturn.client.submissions import write_submission
+from inturn.client.submissions import write_checked_submission
 from inturn.wire.envelope import JSON, Properties
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.presence import WorkerStatus
@@ -39,9 +39,7 @@ class KnownJobs:
     def check(self, fields: dict[str, Any]) -> int:
         """Returns the size of the job's message."""
         self.check_name(fields["job"])
-        if self.code:
-            self.code.jobs[fields["job"]].arguments.check(fields["args"])
-        message, _ = write_submission(self.names, fields, wall_clock(), _PROPERTIES)
+        message, _ = write_checked_submission(self.names, fields, wall_clock(), _PROPERTIES, self.code)
         return len(message.body)
 
 

@@ -3,7 +3,7 @@
 from inturn.cli.common.exits import Exit
 from inturn.cli.common.output import note, print_json, print_table, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, require_workers
-from inturn.cli.jobs.app_view import show_overview, take_overview
+from inturn.cli.jobs.app_view import read_app_status, show_app_status
 from inturn.cli.jobs.job_views import detail_of, moment_of, show_job, show_key
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.wire.status import JobState
@@ -30,8 +30,8 @@ async def status(
     """
     async with target.connect(needs_worker=key is not None) as client:
         if key is None:
-            overview = await take_overview(client)
-            print_json(overview) if target.json else show_overview(overview, everything=long)
+            overview = await read_app_status(client)
+            print_json(overview) if target.json else show_app_status(overview, everything=long)
             return Exit.OK if overview.workers else Exit.NO_WORKER
         if id is None:
             lane = await client.status(key, history=True)

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from inturn.cli.common.arguments import read_json_object, split_words
 from inturn.cli.common.exits import CommandError, Exit
-from inturn.cli.common.output import as_json, note, plain, print_json, say
+from inturn.cli.common.output import as_json, note, plain, print_json, print_submission, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, bad_input, no_worker
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.cli.jobs.submit_file import JobFile, submit_file
@@ -95,7 +95,7 @@ async def submit(
         fields = {"job": job, "key": key, "args": arguments, **options} | ({"id": id} if id else {})
         known_jobs.check(fields)
         if client is None:
-            print_json(fields)
+            print_submission(fields)
             return Exit.OK
         return await _submit_one(client, fields, wait=wait, patience=patience, json=target.json)
 

@@ -11,7 +11,7 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from inturn.cli.common.exits import CommandError, Exit
-from inturn.cli.common.output import counted, note, plain, print_json, progress_console, say
+from inturn.cli.common.output import counted, note, plain, print_json, print_submission, progress_console, say
 from inturn.cli.common.target import bad_input
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.client import Client
@@ -76,8 +76,10 @@ class JobFile:
     def _completed(self, number: int, place: int, row: dict[str, Any]) -> dict[str, Any]:
         # A row's own due time, of either kind, wins over the command's.
         options = _without(self.options, "delay", "at") if "delay" in row or "at" in row else self.options
-        if options.get("replace") and "id" not in row and not self.id:
-            raise ValueError(f"{self.path}: row {number}: --replace needs an id. Add one to the row, or give --id.")
+        if row.get("replace", options.get("replace")) and "id" not in row and not self.id:
+            raise ValueError(
+                f"{self.path}: row {number}: To replace a job, the row needs an id. Add one, or give --id."
+            )
         job_id = f"{self.id_prefix}-{number}" + (f".{place}" if place > 1 else "")
         return row | _without({"id": job_id, **options}, *row)
 
@@ -88,7 +90,7 @@ async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patie
     if client is None:
         for batch in file.batches(ids=False):
             for _, fields in batch:
-                print_json(fields)
+                print_submission(fields)
             await asyncio.sleep(0)
         note(f"{counted(total, 'job')} checked. Nothing was sent.")
         return Exit.OK

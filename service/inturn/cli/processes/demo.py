@@ -13,9 +13,9 @@ from rich.text import Text
 from inturn.cli.common.exits import Exit
 from inturn.cli.common.output import print_table, say
 from inturn.dev.broker import EmbeddedBroker
-from inturn.dev.demo.fleet import Device, Fleet
+from inturn.dev.demo.checker import DemoResult, check_devices
+from inturn.dev.demo.devices import Device, Simulator
 from inturn.dev.demo.run import Demo
-from inturn.dev.demo.verdict import Verdict, judge
 
 _LOOKS = {
     "drain": ("d", "cyan"),
@@ -37,36 +37,36 @@ def demo(
     """Watch a simulated fleet upgrade in order while a worker is killed.
 
     It starts an embedded RabbitMQ and three worker processes. The devices fail now and then, and one worker gets
-    kill -9. The verdict comes from what the devices saw, and the exit code is 1 if it is bad. Nothing is left behind.
+    kill -9. The result comes from what the devices saw, and the exit code is 1 if it is bad. Nothing is left behind.
 
     Args:
         devices: The size of the fleet.
         upgrades: How many upgrades each device gets, one after another.
     """
-    fleet = Fleet(devices, upgrades)
+    simulator = Simulator(devices, upgrades)
     say(f"Upgrading {devices} simulated devices {upgrades} times each. Starting RabbitMQ...")
     with EmbeddedBroker() as broker:
         say(f"Its management UI, while the demo lasts: {broker.management_url}")
-        asyncio.run(_show(Demo(broker, fleet, say)))
-    return report(judge(fleet.devices, upgrades))
+        asyncio.run(_show(Demo(broker, simulator, say)))
+    return report(check_devices(simulator.devices, upgrades))
 
 
-def report(verdict: Verdict) -> Exit:
+def report(result: DemoResult) -> Exit:
     say("\nWhat the devices saw:")
     rows = {
-        "steps finished": verdict.endings["done"],
-        "errors, tried again": verdict.endings["error"],
-        "images rejected for good": verdict.endings["rejected"],
-        "steps cut off by the kill": verdict.endings["cut off"],
-        "steps repeated after the kill": verdict.repeated,
-        "steps out of order": len(verdict.out_of_order),
-        "steps overlapping": len(verdict.overlapping),
-        "steps missing": len(verdict.missing),
+        "steps finished": result.outcomes["done"],
+        "errors, tried again": result.outcomes["error"],
+        "images rejected for good": result.outcomes["rejected"],
+        "steps cut off by the kill": result.outcomes["cut off"],
+        "steps repeated after the kill": result.repeated,
+        "steps out of order": len(result.out_of_order),
+        "steps overlapping": len(result.overlapping),
+        "steps missing": len(result.missing),
     }
     print_table((), [(f"{count:>6,}", what) for what, count in rows.items()])
-    if verdict.faults:
-        say("\n" + "\n".join(verdict.faults[:_FAULTS_SHOWN]))
-        say(f"\nFAIL: faults found: {len(verdict.faults):,}.")
+    if result.faults:
+        say("\n" + "\n".join(result.faults[:_FAULTS_SHOWN]))
+        say(f"\nFAIL: faults found: {len(result.faults):,}.")
         return Exit.FAILED
     say("\nPASS: every device got every upgrade in order, one step at a time, and is back in service.")
     return Exit.OK
@@ -99,17 +99,17 @@ async def _run_showing(run: Demo, show: Callable[[], None], *, every: float) -> 
 def _progress(run: Demo) -> str:
     return (
         f"{run.outcomes.total():,} of {run.total:,} upgrades ended ({run.outcomes['failed']} failed), "
-        f"{run.fleet.busy.total()} devices busy, {run.fleet.endings['error']} errors so far"
+        f"{run.simulator.busy.total()} devices busy, {run.simulator.outcomes['error']} errors so far"
     )
 
 
 def _picture(run: Demo) -> Group:
-    devices = Text.assemble(*(_LOOKS[_doing(each, run.fleet.upgrades)] for each in run.fleet.devices.values()))
+    devices = Text.assemble(*(_LOOKS[_doing(each, run.simulator.upgrades)] for each in run.simulator.devices.values()))
     legend = Text("  ").join(Text.assemble(look, f" {name}") for name, look in _LOOKS.items())
     workers = Text("   ").join(
         Text(f"worker {worker.pid}: killed", "bold magenta")
         if worker is run.killed
-        else Text(f"worker {worker.pid}: {run.fleet.busy[worker.pid]:>3} steps")
+        else Text(f"worker {worker.pid}: {run.simulator.busy[worker.pid]:>3} steps")
         for worker in run.workers
     )
     rows = [devices[start : start + 50] for start in range(0, len(devices), 50)]
@@ -121,6 +121,6 @@ def _doing(device: Device, upgrades: int) -> str:
     if not device.seen:
         return "waiting"
     last = device.seen[-1]
-    if (last.version, last.step, last.ending) == (upgrades, "restore", "done"):
+    if (last.version, last.step, last.outcome) == (upgrades, "restore", "done"):
         return "finished"
-    return {None: last.step, "error": "retrying", "cut off": "cut off"}.get(last.ending, "waiting")
+    return {None: last.step, "error": "retrying", "cut off": "cut off"}.get(last.outcome, "waiting")

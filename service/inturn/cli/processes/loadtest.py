@@ -19,7 +19,7 @@ from inturn.dev.broker import EmbeddedBroker
 from inturn.loadtest.options import Options, ScenarioName
 from inturn.loadtest.report import html_report
 from inturn.loadtest.result import Result, Sample
-from inturn.loadtest.run import Onlooker, run
+from inturn.loadtest.run import ProgressListener, run
 from inturn.wire.times import to_rate, to_seconds
 from inturn.worker.process import run_loop
 
@@ -94,13 +94,15 @@ def loadtest(
         print_json(result)
     else:
         print_table([], result.figures())
-        say(result.verdict)
+        say(result.summary)
     note(f"Wrote {page} and {page.with_suffix('.json')}")
     return Exit.OK if result.passed else Exit.FAILED
 
 
-async def _run_until_signalled(options: Options, url: str, broker_pid: int | None, shown: Onlooker) -> Result | None:
-    running = asyncio.create_task(run(options, url, broker_pid=broker_pid, onlooker=shown))
+async def _run_until_signalled(
+    options: Options, url: str, broker_pid: int | None, shown: ProgressListener
+) -> Result | None:
+    running = asyncio.create_task(run(options, url, broker_pid=broker_pid, listener=shown))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup means to carry on
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
@@ -118,7 +120,7 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
-class _Display(Onlooker):
+class _Display(ProgressListener):
     """A bar on a terminal, and a line now and then anywhere else."""
 
     def __init__(self, bar: Progress) -> None:

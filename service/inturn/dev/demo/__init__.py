@@ -1,1 +1,1 @@
-"""A simulated fleet that real workers upgrade, and a verdict on what its devices saw."""
+"""A simulated fleet that real workers upgrade, and a check of what its devices saw."""

@@ -13,7 +13,7 @@ from inturn.client.errors import JobNotFound
 from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
 from inturn.dev.broker.process import KeptProcess
 from inturn.dev.demo.app import FLEET_PORT, app
-from inturn.dev.demo.fleet import Fleet
+from inturn.dev.demo.devices import Simulator
 
 WORKERS = 3
 LEASE = "4s"
@@ -25,9 +25,9 @@ _POLL_SECONDS = 0.02
 
 
 class Demo:
-    def __init__(self, broker: EmbeddedBroker, fleet: Fleet, tell: Callable[[str], None]) -> None:
-        self.fleet = fleet
-        self.total = len(fleet.devices) * fleet.upgrades
+    def __init__(self, broker: EmbeddedBroker, simulator: Simulator, tell: Callable[[str], None]) -> None:
+        self.simulator = simulator
+        self.total = len(simulator.devices) * simulator.upgrades
         self.outcomes: Counter[str] = Counter()
         self.workers: list[KeptProcess] = []
         self.killed: KeptProcess | None = None
@@ -37,7 +37,7 @@ class Demo:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            server = await self.fleet.listen()
+            server = await self.simulator.listen()
             stack.callback(server.close)
             await declare(self._broker.url, app.name, app.partitions)
             client = await stack.enter_async_context(Client(app.name, self._broker.url))
@@ -48,8 +48,8 @@ class Demo:
             self._tell(f"Started {WORKERS} worker processes: {', '.join(str(each.pid) for each in self.workers)}.")
             jobs = await client.submit_many(
                 {"job": "upgrade", "key": device, "args": {"version": version}}
-                for device in self.fleet.devices
-                for version in range(1, self.fleet.upgrades + 1)
+                for device in self.simulator.devices
+                for version in range(1, self.simulator.upgrades + 1)
             )
             self._tell(f"Submitted all {self.total:,} upgrades at once. Each is drain, flash, reboot, restore.")
             self.submitted.set()
@@ -75,7 +75,7 @@ class Demo:
         raise EmbeddedBrokerError(f"The demo's workers did not start. Their logs end:\n{logs}")
 
     async def _count_outcome(self, job: JobHandle) -> None:
-        # A lost job is for the verdict to find.
+        # A lost job is for the final check to find.
         with suppress(JobNotFound):
             outcome = await job.outcome()
             self.outcomes[outcome.state] += 1
@@ -84,8 +84,8 @@ class Demo:
         clock = asyncio.get_running_loop().time
         heard, last_news = 0, clock()
         while not ended.done():
-            if self.fleet.endings.total() != heard:
-                heard, last_news = self.fleet.endings.total(), clock()
+            if self.simulator.outcomes.total() != heard:
+                heard, last_news = self.simulator.outcomes.total(), clock()
             elif clock() - last_news > _SILENCE_SECONDS:
                 self._tell(f"No device has heard anything for {_SILENCE_SECONDS} s. Giving up.")
                 return
@@ -96,11 +96,13 @@ class Demo:
         ended.result()
 
     async def _kill_busiest_worker(self) -> None:
-        victim = max(self.workers, key=lambda worker: self.fleet.busy[worker.pid])
-        if steps := self.fleet.busy[victim.pid]:
-            self.killed = victim
-            await asyncio.to_thread(victim.kill)
-            self._tell(f"kill -9 {victim.pid}, with {steps} steps under way. Its keys stay held for the {LEASE} lease.")
+        busiest = max(self.workers, key=lambda worker: self.simulator.busy[worker.pid])
+        if steps := self.simulator.busy[busiest.pid]:
+            self.killed = busiest
+            await asyncio.to_thread(busiest.kill)
+            self._tell(
+                f"kill -9 {busiest.pid}, with {steps} steps under way. Its keys stay held for the {LEASE} lease."
+            )
 
 
 async def _abandon(waiting: asyncio.Future[list[None]]) -> None:

@@ -12,8 +12,8 @@ from inturn.client.errors import AppNotFound
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import PartitionStatus
 
-# Within Prometheus's default scrape timeout, and beyond the client's patience with a vanished worker.
-_PATIENCE_SECONDS = 8
+# Within Prometheus's default scrape timeout, and beyond how long the client waits for a worker that has vanished.
+_TIMEOUT_SECONDS = 8
 
 
 class Overview(BaseModel):
@@ -28,24 +28,24 @@ class Overview(BaseModel):
     dead: int = Field(default=0, description="Dead letters.")
 
 
-class Lookout:
-    """Those who ask at the same time share one look, so that more viewers put no more load on the workers."""
+class OverviewReader:
+    """Those who ask at the same time share one reading, so that more viewers put no more load on the workers."""
 
     def __init__(self, app: App, client: Client) -> None:
         self._app = app
         self._client = client
-        self._looking: asyncio.Task[Overview] | None = None
+        self._reading: asyncio.Task[Overview] | None = None
 
-    async def overview(self) -> Overview:
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look())
-        return await asyncio.shield(self._looking)
+    async def read(self) -> Overview:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        return await asyncio.shield(self._reading)
 
-    async def _look(self) -> Overview:
+    async def _read(self) -> Overview:
         app, client = self._app, self._client
         overview = Overview(app=app.name, job_names=list(app.jobs), partition_count=app.partitions)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await _fill_in(overview, client)
         except AppNotFound:
             overview.declared = False
@@ -70,13 +70,13 @@ async def _fill_in(overview: Overview, client: Client) -> None:
     overview.declared = True
 
 
-def overview_router(lookout: Lookout) -> APIRouter:
+def overview_router(overviews: OverviewReader) -> APIRouter:
     """Include it behind the token."""
     router = APIRouter(tags=["Operating"])
 
     @router.get("/v1/overview")
     async def overview() -> Overview:
         """Workers, partitions, backlog and dead letters. It answers also when the broker or every worker is away."""
-        return await lookout.overview()
+        return await overviews.read()
 
     return router

@@ -1,4 +1,4 @@
-"""The app under test. Its workers are other processes, which get its blueprint through the environment."""
+"""The app under test. Its workers are other processes, which get its specification through the environment."""
 
 import asyncio
 import os
@@ -14,14 +14,14 @@ from inturn import App, Context, Firing, Page
 from inturn.loadtest import recorder
 from inturn_topology import DEFAULT_PARTITIONS
 
-BLUEPRINT_VARIABLE = "LOADTEST_BLUEPRINT"
+APP_SPEC_VARIABLE = "LOADTEST_APP_SPEC"
 WORKER = ("-m", "inturn", "worker", "inturn.loadtest.app:app")
 CAMPAIGN = "notify"
 
 Row = tuple[int, str]
 
 
-class Blueprint(BaseModel):
+class AppSpec(BaseModel):
     name: str
     partitions: int = DEFAULT_PARTITIONS
     step_seconds: float = recorder.STEP_SECONDS
@@ -30,7 +30,7 @@ class Blueprint(BaseModel):
     parent: int = Field(default_factory=os.getpid)
 
     def environment(self) -> dict[str, str]:
-        return {BLUEPRINT_VARIABLE: self.model_dump_json()}
+        return {APP_SPEC_VARIABLE: self.model_dump_json()}
 
     def build(self) -> App:
         app = App(self.name, partitions=self.partitions, lifespan=lambda: _end_with(self.parent))

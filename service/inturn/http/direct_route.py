@@ -5,12 +5,12 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from inturn.http.gate import below_root
+from inturn.http.auth import below_root
 from inturn.http.problems import problem_for
 from inturn.wire.errors import InturnError
 
 
-class Shortcut:
+class DirectRoute:
     def __init__(self, app: ASGIApp, route: Route) -> None:
         self._app = app
         self._route = route

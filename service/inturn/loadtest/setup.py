@@ -14,7 +14,7 @@ import psutil
 from inturn import BrokerError, Client, InturnError
 from inturn.broker import Dialer, declare
 from inturn.broker.channel import plain_errors
-from inturn.loadtest.blueprint import WORKER, Blueprint
+from inturn.loadtest.app_spec import WORKER, AppSpec
 from inturn.loadtest.recorder import RECORD_VARIABLE
 from inturn_topology import Names
 from inturn_topology.remove import remove
@@ -39,10 +39,10 @@ class WorkerProcess:
 
 
 @contextmanager
-def worker_process(blueprint: Blueprint, url: str, record: Path, log: Path) -> Iterator[WorkerProcess]:
+def worker_process(app_spec: AppSpec, url: str, record: Path, log: Path) -> Iterator[WorkerProcess]:
     # The user's own INTURN_ settings are for their app, such as the management URL of another broker.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("INTURN_")}
-    environment = inherited | blueprint.environment() | {"INTURN_URL": url, RECORD_VARIABLE: str(record)}
+    environment = inherited | app_spec.environment() | {"INTURN_URL": url, RECORD_VARIABLE: str(record)}
     with log.open("wb") as output:
         # In a session of its own, so that Ctrl-C reaches only us.
         process = subprocess.Popen(

@@ -10,7 +10,7 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 520, 280, 64, 22, 30, 42
 COLOURS = ("#0969da", "#d1570a")
 
 
-def plot(title: str, across: str, series: Mapping[str, Points], labels: Sequence[str] = ()) -> str:
+def line_chart(title: str, across: str, series: Mapping[str, Points], labels: Sequence[str] = ()) -> str:
     """With `labels`, a point's x is the number of its label."""
     points = [point for line in series.values() for point in line]
     if not points:

@@ -16,7 +16,7 @@ NEEDS_SIGNATURE = "inturn.needs_signature"
 NO_TOKEN = 'The token is missing or wrong. Send the header "Authorization: Bearer <token>".'
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token.encode()

@@ -1,4 +1,4 @@
-"""Devices behind one loopback port. They obey in any order, and write down what they were told."""
+"""Devices behind one loopback port. They take commands in any order, and record them."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,7 @@ import orjson
 
 STEPS = ("drain", "flash", "restore")
 
-Ending = Literal["done", "error", "rejected", "cut off"]
+Outcome = Literal["done", "error", "rejected", "cut off"]
 
 _SECONDS = {"drain": 0.3, "flash": 1.0, "restore": 0.3}
 _ERROR_SHARE = 0.08
@@ -25,7 +25,7 @@ class Command:
     """The process id of its sender."""
     overlapped: bool = False
     """It came while the device was busy with another."""
-    ending: Ending | None = None
+    outcome: Outcome | None = None
 
 
 @dataclass
@@ -36,24 +36,24 @@ class Device:
 
     @property
     def busy_with(self) -> list[Command]:
-        return [command for command in self.seen if command.ending is None]
+        return [command for command in self.seen if command.outcome is None]
 
 
-class Fleet:
+class Simulator:
     def __init__(self, size: int, upgrades: int) -> None:
         self._random = Random()
         self.upgrades = upgrades
         self.devices = {f"sw-{number:03}": Device() for number in range(1, size + 1)}
         for name in self._random.sample(list(self.devices), 1 + size // _ONE_BAD_IMAGE_IN):
             self.devices[name].rejects = self._random.randint(1, upgrades)
-        self.endings: Counter[Ending] = Counter()
+        self.outcomes: Counter[Outcome] = Counter()
         self.busy: Counter[int] = Counter()
         """Commands under way, by worker."""
 
     async def listen(self) -> asyncio.Server:
-        return await asyncio.start_server(self._obey, "127.0.0.1", 0, backlog=len(self.devices) + 100)
+        return await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=len(self.devices) + 100)
 
-    async def _obey(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             name, version, step, worker = orjson.loads(await reader.readline())
         except (OSError, ValueError):
@@ -63,22 +63,22 @@ class Fleet:
         command = Command(version, step, worker, overlapped=bool(device.busy_with))
         device.seen.append(command)
         self.busy[worker] += 1
-        ending: Ending = "cut off"
+        outcome: Outcome = "cut off"
         try:
             # The read ends only if the sender hangs up.
             async with asyncio.timeout(_SECONDS[step] * self._random.uniform(0.5, 1.5)):
                 await reader.read()
         except TimeoutError:
-            ending = self._ending(device, command)
-            writer.write(f"{ending}\n".encode())
+            outcome = self._outcome(device, command)
+            writer.write(f"{outcome}\n".encode())
         except (OSError, asyncio.CancelledError):
             pass
-        command.ending = ending
-        self.endings[ending] += 1
+        command.outcome = outcome
+        self.outcomes[outcome] += 1
         self.busy[worker] -= 1
         writer.close()
 
-    def _ending(self, device: Device, command: Command) -> Ending:
+    def _outcome(self, device: Device, command: Command) -> Outcome:
         if command.step == "flash" and command.version == device.rejects:
             return "rejected"
         return "error" if self._random.random() < _ERROR_SHARE else "done"
