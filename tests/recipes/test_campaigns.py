@@ -189,7 +189,7 @@ async def test_the_rate_holds_and_retry_after_slows_the_whole_campaign(app, work
 
     await workers.start(app)
     assert counts(await finish(client, "paced")) == ("succeeded", 100, 0, 0)
-    # Eight seats may start together, and each may make up for 50 ms.
+    # Eight batches may start together, and each may make up for 50 ms.
     assert all(later - earlier >= (50 - 16) * 10 for earlier, later in zip(times, times[50:], strict=False))
 
     campaign = client.campaign("throttled")

@@ -1,21 +1,23 @@
-"""The part of `Client` that steers campaigns and looks at schedules."""
+"""The part of `Client` that controls campaigns and looks at schedules."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from inturn.client.base import ClientBase
 from inturn.client.errors import JobNotFound, Refused, ResultTimeout
+from inturn.wire.campaign_run import CampaignRun, Command
 from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.recurring import (
     CALENDAR,
-    STEER,
+    COMMAND_SIGNAL,
     CampaignKind,
     CampaignStatus,
+    Listing,
     ScheduleStatus,
     campaign_key,
     dry_run_key,
@@ -29,7 +31,7 @@ from inturn.wire.values.packing import pack_arguments
 MAX_ARGS_BYTES = 64 * 1024
 _FIRST_POLL_SECONDS = 0.02
 _SLOWEST_POLL_SECONDS = 0.5
-_VANISHED = "The job that conducted this run ended before the run did. See `inturn dead`, and run it again."
+_VANISHED = "The job that coordinated this run ended before the run did. See `inturn dead`, and run it again."
 
 
 class CampaignNotFound(JobNotFound):
@@ -43,13 +45,13 @@ class CampaignsMixin(ClientBase):
 
     async def campaigns(self) -> list[CampaignStatus]:
         """The current or latest run of each campaign and rollout, by name."""
-        kinds = (await _calendar(self)).get("campaigns", {})
+        kinds = (await _listing(self)).campaigns
         keys = await asyncio.gather(*(self.status(campaign_key(name)) for name in kinds))
         return [_status_of(name, kind, key) for (name, kind), key in zip(kinds.items(), keys, strict=True)]
 
     async def schedules(self) -> list[ScheduleStatus]:
         """Everything that has a cron expression, campaigns too, by name."""
-        return [ScheduleStatus.model_validate(each) for each in (await _calendar(self)).get("schedules", [])]
+        return (await _listing(self)).schedules
 
 
 class CampaignHandle:
@@ -64,10 +66,10 @@ class CampaignHandle:
         status = _status_of(self.name, "campaign" if key.memo else await self._kind(), key)
         if run in (None, status.id):
             return status
-        previous = key.memo and key.memo["previous"]
-        if not previous or previous["id"] != run:
+        previous = _run_of(key).previous if key.memo else None
+        if not previous or previous.id != run:
             raise JobNotFound(f'"{self.name}" keeps its last two runs, and "{run}" is neither.')
-        return CampaignStatus.model_validate(previous)
+        return previous
 
     async def run(
         self,
@@ -115,22 +117,22 @@ class CampaignHandle:
 
     async def pause(self) -> CampaignStatus:
         """Begin no further item. The state is "pausing" until those under way have ended."""
-        return await self._steer("pause", await self._active("pause"), ("pausing", "paused", "stopping"))
+        return await self._command("pause", await self._active("pause"), ("pausing", "paused", "stopping"))
 
     async def resume(self) -> CampaignStatus:
         """Go on with a run that is paused, or that failed because its source did."""
         key = await self._client.status(self._key)
         status = _status_of(self.name, "campaign", key)
         if status.state != "failed" or status.error == _VANISHED:
-            return await self._steer("resume", await self._active("resume"), ("counting", "running", "stopping"))
-        turn = key.memo["turn"]
+            return await self._command("resume", await self._active("resume"), ("counting", "running", "stopping"))
+        commands = _run_of(key).commands
         args = {"follows": status.id, "resume": True}
-        await self._client.submit(self._key, key=self._key, id=f"{status.id}.resume.{turn}", args=args)
+        await self._client.submit(self._key, key=self._key, id=f"{status.id}.resume.{commands}", args=args)
         return await self._until(lambda now: (now.id, now.ended) != (status.id, status.ended), "resume")
 
     async def cancel(self) -> CampaignStatus:
         """Skip the remaining items. The state is "stopping" until those under way have ended."""
-        return await self._steer("cancel", await self._active("cancel"), ())
+        return await self._command("cancel", await self._active("cancel"), ())
 
     async def wait(self, timeout: Duration | None = None) -> CampaignStatus:
         """Wait for the current run to end, however it does."""
@@ -139,7 +141,7 @@ class CampaignHandle:
                 status = await self.status()
                 while status.is_active:
                     key = await self._client.status(self._key)
-                    if key.running and key.running.id == key.memo["job"] and key.memo["id"] == status.id:
+                    if key.running and (key.running.id, status.id) == (_run_of(key).job, _run_of(key).id):
                         await self._client.job(self._key, key.running.id).outcome()
                     status = await self.status(run=status.id)
                 return status
@@ -149,7 +151,7 @@ class CampaignHandle:
             raise
 
     async def _kind(self) -> CampaignKind:
-        kinds: dict[str, CampaignKind] = (await _calendar(self._client)).get("campaigns", {})
+        kinds = (await _listing(self._client)).campaigns
         if self.name not in kinds:
             hint = did_you_mean(self.name, kinds) or f" It has: {', '.join(kinds) or 'none'}."
             raise CampaignNotFound(f'No campaign or rollout named "{self.name}" in app "{self._client.app}".{hint}')
@@ -162,32 +164,38 @@ class CampaignHandle:
             raise Refused(f'"{self.name}" has no run to {verb}: {latest}.')
         return status
 
-    async def _steer(self, verb: str, run: CampaignStatus, wanted: tuple[str, ...]) -> CampaignStatus:
+    async def _command(
+        self, verb: Literal["pause", "resume", "cancel"], run: CampaignStatus, wanted: tuple[str, ...]
+    ) -> CampaignStatus:
         """A signal can be crowded out by another, so it is repeated until the run shows its effect."""
-        client, pace = self._client, _Pace(self._client, f'"{self.name}" did not {verb}')
+        client, backoff = self._client, _Backoff(self._client, f'"{self.name}" did not {verb}')
         while True:
             key = await client.status(self._key)
             status = _status_of(self.name, run.kind, key)
-            if status.id != run.id or not status.is_active or status.state in wanted or key.memo["stop"] == "cancelled":
+            if (
+                status.id != run.id
+                or not status.is_active
+                or status.state in wanted
+                or _run_of(key).stop == "cancelled"
+            ):
                 return status
-            value = {"verb": verb, "run": run.id, "turn": key.memo["turn"]}
-            await client.transport.ask(self._key, {"op": "signal", "name": STEER, "value": value})
-            await pace.wait()
+            value = Command(verb=verb, run=_run_of(key).id, after=_run_of(key).commands).model_dump()
+            await client.transport.ask(self._key, {"op": "signal", "name": COMMAND_SIGNAL, "value": value})
+            await backoff.wait()
 
     async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
-        pace = _Pace(self._client, f'"{self.name}" did not {verb}')
+        backoff = _Backoff(self._client, f'"{self.name}" did not {verb}')
         while not condition(status := await self.status()):
-            await pace.wait()
+            await backoff.wait()
         return status
 
 
 def _run_with(order: dict[str, Any], key: KeyStatus) -> str | None:
     """The id of the run that an earlier order with the same idempotency key started."""
-    runs: dict[str, str] = key.memo.get("tokens", {}) if key.memo else {}
-    return runs.get(order.get("token", ""))
+    return _run_of(key).tokens.get(order.get("token", "")) if key.memo else None
 
 
-class _Pace:
+class _Backoff:
     """Ever longer waits between looks, within the client's timeout."""
 
     def __init__(self, client: ClientBase, failure: str) -> None:
@@ -202,20 +210,24 @@ class _Pace:
         self._seconds = min(self._seconds * 1.5, _SLOWEST_POLL_SECONDS)
 
 
-async def _calendar(client: ClientBase) -> dict[str, Any]:
+async def _listing(client: ClientBase) -> Listing:
     key = await client.status(CALENDAR)
-    # A worker that has just started may have news on its way in.
+    # A worker that has just started may have a manifest on its way in.
     if (last := key.queued[-1] if key.queued else key.running) and not key.paused:
         await client.job(CALENDAR, last.id).outcome(client.transport.timeout)
         key = await client.status(CALENDAR)
-    listing: dict[str, Any] = key.memo["listing"] if key.memo else {}
-    return listing
+    return Listing.model_validate(key.memo["listing"] if key.memo else {})
+
+
+def _run_of(key: KeyStatus) -> CampaignRun:
+    return CampaignRun.model_validate(key.memo)
 
 
 def _status_of(name: str, kind: CampaignKind, key: KeyStatus) -> CampaignStatus:
     if not key.memo:
         return CampaignStatus(name=name, kind=kind)
-    status = CampaignStatus.model_validate(key.memo["status"])
-    if status.is_active and not (key.running and key.running.id == key.memo["job"]):
+    run = _run_of(key)
+    status = run.status or CampaignStatus(name=name, kind=kind)
+    if status.is_active and not (key.running and key.running.id == run.job):
         status.state, status.error, status.seconds_left = "failed", _VANISHED, None
     return status

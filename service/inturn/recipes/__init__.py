@@ -8,7 +8,7 @@ from inturn.app.definitions import JobDefinition
 from inturn.broker import Publisher, Session
 from inturn.partition.outbox import address
 from inturn.recipes import calendar, campaigns, webhooks
-from inturn.recipes.manifest import Manifest
+from inturn.recipes.calendar import Manifest
 from inturn.wire.errors import InturnError
 from inturn.wire.submission import new_id
 

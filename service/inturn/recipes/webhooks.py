@@ -48,7 +48,7 @@ def _job_for(webhook: Webhook) -> JobDefinition:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": signer.sign(message_id, now, body.decode()),
         }
-        _judge(webhook, *await _send(webhook, body, headers))
+        _check_response(webhook, *await _send(webhook, body, headers))
 
     return JobDefinition(post, f"{WEBHOOK_JOB}{webhook.name}", retry=webhook.retry)
 
@@ -93,7 +93,7 @@ async def _send(webhook: Webhook, body: bytes, headers: dict[str, str]) -> tuple
         raise WebhookFailed(f'Webhook "{webhook.name}" was not reached: {type(error).__name__}: {error}') from None
 
 
-def _judge(webhook: Webhook, status: int, retry_after: str) -> None:
+def _check_response(webhook: Webhook, status: int, retry_after: str) -> None:
     if 200 <= status < 300:
         return
     problem = f'Webhook "{webhook.name}" answered {status}.'

@@ -12,9 +12,12 @@ from inturn.app.context import Backing, Context
 from inturn.app.errors import Cancelled
 from inturn.runner.attempt import Attempt
 from inturn.runner.execution import execution_of
+from inturn.runner.failures import TimedOut, describe, trace
 from inturn.runner.run import handover
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
+
+__all__ = ["POLL_SECONDS", "SystemJob", "TimedOut", "describe", "trace"]
 
 # A signal, a cancel or a shutdown ends a poll at once. Anything else is noticed within this time.
 POLL_SECONDS = 0.1
@@ -90,7 +93,7 @@ class SystemJob:
             self._woken.set_result(None)
 
     async def poll(self, seconds: float = POLL_SECONDS) -> None:
-        """Wait a moment, or until there is news."""
+        """Wait a moment, or until a signal, a cancel or a shutdown comes."""
         self._woken = self.loop.create_future()
         timer = self.loop.call_later(min(seconds, POLL_SECONDS), self.wake)
         try:

@@ -3,14 +3,16 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from inturn.wire.submission import INTERNAL
 
 # Both a key and a job's name. The key's memo lists the app's schedules and campaigns.
 CALENDAR = f"{INTERNAL}calendar"
 # The signal that pauses, resumes or cancels a run.
-STEER = "steer"
+COMMAND_SIGNAL = "steer"
+# For state that is kept in the broker. A field's stored name is its alias, if it has one. tests/formats pins them.
+STORED = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 CampaignKind = Literal["campaign", "rollout"]
 CampaignEnding = Literal["succeeded", "failed", "cancelled", "expired", "aborted"]
@@ -18,7 +20,7 @@ CampaignState = Literal["idle", "counting", "running", "pausing", "paused", "sto
 
 
 def campaign_key(name: str) -> str:
-    """Also the name of the job that conducts its runs."""
+    """Also the name of the job that coordinates its runs."""
     return f"{INTERNAL}campaign.{name}"
 
 
@@ -36,6 +38,13 @@ class ScheduleStatus(BaseModel):
     next: datetime
     last: datetime | None = None
     last_id: str | None = Field(default=None, description="The id of the job or run that the last firing started.")
+
+
+class Listing(BaseModel):
+    """What the app's code declares. It is the part of the calendar's memo that clients read."""
+
+    schedules: list[ScheduleStatus] = []
+    campaigns: dict[str, CampaignKind] = {}
 
 
 class CampaignStatus(BaseModel):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from fractions import Fraction
 from functools import lru_cache
@@ -60,6 +61,9 @@ _ISO_DURATION = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 
+# `datetime.fromisoformat` reads these exactly. It would drop further digits, and take hour 24.
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:[0-5]\d)", re.ASCII)
+# The other forms are read here, as dateutil takes "UTC+8" for -08:00, guesses at "01/02", and refuses Go's and Java's.
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -116,7 +120,7 @@ def to_instant(moment: Moment) -> int:
     elif moment.utcoffset() is None:
         raise ValueError(f'The time "{moment}" has no UTC offset. Give it a tzinfo, such as datetime.UTC.')
     else:
-        instant = -((_EPOCH - moment) // _MICROSECOND // 1000)
+        instant = _rounded_up(moment)
     if not _FIRST_INSTANT <= instant <= _LAST_INSTANT:
         raise ValueError(f'The time "{moment}" is outside the years 1 to 9999. {_TIME_HINT}')
     return instant
@@ -274,6 +278,10 @@ def _period(text: str, rate: str) -> Fraction:
     return period
 
 
+def _rounded_up(moment: datetime) -> int:
+    return -((_EPOCH - moment) // _MICROSECOND // 1000)
+
+
 def _time_fields(text: str) -> dict[str, str] | None:
     for form in _TIME_FORMS:
         if match := form.fullmatch(text):
@@ -282,6 +290,10 @@ def _time_fields(text: str) -> dict[str, str] | None:
 
 
 def _text_instant(text: str) -> int:
+    if _RFC_3339.fullmatch(text):
+        # The code below names what is wrong with one that does not exist.
+        with suppress(ValueError):
+            return _rounded_up(datetime.fromisoformat(text))
     fields = _time_fields(text)
     if fields is None:
         raise ValueError(f'"{text}" is not a date and time with a UTC offset. {_TIME_HINT}')

@@ -2,35 +2,30 @@
 
 from typing import Any
 
-import orjson
 import structlog
 
 from inturn.app.campaigns import CampaignDefinition, Paged
 from inturn.app.context import Context
 from inturn.app.definitions import JobDefinition
-from inturn.app.errors import Fail
-from inturn.app.retry import Retry
-from inturn.recipes.campaigns.batches import WAIT, Account, Terms, batch_job, wait
-from inturn.recipes.campaigns.conductor import Conductor
-from inturn.recipes.campaigns.items import item_job, retry_of_item
-from inturn.recipes.campaigns.ledger import Ledger
-from inturn.recipes.campaigns.pool import Pool
+from inturn.recipes.campaigns import batch
+from inturn.recipes.campaigns.batch_dispatcher import WAIT, wait
+from inturn.recipes.campaigns.coordinator import Coordinator
+from inturn.recipes.campaigns.items import NO_RETRY, item_job, retry_of_item
 from inturn.runner.system import SystemJob
+from inturn.wire.campaign_run import CampaignRun
 from inturn.wire.recurring import CampaignStatus, campaign_key
 from inturn.wire.times import from_instant, to_deadline, to_instant
 
 log = structlog.get_logger()
 
-# A retry of the whole job would drop its records.
-_ONCE = Retry(attempts=1)
-# Few, as the ledger is written again with every page.
+# The run is written again with every page, so it keeps few idempotency keys.
 _TOKENS_KEPT = 20
 
 
 def jobs(definition: Paged) -> dict[str, JobDefinition]:
     """Their names carry the campaign's, so a worker that lacks it leaves them for one that has it."""
 
-    async def conduct(
+    async def coordinate(
         ctx: Context,
         at: str | None = None,
         args: dict[str, Any] | None = None,
@@ -40,56 +35,40 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
         token: str | None = None,
     ) -> CampaignStatus | None:
         job = SystemJob(ctx)
-        ledger = Ledger.model_validate_json(job.memo) if job.memo else None
-        if ledger and ledger.job == ctx.id:
-            if ledger.ended is not None:
-                return ledger.status
-        elif follows is not None and follows != (ledger.id if ledger else ""):
+        run = CampaignRun.model_validate_json(job.memo) if job.memo else None
+        if run and run.job == ctx.id:
+            if run.ended is not None:
+                return run.status
+        elif follows is not None and follows != (run.id if run else ""):
             return None
         elif resume:
-            if not ledger or ledger.state != "failed":
+            if not run or run.state != "failed":
                 return None
-            _reopen(ledger, ctx.id)
+            _reopen(run, ctx.id)
         else:
             due = to_instant(at) if at else job.due
-            if follows is None and ledger and _is_superseded(definition, due, ledger):
+            if follows is None and run and _is_superseded(definition, due, run):
                 log.warning("firing_skipped", campaign=definition.name, at=at, reason="the last run was still going")
                 return None
-            ledger = _begin(definition, job, due, args or {}, dry_run, ledger)
+            run = _begin(definition, job, due, args or {}, dry_run, run)
             if token:
-                ledger.tokens = dict([*ledger.tokens.items(), (token, ledger.id)][-_TOKENS_KEPT:])
-        return await Conductor(definition, job, ledger).conduct()
+                run.tokens = dict([*run.tokens.items(), (token, run.id)][-_TOKENS_KEPT:])
+        return await Coordinator(definition, job, run).coordinate()
 
     name = campaign_key(definition.name)
-    found = {name: JobDefinition(conduct, name, retry=_ONCE)}
+    found = {name: JobDefinition(coordinate, name, retry=NO_RETRY)}
     if isinstance(definition, CampaignDefinition):
-        found[batch_job(definition.name)] = _batch(definition)
+        found[batch.batch_job(definition.name)] = batch.definition_of(definition)
         found[item_job(definition.name)] = retry_of_item(definition)
         found[WAIT] = JobDefinition(wait, WAIT)
     return found
 
 
-def _batch(definition: CampaignDefinition) -> JobDefinition:
-    async def batch(ctx: Context, terms: Terms, items: str) -> Account:
-        job = SystemJob(ctx)
-        if not job.is_retry:
-            return await Pool(definition, job, terms, orjson.loads(items)).run()
-        # An operator has retried a batch that killed its workers. No conductor would take anything back.
-        if definition.at_most_once:
-            raise Fail("Some of these items may have been sent, and the campaign is at_most_once.")
-        account = await Pool(definition, job, terms.model_copy(update={"deadline": None}), orjson.loads(items)).run()
-        if unsent := len(account.again) + len(account.left) + len(account.suspects):
-            raise Fail(f"{unsent:,} items were not sent: {account.error or 'the batch was cut short'}")
-        return account
-
-    return JobDefinition(batch, batch_job(definition.name), retry=_ONCE)
-
-
 def _begin(
-    definition: Paged, job: SystemJob, at: int, args: dict[str, Any], dry_run: bool, last: Ledger | None
-) -> Ledger:
+    definition: Paged, job: SystemJob, at: int, args: dict[str, Any], dry_run: bool, last: CampaignRun | None
+) -> CampaignRun:
     log.info("campaign_started", campaign=definition.name, run=job.id, dry_run=dry_run)
-    return Ledger(
+    return CampaignRun(
         id=job.id,
         job=job.id,
         at=at,
@@ -103,13 +82,13 @@ def _begin(
     )
 
 
-def _reopen(ledger: Ledger, job_id: str) -> None:
-    ledger.job, ledger.ended, ledger.error, ledger.source_failed = job_id, None, None, False
-    ledger.read_attempts = ledger.first_read_failure = 0
-    ledger.turn += 1
+def _reopen(run: CampaignRun, job_id: str) -> None:
+    run.job, run.ended, run.error, run.source_failed = job_id, None, None, False
+    run.read_attempts = run.first_read_failure = 0
+    run.commands += 1
 
 
-def _is_superseded(definition: Paged, due: int, last: Ledger) -> bool:
+def _is_superseded(definition: Paged, due: int, last: CampaignRun) -> bool:
     """Of the firings that came during a run only the latest follows it, and none if the run had to be stopped."""
     if last.ended is None or due > last.ended:
         return False

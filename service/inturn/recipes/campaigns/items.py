@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import orjson
@@ -17,8 +17,7 @@ from inturn.app.context import Context, running_job
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail
 from inturn.app.retry import Retry
-from inturn.runner.failures import describe, trace
-from inturn.runner.system import SystemJob
+from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import Outgoing
 from inturn.wire.submission import INTERNAL
@@ -29,6 +28,27 @@ from inturn.wire.values.packing import pack_arguments, unpack_arguments
 log = structlog.get_logger()
 
 _CLAIM = "claim"
+# A retry of a whole job would drop its records.
+NO_RETRY = Retry(attempts=1)
+
+
+class Item(NamedTuple):
+    """Stored as a list, in this order."""
+
+    position: int
+    """Its place in the audience."""
+    attempts: int
+    first_failure: int
+    """0 if it has not failed."""
+    json: str
+
+
+def write_items(items: list[Item]) -> str:
+    return orjson.dumps(items, default=tuple).decode()
+
+
+def read_items(text: str) -> list[Item]:
+    return list(map(Item._make, orjson.loads(text)))
 
 
 def firing_of(definition: Paged, at: int, args: dict[str, Any]) -> Firing:
@@ -57,7 +77,7 @@ class ItemContext(Context):
         return logger
 
 
-class Sender:
+class ItemSender:
     def __init__(self, definition: CampaignDefinition, job: SystemJob, run: str, firing: Firing) -> None:
         self._definition = definition
         self._job = job
@@ -65,13 +85,13 @@ class Sender:
         self._firing = firing
         self._names = {role: parameter.name for role, parameter in definition.parameters.items()}
 
-    async def send(self, index: int, number: int, text: str) -> BaseException | None:
+    async def send(self, item: Item) -> BaseException | None:
         """What went wrong, if anything. It sets the task's context, and even a cancel comes back as a value."""
         definition = self._definition
-        context = ItemContext(self._job, definition.name, f"{self._run}.{index}")
+        context = ItemContext(self._job, definition.name, f"{self._run}.{item.position}")
         running_job.set(context)
         attempt = self._job.attempt(definition.timeout, self._warn)
-        await attempt.run(("item", number), partial(self._handle, context, text), definition.in_thread)
+        await attempt.run(("item", item.attempts + 1), partial(self._handle, context, item.json), definition.in_thread)
         # A thread cannot be stopped. If it succeeds late, a retry would only repeat it.
         was_interrupted = not definition.in_thread or isinstance(attempt.error, asyncio.CancelledError)
         return attempt.error and (attempt.timeout_error if attempt.interrupted and was_interrupted else attempt.error)
@@ -85,11 +105,11 @@ class Sender:
             arguments[names["firing"]] = self._firing
         return self._definition.handler(**arguments)
 
-    def dead_letter(self, index: int, text: str, error: BaseException) -> Outgoing:
+    def dead_letter(self, item: Item, error: BaseException) -> Outgoing:
         """A submission of the item's own job, so that an operator can retry it like any other."""
-        job, job_id = item_job(self._definition.name), f"{self._run}.{index}"
+        job, job_id = item_job(self._definition.name), f"{self._run}.{item.position}"
         firing = orjson.Fragment(to_json({"at": self._firing.at, "args": pack_arguments(self._firing.args)}))
-        args = {"item": orjson.Fragment(text), "run": self._run, "index": index, "firing": firing}
+        args = {"item": orjson.Fragment(item.json), "run": self._run, "index": item.position, "firing": firing}
         headers = {
             dead.REASON: describe(error),
             dead.TRACEBACK: trace(error),
@@ -118,9 +138,9 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
                 raise Fail("Its worker vanished while it ran, so it may or may not have been sent.")
             job.note(_CLAIM, None)
             await job.commit()
-        sender = Sender(definition, job, run, firing_of(definition, to_instant(firing["at"]), firing["args"]))
-        if (error := await sender.send(index, ctx.attempt, to_json(item).decode())) is not None:
+        sender = ItemSender(definition, job, run, firing_of(definition, to_instant(firing["at"]), firing["args"]))
+        if (error := await sender.send(Item(index, ctx.attempt - 1, 0, to_json(item).decode()))) is not None:
             raise error
 
-    policy = Retry(attempts=1) if definition.at_most_once else definition.retry
+    policy = NO_RETRY if definition.at_most_once else definition.retry
     return JobDefinition(retry, item_job(definition.name), timeout=2 * definition.timeout + 60, retry=policy)

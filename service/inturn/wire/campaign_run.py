@@ -1,25 +1,23 @@
-"""The state of a campaign's run. It is its key's memo, so it is committed with whatever the run sends.
+"""The stored state of a campaign's run. It is its key's memo, so it is committed with whatever the run sends.
 
 Every item that has been read is in one place: the backlog, a child job, or a final count.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from inturn.wire.recurring import CampaignKind, CampaignState, CampaignStatus
+from inturn.wire.recurring import STORED, CampaignKind, CampaignState, CampaignStatus
 from inturn.wire.times import from_instant
 from inturn.wire.values.packing import without_types
 
 Stop = Literal["cancelled", "expired", "aborted"]
-# Its place in the audience, the attempts spent, when it first failed or else 0, and its JSON.
-Item = tuple[int, int, int, str]
 
 _RATE_WINDOW_MS = 10_000
 
 
 class Chunk(BaseModel):
-    """Items in one of the conductor's records."""
+    """Items in one of the coordinator's records."""
 
     serial: int
     left: int
@@ -30,11 +28,15 @@ class Chunk(BaseModel):
 class Child(BaseModel):
     """A job that has items: a batch, a wait before their retry, or a device's job."""
 
+    model_config = STORED
+
     key: str
     items: int
     retries: int = 0
-    lanes: int = 0
-    seated: bool = False
+    tasks: Annotated[int, Field(alias="lanes")] = 0
+    """Its part of the concurrency."""
+    has_share: Annotated[bool, Field(alias="seated")] = False
+    """It holds one of the equal shares of the rate."""
     is_wait: bool = False
     gave_back: bool = False
     """The items that it gave back early have been taken."""
@@ -43,22 +45,43 @@ class Child(BaseModel):
 class Position(BaseModel):
     """How far one pass through the source has come."""
 
+    model_config = STORED
+
     cursor: str | None = None
     pages: int = 0
     items: int = 0
     seen: list[str] = []
     """Digests of the latest cursors."""
-    landmark: str | None = None
-    """The digest of an ever older cursor, which gives away a circle of any length."""
+    checkpoint: Annotated[str | None, Field(alias="landmark")] = None
+    """The digest of an ever older cursor, which reveals a cycle of any length."""
     first: str | None = None
-    """The digest of the first cursor, which gives away a source that starts over before anything is sent twice."""
+    """The digest of the first cursor, which reveals a source that starts over before anything is sent twice."""
     exhausted: bool = False
 
 
-class Ledger(BaseModel):
+class Sample(NamedTuple):
+    """How many items had been sent or had failed by a time."""
+
+    at: int
+    done: int
+
+
+class Command(BaseModel):
+    """An operator's signal to a run. It counts only if the run has taken just so many before it."""
+
+    model_config = STORED
+
+    verb: Literal["pause", "resume", "cancel"]
+    run: str
+    after: Annotated[int, Field(alias="turn")]
+
+
+class CampaignRun(BaseModel):
+    model_config = STORED
+
     id: str
     job: str
-    """The job that conducts it. A run that is resumed after failing gets a new one."""
+    """The job that coordinates it. A run that is resumed after failing gets a new one."""
     at: int
     args: dict[str, Any]
     started: int
@@ -77,7 +100,7 @@ class Ledger(BaseModel):
     read_again_at: int = 0
     source_failed: bool = False
 
-    turn: int = 0
+    commands: Annotated[int, Field(alias="turn")] = 0
     """Counts the commands taken, so that one which comes twice is taken once."""
     paused: bool = False
     stop: Stop | None = None
@@ -87,9 +110,9 @@ class Ledger(BaseModel):
     serial: int = 0
     backlog: list[Chunk] = []
     children: dict[int, Child] = {}
-    rests: list[int] = []
-    """Under a rate: when each seat that was vacated may be used again."""
-    items_per_lane: float = 2
+    shares_free_at: Annotated[list[int], Field(alias="rests")] = []
+    """Under a rate: when each share that was released may be used again."""
+    items_per_task: Annotated[float, Field(alias="items_per_lane")] = 2
     wave: int = 0
     waves: int | None = None
     submitted: int = 0
@@ -98,8 +121,7 @@ class Ledger(BaseModel):
     failed: int = 0
     skipped: int = 0
     retrying: int = 0
-    marks: list[tuple[int, int]] = []
-    """Times, and the items settled by then."""
+    samples: Annotated[list[Sample], Field(alias="marks")] = []
 
     status: CampaignStatus | None = None
     previous: CampaignStatus | None = None
@@ -170,10 +192,10 @@ class Ledger(BaseModel):
         if self.ended is not None:
             since, before = self.started, 0
         elif self.state != "running":
-            self.marks = []
+            self.samples = []
             return None
         else:
-            if not self.marks or (now - self.marks[-1][0] >= _RATE_WINDOW_MS and done > self.marks[-1][1]):
-                self.marks = [*self.marks[-1:], (now, done)]
-            since, before = self.marks[0]
+            if not self.samples or (now - self.samples[-1].at >= _RATE_WINDOW_MS and done > self.samples[-1].done):
+                self.samples = [*self.samples[-1:], Sample(now, done)]
+            since, before = self.samples[0]
         return (done - before) * 1000 / (now - since) if now > since and done > before else None

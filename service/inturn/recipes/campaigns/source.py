@@ -1,4 +1,4 @@
-"""Calling a campaign's source and `count`, one call at a time, beside the conductor's other work."""
+"""Calls a campaign's source and `count`, one call at a time, beside the coordinator's other work."""
 
 import asyncio
 import inspect
@@ -13,11 +13,11 @@ from inturn.app.audience import Firing, Page
 from inturn.app.campaigns import Paged
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
-from inturn.recipes.campaigns.backlog import BATCH_BYTES, Backlog, size_of
-from inturn.recipes.campaigns.ledger import Item, Ledger, Position
+from inturn.recipes.campaigns.dispatcher import BATCH_BYTES, Backlog, size_of
+from inturn.recipes.campaigns.items import Item
 from inturn.runner.attempt import Attempt, next_attempt
-from inturn.runner.failures import describe, trace
-from inturn.runner.system import SystemJob
+from inturn.runner.system import SystemJob, describe, trace
+from inturn.wire.campaign_run import CampaignRun, Position
 from inturn.wire.limits import MB
 
 log = structlog.get_logger()
@@ -27,24 +27,24 @@ MAX_CURSOR_CHARS = 16_000
 _CURSORS_REMEMBERED = 16
 
 
-class Read(NamedTuple):
+class EncodedPage(NamedTuple):
     parts: list[list[Item]]
     """Each fits a batch."""
     cursor: str | None
 
 
-class Reader:
+class SourceReader:
     def __init__(
-        self, definition: Paged, ledger: Ledger, job: SystemJob, firing: Firing, encode: Callable[[Any], str]
+        self, definition: Paged, run: CampaignRun, job: SystemJob, firing: Firing, encode: Callable[[Any], str]
     ) -> None:
         self._definition = definition
-        self._ledger = ledger
+        self._run = run
         self._job = job
         self._firing = firing
         self._encode = encode
         self._call: tuple[Attempt, asyncio.Task[None]] | None = None
-        if ledger.reading:
-            # Counted as an attempt, or a source that kills its process would do so for ever.
+        if run.reading:
+            # This counts as an attempt. Otherwise a source that kills its process would do so for ever.
             self._fail(RuntimeError("its worker vanished during the call"))
 
     @property
@@ -58,85 +58,85 @@ class Reader:
 
     def start(self) -> None:
         function = self._definition.count if self._definition.count and self._uses_count else self._definition.source
-        attempt, step = self._job.attempt(DEFAULT_TIMEOUT_SECONDS), ("source", self._ledger.read_attempts + 1)
-        code = partial(self._read, function, self._uses_count, self._ledger.position.cursor)
+        attempt, step = self._job.attempt(DEFAULT_TIMEOUT_SECONDS), ("source", self._run.read_attempts + 1)
+        code = partial(self._read, function, self._uses_count, self._run.position.cursor)
         self._call = attempt, asyncio.create_task(attempt.run(step, code, not inspect.iscoroutinefunction(function)))
         self._call[1].add_done_callback(self._job.wake)
 
     def abandon(self) -> None:
         if self._call:
             self._call[1].cancel()
-        self._call, self._ledger.reading = None, False
+        self._call, self._run.reading = None, False
 
     async def collect(self, backlog: Backlog) -> None:
         if not (self._call and self.has_answer):
             return
-        ledger, attempt = self._ledger, self._call[0]
+        run, attempt = self._run, self._call[0]
         value, error = attempt.value, attempt.timeout_error if attempt.interrupted else attempt.error
         self.abandon()
         if error is not None:
             self._fail(error)
             return
-        if ledger.first_read_failure and not ledger.stop:
-            ledger.error = None
-        ledger.read_attempts = ledger.first_read_failure = 0
-        if not isinstance(value, Read):
-            ledger.total, ledger.counting = value, False
+        if run.first_read_failure and not run.stop:
+            run.error = None
+        run.read_attempts = run.first_read_failure = 0
+        if not isinstance(value, EncodedPage):
+            run.total, run.counting = value, False
             return
-        if not ledger.counting:
+        if not run.counting:
             await backlog.add_page(value.parts)
-        position = ledger.position
+        position = run.position
         _advance(position, value)
         if position.exhausted:
-            ledger.total = position.items
-            if ledger.counting and not ledger.dry_run:
-                ledger.position, ledger.counting = Position(), False
+            run.total = position.items
+            if run.counting and not run.dry_run:
+                run.position, run.counting = Position(), False
 
     def _fail(self, error: BaseException) -> None:
-        ledger, definition, now = self._ledger, self._definition, self._job.clock()
-        again = next_attempt(definition.source_retry, error, ledger.read_attempts + 1, ledger.first_read_failure, now)
-        what = "count=" if self._uses_count else f"The source, at page {ledger.position.pages + 1:,},"
-        ledger.note_error(f"{what} failed: {describe(error)}")
-        ledger.reading = False
-        fields = {"campaign": definition.name, "run": ledger.id, "error": describe(error)}
+        run, definition, now = self._run, self._definition, self._job.clock()
+        again = next_attempt(definition.source_retry, error, run.read_attempts + 1, run.first_read_failure, now)
+        what = "count=" if self._uses_count else f"The source, at page {run.position.pages + 1:,},"
+        run.note_error(f"{what} failed: {describe(error)}")
+        run.reading = False
+        fields = {"campaign": definition.name, "run": run.id, "error": describe(error)}
         if again:
-            log.warning("source_retrying", **fields, attempt=ledger.read_attempts + 1)
-            ledger.read_attempts, ledger.first_read_failure = again.attempts, again.first_failure
-            ledger.read_again_at = again.next_try
+            log.warning("source_retrying", **fields, attempt=run.read_attempts + 1)
+            run.read_attempts, run.first_read_failure = again.attempts, again.first_failure
+            run.read_again_at = again.next_try
         else:
             log.error("source_failed", **fields, traceback=trace(error))
-            ledger.source_failed = True
+            run.source_failed = True
 
     @property
     def _uses_count(self) -> bool:
-        return self._ledger.counting and self._definition.count is not None and not self._ledger.dry_run
+        return self._run.counting and self._definition.count is not None and not self._run.dry_run
 
     def _read(self, function: Callable[..., Any], counts: bool, cursor: str | None) -> Any:
         definition = self._definition
-        digest: Callable[[Any], Any] = _checked_count if counts else self._digest
+        check: Callable[[Any], Any] = _checked_count if counts else self._encode_page
         if counts:
             result = function(*[self._firing] * definition.count_takes_firing)
         else:
             page = None if cursor is None else definition.cursors.read(cursor), definition.page_size
             result = function(*page, *[self._firing] * definition.source_takes_firing)
 
-        async def digest_later() -> Any:
-            return digest(await result)
+        async def check_later() -> Any:
+            return check(await result)
 
-        # Digested in the same thread, as the items may be a database cursor that is tied to it.
-        return digest_later() if inspect.isawaitable(result) else digest(result)
+        # The items are read in the source's thread, as they may be a database cursor that is tied to it.
+        return check_later() if inspect.isawaitable(result) else check(result)
 
-    def _digest(self, page: object) -> Read:
+    def _encode_page(self, page: object) -> EncodedPage:
         if not isinstance(page, Page):
             raise Fail(f"It returned a {type(page).__name__}. Return Page(items, next=cursor), with None at the end.")
         if isinstance(page.items, str | bytes | Mapping) or not isinstance(page.items, Iterable):
             raise Fail(f"Page takes a list of items, not a {type(page.items).__name__}.")
-        position = self._ledger.position
+        position = self._run.position
         cursor = None if page.next is None else self._checked_cursor(page.next, position)
         parts: list[list[Item]] = []
         used = room = 0
         for index, value in enumerate(page.items, position.items):
-            item = (index, 0, 0, self._encode(value))
+            item = Item(index, 0, 0, self._encode(value))
             used += (size := size_of(item))
             if size > BATCH_BYTES:
                 raise Fail(
@@ -149,13 +149,13 @@ class Reader:
                 room = BATCH_BYTES
             parts[-1].append(item)
             room -= size
-        return Read(parts, cursor)
+        return EncodedPage(parts, cursor)
 
     def _checked_cursor(self, value: Any, position: Position) -> str:
         cursor = self._definition.cursors.write(value)
         if len(cursor) > MAX_CURSOR_CHARS:
             raise Fail(f"The cursor takes {len(cursor):,} characters as JSON; the limit is {MAX_CURSOR_CHARS:,}.")
-        if _digest_of(cursor) in (*position.seen, position.landmark, position.first):
+        if _digest_of(cursor) in (*position.seen, position.checkpoint, position.first):
             raise Fail(
                 f"Its cursor does not advance: it gave next={cursor[:100]} before. "
                 "Return the cursor of the following page, or next=None after the last."
@@ -163,7 +163,7 @@ class Reader:
         return cursor
 
 
-def _advance(position: Position, read: Read) -> None:
+def _advance(position: Position, read: EncodedPage) -> None:
     position.cursor, position.exhausted = read.cursor, read.cursor is None
     position.pages += 1
     position.items += sum(map(len, read.parts))
@@ -171,7 +171,7 @@ def _advance(position: Position, read: Read) -> None:
         position.seen = [*position.seen[1 - _CURSORS_REMEMBERED :], _digest_of(read.cursor)]
         position.first = position.first or position.seen[-1]
         if position.pages.bit_count() == 1:
-            position.landmark = position.seen[-1]
+            position.checkpoint = position.seen[-1]
 
 
 def _digest_of(cursor: str) -> str:

@@ -1,0 +1,355 @@
+"""Runs one batch: a few tasks take its items in turn, and progress is recorded now and then.
+
+Only so many items may begin between one record and the next. That bounds the repeats after a crash. With
+`at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
+
+A batch that keeps losing its worker hands back the items that it may have begun, to go out as batches of one.
+Partitions single out the one that kills workers as they would any such job, and only that one fails.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Annotated, Any, NamedTuple
+
+import orjson
+import structlog
+from pydantic import BaseModel, Field, TypeAdapter
+
+from inturn.app.campaigns import CampaignDefinition
+from inturn.app.context import Context
+from inturn.app.definitions import JobDefinition
+from inturn.app.errors import Fail, RetryAfter
+from inturn.recipes.campaigns.items import NO_RETRY, Item, ItemSender, firing_of, read_items
+from inturn.runner.attempt import next_attempt, outlast_cancels
+from inturn.runner.system import POLL_SECONDS, SystemJob, TimedOut, describe
+from inturn.wire.envelope import Outgoing, job_address, reply
+from inturn.wire.recurring import STORED
+from inturn.wire.submission import INTERNAL
+
+log = structlog.get_logger()
+
+# To a batch: begin no further item, and hand the rest back.
+HALT = "halt"
+# From a batch: a provider asks for a wait until this time.
+SLOW = "slow"
+# From a batch, with its serial: it needs fewer tasks now, or it hands back these items early.
+TASKS, GIVE_BACK = "lanes", "back"
+
+SHARES = 8
+MAX_REPEATS = 2_000
+# Batches are sized to take this long, which is how often the counts move.
+BATCH_SECONDS = 2
+FEWEST_PER_TASK = 2
+_PROGRESS = "progress"
+# How many runs have begun since the last one that was handed over in good order.
+_RUNS = "runs"
+_SUSPECT_AFTER = 2
+_RECORD_EVERY_SECONDS = 1.0
+# A batch that was sized for a faster handler hands the rest back, so that the coordinator can size them again.
+_OVERTIME_SECONDS = 5 * BATCH_SECONDS
+# Timers fire a little late. A rate makes up for this much of that.
+_CATCH_UP_SECONDS = 0.05
+
+
+def batch_job(name: str) -> str:
+    return f"{INTERNAL}batch.{name}"
+
+
+class JobRef(NamedTuple):
+    key: str
+    id: str
+
+
+class TaskCount(NamedTuple):
+    busy: int
+    share_free_at: int
+
+
+class ItemRetry(NamedTuple):
+    due: int
+    item: Item
+
+
+class FailedAttempt(NamedTuple):
+    place: int
+    attempts: int
+    first_failure: int
+    due: int
+
+
+class BatchSpec(BaseModel):
+    """What a batch is told, besides its items."""
+
+    model_config = STORED
+
+    run: str
+    at: int
+    args: dict[str, Any]
+    deadline: int | None
+    tasks: Annotated[int, Field(alias="lanes")]
+    rate: float | None
+    coordinator: Annotated[JobRef, Field(alias="conductor")]
+    serial: int
+
+
+class BatchResult(BaseModel):
+    """What became of a batch's items."""
+
+    model_config = STORED
+
+    sent: int = 0
+    failed: int = 0
+    skipped: int = 0
+    again: list[ItemRetry] = []
+    left: list[Item] = []
+    given_back: list[Item] = []
+    """They are sent in a signal too, which may come after this or not at all."""
+    suspects: list[Item] = []
+    """Not sent either, and one of them may kill the worker that begins it."""
+    error: str | None = None
+    slowed_until: int = 0
+    share_free_at: Annotated[int, Field(alias="rested_at")] = 0
+    items_per_second: Annotated[float | None, Field(alias="pace")] = None
+    """For each task, if it could be measured."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """Items are named by their place in the batch."""
+
+    next: int = 0
+    redo: list[int] = field(default_factory=list)
+    sent: int = 0
+    failed: int = 0
+    skipped: int = 0
+    again: list[FailedAttempt] = field(default_factory=list)
+    error: str | None = None
+    slowed_until: int = 0
+    gave_back: bool = False
+    """The items from `next` on are the coordinator's again."""
+
+
+_STORED_PROGRESS = TypeAdapter(Progress)
+
+
+class BatchRunner:
+    def __init__(self, definition: CampaignDefinition, job: SystemJob, spec: BatchSpec, items: list[Item]) -> None:
+        self._definition = definition
+        self._job = job
+        self._loop = job.loop
+        self._spec = spec
+        self._items = items
+        self._firing = firing_of(definition, spec.at, spec.args)
+        self._progress = _STORED_PROGRESS.validate_python(job.read(_PROGRESS, {}))
+        self._lost_runs = job.read(_RUNS, 0)
+        self._open: set[int] = set()
+        self._sends: list[Outgoing] = []
+        self._pacing = asyncio.Lock()
+        self._closed = False
+        self._changed = False
+        self._next_start = self._began = self._last_begun = self._recorded = self._loop.time()
+        self._begun = 0
+        self._is_long = len(items) > FEWEST_PER_TASK * spec.tasks
+        if definition.at_most_once:
+            self._window = min(spec.tasks, ceil(spec.rate * POLL_SECONDS)) if spec.rate else spec.tasks
+        else:
+            self._window = max(spec.tasks, (MAX_REPEATS - definition.concurrency) // SHARES)
+        self._allowed = 0 if definition.at_most_once else self._window
+
+    async def run(self) -> BatchResult:
+        if self._lost_runs >= _SUSPECT_AFTER:
+            result, begun = self._result(), len(self._progress.redo) + self._window
+            result.suspects, result.left = result.left[:begun], result.left[begun:]
+            return result
+        with self._job.long_run():
+            work = self._loop.create_task(self._work())
+            work.add_done_callback(self._job.wake)
+            try:
+                await self._watch(work)
+            finally:
+                if not work.done():
+                    # The lease or the shutdown's grace period is over, so there is no time to wait for the broker.
+                    self._closed = True
+                    work.cancel()
+                    await outlast_cancels(work)
+                    self._allowed = 0
+                    self._record()
+            work.result()
+            self._allowed = 0
+            leaving = self._job.is_leaving
+            if leaving:
+                self._job.forget([_RUNS])
+            if self._sends or leaving:
+                await self._record()
+            if self._has_items() and leaving:
+                self._job.hand_over_if_leaving()
+        return self._result()
+
+    async def _work(self) -> None:
+        if len(self._items) > 1 and not self._definition.at_most_once:
+            self._job.note(_RUNS, self._lost_runs + 1)
+            await self._job.commit()
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(self._spec.tasks):
+                tasks.create_task(self._send_items())
+
+    async def _watch(self, work: asyncio.Task[None]) -> None:
+        tasks = self._spec.tasks + 1
+        while True:
+            await self._job.poll()
+            if work.done():
+                return
+            busy = len(self._open)
+            stalled = busy == self._spec.tasks and self._loop.time() - self._last_begun > BATCH_SECONDS
+            gives_back = stalled and bool(self._unbegun()) and not self._progress.redo
+            if gives_back:
+                # Slow items have all its tasks, and the rest should not wait for them.
+                self._signal(f"{GIVE_BACK}.{self._spec.serial}", self._items[self._progress.next :])
+                self._progress.gave_back = True
+            if gives_back or (not self._has_items() and 0 < busy <= tasks // 2):
+                tasks = busy
+                self._signal(f"{TASKS}.{self._spec.serial}", TaskCount(busy, self._share_free_at()))
+            if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
+                await self._record()
+
+    async def _send_items(self) -> None:
+        progress, paced = self._progress, bool(self._spec.rate)
+        sender = ItemSender(self._definition, self._job, self._spec.run, self._firing)
+        while self._has_items() and not self._must_halt():
+            if (paced or not self._allowed or self._pacing.locked()) and not await self._wait_until_allowed():
+                return
+            self._allowed -= 1
+            self._begun, self._last_begun = self._begun + 1, self._loop.time()
+            if progress.redo:
+                place = progress.redo.pop()
+            else:
+                place, progress.next = progress.next, progress.next + 1
+            self._open.add(place)
+            error = await sender.send(self._items[place])
+            if error is None:
+                progress.sent += 1
+            elif self._closed and isinstance(error, asyncio.CancelledError):
+                return
+            else:
+                self._note_failure(place, error, sender)
+            self._open.remove(place)
+            self._changed = True
+
+    async def _wait_until_allowed(self) -> bool:
+        """Wait until the rate and the record allow one more item. False if there will be none."""
+        rate = self._spec.rate
+        async with self._pacing:
+            while self._has_items() and not self._must_halt():
+                if rate and (wait := self._next_start - self._loop.time()) > 0.001:
+                    await asyncio.sleep(min(wait, POLL_SECONDS))
+                elif not self._allowed:
+                    self._allowed = self._window
+                    await self._record()
+                else:
+                    if rate:
+                        self._next_start = max(self._next_start, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
+                    return True
+        return False
+
+    def _has_items(self) -> bool:
+        return bool(self._unbegun() or self._progress.redo)
+
+    def _unbegun(self) -> int:
+        return 0 if self._progress.gave_back else len(self._items) - self._progress.next
+
+    def _must_halt(self) -> bool:
+        job, deadline = self._job, self._spec.deadline
+        return (
+            self._closed
+            or HALT in job.signals
+            or bool(self._progress.slowed_until)
+            or job.cancelled
+            or (self._is_long and self._last_begun - self._began > _OVERTIME_SECONDS)
+            or not job.may_begin()
+            or (deadline is not None and job.clock() > deadline)
+        )
+
+    def _note_failure(self, place: int, error: BaseException, sender: ItemSender) -> None:
+        definition, progress, now = self._definition, self._progress, self._job.clock()
+        item = self._items[place]
+        progress.error = describe(error)
+        # RetryAfter is the one failure which says for certain that nothing was sent.
+        may_repeat = not definition.at_most_once or isinstance(error, RetryAfter)
+        again = (
+            next_attempt(definition.retry, error, item.attempts + 1, item.first_failure, now) if may_repeat else None
+        )
+        if isinstance(error, RetryAfter) and now + error.millis > progress.slowed_until:
+            if not progress.slowed_until:
+                self._signal(SLOW, now + error.millis)
+            progress.slowed_until = now + error.millis
+        if again:
+            progress.again.append(FailedAttempt(place, again.attempts, again.first_failure, again.next_try))
+        elif definition.at_most_once and isinstance(error, TimedOut):
+            progress.skipped += 1
+        else:
+            progress.failed += 1
+            self._sends.append(sender.dead_letter(item, error))
+
+    def _signal(self, signal: str, value: Any) -> None:
+        self._sends.append(reply(job_address(*self._spec.coordinator, signal), orjson.dumps(value, default=tuple)))
+
+    def _record(self) -> asyncio.Future[None]:
+        """Record where to go on from if this run were lost now."""
+        progress = self._progress
+        fields = _STORED_PROGRESS.dump_python(progress, mode="json")
+        if self._definition.at_most_once:
+            allowed = min(self._allowed, self._unbegun())
+            fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}
+        else:
+            fields["redo"] += self._open
+        sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
+        # A record clears its job of suspicion, so one with no progress would let an item kill workers for ever.
+        if self._job.read(_PROGRESS) != fields:
+            self._job.note(_PROGRESS, fields)
+        return self._job.commit(sends)
+
+    def _share_free_at(self) -> int:
+        return self._job.clock() + ceil((self._next_start - self._loop.time()) * 1000) if self._spec.rate else 0
+
+    def _result(self) -> BatchResult:
+        progress, items = self._progress, self._items
+        rounds = self._begun / self._spec.tasks - 1
+        if progress.error:
+            counts = {"retrying": len(progress.again), "failed": progress.failed, "skipped": progress.skipped}
+            log.warning("items_failed", campaign=self._definition.name, **counts, error=progress.error)
+        return BatchResult(
+            sent=progress.sent,
+            failed=progress.failed,
+            skipped=progress.skipped,
+            again=[
+                ItemRetry(
+                    each.due, items[each.place]._replace(attempts=each.attempts, first_failure=each.first_failure)
+                )
+                for each in progress.again
+            ],
+            left=[items[place] for place in progress.redo] + ([] if progress.gave_back else items[progress.next :]),
+            given_back=items[progress.next :] if progress.gave_back else [],
+            error=progress.error,
+            slowed_until=progress.slowed_until,
+            share_free_at=self._share_free_at(),
+            items_per_second=rounds / max(self._last_begun - self._began, 0.001) if rounds > 0 else None,
+        )
+
+
+def definition_of(definition: CampaignDefinition) -> JobDefinition:
+    async def batch(ctx: Context, terms: BatchSpec, items: str) -> BatchResult:
+        job = SystemJob(ctx)
+        if not job.is_retry:
+            return await BatchRunner(definition, job, terms, read_items(items)).run()
+        # An operator has retried a batch that killed its workers. No coordinator would take anything back.
+        if definition.at_most_once:
+            raise Fail("Some of these items may have been sent, and the campaign is at_most_once.")
+        result = await BatchRunner(
+            definition, job, terms.model_copy(update={"deadline": None}), read_items(items)
+        ).run()
+        if unsent := len(result.again) + len(result.left) + len(result.suspects):
+            raise Fail(f"{unsent:,} items were not sent: {result.error or 'the batch was cut short'}")
+        return result
+
+    return JobDefinition(batch, batch_job(definition.name), retry=NO_RETRY)
