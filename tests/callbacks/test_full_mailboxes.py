@@ -13,7 +13,7 @@ BODY = "x" * (CAP // 10)
 
 @pytest.fixture
 def driver(monkeypatch):
-    monkeypatch.setattr("inturn.machine.post.MAILBOX_BYTES", CAP)
+    monkeypatch.setattr("inturn.machine.callbacks.MAILBOX_BYTES", CAP)
     return Driver()
 
 

@@ -22,16 +22,16 @@ MENDED_ON = "2030-01-08"
 
 class Scene:
     def __init__(self, test):
-        self.test, self.stage, self.names = test, test._stage, test.app.names
+        self.test, self.harness, self.names = test, test._harness, test.app.names
 
     @property
     def partition(self):
-        return self.stage._worker.ownership.partitions[0]
+        return self.harness._worker.ownership.partitions[0]
 
     def publish(self, exchange, key, body, **properties):
         body = body if isinstance(body, bytes) else orjson.dumps(body)
-        self.stage.broker.publish(Message(exchange, key, body, Properties(**properties)))
-        self.stage.stay_down(0)
+        self.harness.broker.publish(Message(exchange, key, body, Properties(**properties)))
+        self.harness.stay_down(0)
 
     def send(self, message):
         self.publish(getattr(self.names, message.to), message.key, message.body, **message.properties)
@@ -75,13 +75,13 @@ class Scene:
         self.submit("sleeper", "forced")
         self.publish(self.names.control, "forced", {"op": "cancel", "id": "1", "force": True})
         self.submit("sleeper", "woken")
-        self.partition.machine.state.lanes.wake("woken")
+        self.partition.machine._state.lanes.wake("woken")
         self.carry("carried-and-read")
         self.test.status("nobody")
 
     def carry(self, key):
         """As a resize does."""
-        self.partition.machine.state.carried.add(Outgoing.of("jobs", key, b'{"job":"echo","id":"1"}'), None)
+        self.partition.machine._state.resize_backlog.add(Outgoing.of("jobs", key, b'{"job":"echo","id":"1"}'), None)
 
     def die_in_the_middle(self):
         self.submit("charging", "charging")
@@ -90,13 +90,13 @@ class Scene:
         self.submit("asker", "signalled")
         self.submit("sleeper", "cancel-unread")
         # As when renewals from another worker stop coming.
-        self.partition.machine.state.lanes.silence("running", 7_000)
+        self.partition.machine._state.lanes.silence("running", 7_000)
         self.submit("echo", "held", delay="5s")
         self.test.advance("1s")
-        self.stage.kill()
+        self.harness.kill()
 
     def leave_messages_unread(self):
-        jobs, control, state = self.names.jobs, self.names.control, self.partition.machine.state
+        jobs, control, state = self.names.jobs, self.names.control, self.partition.machine._state
         self.publish(jobs, "unread", {"job": "echo", "id": "1", "args": {"text": "unread"}})
         self.publish(jobs, "unread-raw", {"job": "echo", "delay": "1m", "expires": "9d"}, message_id="1")
         self.publish(control, "unread-urgent", {"job": "echo", "id": "1", "urgent": True})
@@ -139,7 +139,7 @@ def record():
         scene.use_the_rarer_changes()
         scene.die_in_the_middle()
         scene.leave_messages_unread()
-        queues = test._stage.broker.queues.items()
+        queues = test._harness.broker.queues.items()
         return {name: queue.messages for name, queue in queues if queue.arguments and queue.messages}
 
 

@@ -57,7 +57,7 @@ def queues_of(number):
 @pytest.mark.parametrize("number", FORMATS)
 def test_the_stored_jobs_run_on(number):
     test = TestApp(build(), now=REOPENED)
-    stored.load(test._stage.broker, queues_of(number))
+    stored.load(test._harness.broker, queues_of(number))
     with test:
         test.advance("4h")
         expected = {key.format(era): result for key, result in RESULTS.items() for era in ("snapshot", "commits")}

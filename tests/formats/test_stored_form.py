@@ -10,7 +10,7 @@ from inturn.machine.events import DELAYED_HEADER, read_event
 from inturn.machine.state.recent import Detail, write_detail
 from inturn.machine.state.waiters import Inquiry
 from inturn.partition.outbox import address
-from inturn.partition.strays import forwarded
+from inturn.partition.routing import forwarded
 from inturn.wire.callbacks import JobWait
 from inturn.wire.envelope import Delivery, Outgoing, Properties
 from inturn.wire.internal import (
@@ -101,21 +101,21 @@ def state():
     state.mailboxes.keep("a/b", "answer", 28)
     state.limiters.configure("name", 29, 0.5, 30)
     state.limiters.grant("name", "token", "key")
-    state.limiters.line_up("name", "next", "key")
+    state.limiters.enqueue("name", "next", "key")
     state.outbox.add(31, MESSAGE)
-    state.carried.add(MESSAGE, "fault")
+    state.resize_backlog.add(MESSAGE, "fault")
 
     lanes.add("key", JOB)
     lanes.start("key", "id", 10, "worker", 11, 12)
     lanes.record("key", 13, RECORDS, ["gone"], 14)
     lanes.silence("key", 15)
-    lanes.acquit("key")
+    lanes.clear_suspicion("key")
     lanes.signal("key", "name", "true")
     lanes.cancel("key")
     lanes.force("key")
     lanes.suspend("key", WAIT, 16, 17)
     state.recent.remember("key\0old", "failed", 18, write_detail("name", 1, 2, "3", "oh", [("a#1", "done", 7)]))
-    state.serials.next()
+    state.seqnos.next()
     return state
 
 
@@ -137,7 +137,7 @@ def test_changes(state):
     ]
     replayed = through_json(changes)
     assert contents(replayed) == contents(state)
-    detail = Detail(name="name", started=1, ended=2, result="3", error="oh", steps=[["a#1", "done", 7]])
+    detail = Detail(name="name", started=1, ended=2, result="3", error="oh", steps=[("a#1", "done", 7)])
     assert replayed.recent.detail("key\0old") == detail
 
 
@@ -184,7 +184,7 @@ INTERNAL = [
             sends=[MESSAGE],
             memo="{}",
             hold=3,
-            acquitted=True,
+            cleared=True,
             finish=FINISH,
             suspend=WAIT,
         ),
@@ -193,7 +193,7 @@ INTERNAL = [
     ),
     (Renew(worker="w", runs=[("key", 1, "step")]), {"op": "renew", "worker": "w", "runs": [["key", 1, "step"]]}),
     (Wake(fence=1), {"op": "wake", "fence": 1}),
-    (Probe(serial=1, inbox="jobs"), {"op": "probe", "serial": 1, "inbox": "jobs"}),
+    (Probe(seqno=1, inbox="jobs"), {"op": "probe", "serial": 1, "inbox": "jobs"}),
     (
         Acquire(job="name", token="token", key="key", concurrency=1, rate=0.5),
         {"op": "acquire", "job": "name", "token": "token", "key": "key", "concurrency": 1, "rate": 0.5},

@@ -36,7 +36,7 @@ async def test_a_long_delay_waits_in_the_broker_and_outlives_its_worker(app, wor
     job = await client.submit("note", key="k", delay="19s")
     await client.submit("note", key="k", delay="1h")
     await reaches(job, "scheduled")
-    assert all(not each.machine.state.delays.held for each in worker.ownership.partitions.values())
+    assert all(not each.machine._state.delays.held for each in worker.ownership.partitions.values())
     await workers.stop(worker)
     await eventually(lambda: management.queue(app.names.rung(2048)).get("messages") == 1)
 

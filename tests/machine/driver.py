@@ -6,7 +6,7 @@ from random import Random
 
 import orjson
 
-from inturn.machine import TRIAL_SEATS, Machine, Policy, State
+from inturn.machine import QUARANTINE_SLOTS, Machine, Policy, State
 from inturn.machine.events import read_event
 from inturn.partition.outbox import address
 from inturn.wire import dead
@@ -20,8 +20,8 @@ START = 1_800_000_000_000
 KEYS = ("a", "b", "c", "naïve \N{SNOWMAN}", "with\0nul")
 
 
-class Host:
-    worker = "worker"
+class Worker:
+    id = "worker"
     lease = 30_000
 
     def __init__(self):
@@ -32,13 +32,13 @@ class Host:
             "careful": Policy(pause_on_failure=True, expires="1m", then="plain"),
         }
 
-    def objection(self, job):
+    def rejection(self, job):
         return None if job.name in self.policies else "No such job."
 
     def step_of(self, key, fence):
         return None
 
-    def announces(self, topic, now):
+    def should_publish(self, topic, now):
         return True
 
 
@@ -64,7 +64,7 @@ def contents(value):
     return [contents(each) for each in value] if isinstance(value, list | tuple | deque) else value
 
 
-_NOT_STATE = ("_log", "_lots", "_shared", "_saved")
+_NOT_STATE = ("_log", "_chunks", "_by_due", "_shared", "_saved")
 _UNORDERED = ("queues", "urgent")
 
 
@@ -77,7 +77,7 @@ class Driver:
         self.take_over(State())
 
     def take_over(self, state):
-        self.state, self.machine = state, Machine(state, Host(), 0, 1)
+        self.state, self.machine = state, Machine(state, Worker(), 0, 1)
         self.machine.take_over(self.now)
         self._unconfirmed = []
         self.commit()
@@ -94,7 +94,7 @@ class Driver:
         batch = self.machine.take()
         self.journal.append(write_changes(batch.changes))
         self.launches += batch.launches
-        self.machine.order.reservations.committed(batch.reserved, 0.0)
+        self.machine.committed(batch, 0.0)
         for serial, outgoing in batch.sends:
             message = address(outgoing, NAMES, 1, 0)
             self._unconfirmed += [serial] if serial else []
@@ -116,10 +116,10 @@ class Driver:
 
     def run_to_end(self, key, job_id, finish=None):
         self.receive(key, {"job": "plain", "id": job_id})
-        self.machine.order.start(1, self.now)
+        self.machine.start(1, self.now)
         launches = self.machine.take().launches
         for launch in launches:
-            self.machine.hear(key, Report(launch.fence, 1, finish=finish or Finish("succeeded")), self.now)
+            self.machine.handle_internal(key, Report(launch.fence, 1, finish=finish or Finish("succeeded")), self.now)
         return bool(launches)
 
     def replayed(self):
@@ -135,8 +135,8 @@ class Driver:
         if rng.random() < 0.02:
             action = pick((self._carry, self._nearly_due))
         action(pick, rng)
-        self.machine.order.start(rng.randrange(3), self.now)
-        self.machine.order.start_suspect(TRIAL_SEATS, self.now)
+        self.machine.start(rng.randrange(3), self.now)
+        self.machine.start_suspect(QUARANTINE_SLOTS, self.now)
         return self.commit()
 
     def _submit(self, pick, rng):
@@ -155,7 +155,7 @@ class Driver:
                 self.deliver(message)
 
     def _carry(self, pick, rng):
-        carried, message = self.state.carried, self.submission()
+        carried, message = self.state.resize_backlog, self.submission()
         carried.add(Outgoing.of("jobs", message.key, message.body), None)
         if pick((True, False)):
             self.machine.handle(read_event(carried.take("jobs"), self.now), self.now)
@@ -171,7 +171,7 @@ class Driver:
     def submission(self):
         pick = self.random.choice
         fields = {
-            "job": pick((*Host().policies, "plain", "unknown")),
+            "job": pick((*Worker().policies, "plain", "unknown")),
             "id": self._job_id(),
             "args": {"n": pick((1, 2))},
         }
@@ -225,7 +225,7 @@ class Driver:
                 {"suspend": diverged},
                 {"finish": Finish("failed", error="oh", resume='{"a#1":["done",1,"2",[1]]}')},
                 {"records": {f"step#{pick('123')}": ("done", self.now, '"é"')}, "hold": pick((0, 100))},
-                {"forget": ["step#1", "x"], "memo": pick(('{"n":1}', "null")), "acquitted": True},
+                {"forget": ["step#1", "x"], "memo": pick(('{"n":1}', "null")), "cleared": True},
                 {"suspend": wait},
                 {"finish": Finish("succeeded", "[1]")},
                 {"finish": Finish("failed", error="oh", traceback="here", failed_step="step#1")},

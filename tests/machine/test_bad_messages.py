@@ -11,7 +11,7 @@ from inturn.machine.events import read_event
 from inturn.partition.history import History
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import address
-from inturn.partition.strays import Strays, forwarded
+from inturn.partition.routing import RoutingCheck, forwarded
 from inturn.wire.envelope import Delivery
 from inturn.wire.journal import Header, JournalError, read_entry, write_changes, write_entry
 from tests.machine import hostile
@@ -30,7 +30,7 @@ def publish(outgoing):
 def feed(driver, message):
     delivery = Delivery(1, False, message.key, message.body, message.properties)
     event = read_event(delivery, driver.now)
-    if Strays(0, 4).is_stray(event):
+    if RoutingCheck(0, 4).is_misrouted(event):
         stray = forwarded(event.key, delivery, "jobs")
         write_changes([("send", 1, stray)])
         publish(stray)

@@ -1,6 +1,6 @@
 import orjson
 
-from inturn.machine.inquiries import PATIENCE_MS
+from inturn.machine.inquiries import PROBE_WAIT_MS
 from tests.machine.driver import Driver
 
 
@@ -24,7 +24,7 @@ def test_only_the_first_question_waits_for_a_long_backlog():
     driver = Driver()
     read_the_backlog(driver)
     ask(driver)
-    assert answers_after(driver, PATIENCE_MS - 1) == []
+    assert answers_after(driver, PROBE_WAIT_MS - 1) == []
     assert answers_after(driver, 2) == ["queued"]
     ask(driver)
     assert answers_after(driver, 0) == ["queued"]
@@ -38,7 +38,7 @@ def test_only_the_first_question_waits_for_a_long_backlog():
 
 def test_a_slow_takeover_is_not_taken_for_a_backlog():
     driver = Driver()
-    driver.pass_time(10 * PATIENCE_MS)
+    driver.pass_time(10 * PROBE_WAIT_MS)
     ask(driver)
     assert answers_after(driver, 0) == []
     read_the_backlog(driver)

@@ -8,7 +8,7 @@ from tests.machine.driver import Driver
 def test_silence_adds_up_across_owners_and_a_renewal_ends_it(renewing):
     driver = Driver()
     driver.receive("k", {"job": "plain", "id": "1"})
-    driver.machine.order.start(1, driver.now)
+    driver.machine.start(1, driver.now)
     fence = driver.commit().launches[0].fence
 
     for _ in range(4):
@@ -16,7 +16,7 @@ def test_silence_adds_up_across_owners_and_a_renewal_ends_it(renewing):
         driver.pass_time(0)
         driver.pass_time(9_000)
         if renewing:
-            driver.machine.hear("", Renew("worker", [("k", fence, None)]), driver.now)
+            driver.machine.handle_internal("", Renew("worker", [("k", fence, None)]), driver.now)
         driver.commit()
     for message in driver.in_flight:
         driver.deliver(message)

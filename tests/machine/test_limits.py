@@ -24,7 +24,7 @@ def refusals(driver):
 
 def started(driver, key):
     driver.receive(key, {"job": "plain", "id": "1"})
-    driver.machine.order.start(1, driver.now)
+    driver.machine.start(1, driver.now)
     return driver.commit().launches[0]
 
 
@@ -47,7 +47,7 @@ def test_the_last_50_000_ids_are_remembered_and_their_results_take_bounded_room(
     for number in range(total):
         driver.state.recent.remember(f"key\0{number}", "succeeded", 0, '["plain",1,2]')
     recent = driver.state.recent
-    assert len(recent.endings) == limits.REMEMBERED_IDS
+    assert len(recent.outcomes) == limits.REMEMBERED_IDS
     assert not driver.run_to_end("key", str(total - limits.REMEMBERED_IDS))
     assert driver.run_to_end("key", "0")
     for number in range(12):
@@ -136,14 +136,14 @@ def test_pauses_past_the_cap_are_refused(driver, monkeypatch):
 
 
 def test_memos_past_the_cap_are_not_kept(driver, monkeypatch):
-    monkeypatch.setattr("inturn.machine.order.MAX_MEMOS", 3)
+    monkeypatch.setattr("inturn.machine.scheduler.MAX_MEMOS", 3)
     for key in "abcde":
-        driver.machine.hear(key, Report(started(driver, key).fence, 1, memo="1"), driver.now)
+        driver.machine.handle_internal(key, Report(started(driver, key).fence, 1, memo="1"), driver.now)
     assert list(driver.state.keys.memos) == list("abc")
 
 
 def test_a_job_keeps_no_more_signals_than_it_may_have_steps(driver, monkeypatch):
-    monkeypatch.setattr("inturn.machine.order.MAX_STEPS", 3)
+    monkeypatch.setattr("inturn.machine.scheduler.MAX_STEPS", 3)
     started(driver, "key")
     for name in "abcde":
         driver.receive("key", {"op": "signal", "name": name})
@@ -158,7 +158,7 @@ def test_waiters_past_a_mailboxs_cap_are_refused(driver):
 
 
 def test_full_mailboxes_send_callbacks_to_the_dead_queue_until_the_old_ones_go(driver, monkeypatch):
-    monkeypatch.setattr("inturn.machine.post.MAILBOX_BYTES", 30_000)
+    monkeypatch.setattr("inturn.machine.callbacks.MAILBOX_BYTES", 30_000)
     for serial in range(5):
         driver.receive(f"vendor/{serial}", b"x" * 10_000, headers={KIND_HEADER: "callback"})
     assert [message.to for _, message in driver.commit().sends] == ["dead"] * 2

@@ -17,8 +17,8 @@ def driver():
 
 def started_at_once(driver, millis):
     driver.pass_time(millis)
-    driver.machine.order.start(10, driver.now)
-    return [launch.job.id for launch, _ in driver.machine.effects.at_once]
+    driver.machine.start(10, driver.now)
+    return [launch.job.id for launch in driver.machine.take(committed=True).launches]
 
 
 def test_a_reserved_job_starts_when_due_with_no_further_commit_and_not_before(driver):

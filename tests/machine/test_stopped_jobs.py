@@ -9,7 +9,7 @@ from inturn.wire import dead
 from inturn.wire.internal import Finish, Notice, Renew, Report, Suspend, Wake
 from inturn.wire.limits import MAX_RESUME_BYTES
 from inturn.wire.status import JobStatus, PartitionStatus
-from tests.machine.driver import Driver, Host
+from tests.machine.driver import Driver, Worker
 
 DONE = {"a#1": ("done", 1, "1")}
 
@@ -29,11 +29,11 @@ class Lane(Driver):
         return self.launches[-1].fence
 
     def start(self):
-        self.machine.order.start(10, self.now)
+        self.machine.start(10, self.now)
         return self.commit().launches
 
     def tell(self, message):
-        self.machine.hear("k", message, self.now)
+        self.machine.handle_internal("k", message, self.now)
         return self.commit()
 
     def run_reports(self, **fields):
@@ -62,7 +62,7 @@ class Lane(Driver):
         self.take_over(self.replayed())
 
     def lose_run(self):
-        self.machine.order.lose_run("k", self.now)
+        self.machine.lose_runs(lambda *_: True, self.now)
         return self.commit()
 
 
@@ -118,10 +118,10 @@ def test_a_kept_coroutine_is_revoked_when_its_job_ends_without_it(lane):
 
 def test_a_kept_coroutine_is_revoked_when_its_job_goes_on_elsewhere(lane, monkeypatch):
     kept = lane.keep()
-    monkeypatch.setattr(Host, "worker", "another")
+    monkeypatch.setattr(Worker, "id", "another")
     lane.change_owner()
     lane.pass_time(60_000)
-    lane.machine.order.start(1, lane.now)
+    lane.machine.start(1, lane.now)
     assert lane.commit().notices == [("worker", Notice("k", kept, revoked=True))]
 
 

@@ -119,7 +119,7 @@ async def test_a_delayed_job_lost_with_its_queue_is_named_once_it_is_overdue(
     await eventually(is_on_a_rung)
     for seconds in (8, 16):
         await admin.delete_queue(app.names.rung(seconds))
-    worker.site.clock = lambda: wall_clock() + 30_000 + machine.LOST_BODY_MS
+    worker.context.clock = lambda: wall_clock() + 30_000 + machine.LOST_BODY_MS
     await complains(worker, 'Delayed job "lost" of key "k"')
     assert 'Delayed job "lost"' in said(await examine(client))
 

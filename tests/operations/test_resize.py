@@ -303,7 +303,7 @@ def test_every_move_sends_each_key_through_the_queues_in_the_order_they_are_read
 def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
     def old_partition(key, minute):
         state, ident = State(), f"{key}\0j"
-        state.serials.leap(minute)
+        state.seqnos.skip_ahead(minute)
         state.recent.age(minute)
         state.recent.remember(f"{key}\0old", "succeeded", 0, '["note",1,2]')
         state.recent.age(minute + 10)
@@ -321,10 +321,10 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
         state.mailboxes.expect(key, '["q","2"]', 1)
         state.limiters.configure(key, 1, None, 0)
         state.limiters.grant(key, "t", key)
-        state.limiters.line_up(key, "u", key)
+        state.limiters.enqueue(key, "u", key)
         state.outbox.add(10, Outgoing.of("dead", key, b"letter"))
         state.outbox.add(11, Outgoing.of("jobs", key, b"forwarded"))
-        state.carried.add(Outgoing.of("jobs", key, b"earlier"), None)
+        state.resize_backlog.add(Outgoing.of("jobs", key, b"earlier"), None)
         return state
 
     olds = {"a": old_partition("a", 100), "b": old_partition("b", 5000)}
@@ -338,7 +338,7 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
         assert sorted(m.key for new in news for m in new.outbox.messages.values()) == ["a", "b"]
         for key, old in olds.items():
             new, ident = news[partition_of(key, after)], f"{key}\0j"
-            assert new.serials.last >= max(old.serials.last, *new.waiters.inquiries, *new.outbox.messages)
+            assert new.seqnos.last >= max(old.seqnos.last, *new.waiters.inquiries, *new.outbox.messages)
             assert (new.lanes.active[key], new.lanes.head(key)) == (old.lanes.active[key], old.lanes.head(key))
             assert (key in new.keys.paused, new.keys.memos[key], new.keys.claims[key].granted) == (True, "1", True)
             assert (new.delays.stubs[ident], new.delays.held[ident]) == (
@@ -347,7 +347,7 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
             )
             assert (ident in new.waiters.watchers, f"{key}\0x" in new.waiters.cancels) == (True, True)
             assert (key in new.mailboxes.answers, key in new.mailboxes.waiting) == (True, True)
-            assert new.recent.minute - new.recent.endings[f"{key}\0old"].minute == 10
+            assert new.recent.minute - new.recent.outcomes[f"{key}\0old"].minute == 10
             assert new.recent.detail(f"{key}\0old").name == "note"
             assert news[partition_of(limiter_key(key), after)].limiters.by_job[key] == old.limiters.by_job[key]
-            assert [m.body for m, _ in new.carried.inboxes["jobs"] if m.key == key] == [b"earlier", b"forwarded"]
+            assert [m.body for m, _ in new.resize_backlog.inboxes["jobs"] if m.key == key] == [b"earlier", b"forwarded"]

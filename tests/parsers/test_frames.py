@@ -83,7 +83,7 @@ async def test_a_key_or_header_that_is_no_text_spoils_only_its_own_message():
         ("callback", "app.delay.8s", True),
     ],
 )
-async def test_only_the_delay_ladders_own_deaths_are_left_out(kind, queue, is_kept):
+async def test_only_the_delay_queues_own_deaths_are_left_out(kind, queue, is_kept):
     ours, theirs = {KIND_HEADER: kind, "a": "first", "z": 26}, DEATHS | {"x-last-death-queue": queue}
     others = {"content_type": "text/plain", "message_id": "after the headers"}
     stream = b"".join(frames_of(1, 1, "key", b"{}", headers=ours | theirs, content_encoding="identity", **others))

@@ -329,7 +329,7 @@ def test_an_item_that_kills_its_worker_fails_alone(seconds_to_kill, logs):
     async def remind(number: int):
         if number == 123 and not is_mended:
             await asyncio.sleep(seconds_to_kill)
-            test._stage.kill()
+            test._harness.kill()
             await asyncio.Event().wait()
         await asyncio.sleep(0.01)
         sent[number] += 1

@@ -20,7 +20,7 @@ def save(number):
     with batch.open() as test:
         batch.storm(test, [fault for fault in batch.faults if fault.at < cut])
         batch.advance_to(test, cut)
-        queues = test._stage.broker.queues.items()
+        queues = test._harness.broker.queues.items()
         return json.dumps(
             {
                 "number": number,
@@ -47,7 +47,7 @@ def resume(line):
 
 
 def _fill(queues, test):
-    broker = test._stage.broker
+    broker = test._harness.broker
     for queue, lines in queues.items():
         for message in map(_message, lines):
             if ".delay." in queue:

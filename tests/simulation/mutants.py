@@ -28,6 +28,6 @@ def lease_expired_without_a_probe(patch):
 
     def sweep_and_expire(self, now, monotonic):
         sweep(self, now, monotonic)
-        self.probe_returned(self._state.serials.last, now)
+        self.probe_returned(self._state.seqnos.last, now)
 
     patch.setattr(Leases, "sweep", sweep_and_expire)

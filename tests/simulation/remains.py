@@ -41,7 +41,7 @@ def leaks(sim):
         if number not in owners:
             yield f"partition {number} has no owner"
             continue
-        state = owners[number].machine.state
+        state = owners[number].machine._state
         # A schedule's alarms are always there, asleep.
         alarms = {key: each.job for key, each in state.lanes.active.items() if _is_set_alarm(each, sim)}
         left = {
@@ -52,7 +52,7 @@ def leaks(sim):
             "watchers": state.waiters.watchers,
             "inquiries": state.waiters.inquiries or state.waiters.cancels,
             "claims": state.keys.claims,
-            "permits": [limiter for limiter in state.limiters.by_job.values() if limiter.holders or limiter.line],
+            "permits": [limiter for limiter in state.limiters.by_job.values() if limiter.holders or limiter.waiting],
             "waiters": state.mailboxes.waiting,
             "unread": queues[names.jobs_queue(number)].messages + queues[names.control_queue(number)].messages,
         }

@@ -130,7 +130,7 @@ class Simulation:
             "inturn.partition.journal.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
             "inturn.partition.journal.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
             "inturn.partition.journal._CHANGES_PER_LINE": 5,
-            "inturn.partition.inbox.PREFETCH": rng.choice((3, 500)),
+            "inturn.partition.intake.PREFETCH": rng.choice((3, 500)),
         }
         with ExitStack() as stack:
             for target, replacement in replacements.items():

@@ -89,7 +89,7 @@ async def test_an_async_test_uses_the_same_calls(app):
 
 def test_nothing_ticks_through_a_skipped_year(app):
     with TestApp(app) as test:
-        job, world = test.submit("upgrade", key="sw-1", args={"soak": "365d"}), test._stage.world
+        job, world = test.submit("upgrade", key="sw-1", args={"soak": "365d"}), test._harness.world
         before = world.callbacks_run
         assert job.result("366d") == "2.0"
         assert world.callbacks_run - before < 1_000

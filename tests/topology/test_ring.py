@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from inturn.machine.events import read_event
-from inturn.partition.strays import Strays
+from inturn.partition.routing import RoutingCheck
 from inturn.wire.envelope import Delivery, Properties
 from inturn_topology import partition_of, partitions_of
 
@@ -20,10 +20,10 @@ def test_a_key_has_the_same_partition_among_others_as_alone(partitions):
 
 
 def test_strays_are_told_from_the_rest_in_bounded_memory():
-    strays, found = Strays(0, 256), []
+    strays, found = RoutingCheck(0, 256), []
     deliveries = [Delivery(n, False, f"key {n}", b'{"job":"a","id":"b"}', Properties()) for n in range(5_000)]
     for place, delivery in enumerate(deliveries):
-        found.append(strays.is_stray(read_event(delivery, 0), deliveries[place : place + 100]))
-        assert len(strays.homes) < 500
+        found.append(strays.is_misrouted(read_event(delivery, 0), deliveries[place : place + 100]))
+        assert len(strays.placed) < 500
     assert found == [partition_of(delivery.key, 256) != 0 for delivery in deliveries]
     assert False in found

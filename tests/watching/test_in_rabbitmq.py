@@ -5,7 +5,7 @@ import json
 from itertools import count
 
 from inturn import Context, Fail
-from inturn.partition import Audience
+from inturn.partition import OutcomeSampler
 from tests.support.management import path
 from tests.support.signals import eventually, reaches
 
@@ -39,7 +39,7 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
     await workers.start(app)
     await reaches(await client.submit("upgrade", key="broken", id="1"), "failed")
     await (await client.submit("upgrade", key="later", id="1", delay="1h")).cancel()
-    total = 3 * Audience.SAMPLES_PER_SECOND
+    total = 3 * OutcomeSampler.SAMPLES_PER_SECOND
     await client.submit_many({"job": "upgrade", "key": "sw", "id": n} for n in range(total))
 
     heard = await read_until(management, everything, lambda outcomes: len(outcomes) >= total + 2)
@@ -69,10 +69,10 @@ async def test_a_listener_that_comes_late_misses_nothing_after_its_first_outcome
         return await asyncio.to_thread(management.take, queue, 1000)
 
     await workers.start(app)
-    await run(3 * Audience.SAMPLES_PER_SECOND)
+    await run(3 * OutcomeSampler.SAMPLES_PER_SECOND)
     queue = listen(management, app, "late", "*.ping")
     await eventually(is_heard)
-    sent = await run(3 * Audience.SAMPLES_PER_SECOND)
+    sent = await run(3 * OutcomeSampler.SAMPLES_PER_SECOND)
 
     heard = await read_until(management, queue, lambda outcomes: outcomes and outcomes[-1]["id"] == sent[-1])
     assert [json.loads(message["payload"])["id"] for message in heard][-len(sent) :] == sent

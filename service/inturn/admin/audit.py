@@ -11,7 +11,7 @@ from inturn.admin.findings import Finding, fault
 from inturn.admin.management import Management, ManagementError
 from inturn.broker import AmqpLink, BrokerError, Session, Verdict
 from inturn.broker.admin import BrokerAdmin
-from inturn.partition import Site
+from inturn.partition import PartitionContext
 from inturn.wire.envelope import JSON, Message, Properties
 from inturn_topology.ring import witnesses
 
@@ -23,7 +23,7 @@ _HARMLESS = b'{"op":"status"}'
 
 
 async def audit(
-    site: Site, session: Session, owned: Callable[[], Collection[int]], clear: Callable[[str], None]
+    context: PartitionContext, session: Session, owned: Callable[[], Collection[int]], clear: Callable[[str], None]
 ) -> None:
     """Runs until cancelled. Policies and bindings are checked if INTURN_MANAGEMENT_URL is set.
 
@@ -38,7 +38,7 @@ async def audit(
             link = await session.link(patient=False)
             if not isinstance(link, AmqpLink):
                 return
-            findings = await _round(BrokerAdmin(link), site) if 0 in owned() and not link.blocked else []
+            findings = await _round(BrokerAdmin(link), context) if 0 in owned() and not link.blocked else []
         except BrokerError as error:
             log.debug("audit_skipped", reason=str(error))
             continue
@@ -47,21 +47,21 @@ async def audit(
             continue
         alerts = {f"{_ALERTS[finding.check]}:{finding.message}": finding for finding in findings}
         for name, finding in alerts.items():
-            site.alert(name, f"{finding.message} {finding.remedy}")
+            context.alert(name, f"{finding.message} {finding.remedy}")
         for name in standing - alerts.keys():
             clear(name)
         # What a missing queue held stays lost after the repair, so that alert is left to run its time.
         standing = {name for name, finding in alerts.items() if finding.check != "queues"}
         if any(finding.check != "policies" for finding in findings):
-            site.repair()
+            context.repair()
 
 
 _ALERTS = {"queues": "queue_missing", "bindings": "binding_wrong", "policies": "policy_unsafe"}
 
 
-async def _round(admin: BrokerAdmin, site: Site) -> list[Finding]:
-    names, partitions = site.names, site.partitions
-    findings = await missing_objects(admin, names, partitions) or await _send_witnesses(admin, site)
+async def _round(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
+    names, partitions = context.names, context.partitions
+    findings = await missing_objects(admin, names, partitions) or await _send_witnesses(admin, context)
     if url := os.environ.get("INTURN_MANAGEMENT_URL"):
         try:
             async with Management(url, admin.vhost) as management:
@@ -73,11 +73,12 @@ async def _round(admin: BrokerAdmin, site: Site) -> list[Finding]:
     return findings
 
 
-async def _send_witnesses(admin: BrokerAdmin, site: Site) -> list[Finding]:
+async def _send_witnesses(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
     findings = []
-    for exchange in (site.names.jobs, site.names.control):
-        messages = [Message(exchange, key, _HARMLESS, Properties(JSON)) for key in witnesses(site.partitions)]
+    for exchange in (context.names.jobs, context.names.control):
+        messages = [Message(exchange, key, _HARMLESS, Properties(JSON)) for key in witnesses(context.partitions)]
         if Verdict.UNROUTABLE in await admin.publish(messages):
-            remedy = f"It is being bound again. If that disturbs the ring: {rebuild_rings(site.names, site.partitions)}"
+            rebuild = rebuild_rings(context.names, context.partitions)
+            remedy = f"It is being bound again. If that disturbs the ring: {rebuild}"
             findings.append(fault("bindings", f'No queue is bound to "{exchange}", so it drops everything.', remedy))
     return findings

@@ -12,7 +12,7 @@ from inturn.wire.envelope import Delivery, Properties
 
 _PERSISTENT = 2
 _CACHED_BYTES = 64
-# Two encoded headers that together mark a body back from the delay ladder.
+# Two encoded headers that together mark a body back from a delay queue.
 _DELAYED = b"x-inturn-kindS\0\0\0\x07delayed"
 _LEFT_A_RUNG = re.compile(rb"x-last-death-queueS.{4}[\w-]{1,64}\.delay\.", re.DOTALL)
 
@@ -38,8 +38,8 @@ def _read(encoded: bytes) -> Properties | None:
     """None if they cannot be decoded."""
     header = ContentHeader()
     try:
-        is_from_the_ladder = _DELAYED in encoded and _LEFT_A_RUNG.search(encoded)
-        header.unmarshal(bytes(12) + (_without_deaths(encoded) if is_from_the_ladder else encoded))
+        is_delayed_body = _DELAYED in encoded and _LEFT_A_RUNG.search(encoded)
+        header.unmarshal(bytes(12) + (_without_deaths(encoded) if is_delayed_body else encoded))
     except Exception:  # pamqp lets through whatever its decoding ran into.
         return None
     found = header.properties

@@ -1,9 +1,30 @@
-"""A partition as a state machine, with no I/O and no clock of its own."""
+"""A partition as a state machine, with no I/O and no clock of its own.
 
-from inturn.machine.effects import Batch, Launch, Trial
-from inturn.machine.host import Host, Policy
+Its owner calls `Machine` and carries out the batches that `Machine.take` returns. The words used here:
+
+- A **lane** is the jobs of one key, in order. A **run** is one stretch of a job on a worker, under one **fence**.
+- A run ends by reporting `Suspend` or `Finish`. A job that has finished has an **outcome**.
+- A **seqno** is a number from the partition's one counter. An **ident** is a key and a job id in one string.
+- A **probe** is a message that the owner sends itself, to learn that all which was queued before it has come.
+"""
+
+from inturn.machine.effects import Batch, Launch, Quarantine
+from inturn.machine.events import Event, is_about_a_key, read_event
 from inturn.machine.machine import Machine
-from inturn.machine.order import TRIAL_SEATS
+from inturn.machine.scheduler import QUARANTINE_SLOTS
 from inturn.machine.state import State
+from inturn.machine.worker_info import Policy, WorkerInfo
 
-__all__ = ["TRIAL_SEATS", "Batch", "Host", "Launch", "Machine", "Policy", "State", "Trial"]
+__all__ = [
+    "QUARANTINE_SLOTS",
+    "Batch",
+    "Event",
+    "Launch",
+    "Machine",
+    "Policy",
+    "Quarantine",
+    "State",
+    "WorkerInfo",
+    "is_about_a_key",
+    "read_event",
+]

@@ -13,11 +13,11 @@ from inturn.wire.journal import Change
 from inturn.wire.submission import Job
 
 
-class Trial(NamedTuple):
-    """A job suspected of killing workers clears its name by lasting this long, in this many of a worker's seats."""
+class Quarantine(NamedTuple):
+    """A job suspected of killing workers is cleared by lasting this long. It takes this many quarantine slots."""
 
     seconds: float
-    seats: int
+    slots: int
 
 
 @dataclass(slots=True)
@@ -29,9 +29,11 @@ class Launch:
     signals: dict[str, str]
     cancelled: bool
     memo: str | None
-    trial: Trial | None
+    quarantine: Quarantine | None
     resumes: int = 0
     """The `fence` of the suspension that it directly follows."""
+    lease_began: float | None = None
+    """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 
 
 class LogLine(NamedTuple):
@@ -47,7 +49,7 @@ class Batch:
     reserved: list[tuple[str, int]] = field(default_factory=list)
     """The key and fence of each start that is reserved in it."""
     sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)
-    """Each with its serial in the outbox, or None if losing it does no harm."""
+    """Each with its seqno in the outbox, or None if losing it does no harm."""
     notices: list[tuple[str, Notice]] = field(default_factory=list)
     logs: list[LogLine] = field(default_factory=list)
     ended: list[tuple[str, str]] = field(default_factory=list)
@@ -64,18 +66,21 @@ class Effects:
     def __init__(self, state: State) -> None:
         self._state = state
         self.batch = Batch()
-        self.at_once: list[tuple[Launch, float]] = []
-        """Launches whose start was committed earlier, each with when its lease began."""
+        self.committed = Batch()
+        """Effects whose changes were committed earlier."""
 
-    def take(self) -> Batch:
+    def take(self, *, committed: bool) -> Batch:
+        if committed:
+            batch, self.committed = self.committed, Batch()
+            return batch
         batch, self.batch = self.batch, Batch()
         batch.changes = self._state.take_changes()
         return batch
 
     def send(self, message: Outgoing) -> None:
-        serial = self._state.serials.next()
-        self._state.outbox.add(serial, message)
-        self.batch.sends.append((serial, message))
+        seqno = self._state.seqnos.next()
+        self._state.outbox.add(seqno, message)
+        self.batch.sends.append((seqno, message))
 
     def reply(self, address: Address | None, body: bytes) -> None:
         if address:

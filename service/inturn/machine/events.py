@@ -19,7 +19,7 @@ from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
 
-# On a body in the delay ladder: the JSON of its stub's serial and of its job without the body.
+# On a body in a delay queue: the JSON of its seqno and of its job without the body.
 DELAYED_HEADER = "x-inturn-delayed"
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
@@ -37,7 +37,7 @@ class Submit:
 
 class BodyReturned(NamedTuple):
     key: str
-    serial: int
+    seqno: int
     job: Job
 
 
@@ -47,7 +47,7 @@ class Asked(NamedTuple):
     address: Address | None
 
 
-class CallbackCame(NamedTuple):
+class CallbackArrived(NamedTuple):
     key: str
     body: bytes
     content_type: str | None
@@ -73,7 +73,7 @@ class Bad(NamedTuple):
     job_id: str | None = None
 
 
-Event = Submit | BodyReturned | Asked | CallbackCame | Signalled | FromWorker | Bad
+Event = Submit | BodyReturned | Asked | CallbackArrived | Signalled | FromWorker | Bad
 
 
 def read_event(delivery: Delivery, now: int) -> Event:
@@ -99,6 +99,12 @@ def read_event(delivery: Delivery, now: int) -> Event:
         return Bad(key, delivery, "The message has x-inturn-* headers that do not fit it.")
     except ValueError as error:
         return Bad(key, delivery, str(error), _id_if_sound(fields.get("id") or delivery.properties.message_id))
+
+
+def is_about_a_key(event: Event) -> bool:
+    """Whether only its key's partition can handle it."""
+    is_for_any = type(event) is Bad or (type(event) is Asked and isinstance(event.request, PartitionRequest))
+    return bool(event.key) and not is_for_any
 
 
 def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent: int, now: int) -> Submit:
@@ -127,14 +133,14 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent:
     return Submit(key, job, reply_address(properties), due is not None, submission.replace)
 
 
-def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackCame:
+def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackArrived:
     request, address = read_request(fields), reply_address(delivery.properties)
     if isinstance(request, Expect | Deliver) or (isinstance(request, Withdraw) and request.id is None):
         check_mailbox_key(key)
     elif isinstance(request, KeyRequest):
         checked_key(key)
     if isinstance(request, Deliver):
-        return CallbackCame(key, request.body.encode(), request.content_type, address)
+        return CallbackArrived(key, request.body.encode(), request.content_type, address)
     if isinstance(request, Expect) and not address:
         raise InvalidRequest("To wait for a callback, set the reply_to property.")
     return Asked(key, request, address)
@@ -157,17 +163,17 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
         case "callback":
             check_mailbox_key(key)
             check_size(delivery.body)
-            return CallbackCame(key, delivery.body, properties.content_type, reply_address(properties))
+            return CallbackArrived(key, delivery.body, properties.content_type, reply_address(properties))
     raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
 
 
 def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
-    serial, job = _read_delayed(delivery.properties.headers[DELAYED_HEADER])
+    seqno, job = _read_delayed(delivery.properties.headers[DELAYED_HEADER])
     # Anyone can write this header. Each of these raises for a value that the journal or a view cannot hold.
     from_instant(job.due)
     from_instant(job.expires or 0)
-    orjson.dumps((serial, job.generation))
-    return BodyReturned(key, serial, job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps)))
+    orjson.dumps((seqno, job.generation))
+    return BodyReturned(key, seqno, job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps)))
 
 
 def _checked_steps(steps: Any) -> str | None:

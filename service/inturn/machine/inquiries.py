@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from inturn.machine.admission import Admission
 from inturn.machine.effects import Effects
-from inturn.machine.endings import Endings
+from inturn.machine.outcomes import Outcomes
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.waiters import Inquiry
@@ -18,16 +18,16 @@ from inturn.machine.views import Views
 from inturn.wire.internal import Probe, outgoing
 from inturn.wire.limits import MAX_INQUIRIES
 
-PATIENCE_MS = 500
+PROBE_WAIT_MS = 500
 _UNREAD = "the partition has a backlog in the broker, and the job, if it was submitted, is in it"
 
 
 class Inquiries:
-    def __init__(self, state: State, effects: Effects, endings: Endings, admission: Admission, views: Views) -> None:
+    def __init__(self, state: State, effects: Effects, outcomes: Outcomes, admission: Admission, views: Views) -> None:
         self._state = state
         self._waiters = state.waiters
         self._effects = effects
-        self._endings = endings
+        self._outcomes = outcomes
         self._admission = admission
         self._views = views
         self._probe: int | None = None
@@ -35,9 +35,9 @@ class Inquiries:
         self.timers = Timers()
 
     def take_over(self, now: int) -> int:
-        """Returns the serial of a probe that is behind the whole backlog."""
-        for serial, inquiry in self._waiters.inquiries.items():
-            self._start_clock(serial, inquiry, now)
+        """Returns the seqno of a probe that is behind the whole backlog."""
+        for seqno, inquiry in self._waiters.inquiries.items():
+            self._start_clock(seqno, inquiry, now)
         return self._send_probe(None)
 
     def ask(self, inquiry: Inquiry, now: int, *, force: bool = False) -> None:
@@ -49,8 +49,8 @@ class Inquiries:
                 self._admission.cancel(key, job_id, now, force=force)
             if op != "result":
                 self._answer(inquiry, now, unread=False)
-            elif ident in self._state.recent.endings:
-                self._endings.repeat(key, job_id, address)
+            elif ident in self._state.recent.outcomes:
+                self._outcomes.repeat(key, job_id, address)
             elif address:
                 self._waiters.watch(ident, address)
         elif len(self._waiters.inquiries) >= MAX_INQUIRIES:
@@ -58,18 +58,18 @@ class Inquiries:
         elif address or op == "cancel":
             if op == "result" and address:
                 self._waiters.watch(ident, address)
-            serial = self._state.serials.next()
-            self._waiters.inquire(serial, inquiry)
-            self._start_clock(serial, inquiry, now)
+            seqno = self._state.seqnos.next()
+            self._waiters.inquire(seqno, inquiry)
+            self._start_clock(seqno, inquiry, now)
             if self._probe is None:
                 self._send_probe(now)
 
     def probe_returned(self, probe: int, now: int) -> None:
         inquiries = self._waiters.inquiries
-        for serial in list(takewhile(lambda serial: serial < probe, inquiries)):
-            inquiry = inquiries[serial]
-            self._waiters.settle(serial)
-            self.timers.clear(str(serial))
+        for seqno in list(takewhile(lambda seqno: seqno < probe, inquiries)):
+            inquiry = inquiries[seqno]
+            self._waiters.settle(seqno)
+            self.timers.clear(str(seqno))
             if inquiry.op != "result":
                 self._answer(inquiry, now, unread=False)
             elif inquiry.job_id and not self._is_known(inquiry.key, inquiry.job_id):
@@ -80,28 +80,28 @@ class Inquiries:
                 self._send_probe(now)
 
     def tick(self, now: int) -> None:
-        for serial in map(int, self.timers.due(now)):
-            inquiry = self._waiters.inquiries[serial]
+        for seqno in map(int, self.timers.due(now)):
+            inquiry = self._waiters.inquiries[seqno]
             self._answer(inquiry, now, unread=True)
             if inquiry.op == "cancel":
-                self._waiters.inquire(serial, inquiry._replace(address=None))
+                self._waiters.inquire(seqno, inquiry._replace(address=None))
             else:
-                self._waiters.settle(serial)
+                self._waiters.settle(seqno)
 
     def _is_known(self, key: str, job_id: str) -> bool:
         ident = ident_of(key, job_id)
-        return ident in self._state.recent.endings or self._admission.is_live(key, job_id, ident)
+        return ident in self._state.recent.outcomes or self._admission.is_live(key, job_id, ident)
 
-    def _start_clock(self, serial: int, inquiry: Inquiry, now: int) -> None:
+    def _start_clock(self, seqno: int, inquiry: Inquiry, now: int) -> None:
         if inquiry.address and inquiry.op != "result":
             if self._awaited_since is None:
                 self._awaited_since = now
             # A probe that an earlier request has waited that long for shows what waiting would.
-            is_hopeless = self._probe is not None and now - self._awaited_since > PATIENCE_MS
-            self.timers.set(str(serial), now if is_hopeless else now + PATIENCE_MS)
+            is_hopeless = self._probe is not None and now - self._awaited_since > PROBE_WAIT_MS
+            self.timers.set(str(seqno), now if is_hopeless else now + PROBE_WAIT_MS)
 
     def _send_probe(self, awaited_since: int | None) -> int:
-        self._probe, self._awaited_since = self._state.serials.next(), awaited_since
+        self._probe, self._awaited_since = self._state.seqnos.next(), awaited_since
         self._effects.send(outgoing("jobs", "", Probe(self._probe, "jobs")))
         return self._probe
 

@@ -12,7 +12,7 @@ partition that keeps changing hands would hold a dead worker's keys for ever.
 from dataclasses import dataclass
 
 from inturn.machine.effects import Effects
-from inturn.machine.order import Order
+from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.wire.internal import Notice, Probe, Renew, outgoing
 
@@ -27,10 +27,10 @@ class _Lease:
 
 
 class Leases:
-    def __init__(self, state: State, effects: Effects, order: Order) -> None:
+    def __init__(self, state: State, effects: Effects, scheduler: LaneScheduler) -> None:
         self._state = state
         self._effects = effects
-        self._order = order
+        self._scheduler = scheduler
         # By fence. A run has no entry until the sweep after its start or renewal, which errs on its side.
         self._leases: dict[int, _Lease] = {}
         self.steps: dict[int, str | None] = {}
@@ -64,18 +64,18 @@ class Leases:
             if silent > max(active.lease * _NOTABLE_SILENCE, active.silent):
                 self._state.lanes.silence(key, silent)
             if lease.probe is None and monotonic > lease.ends and now > active.held_until:
-                lease.probe = probe = probe or self._state.serials.next()
+                lease.probe = probe = probe or self._state.seqnos.next()
         self._leases = leases
         self.steps = {fence: step for fence, step in self.steps.items() if fence in leases}
         if probe:
             self._effects.send(outgoing("control", "", Probe(probe, "control")))
 
-    def probe_returned(self, serial: int, now: int) -> None:
+    def probe_returned(self, seqno: int, now: int) -> None:
         for key, active in list(self._state.lanes.active.items()):
             lease = self._leases.get(active.fence)
-            if lease is None or lease.probe is None or lease.probe > serial:
+            if lease is None or lease.probe is None or lease.probe > seqno:
                 continue
             if now > active.held_until:
-                self._order.lose_run(key, now)
+                self._scheduler.lose_run(key, now)
             else:
                 lease.probe = None

@@ -1,26 +1,28 @@
-"""Takes events and the time, changes the state, and hands back batches of effects."""
+"""The one way into a partition's state: it takes events and the time, and `take` hands back the effects."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic_core import to_json
 
 from inturn.machine.admission import Admission
+from inturn.machine.callbacks import Callbacks
+from inturn.machine.delays import DelayScheduler
 from inturn.machine.effects import Batch, Effects
-from inturn.machine.endings import Endings
-from inturn.machine.events import Asked, Bad, BodyReturned, CallbackCame, Event, Signalled, Submit
-from inturn.machine.host import Host
+from inturn.machine.events import Asked, Bad, BodyReturned, CallbackArrived, Event, Signalled, Submit, read_event
 from inturn.machine.inquiries import Inquiries
-from inturn.machine.ladder import Ladder
 from inturn.machine.leases import Leases
-from inturn.machine.order import ACCEPTED, Order
+from inturn.machine.outcomes import Outcomes
 from inturn.machine.permits import Grants
-from inturn.machine.post import Post
+from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
+from inturn.machine.state.delays import Reservation
 from inturn.machine.state.waiters import Inquiry
 from inturn.machine.views import View, Views
+from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import control, limits
-from inturn.wire.envelope import Address
+from inturn.wire.envelope import Address, Outgoing, Target
 from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report, Wake, outgoing
 
 # How many due jobs may wait for a new owner to read the backlog before they go ahead regardless.
@@ -32,35 +34,34 @@ _SPARE = 1_000
 
 
 class Machine:
-    def __init__(self, state: State, host: Host, partition: int, partitions: int) -> None:
-        self.state = state
+    def __init__(self, state: State, worker: WorkerInfo, partition: int, partitions: int) -> None:
+        self._state = state
         self.unread = 0
         """Jobs that the owner has been sent but has not read, for its status."""
-        self.effects = effects = Effects(state)
-        self._host = host
+        self._effects = effects = Effects(state)
+        self._worker = worker
         self._place = {"partition": partition, "partitions": partitions}
-        self._endings = endings = Endings(state, effects, host)
-        self.order = order = Order(state, effects, host, endings)
-        self._leases = Leases(state, effects, order)
-        self._ladder = Ladder(state, effects, order)
-        self._post = Post(state, effects, endings)
+        self._outcomes = outcomes = Outcomes(state, effects, worker)
+        self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes)
+        self._leases = Leases(state, effects, scheduler)
+        self._delay_scheduler = DelayScheduler(state, effects, scheduler)
+        self._callbacks = Callbacks(state, effects, outcomes)
         self._grants = Grants(state, effects)
-        self._admission = Admission(state, effects, host, endings, order, self._ladder)
-        self._views = Views(state, host, self._leases, partition)
-        self._inquiries = Inquiries(state, effects, endings, self._admission, self._views)
+        self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
+        self._views = Views(state, worker, self._leases, partition)
+        self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views)
         self._backlog_probe = self._control_probe = 0
         self._minute_ends: int | None = None
 
     def take_over(self, now: int) -> None:
         """Begin as the owner. Commit this batch before starting any run, so no fence is ever used twice."""
-        self.state.serials.leap(now)
-        self.effects.batch.sends.extend(self.state.outbox.messages.items())
-        self.order.take_over(now)
-        self._ladder.take_over()
+        self._state.seqnos.skip_ahead(now)
+        self._effects.batch.sends.extend(self._state.outbox.messages.items())
+        self._scheduler.take_over(now)
         self._grants.take_over(now)
         self._backlog_probe = self._inquiries.take_over(now)
-        self._control_probe = self.state.serials.next()
-        self.effects.send(outgoing("control", "", Probe(self._control_probe, "control")))
+        self._control_probe = self._state.seqnos.next()
+        self._effects.send(outgoing("control", "", Probe(self._control_probe, "control")))
 
     def handle(self, event: Event, now: int) -> None:
         if type(event) is Submit:
@@ -68,91 +69,160 @@ class Machine:
             return
         match event:
             case BodyReturned():
-                self._ladder.body_returned(event, now)
+                self._delay_scheduler.body_returned(event, now)
             case Asked(key, request, address):
                 self._request(key, request, address, now)
-            case CallbackCame():
-                self._post.deliver(event, now)
+            case CallbackArrived():
+                self._callbacks.deliver(event, now)
             case Signalled(key, job_id, name, value):
-                if active := self.state.lanes.begun(key, job_id):
-                    self.order.signal(key, active, name, value, now)
+                if active := self._state.lanes.begun(key, job_id):
+                    self._scheduler.signal(key, active, name, value, now)
             case Bad():
-                self._endings.reject(event, now)
+                self._outcomes.reject(event, now)
             case (key, message):
-                self.hear(key, message, now)
+                self.handle_internal(key, message, now)
 
-    def hear(self, key: str, message: Internal, now: int) -> None:
+    def handle_internal(self, key: str, message: Internal, now: int) -> None:
         if type(message) is Report:
-            self.order.report(key, message, now)
+            self._scheduler.report(key, message, now)
             return
         match message:
             case Renew():
                 self._leases.renew(message)
             case Wake(fence):
-                self.order.wake(key, fence)
-            case Probe(serial) if serial > self.state.serials.last:
+                self._scheduler.wake(key, fence)
+            case Probe(seqno) if seqno > self._state.seqnos.last:
                 # From a journal that has since been deleted, so it says nothing of what this one has read.
                 pass
-            case Probe(serial, "jobs"):
-                self._inquiries.probe_returned(serial, now)
-                if serial == self._backlog_probe:
-                    self._ladder.caught_up(now)
-            case Probe(serial):
-                self._leases.probe_returned(serial, now)
-                if serial == self._control_probe:
-                    self._post.caught_up()
+            case Probe(seqno, "jobs"):
+                self._inquiries.probe_returned(seqno, now)
+                if seqno == self._backlog_probe:
+                    self._delay_scheduler.caught_up(now)
+            case Probe(seqno):
+                self._leases.probe_returned(seqno, now)
+                if seqno == self._control_probe:
+                    self._callbacks.caught_up()
             case Acquire():
                 self._grants.acquire(message, now)
             case Permit("release"):
                 self._grants.release(message, now)
             case Permit():
-                self.order.granted(key, message)
+                self._scheduler.granted(key, message)
 
     def tick(self, now: int) -> None:
         """Fire the timers that are due."""
-        if self._ladder.catching_up and (len(self.state.delays.held) > _CATCH_UP_JOBS or self.is_full):
-            self._ladder.caught_up(now)
-        for part in (self._ladder, self.order, self._post, self._grants, self._inquiries):
+        if self._delay_scheduler.catching_up and (len(self._state.delays.held) > _CATCH_UP_JOBS or self.is_full):
+            self._delay_scheduler.caught_up(now)
+        for part in (self._delay_scheduler, self._scheduler, self._callbacks, self._grants, self._inquiries):
             part.tick(now)
 
     def next_tick(self) -> int | None:
-        times = [part.timers.earliest() for part in (self.order, self._post, self._grants, self._inquiries)]
-        return min((time for time in (*times, self._ladder.earliest()) if time is not None), default=None)
+        times = [part.timers.earliest() for part in (self._scheduler, self._callbacks, self._grants, self._inquiries)]
+        return min((time for time in (*times, self._delay_scheduler.earliest()) if time is not None), default=None)
 
     def sweep(self, now: int, monotonic: int) -> None:
         """Call it a few times a lease. Leases and the age of ids go by `monotonic`, not the wall clock."""
         self._leases.sweep(now, monotonic)
-        self.order.review_unknown()
-        if self._minute_ends is None or not self.state.recent.endings:
+        self._scheduler.review_unknown()
+        if self._minute_ends is None or not self._state.recent.outcomes:
             self._minute_ends = monotonic + _MINUTE_MS
         elif monotonic >= self._minute_ends:
             minutes = (monotonic - self._minute_ends) // _MINUTE_MS + 1
             self._minute_ends += minutes * _MINUTE_MS
-            self.state.recent.age(self.state.recent.minute + minutes)
+            self._state.recent.age(self._state.recent.minute + minutes)
 
-    def take(self) -> Batch:
-        return self.effects.take()
+    def start(self, slots: int, now: int) -> int:
+        """Start up to this many runs, and say how many that was."""
+        return self._scheduler.start(slots, now)
+
+    def start_suspect(self, slots: int, now: int) -> int:
+        """Start the next suspect if it fits in this many quarantine slots, and say how many it takes."""
+        return self._scheduler.start_suspect(slots, now)
+
+    def lose_runs(self, is_lost: Callable[[str, int, str], bool], now: int) -> None:
+        """End leases early, for one who knows by key, fence and worker that their runs have stopped for good."""
+        for key, active in list(self._state.lanes.active.items()):
+            if active.fence and is_lost(key, active.fence, active.worker):
+                self._scheduler.lose_run(key, now)
+
+    def read_resize_backlog(self, inbox: Target, now: int) -> None:
+        """Handle the oldest message that a resize took out of this inbox."""
+        self.handle(read_event(self._state.resize_backlog.take(inbox), now), now)
+
+    def forward(self, message: Outgoing) -> None:
+        """Pass on a message that is for another partition."""
+        self._effects.send(message)
+
+    def committed(self, batch: Batch, sent: float) -> None:
+        """The changes of this batch, sent at this time on the owner's monotonic clock, are in the journal."""
+        self._scheduler.reservations.committed(batch.reserved, sent)
+
+    def confirmed(self, seqnos: list[int]) -> None:
+        """The broker has these of the messages that were sent."""
+        self._state.outbox.confirm(seqnos)
+
+    def leave(self) -> None:
+        """The owner is about to give the partition up."""
+        self._scheduler.reservations.withdraw_all()
+
+    def take(self, *, committed: bool = False) -> Batch:
+        """The changes so far, and the effects that may follow once those are committed.
+
+        With `committed`, just the effects that need no further commit.
+        """
+        return self._effects.take(committed=committed)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._state.log)
+
+    @property
+    def has_effects(self) -> bool:
+        return self._effects.batch.has_effects
+
+    @property
+    def ready_count(self) -> int:
+        """How many keys may have a run to start."""
+        return len(self._scheduler.ready)
+
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._scheduler.suspects)
+
+    @property
+    def job_count(self) -> int:
+        return self._state.lanes.count
+
+    @property
+    def delayed_count(self) -> int:
+        return len(self._state.delays.stubs)
+
+    def resize_backlog(self, inbox: Target) -> int:
+        return len(self._state.resize_backlog.inboxes[inbox])
+
+    def reservations(self) -> dict[str, Reservation]:
+        return self._state.delays.reserved.copy()
 
     @property
     def is_full(self) -> bool:
         """Whether it holds all the jobs it may. The rest must wait in the broker."""
-        state = self.state
+        state = self._state
         return (
             state.lanes.count + len(state.delays.held) + len(state.outbox.messages) > limits.BUDGET_JOBS + _SPARE
             or state.lanes.bytes + state.delays.held_bytes + state.outbox.bytes > limits.BUDGET_BYTES
         )
 
     def lost_body(self, now: int) -> tuple[str, str] | None:
-        return None if self._ladder.catching_up else self._ladder.lost_body(now - LOST_BODY_MS)
+        return None if self._delay_scheduler.catching_up else self._delay_scheduler.lost_body(now - LOST_BODY_MS)
 
     def longest_lane(self) -> View | None:
-        return next(iter(self._views.longest_lanes(self.state.lanes.keys_with_queues(), 1)), None)
+        return next(iter(self._views.longest_lanes(self._state.lanes.keys_with_queues(), 1)), None)
 
     def status(self) -> View:
-        state, views, full = self.state, self._views, self.is_full
+        state, views, full = self._state, self._views, self.is_full
         diverged = [key for key, active in state.lanes.active.items() if active.diverged]
         return self._place | {
-            "owner": self._host.worker,
+            "owner": self._worker.id,
             "paused": state.keys.all_paused,
             "jobs": views.counts(),
             "unread": self.unread,
@@ -183,33 +253,33 @@ class Machine:
             case control.Pause():
                 self._pause(key, request.op == "pause", address, now)
             case control.Expect() if address:
-                self._post.expect(key, address, 60_000 if request.timeout is None else request.timeout, now)
+                self._callbacks.expect(key, address, 60_000 if request.timeout is None else request.timeout, now)
             case control.Withdraw(id=str(job_id)):
                 if address:
-                    self.state.waiters.unwatch(ident_of(key, job_id), address)
+                    self._state.waiters.unwatch(ident_of(key, job_id), address)
             case control.Withdraw():
-                self._post.withdraw(key, address)
+                self._callbacks.withdraw(key, address)
             case control.Signal():
-                if active := self.state.lanes.active.get(key):
-                    self.order.signal(key, active, request.name, to_json(request.value).decode(), now)
-                self.effects.answer(address, self._views.key(key, now), must_arrive=True)
+                if active := self._state.lanes.active.get(key):
+                    self._scheduler.signal(key, active, request.name, to_json(request.value).decode(), now)
+                self._effects.answer(address, self._views.key(key, now), must_arrive=True)
             case control.Find():
-                self.effects.answer(address, self._place | {"jobs": self._views.find(request, now)})
+                self._effects.answer(address, self._place | {"jobs": self._views.find(request, now)})
             case control.PauseApp():
-                self.state.keys.pause_all(request.op == "pause_app")
-                self.order.reservations.withdraw_all()
-                self.order.review_all()
-                self.effects.answer(address, self.status(), must_arrive=True)
+                self._state.keys.pause_all(request.op == "pause_app")
+                self._scheduler.reservations.withdraw_all()
+                self._scheduler.review_all()
+                self._effects.answer(address, self.status(), must_arrive=True)
             case control.Stats():
-                self.effects.answer(address, self.status())
+                self._effects.answer(address, self.status())
 
     def _retry(self, key: str, job_id: str, request: control.Retry, address: Address | None, now: int) -> None:
-        active, named, refuse = self.state.lanes.begun(key, job_id), request.mismatch, self.effects.refuse
+        active, named, refuse = self._state.lanes.begun(key, job_id), request.mismatch, self._effects.refuse
         if not self._admission.is_live(key, job_id, ident_of(key, job_id)):
             refuse(address, "not_found", f'Key "{key}" has no unfinished job "{job_id}".')
             return
         if active and active.diverged and named in (None, active.mismatch):
-            self.order.replay_diverged(key, active, accept=request.accept)
+            self._scheduler.replay_diverged(key, active, accept=request.accept)
         elif not (active and named and active.signals.get(named) == ACCEPTED):
             if active and active.diverged:
                 why = "has diverged at another point than the one named. Read its error again."
@@ -217,17 +287,17 @@ class Machine:
                 why = "has neither failed nor diverged, so there is nothing to retry."
             refuse(address, "conflict", f'Job "{job_id}" of key "{key}" {why}')
             return
-        self.effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)
+        self._effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)
 
     def _pause(self, key: str, pause: bool, address: Address | None, now: int) -> None:
-        keys = self.state.keys
+        keys = self._state.keys
         if pause and key not in keys.paused:
             if len(keys.paused) >= limits.MAX_PAUSED_KEYS:
-                self.effects.refuse(address, "busy", "Too many keys are paused. Pause the whole app instead.")
+                self._effects.refuse(address, "busy", "Too many keys are paused. Pause the whole app instead.")
                 return
             keys.pause(key, None)
-            self.order.reservations.withdraw(key)
+            self._scheduler.reservations.withdraw(key)
         elif not pause and key in keys.paused:
             keys.resume(key)
-        self.order.ready.append(key)
-        self.effects.answer(address, self._views.key(key, now), must_arrive=True)
+        self._scheduler.ready.append(key)
+        self._effects.answer(address, self._views.key(key, now), must_arrive=True)

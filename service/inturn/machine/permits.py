@@ -8,9 +8,9 @@ never reused, and a grant that nobody wants is given back.
 from math import ceil
 
 from inturn.machine.effects import Effects
-from inturn.machine.host import Policy
 from inturn.machine.state import State
 from inturn.machine.timers import Timers
+from inturn.machine.worker_info import Policy
 from inturn.wire.internal import Acquire, Permit, outgoing
 from inturn.wire.submission import INTERNAL, Job
 
@@ -34,7 +34,7 @@ class Claims:
         """Whether the job has its permit. Asks for one if it has not yet."""
         if key in self._keys.claims:
             return self._keys.claims[key].granted
-        token = f"{self._state.serials.next()}:{key}"
+        token = f"{self._state.seqnos.next()}:{key}"
         self._keys.claim(key, job.id, job.name, token, policy.concurrency is not None, False)
         request = Acquire(job.name, token, key, policy.concurrency, policy.rate)
         self._effects.send(outgoing("control", limiter_key(job.name), request))
@@ -74,13 +74,13 @@ class Grants:
         job, limiter = request.job, self._limiters.by_job.get(request.job)
         if (
             not limiter
-            or not limiter.line
+            or not limiter.waiting
             or (limiter.concurrency, limiter.rate) != (request.concurrency, request.rate)
         ):
             next_grant = max(now, limiter.next_grant if limiter else 0)
             self._limiters.configure(job, request.concurrency, request.rate, next_grant)
         if not limiter or request.token not in limiter.holders:
-            self._limiters.line_up(job, request.token, request.key)
+            self._limiters.enqueue(job, request.token, request.key)
         self._serve(job, now)
 
     def release(self, permit: Permit, now: int) -> None:
@@ -94,14 +94,14 @@ class Grants:
 
     def _serve(self, job: str, now: int) -> None:
         limiter = self._limiters.by_job[job]
-        while limiter.line and (limiter.concurrency is None or len(limiter.holders) < limiter.concurrency):
+        while limiter.waiting and (limiter.concurrency is None or len(limiter.holders) < limiter.concurrency):
             if limiter.rate:
                 if limiter.next_grant > now:
                     self.timers.set(job, ceil(limiter.next_grant))
                     return
                 turn = limiter.next_grant if now - limiter.next_grant <= _CATCH_UP_MS else now
                 self._limiters.configure(job, limiter.concurrency, limiter.rate, turn + 1000 / limiter.rate)
-            token, key = next(iter(limiter.line.items()))
+            token, key = next(iter(limiter.waiting.items()))
             if limiter.concurrency is None:
                 self._limiters.release(job, token)
             else:

@@ -6,13 +6,14 @@ from heapq import nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
 
-from inturn.machine.endings import fragment, steps_of
-from inturn.machine.host import Host
 from inturn.machine.leases import Leases
+from inturn.machine.outcomes import fragment, steps_of
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
-from inturn.machine.state.delays import Stub, due_of
+from inturn.machine.state.delays import Stub
 from inturn.machine.state.lanes import Active
+from inturn.machine.state.recent import PastStep
+from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.control import Find
 from inturn.wire.status import FINAL_STATES
 from inturn.wire.submission import INTERNAL, Job
@@ -27,9 +28,9 @@ _LISTED_RESULT_CHARS = 1_000
 
 
 class Views:
-    def __init__(self, state: State, host: Host, leases: Leases, partition: int) -> None:
+    def __init__(self, state: State, worker: WorkerInfo, leases: Leases, partition: int) -> None:
         self._state = state
-        self._host = host
+        self._worker = worker
         self._leases = leases
         self._partition = partition
 
@@ -39,15 +40,15 @@ class Views:
             return self._begun(key, active, steps)
         if job := state.lanes.queued(key, job_id):
             return _queued(key, job, self.why_key_waits(key))
-        if stub := state.delays.stubs.get(ident):
+        if stub := state.delays.stub(ident):
             return self._scheduled(stub, now)
-        return self._ended(ident, steps, brief) if ident in state.recent.endings else None
+        return self._ended(ident, steps, brief) if ident in state.recent.outcomes else None
 
     def key(self, key: str, now: int, *, history: bool = False, unread: bool = False) -> View:
         state, prefix = self._state, ident_of(key, "")
         active, length, paused = state.lanes.active.get(key), state.lanes.length(key), state.keys.is_held(key)
         reason = self.why_key_waits(key)
-        stubs = [state.delays.stubs[ident] for ident in _of_key(state.delays.stubs, prefix)]
+        stubs = [stub for ident in _of_key(state.delays.stubs, prefix) if (stub := state.delays.stub(ident))]
         finished = _of_key(reversed(state.recent.details), prefix) if history else ()
         return {
             "key": key,
@@ -112,7 +113,7 @@ class Views:
             return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
         if (claim := keys.claims.get(key)) and not claim.granted:
             return f'waiting for a permit: "{claim.name}" is at its concurrency or rate'
-        if (head := lanes.head(key)) and head.name not in self._host.policies:
+        if (head := lanes.head(key)) and head.name not in self._worker.policies:
             return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
         return "waiting for a free worker slot"
 
@@ -135,9 +136,9 @@ class Views:
                 if key >= first_key:
                     yield from [f"{key}\0{job.id}" for job in queue.values() if named(job.name)]
         if wanted in (None, "scheduled"):
-            yield from (ident for _, ident, name in state.delays.stubs.values() if named(name))
+            yield from (stub.ident for stub in state.delays.all_stubs() if named(stub.name))
         if wanted in FINAL_STATES:
-            ended = (ident for ident, ending in state.recent.endings.items() if ending.state == wanted)
+            ended = (ident for ident, past in state.recent.outcomes.items() if past.state == wanted)
             if query.job:
                 yield from (ident for ident in ended if (kept := state.recent.detail(ident)) and named(kept.name))
             else:
@@ -162,7 +163,7 @@ class Views:
         elif wait and wait.diverged:
             view["error"] = None
         if active.fence:
-            step = self._host.step_of(key, active.fence) or self._leases.steps.get(active.fence)
+            step = self._worker.step_of(key, active.fence) or self._leases.steps.get(active.fence)
             view |= {"worker": active.worker, "step": step}
         elif wait:
             until = format_instant(wait.until) if wait.until else None
@@ -170,14 +171,14 @@ class Views:
         return view
 
     def _scheduled(self, stub: Stub, now: int) -> View:
-        (key, job_id), due = split_ident(stub[1]), due_of(stub)
+        (key, job_id), due = split_ident(stub.ident), stub.due
         reason = "delayed" if due > now else "due, but its body or an earlier one's is still in the broker"
-        view = {"key": key, "id": job_id, "job": stub[2], "state": "scheduled"}
+        view = {"key": key, "id": job_id, "job": stub.name, "state": "scheduled"}
         return view | {"due": format_instant(due), "reason": reason}
 
     def _ended(self, ident: str, steps: bool, brief: bool) -> View:
         key, job_id = split_ident(ident)
-        view: View = {"key": key, "id": job_id, "state": self._state.recent.endings[ident].state}
+        view: View = {"key": key, "id": job_id, "state": self._state.recent.outcomes[ident].state}
         detail = self._state.recent.detail(ident)
         if detail is None:
             return view | {"forgotten": True}
@@ -217,5 +218,5 @@ def _queued(key: str, job: Job, reason: str) -> View:
     return view | {"due": format_instant(job.due), "reason": reason}
 
 
-def _steps(steps: list[tuple[str, str, int]]) -> list[View]:
+def _steps(steps: list[PastStep]) -> list[View]:
     return [{"step": name, "state": state, "at": format_instant(at)} for name, state, at in steps]

@@ -1,8 +1,7 @@
 """Owning a partition: its journal, its inboxes and its outbox, around the state machine."""
 
-from inturn.partition.outbox import Audience
+from inturn.partition.context import OutcomeSampler, PartitionContext
 from inturn.partition.partition import Partition
-from inturn.partition.site import Site
 from inturn.partition.slots import Slots
 
-__all__ = ["Audience", "Partition", "Site", "Slots"]
+__all__ = ["OutcomeSampler", "Partition", "PartitionContext", "Slots"]

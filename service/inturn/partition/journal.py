@@ -12,7 +12,6 @@ from itertools import islice
 
 from inturn.broker import Channel, Link
 from inturn.machine import State
-from inturn.machine.state.upgrade import upgrade
 from inturn.partition.history import Entry, History
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.journal import (
@@ -28,7 +27,7 @@ from inturn.wire.journal import (
 from inturn.wire.limits import MB
 from inturn.wire.submission import new_id
 
-# The largest there is. The whole journal has to fit in it.
+# The whole journal has to fit in the prefetch window, and AMQP allows none larger.
 PREFETCH = 65_535
 POKE_SECONDS = 1.0
 # Without an echo for this long, the queue has probably gone to someone else.
@@ -141,7 +140,7 @@ class Journal:
                         applied = 0
                         await asyncio.sleep(0)
                 if entry is last_of_format_1:
-                    upgrade(self.state)
+                    self.state.upgrade()
             except (ValueError, TypeError, LookupError, AttributeError) as error:
                 raise JournalError(f"Entry {entry.header.position} cannot be replayed: {error!r}.") from error
 
@@ -217,7 +216,7 @@ class Journal:
         elif self._head is None or self._head.seq < 0 or header.position > self._head.position:
             raise Deposed("another process has written to the journal")
         else:
-            # A deposed owner's last words. They go with the next compaction.
+            # A deposed owner wrote this before it learned that. The next compaction removes it.
             self._count(len(payload), 1)
 
     def _commit_echoed(self, tag: int) -> None:

@@ -1,4 +1,4 @@
-"""One spell of owning a partition. It commits, then acts, and after any doubt it ends for good."""
+"""One period of owning a partition. It commits, then acts, and after any doubt it ends for good."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,20 +8,24 @@ import structlog
 
 from inturn.broker import Link
 from inturn.machine import Batch, Machine
+from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
-from inturn.partition.site import Site
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
 
-# A message from a run in this process, with its key and whom to tell once it is durable.
-_Told = tuple[str, Internal, Callable[[], None]]
-
 # Changes that nothing waits for, such as confirms and reservations, wait this long to share a commit.
-_PATIENCE_SECONDS = 0.05
+_LINGER_SECONDS = 0.05
 _HANDOVER_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _RunMessage:
+    key: str
+    message: Internal
+    on_durable: Callable[[], None]
 
 
 @dataclass(slots=True)
@@ -30,37 +34,37 @@ class _Commit:
     sent: float = 0.0
     jobs_tag: int = 0
     control_tag: int = 0
-    waiting: list[_Told] = field(default_factory=list)
+    waiting: list[_RunMessage] = field(default_factory=list)
 
 
 class Partition:
-    def __init__(self, site: Site, link: Link, number: int, on_owned: Callable[[], None]) -> None:
+    def __init__(self, context: PartitionContext, link: Link, number: int, on_owned: Callable[[], None]) -> None:
         self.number = number
-        self._site = site
+        self._context = context
         self._link = link
         self._on_owned = on_owned
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[Exception | None] = self._loop.create_future()
         """Why it ended, or None if it was given up."""
 
-        self._journal = Journal(link, site.names.journal(number), site.partitions, self.end)
-        self.machine = Machine(self._journal.state, site.host, number, site.partitions)
-        self._intake = Intake(site, self.machine, number, self._flush_soon)
-        self._outbox = Outbox(site, number, self._confirmed)
+        self._journal = Journal(link, context.names.journal(number), context.partitions, self.end)
+        self.machine = Machine(self._journal.state, context.worker, number, context.partitions)
+        self._intake = Intake(context, self.machine, number, self._flush_soon)
+        self._outbox = Outbox(context, number, self._confirmed)
 
         self.is_serving = False
         self._leaving = False
         self._in_flight: _Commit | None = None
-        self._waiting: list[_Told] = []
-        self._unheard: list[_Told] = []
+        self._waiting: list[_RunMessage] = []
+        self._unhandled: list[_RunMessage] = []
         self._flush_scheduled = False
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = 0
-        self._patience: asyncio.TimerHandle | None = None
-        self._out_of_patience = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0
+        self._linger: asyncio.TimerHandle | None = None
+        self._linger_over = False
 
-        self._sweep_seconds = min(1.0, site.host.lease / 8000)
-        self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)
+        self._sweep_seconds = min(1.0, context.worker.lease / 8000)
+        self._sweeper = self._loop.call_later(self._sweep_seconds, self.sweep)
         self._opening = self._loop.create_task(self._open())
 
     @property
@@ -73,36 +77,40 @@ class Partition:
 
     @property
     def has_ready_work(self) -> bool:
-        return bool(self.machine.order.ready)
+        return self.machine.ready_count > 0
 
     @property
     def has_suspects(self) -> bool:
-        return bool(self.machine.order.suspects)
+        return self.machine.has_suspects
 
     def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
         """Take a message from a run in this process. What is not committed here goes through the broker."""
         if self.ended.done():
-            self._site.runs.forward(self.number, key, message, on_durable)
+            self._context.runs.forward(self.number, key, message, on_durable)
         else:
-            # While leaving it stays there until the end, so that it cannot overtake an earlier one that fails then.
-            self._unheard.append((key, message, on_durable))
+            # While leaving, it waits here, so that it cannot overtake an earlier one that is forwarded at the end.
+            self._unhandled.append(_RunMessage(key, message, on_durable))
             if not self._flush_scheduled:
                 self._flush_soon()
 
     def start_runs(self, slots: int) -> int:
         self._flush_soon()
-        started, at_once = self.machine.order.start(slots, self._site.clock()), self.machine.effects.at_once
-        for launch, proved in at_once:
-            self._site.runs.launch([launch], self, proved)
-        at_once.clear()
+        started = self.machine.start(slots, self._context.clock())
+        for launch in self.machine.take(committed=True).launches:
+            self._context.runs.launch([launch], self, launch.lease_began or 0.0)
         return started
 
-    def start_suspect(self, seats: int) -> int:
-        if taken := self.machine.order.start_suspect(seats, self._site.clock()):
+    def start_suspect(self, slots: int) -> int:
+        if taken := self.machine.start_suspect(slots, self._context.clock()):
             self._flush_soon()
         return taken
 
-    def take_turn(self) -> None:
+    def lose_runs(self, is_lost: Callable[[str, int, str], bool]) -> None:
+        """As `Machine.lose_runs`."""
+        self.machine.lose_runs(is_lost, self._context.clock())
+        self._flush_soon()
+
+    def _flush_now(self) -> None:
         """Read, fire timers and commit now, not in the next pass of the event loop."""
         self._flush_scheduled = True
         self._flush()
@@ -112,10 +120,10 @@ class Partition:
         if not self.is_serving:
             self.end(None)
         elif not self._leaving:
-            self._hear(self._site.clock())
+            self._handle_run_messages(self._context.clock())
             self._leaving = True
-            self._site.slots.leave(self)
-            self.machine.order.reservations.withdraw_all()
+            self._context.slots.leave(self)
+            self.machine.leave()
             self._loop.call_later(_HANDOVER_SECONDS, self.end, None)
             self._flush_soon()
 
@@ -124,28 +132,28 @@ class Partition:
             return
         self.ended.set_result(reason)
         was_serving, self.is_serving = self.is_serving, False
-        self._site.slots.leave(self)
-        for timer in (self._opening, self._sweeper, self._alarm, self._patience):
+        self._context.slots.leave(self)
+        for timer in (self._opening, self._sweeper, self._timer, self._linger):
             if timer:
                 timer.cancel()
         # The journal last: whoever gets it next should find the inboxes free.
         for part in (self._intake.jobs, self._intake.control, self._outbox, self._journal):
             part.close()
         commit = self._in_flight or _Commit(Batch())
-        self._site.runs.disown([*commit.batch.launches, *self.machine.effects.batch.launches], self.number)
+        self._context.runs.disown([*commit.batch.launches, *self.machine.take().launches], self.number)
         if was_serving:
-            for key, reservation in self.machine.order.reservations.by_key.items():
-                self._site.runs.give_back(self.number, key, reservation.fence, reservation.due)
-        for told in (*commit.waiting, *self._waiting, *self._unheard):
-            self._site.runs.forward(self.number, *told)
+            for key, reservation in self.machine.reservations().items():
+                self._context.runs.give_back(self.number, key, reservation.fence, reservation.due)
+        for each in (*commit.waiting, *self._waiting, *self._unhandled):
+            self._context.runs.forward(self.number, each.key, each.message, each.on_durable)
 
     async def _open(self) -> None:
-        link, consumer = self._link, f"inturn worker {self._site.host.worker}"
+        link, consumer = self._link, f"inturn worker {self._context.worker.id}"
         try:
             await self._journal.take_over(consumer)
             self._on_owned()
             await self._outbox.open(link, self.end)
-            self.machine.take_over(self._site.clock())
+            self.machine.take_over(self._context.clock())
             batch = self.machine.take()
             await self._journal.commit_and_wait(batch.changes)
             self._act(_Commit(batch))
@@ -155,7 +163,7 @@ class Partition:
         except Exception as error:
             self.end(error)
         else:
-            log.debug("partition_owned", partition=self.number, jobs=self.machine.state.lanes.count)
+            log.debug("partition_owned", partition=self.number, jobs=self.machine.job_count)
 
     def _flush_soon(self) -> None:
         if not self._flush_scheduled:
@@ -171,48 +179,48 @@ class Partition:
                 return
             if self._is_commit_awaited():
                 self._commit()
-            elif self.machine.state.log or self._outbox.confirmed:
+            elif self.machine.has_changes or self._outbox.confirmed:
                 self._commit_later()
         except Exception as error:
             self.end(error)
 
     def _advance(self) -> None:
-        machine, slots, now = self.machine, self._site.slots, self._site.clock()
-        self._hear(now)
-        self._intake.read(self, now)
+        machine, slots, now = self.machine, self._context.slots, self._context.clock()
+        self._handle_run_messages(now)
+        self._intake.read(self._flush_now, now)
         machine.tick(now)
-        if machine.order.ready or (machine.unread and not slots.free):
+        if machine.ready_count or (machine.unread and not slots.free):
             slots.want(self)
-        if machine.order.suspects:
-            slots.want_trial(self)
+        if machine.has_suspects:
+            slots.want_quarantine(self)
         if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
 
-    def _hear(self, now: int) -> None:
-        told, self._unheard, hear = self._unheard, [], self.machine.hear
-        self._waiting += told
-        for key, message, _ in told:
-            hear(key, message, now)
+    def _handle_run_messages(self, now: int) -> None:
+        messages, self._unhandled, handle = self._unhandled, [], self.machine.handle_internal
+        self._waiting += messages
+        for each in messages:
+            handle(each.key, each.message, now)
 
     def _is_commit_awaited(self) -> bool:
         is_owed = self._waiting or self._intake.owes_an_ack
-        is_due = self._leaving or self._out_of_patience or self._journal.wants_compaction
-        return bool(is_owed or is_due or self.machine.effects.batch.has_effects)
+        is_due = self._leaving or self._linger_over or self._journal.wants_compaction
+        return bool(is_owed or is_due or self.machine.has_effects)
 
     def _commit_later(self) -> None:
-        if self._patience is None:
-            self._patience = self._loop.call_later(_PATIENCE_SECONDS, self._lose_patience)
+        if self._linger is None:
+            self._linger = self._loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
-    def _lose_patience(self) -> None:
-        self._out_of_patience = True
+    def _stop_lingering(self) -> None:
+        self._linger_over = True
         self._flush_soon()
 
     def _commit(self) -> None:
-        if self._patience:
-            self._patience.cancel()
-        self._patience, self._out_of_patience = None, False
+        if self._linger:
+            self._linger.cancel()
+        self._linger, self._linger_over = None, False
         if self._outbox.confirmed:
-            self.machine.state.outbox.confirm(self._outbox.confirmed)
+            self.machine.confirmed(self._outbox.confirmed)
             self._outbox.confirmed = []
         batch, intake = self.machine.take(), self._intake
         commit = _Commit(batch, self._loop.time(), intake.jobs.read_up_to, intake.control.read_up_to, self._waiting)
@@ -237,22 +245,22 @@ class Partition:
             self._flush_soon()
 
     def _act(self, commit: _Commit) -> None:
-        site, batch = self._site, commit.batch
-        for serial, message in batch.sends:
-            self._outbox.send(serial, message)
+        context, batch = self._context, commit.batch
+        for seqno, message in batch.sends:
+            self._outbox.send(seqno, message)
         self._intake.jobs.ack_up_to(commit.jobs_tag)
         self._intake.control.ack_up_to(commit.control_tag)
-        for _, _, on_durable in commit.waiting:
-            on_durable()
-        self.machine.order.reservations.committed(batch.reserved, commit.sent)
+        for each in commit.waiting:
+            each.on_durable()
+        self.machine.committed(batch, commit.sent)
         if batch.launches:
-            site.runs.launch(batch.launches, self, commit.sent)
+            context.runs.launch(batch.launches, self, commit.sent)
         for worker, notice in batch.notices:
-            site.notify(worker, notice)
+            context.notify(worker, notice)
         for level, event, fields in batch.logs:
             getattr(log, level)(event, **fields)
         if batch.ended:
-            site.ended.update(batch.ended)
+            context.ended.update(batch.ended)
 
     def _confirmed(self) -> None:
         if self._leaving:
@@ -261,23 +269,24 @@ class Partition:
             self._commit_later()
 
     def _wake_at(self, at: int, now: int) -> None:
-        if self._alarm and self._alarm_at <= at:
+        if self._timer and self._timer_at <= at:
             return
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm, self._alarm_at = self._loop.call_later(max(at - now, 0) / 1000, self._ring), at
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_at = self._loop.call_later(max(at - now, 0) / 1000, self._on_timer), at
 
-    def _ring(self) -> None:
-        self._alarm = None
-        self.take_turn()
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._flush_now()
 
-    def _sweep(self) -> None:
-        self._sweeper = self._loop.call_later(self._sweep_seconds, self._sweep)
+    def sweep(self) -> None:
+        """It calls itself a few times a lease."""
+        self._sweeper = self._loop.call_later(self._sweep_seconds, self.sweep)
         self._journal.watch(self._sweep_seconds)
         if self.is_serving and not self._leaving:
             self._sweep_leases()
             self._intake.report_trouble()
 
     def _sweep_leases(self) -> None:
-        self.machine.sweep(self._site.clock(), int(self._loop.time() * 1000))
+        self.machine.sweep(self._context.clock(), int(self._loop.time() * 1000))
         self._flush_soon()

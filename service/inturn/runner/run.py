@@ -31,7 +31,7 @@ class Run:
         "_holds",
         "_notes",
         "_seq",
-        "acquitted",
+        "cleared",
         "fence",
         "held_until",
         "job",
@@ -55,7 +55,7 @@ class Run:
         """When it must be stopped, unless its lease is renewed."""
         self.held_until = 0.0
         """When the at-most-once steps that are under way time out."""
-        self.acquitted = False
+        self.cleared = False
         self._seq = 0
         self._holds: dict[object, float] | None = None
         self._notes: dict[str, Record] | None = None
@@ -124,6 +124,6 @@ class Run:
     def _next_report(self) -> Report:
         self._seq += 1
         report = Report(self.fence, self._seq, self._notes, self._forgotten)
-        report.acquitted, self.acquitted = self.acquitted, False
+        report.cleared, self.cleared = self.cleared, False
         self._notes = self._forgotten = None
         return report

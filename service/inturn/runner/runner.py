@@ -10,7 +10,7 @@ from typing import Protocol
 
 import structlog
 
-from inturn.machine import Launch, Trial
+from inturn.machine import Launch, Quarantine
 from inturn.runner.cache import Cache
 from inturn.runner.context import RunnerContext
 from inturn.runner.execution import Execution
@@ -32,7 +32,7 @@ _LAST_MOMENT = 0.97
 class Slots(Protocol):
     def release(self) -> None: ...
 
-    def end_trial(self, seats: int) -> None: ...
+    def end_quarantine(self, slots: int) -> None: ...
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._unstarted: deque[_Unstarted] = deque()
         self._leaving = False
-        self._on_trial: dict[Execution, Trial] = {}
+        self._quarantined: dict[Execution, Quarantine] = {}
         self._endings_unconfirmed = 0
         self._idle = asyncio.Event()
         self._renewed = 0.0
@@ -77,7 +77,7 @@ class Runner:
         self.cache.discard_all(partition)
         for launch in launches:
             self._slots.release()
-            self._end_trial(launch.trial)
+            self._end_quarantine(launch.quarantine)
             self.give_back(partition, launch.key, launch.fence)
 
     def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
@@ -159,7 +159,7 @@ class Runner:
             launch = launches.popleft()
             run = Run(launch, target, loop, usable_until)
             if not has_lease:
-                self._end_trial(launch.trial)
+                self._end_quarantine(launch.quarantine)
                 self._end_run(run, handover())
                 continue
             if execution := self.cache.take(launch) if self.cache else None:
@@ -169,9 +169,9 @@ class Runner:
             self.executions[run.key, run.fence] = execution
             if launch.cancelled:
                 execution.cancel(at_launch=True)
-            if launch.trial:
-                self._on_trial[execution] = launch.trial
-                loop.call_later(launch.trial.seconds, self._acquit, execution)
+            if launch.quarantine:
+                self._quarantined[execution] = launch.quarantine
+                loop.call_later(launch.quarantine.seconds, self._clear_suspicion, execution)
             if self._leaving:
                 execution.leave()
         return count
@@ -187,8 +187,8 @@ class Runner:
         del self.executions[execution.key, execution.fence]
         if not self.executions:
             self.must_stop_by = inf
-        if self._on_trial:
-            self._end_trial_of(execution)
+        if self._quarantined:
+            self._end_quarantine_of(execution)
         self._end_run(execution.run, ending)
 
     def _end_run(self, run: Run, ending: Finish | Suspend | None) -> None:
@@ -205,17 +205,17 @@ class Runner:
         if not self._endings_unconfirmed:
             self._idle.set()
 
-    def _acquit(self, execution: Execution) -> None:
-        if execution in self._on_trial:
-            execution.run.acquitted = True
-            execution.run.report(partial(self._end_trial_of, execution))
+    def _clear_suspicion(self, execution: Execution) -> None:
+        if execution in self._quarantined:
+            execution.run.cleared = True
+            execution.run.report(partial(self._end_quarantine_of, execution))
 
-    def _end_trial_of(self, execution: Execution) -> None:
-        self._end_trial(self._on_trial.pop(execution, None))
+    def _end_quarantine_of(self, execution: Execution) -> None:
+        self._end_quarantine(self._quarantined.pop(execution, None))
 
-    def _end_trial(self, trial: Trial | None) -> None:
-        if trial:
-            self._slots.end_trial(trial.seats)
+    def _end_quarantine(self, quarantine: Quarantine | None) -> None:
+        if quarantine:
+            self._slots.end_quarantine(quarantine.slots)
 
     def _look_later(self) -> None:
         self._timer = self._loop.call_later(min(0.5, self._lease / 30), self._look)

@@ -2,12 +2,12 @@ from typing import Any
 
 from inturn.client.errors import ResultTimeout
 from inturn.client.handle import JobHandle, result_of
-from inturn.testing.stage import Stage
+from inturn.testing.harness import Harness
 from inturn.wire.status import JobState, JobStatus, Outcome
 from inturn.wire.times import Duration, format_duration, to_millis
 
 # Of virtual time. Without a limit, a stuck job in an app with a schedule would be waited for without end.
-PATIENCE = "31d"
+LONGEST_WAIT = "31d"
 
 
 class TestJob:
@@ -15,8 +15,8 @@ class TestJob:
 
     __test__ = False
 
-    def __init__(self, stage: Stage, handle: JobHandle) -> None:
-        self._stage = stage
+    def __init__(self, harness: Harness, handle: JobHandle) -> None:
+        self._harness = harness
         self._handle = handle
         self.key = handle.key
         self.id = handle.id
@@ -27,22 +27,22 @@ class TestJob:
     @property
     def steps(self) -> list[str]:
         """The name of each step that has run, once for each attempt."""
-        return [run.step for run in self._stage.witness.steps if (run.key, run.id) == (self.key, self.id)]
+        return [run.step for run in self._harness.recorder.steps if (run.key, run.id) == (self.key, self.id)]
 
     @property
     def state(self) -> JobState:
         return self.status().state
 
     def status(self) -> JobStatus:
-        return self._stage.wait(self._handle.status(history=True), to_millis(PATIENCE) / 1000).result()
+        return self._harness.wait(self._handle.status(history=True), to_millis(LONGEST_WAIT) / 1000).result()
 
     def cancel(self, *, force: bool = False) -> JobStatus:
-        return self._stage.wait(self._handle.cancel(force=force), to_millis(PATIENCE) / 1000).result()
+        return self._harness.wait(self._handle.cancel(force=force), to_millis(LONGEST_WAIT) / 1000).result()
 
-    def outcome(self, timeout: Duration = PATIENCE) -> Outcome:
+    def outcome(self, timeout: Duration = LONGEST_WAIT) -> Outcome:
         """Move the clock on until the job has ended, however it does."""
         millis = to_millis(timeout)
-        waiting = self._stage.wait(self._handle.outcome(), millis / 1000)
+        waiting = self._harness.wait(self._handle.outcome(), millis / 1000)
         if waiting.cancelled():
             status = self.status()
             why = f": {status.reason}" if status.reason else ""
@@ -52,9 +52,9 @@ class TestJob:
             )
         return waiting.result()
 
-    def result(self, timeout: Duration = PATIENCE) -> Any:
+    def result(self, timeout: Duration = LONGEST_WAIT) -> Any:
         """What the job returns. If an exception of its own code failed it, that very exception is raised."""
         outcome = self.outcome(timeout)
-        if outcome.state == "failed" and (error := self._stage.witness.error_of(self.key, self.id)) is not None:
+        if outcome.state == "failed" and (error := self._harness.recorder.error_of(self.key, self.id)) is not None:
             raise error
         return result_of(outcome)

@@ -8,9 +8,9 @@ from inturn.app.app import App
 from inturn.client import Client
 from inturn.client.dead_letters import DeadLetter, read_letter, why_not_retryable, write_retry
 from inturn.client.errors import JobNotFound, Refused
-from inturn.testing.handle import PATIENCE, TestJob
-from inturn.testing.stage import Stage
-from inturn.testing.witness import StepRun
+from inturn.testing.handle import LONGEST_WAIT, TestJob
+from inturn.testing.harness import Harness
+from inturn.testing.recorder import PlannedCrash, StepRun
 from inturn.wire.envelope import Delivery
 from inturn.wire.errors import did_you_mean
 from inturn.wire.recurring import CampaignStatus
@@ -48,21 +48,21 @@ class TestApp:
         app.check()
         self.app = app
         epoch = wall_clock() // 1000 * 1000 if now is None else to_instant(now)
-        self._stage = Stage(app, epoch, Settings(concurrency, max_waiting=max_waiting), check_replay)
+        self._harness = Harness(app, epoch, Settings(concurrency, max_waiting=max_waiting), check_replay)
 
     def __enter__(self) -> Self:
-        self._stage.open()
+        self._harness.open()
         try:
-            self._stage.run(0)
+            self._harness.run(0)
         except BaseException:
-            self._stage.close()
+            self._harness.close()
             raise
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        missed = [step for step, _ in self._stage.witness.crashes]
-        found = list(self._stage.replays.found)
-        self._stage.close()
+        missed = [crash.step for crash in self._harness.recorder.crashes]
+        found = list(self._harness.replays.found)
+        self._harness.close()
         if found and error_type is None:
             raise found[0]
         if missed and error_type is None:
@@ -88,10 +88,10 @@ class TestApp:
         submitting = self.client.submit(
             name, key=key, args=args, id=id, delay=delay, at=at, expires=expires, urgent=urgent, replace=replace
         )
-        return TestJob(self._stage, self.wait(submitting))
+        return TestJob(self._harness, self.wait(submitting))
 
     def job(self, key: str | int, id: str | int) -> TestJob:
-        return TestJob(self._stage, self.client.job(key, id))
+        return TestJob(self._harness, self.client.job(key, id))
 
     def status(self, key: str | int) -> KeyStatus:
         return self.wait(self.client.status(key, history=True))
@@ -103,7 +103,7 @@ class TestApp:
     @property
     def steps(self) -> list[StepRun]:
         """Every attempt at a step so far, in the order they began."""
-        return list(self._stage.witness.steps)
+        return list(self._harness.recorder.steps)
 
     @property
     def dead_letters(self) -> list[DeadLetter]:
@@ -122,7 +122,7 @@ class TestApp:
             if (letter.key, letter.id) == (job.key, job.id):
                 if why := why_not_retryable(letter, resume=resume):
                     raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {why}')
-                del self._stage.broker.queue(self.app.names.dead).ready[position]
+                del self._harness.broker.queue(self.app.names.dead).ready[position]
                 self.wait(
                     self.client.transport.send([write_retry(self.app.names, letter, delivery, resume=resume)], [job.id])
                 )
@@ -137,18 +137,18 @@ class TestApp:
 
     @property
     def now(self) -> datetime:
-        return from_instant(self._stage.world.clock())
+        return from_instant(self._harness.world.clock())
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, running everything that comes due on the way, each at its own time."""
         # Waits are rounded up to the next millisecond so that none ends early, and those should end too.
-        self._stage.run(to_seconds(duration) + 0.001)
+        self._harness.run(to_seconds(duration) + 0.001)
 
     def advance_to(self, moment: Moment) -> None:
-        millis = to_instant(moment) - self._stage.world.clock()
+        millis = to_instant(moment) - self._harness.world.clock()
         if millis < 0:
             raise ValueError(f"The clock cannot go back to {moment}. It is {self.now.isoformat()}.")
-        self._stage.run(millis / 1000)
+        self._harness.run(millis / 1000)
 
     def fire(self, schedule: str) -> datetime:
         """Move the clock on to the next firing of a schedule, or of a campaign that has one, and return its time."""
@@ -159,7 +159,7 @@ class TestApp:
         return firings[schedule]
 
     def run_campaign(
-        self, name: str, args: Mapping[str, Any] | BaseModel | None = None, *, timeout: Duration = PATIENCE
+        self, name: str, args: Mapping[str, Any] | BaseModel | None = None, *, timeout: Duration = LONGEST_WAIT
     ) -> CampaignStatus:
         """Start a campaign or rollout, and move the clock on until it has ended."""
         campaign = self.client.campaign(name)
@@ -171,13 +171,13 @@ class TestApp:
     @property
     def crashes(self) -> int:
         """How often the worker has been killed."""
-        return self._stage.crashes
+        return self._harness.crashes
 
     def crash(self, *, down_for: Duration = 0) -> None:
         """Kill the worker as kill -9 does, and start another, at once or after the clock has moved on."""
-        self._stage.kill()
-        self._stage.stay_down(to_seconds(down_for))
-        self._stage.run(0)
+        self._harness.kill()
+        self._harness.stay_down(to_seconds(down_for))
+        self._harness.run(0)
 
     def deploy(self, app: App | None = None) -> None:
         """Stop the worker as SIGTERM does, and start another, with this version of the app if one is given."""
@@ -185,34 +185,34 @@ class TestApp:
         app.check()
         if (app.name, app.partitions) != (self.app.name, self.app.partitions):
             raise ValueError(f'The new version must be named "{self.app.name}" too, and have as many partitions.')
-        self._stage.deploy(app)
+        self._harness.deploy(app)
         self.app = app
-        self._stage.run(0)
+        self._harness.run(0)
 
     def crash_in(self, step: str | Callable[..., Any]) -> None:
         """Kill the worker when this step next finishes, before that is recorded: its effect has happened."""
-        self._stage.witness.crashes.append((self._step_name(step), False))
+        self._harness.recorder.crashes.append(PlannedCrash(self._step_name(step), once_recorded=False))
 
     def crash_after(self, step: str | Callable[..., Any]) -> None:
         """Kill the worker when this step is next recorded, before the job goes on."""
-        self._stage.witness.crashes.append((self._step_name(step), True))
+        self._harness.recorder.crashes.append(PlannedCrash(self._step_name(step), once_recorded=True))
 
     # Everything else.
 
     @property
     def client(self) -> Client:
         """Give its calls to `wait`, instead of awaiting them."""
-        return self._stage.client
+        return self._harness.client
 
-    def wait(self, awaitable: Awaitable[R], timeout: Duration = PATIENCE) -> R:
+    def wait(self, awaitable: Awaitable[R], timeout: Duration = LONGEST_WAIT) -> R:
         """Run a coroutine in the test's world, moving the clock on as far as it needs."""
-        waiting = self._stage.wait(awaitable, to_seconds(timeout))
+        waiting = self._harness.wait(awaitable, to_seconds(timeout))
         if waiting.cancelled():
             raise TimeoutError(f"It did not end within {timeout} of virtual time.")
         return waiting.result()
 
     def _dead(self) -> list[Delivery]:
-        letters = self._stage.broker.queue(self.app.names.dead).messages
+        letters = self._harness.broker.queue(self.app.names.dead).messages
         return [Delivery(tag, False, each.key, each.body, each.properties) for tag, each in enumerate(letters)]
 
     def _step_name(self, step: str | Callable[..., Any]) -> str:

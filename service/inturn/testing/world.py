@@ -118,12 +118,12 @@ class World:
 
     Args:
         epoch: The wall clock at the start, in milliseconds.
-        chores: Functions that are called on a short period. Their timers fire once before a jump and once
+        periodic: Functions that are called on a short period. Their timers fire once before a jump and once
             after it, so a long quiet stretch is still one jump.
-        patience: Real seconds to wait for a thread.
+        thread_timeout: Real seconds to wait for a thread.
     """
 
-    def __init__(self, epoch: int, chores: Collection[object] = (), patience: float = 60) -> None:
+    def __init__(self, epoch: int, periodic: Collection[object] = (), thread_timeout: float = 60) -> None:
         self.micros = 0
         self.callbacks_run = 0
         self.processes: list[Process] = []
@@ -131,10 +131,10 @@ class World:
         self.awaits_sockets: Callable[[], bool] = lambda: False
         """Whether open sockets may be in use, in which case time passes no faster than it really does."""
         self._epoch = epoch
-        self._chores = chores
-        self._patience = patience
+        self._periodic = periodic
+        self._thread_timeout = thread_timeout
         self._timers: _Timers = []
-        self._chore_timers: _Timers = []
+        self._periodic_timers: _Timers = []
         self._order = count()
 
     @property
@@ -156,18 +156,18 @@ class World:
         heappush(self._timers, (micros, next(self._order), None, action))
 
     def set_timer(self, micros: int, process: Process, timer: asyncio.TimerHandle, callback: object) -> None:
-        is_chore = self._chores and getattr(callback, "__func__", None) in self._chores
-        heappush(self._chore_timers if is_chore else self._timers, (micros, next(self._order), process, timer))
+        is_periodic = self._periodic and getattr(callback, "__func__", None) in self._periodic
+        heappush(self._periodic_timers if is_periodic else self._timers, (micros, next(self._order), process, timer))
 
-    def do_chores(self) -> None:
+    def fire_periodic(self) -> None:
         """Fire their timers now, whenever they are due."""
-        self._fire_due(self._chore_timers, inf)
+        self._fire_due(self._periodic_timers, inf)
         self.run(0)
 
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
         """Let that much time pass, or less if `until` comes true. Says whether it did."""
-        end, timers, chores = self.micros + round(seconds * _MICROS), self._timers, self._chore_timers
-        chores_done = False
+        end, timers, periodic = self.micros + round(seconds * _MICROS), self._timers, self._periodic_timers
+        periodic_done = False
         while True:
             at_rest = self._run_ready()
             if until():
@@ -179,14 +179,14 @@ class World:
                 target = min(target, self.micros + 1000)
             elif self._outside_work_came((target - self.micros) / _MICROS):
                 continue
-            if chores and chores[0][0] <= target and not chores_done:
-                chores_done = True
-                self._fire_due(chores, target)
+            if periodic and periodic[0][0] <= target and not periodic_done:
+                periodic_done = True
+                self._fire_due(periodic, target)
                 continue
             if self.micros == end and not (timers and timers[0][0] <= end):
                 return False
-            self.micros, chores_done = target, False
-            self._fire_due(chores, target)
+            self.micros, periodic_done = target, False
+            self._fire_due(periodic, target)
             self._fire_due(timers, target)
 
     def close(self) -> None:
@@ -194,7 +194,7 @@ class World:
             process.dispose()
         self.processes.clear()
         self._timers.clear()
-        self._chore_timers.clear()
+        self._periodic_timers.clear()
 
     def _fire_due(self, timers: _Timers, micros: float) -> None:
         while timers and timers[0][0] <= micros:
@@ -223,7 +223,7 @@ class World:
         living = [process for process in self.processes if not process.dead]
         if not threads and not any(process.has_sockets for process in living):
             return False
-        give_up = time.monotonic() + (self._patience if threads else gap)
+        give_up = time.monotonic() + (self._thread_timeout if threads else gap)
         while True:
             self.woken.clear()
             for process in living:
@@ -235,7 +235,7 @@ class World:
             self.woken.wait(_POLL_SECONDS)
         if threads:
             raise TimeoutError(
-                f"A thread has not returned in {self._patience:g} real seconds. The virtual clock stands still "
+                f"A thread has not returned in {self._thread_timeout:g} real seconds. The virtual clock stands still "
                 "while one works, so a plain `def` step must not wait for the test."
             )
         return False

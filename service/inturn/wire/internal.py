@@ -70,8 +70,8 @@ class Report:
     """JSON for the key to keep beyond this job; "null" drops it."""
     hold: Time = 0
     """Milliseconds for which an at-most-once step may go on even with no lease."""
-    acquitted: bool = False
-    """A job suspected of killing workers has lasted its trial."""
+    cleared: bool = False
+    """A job suspected of killing workers has lasted its quarantine."""
     finish: Finish | None = None
     suspend: Suspend | None = None
     op: Literal["report"] = "report"
@@ -97,7 +97,7 @@ class Wake:
 class Probe:
     """An owner's message to itself. Once it is back, so is every message that was queued before it."""
 
-    serial: Count
+    seqno: Count
     inbox: Literal["jobs", "control"]
     op: Literal["probe"] = "probe"
 
@@ -171,14 +171,14 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         sends="sends",
         memo="memo",
         hold="hold",
-        acquitted="acquitted",
+        cleared="acquitted",
         finish="finish",
         suspend="suspend",
         op="op",
     ),
     Renew: Layout(Renew, worker="worker", runs="runs", op="op"),
     Wake: Layout(Wake, fence="fence", op="op"),
-    Probe: Layout(Probe, serial="serial", inbox="inbox", op="op"),
+    Probe: Layout(Probe, seqno="serial", inbox="inbox", op="op"),
     Acquire: Layout(Acquire, job="job", token="token", key="key", concurrency="concurrency", rate="rate", op="op"),
     Permit: Layout(Permit, op="op", job="job", token="token"),
     Notice: Layout(

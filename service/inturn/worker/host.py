@@ -12,18 +12,18 @@ from inturn.wire.submission import INTERNAL, WEBHOOK_JOB, Job
 @dataclass
 class WorkerHost:
     app: str
-    worker: str
+    id: str
     lease: int
     jobs: Mapping[str, JobDefinition]
     known_elsewhere: Callable[[str], bool]
     step_of: Callable[[str, int], str | None]
-    announces: Callable[[str, int], bool]
+    should_publish: Callable[[str, int], bool]
     policies: Mapping[str, Policy] = field(init=False)
 
     def __post_init__(self) -> None:
         self.policies = {name: _policy_of(job) for name, job in self.jobs.items()}
 
-    def objection(self, job: Job) -> str | None:
+    def rejection(self, job: Job) -> str | None:
         if job.name in self.jobs:
             try:
                 self.jobs[job.name].arguments.read(job.body)

@@ -74,8 +74,8 @@ class WorkerMetrics(Collector):
         ended: Counter[tuple[str, str]] = Counter(
             dict.fromkeys(product([*worker.app.jobs, UNKNOWN_JOB], FINAL_STATES), 0)
         )
-        for (name, state), count in worker.site.ended.items():
-            ended[name if name in worker.site.host.policies else UNKNOWN_JOB, state] += count
+        for (name, state), count in worker.context.ended.items():
+            ended[name if name in worker.context.worker.policies else UNKNOWN_JOB, state] += count
         yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
         retries = {(name, ""): 0 for name in worker.app.jobs} | stats.retries
         yield self._counter("inturn_retries", "Attempts that are to be made again.", "step", retries)

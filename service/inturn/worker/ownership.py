@@ -8,7 +8,7 @@ from itertools import islice
 import structlog
 
 from inturn.broker import BrokerError, BrokerRefused, Link, NotFound
-from inturn.partition import Partition, Site
+from inturn.partition import Partition, PartitionContext
 from inturn.partition.journal import Deposed
 from inturn.wire.journal import JournalError
 from inturn.worker.peers import Peers
@@ -19,10 +19,12 @@ _BACKOFF_SECONDS = 0.25
 
 
 class OwnedPartitions:
-    def __init__(self, site: Site, link: Link, peers: Peers, on_fatal: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, context: PartitionContext, link: Link, peers: Peers, on_fatal: Callable[[Exception], None]
+    ) -> None:
         self.partitions: dict[int, Partition] = {}
         self.changed = asyncio.Event()
-        self._site = site
+        self._context = context
         self._link = link
         self._peers = peers
         self._on_fatal = on_fatal
@@ -41,16 +43,16 @@ class OwnedPartitions:
     def rebalance(self) -> None:
         if self._closed:
             return
-        worker = self._site.host.worker
+        worker = self._context.worker.id
         if self._leaving:
             self._share = set()
         elif self._peers.has_listened:
-            self._share = share_of(worker, self._peers.ownership() | {worker: self.owned}, self._site.partitions)
+            self._share = share_of(worker, self._peers.ownership() | {worker: self.owned}, self._context.partitions)
         if self._share is not None:
             for number in self.partitions.keys() - self._share:
                 self.partitions[number].leave()
             for number in sorted(self._share - self.partitions.keys() - self._backing_off):
-                partition = self.partitions[number] = Partition(self._site, self._link, number, self.rebalance)
+                partition = self.partitions[number] = Partition(self._context, self._link, number, self.rebalance)
                 partition.ended.add_done_callback(partial(self._ended, number))
         self._peers.update(self.owned, self._leaving)
         self.changed.set()
@@ -80,16 +82,16 @@ class OwnedPartitions:
 
     def _report_loss(self, number: int, reason: Exception) -> None:
         if isinstance(reason, JournalError):
-            self._on_fatal(JournalError(f'Refusing the journal "{self._site.names.journal(number)}". {reason}'))
+            self._on_fatal(JournalError(f'Refusing the journal "{self._context.names.journal(number)}". {reason}'))
         elif isinstance(reason, NotFound):
-            self._site.alert(
+            self._context.alert(
                 f"queue_missing:{number}",
                 f"Partition {number} has lost a queue or exchange ({reason}). It is being declared again; "
                 "the jobs it held are lost, so submit them again. Then run `inturn doctor`.",
             )
-            self._site.repair()
+            self._context.repair()
         elif isinstance(reason, BrokerRefused):
-            self._site.alert("access_refused", f"{reason}. Give the worker's account the rights it needs.")
+            self._context.alert("access_refused", f"{reason}. Give the worker's account the rights it needs.")
         elif isinstance(reason, Deposed):
             log.warning("partition_deposed", partition=number, reason=str(reason))
         elif isinstance(reason, BrokerError):

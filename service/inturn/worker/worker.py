@@ -28,7 +28,7 @@ from inturn.broker import (
     Session,
 )
 from inturn.broker.session import Dial
-from inturn.partition import Audience, Site, Slots
+from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.runner import AppCode, Observer, RemoteReporter, Runner, RunnerContext, tracing
 from inturn.wire.internal import Notice
 from inturn.wire.presence import WorkerStatus
@@ -79,7 +79,7 @@ class Worker:
         threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
         self._shared = RunnerContext(app.name, jobs, AppCode(app), threads, clock, observers=list(observers))
         self.stats = self._shared.stats
-        self.slots, audience = Slots(settings.concurrency), Audience()
+        self.slots, sampler = Slots(settings.concurrency), OutcomeSampler()
         remote = RemoteReporter(Publisher(self.session), app.names)
         self.runner = runner = Runner(
             self._shared, self.id, to_seconds(settings.lease), self.slots, remote, settings.max_waiting
@@ -87,14 +87,14 @@ class Worker:
         self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
         self._shared.known_elsewhere = peers.may_know
         lease = to_millis(settings.lease)
-        host = WorkerHost(app.name, self.id, lease, jobs, peers.may_know, runner.step_of, audience.announces)
-        self.site = Site(
+        host = WorkerHost(app.name, self.id, lease, jobs, peers.may_know, runner.step_of, sampler.should_publish)
+        self.context = PartitionContext(
             names=app.names,
             partitions=app.partitions,
-            host=host,
+            worker=host,
             slots=self.slots,
             runs=runner,
-            audience=audience,
+            sampler=sampler,
             clock=clock,
             notify=self._notify,
             alert=self.alerts.report,
@@ -116,7 +116,7 @@ class Worker:
             stack.callback(self.runner.close)
             serving = asyncio.create_task(self._serve(stack.enter_context(ExitStack())))
             stack.push_async_callback(_cancel, serving)
-            auditing = asyncio.create_task(audit(self.site, self.session, self._owned, self.alerts.clear))
+            auditing = asyncio.create_task(audit(self.context, self.session, self._owned, self.alerts.clear))
             stack.push_async_callback(_cancel, auditing)
             await _first_of(asyncio.shield(serving), self._stopping.wait())
             await self._drain()
@@ -137,14 +137,14 @@ class Worker:
 
     def status(self) -> WorkerStatus:
         finished: Counter[str] = Counter()
-        for (name, state), count in self.site.ended.items():
+        for (name, state), count in self.context.ended.items():
             finished[state] += 0 if name.startswith(INTERNAL) else count
         return WorkerStatus(
             worker=self.id,
             peers=self._peers.members,
             version=version("inturn"),
             started=self._started,
-            clock=self.site.clock(),
+            clock=self.context.clock(),
             partitions=self.app.partitions,
             owned=self._owned(),
             leaving=self._stopping.is_set(),
@@ -164,7 +164,7 @@ class Worker:
                     await link.declare(self.app.names, self.app.partitions)
                     self._needs_declaring = False
                 if not has_served:
-                    closing.callback(await recipes.on_start(self.app, self.session, self.site.clock))
+                    closing.callback(await recipes.on_start(self.app, self.session, self.context.clock))
                     log.info("worker_started", app=self.app.name, worker=self.id, jobs=list(self.app.jobs))
                     has_served = True
                 await self._serve_on(link)
@@ -179,7 +179,7 @@ class Worker:
 
     async def _serve_on(self, link: Link) -> None:
         self._failure = failure = asyncio.get_running_loop().create_future()
-        self.ownership = ownership = OwnedPartitions(self.site, link, self._peers, self._fail)
+        self.ownership = ownership = OwnedPartitions(self.context, link, self._peers, self._fail)
         try:
             if self._stopping.is_set():
                 ownership.leave()

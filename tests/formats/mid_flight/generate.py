@@ -53,8 +53,8 @@ def write(fixture, start, finish=None):
         TestApp(build(before), now=START) as test,
     ):
         start(test)
-        test._stage.kill()
-        queues = test._stage.broker.queues.items()
+        test._harness.kill()
+        queues = test._harness.broker.queues.items()
         stored.write(
             FOLDER / fixture, {name: each.messages for name, each in queues if each.arguments and each.messages}
         )

@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parent
 
 def reopened(fixture, attempts):
     test = TestApp(build(attempts), now=REOPENED)
-    stored.load(test._stage.broker, stored.read(FOLDER / fixture))
+    stored.load(test._harness.broker, stored.read(FOLDER / fixture))
     return test
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from inturn.admin.resize.ledger import Ledger
 from inturn.broker import Verdict
 from inturn.broker.admin import BrokerAdmin
-from inturn.partition.inbox import PREFETCH
-from inturn.partition.strays import forwarded
+from inturn.partition.intake import PREFETCH
+from inturn.partition.routing import forwarded
 from inturn.wire.envelope import JSON, Delivery, Message, Properties, Target
 from inturn.wire.stored import write_outgoing
 from inturn.wire.submission import new_id

@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from inturn.machine.state.carried import Carried
-from inturn.machine.state.changes import ident_of
+from inturn.machine.state.changes import Part, ident_of
 from inturn.machine.state.delays import Delays
 from inturn.machine.state.keys import Keys
-from inturn.machine.state.lanes import Lanes
+from inturn.machine.state.lanes import Lanes, mark_as_format_1
 from inturn.machine.state.limiters import Limiters
 from inturn.machine.state.mailboxes import Mailboxes
-from inturn.machine.state.outbox import Outbox
+from inturn.machine.state.messages import Outbox, ResizeBacklog
 from inturn.machine.state.recent import Recent
-from inturn.machine.state.serials import Serials
+from inturn.machine.state.sequence import SequenceNumbers
 from inturn.machine.state.waiters import Waiters
 from inturn.wire.journal import Change
 
@@ -20,7 +19,7 @@ from inturn.wire.journal import Change
 class State:
     def __init__(self) -> None:
         self.log: list[Change] = []
-        self.serials = Serials(self.log)
+        self.seqnos = SequenceNumbers(self.log)
         self.lanes = Lanes(self.log)
         self.keys = Keys(self.log)
         self.recent = Recent(self.log)
@@ -29,19 +28,8 @@ class State:
         self.mailboxes = Mailboxes(self.log)
         self.limiters = Limiters(self.log)
         self.outbox = Outbox(self.log)
-        self.carried = Carried(self.log)
-        self._parts = (
-            self.serials,
-            self.lanes,
-            self.keys,
-            self.recent,
-            self.delays,
-            self.waiters,
-            self.mailboxes,
-            self.limiters,
-            self.outbox,
-            self.carried,
-        )
+        self.resize_backlog = ResizeBacklog(self.log)
+        self._parts = [part for part in vars(self).values() if isinstance(part, Part)]
         self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
 
     def apply(self, changes: Iterable[Change]) -> None:
@@ -60,8 +48,17 @@ class State:
             self.lanes.add(key, job)
         self.lanes.start(key, job_id, fence, worker, lease, now)
 
+    def upgrade(self) -> None:
+        """Call it after a history's last entry of format 1. It is not journaled, as every replay does the same."""
+        logged = len(self.log)
+        for key, reservation in list(self.delays.reserved.items()):
+            self.start_reserved(key, reservation.due)
+        del self.log[logged:]
+        for active in self.lanes.active.values():
+            mark_as_format_1(active.records, active.started)
+
     def take_changes(self) -> list[Change]:
-        self.serials.save()
+        self.seqnos.save()
         changes = self.log.copy()
         self.log.clear()
         return changes

@@ -1,27 +1,39 @@
 """Delayed jobs: a small stub for each, and the job itself once it is nearly due."""
 
 from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
 from itertools import chain
 from sys import intern
 from typing import NamedTuple
 
-from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.machine.state.changes import Part, journaled, journals_itself, split_ident
 from inturn.wire.journal import Change
 from inturn.wire.stored import read_job, write_job
 from inturn.wire.submission import Job
 
-# Its place in line, its ident and its job's name. A bare tuple, which the garbage collector stops
-# tracking; the place packs the due time over the serial of its arrival.
-Stub = tuple[int, str, str]
-_SERIAL_BITS = 60
+
+class Stub(NamedTuple):
+    """A delayed job without its body. Stubs sort by due time, and then by arrival."""
+
+    due: int
+    seqno: int
+    ident: str
+    name: str
+
+    @property
+    def key(self) -> str:
+        return split_ident(self.ident)[0]
 
 
-def due_of(stub: Stub) -> int:
-    return stub[0] >> _SERIAL_BITS
+# A partition keeps up to a million stubs. As plain tuples with one number for the due time and the seqno they
+# are smaller, and the garbage collector stops tracking them.
+_Packed = tuple[int, str, str]
+_SEQNO_BITS = 60
 
 
-def serial_of(stub: Stub) -> int:
-    return stub[0] & (1 << _SERIAL_BITS) - 1
+def _unpack(packed: _Packed) -> Stub:
+    place, ident, name = packed
+    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name)
 
 
 class Reservation(NamedTuple):
@@ -35,14 +47,35 @@ class Reservation(NamedTuple):
 class Delays(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
-        self.stubs: dict[str, Stub] = {}
+        self.stubs: dict[str, _Packed] = {}
+        """By ident. Read them with `stub`."""
         self.held: dict[str, Job] = {}
         self.held_bytes = 0
         self.reserved: dict[str, Reservation] = {}
+        # A heap of the stubs that `pop_earliest` has not given out. Dropped ones leave it late.
+        self._by_due: list[_Packed] = []
+
+    def stub(self, ident: str) -> Stub | None:
+        packed = self.stubs.get(ident)
+        return _unpack(packed) if packed else None
+
+    def all_stubs(self) -> Iterator[Stub]:
+        return map(_unpack, self.stubs.values())
+
+    def earliest(self) -> Stub | None:
+        heap = self._by_due
+        while heap and self.stubs.get(heap[0][1]) is not heap[0]:
+            heappop(heap)
+        return _unpack(heap[0]) if heap else None
+
+    def pop_earliest(self) -> None:
+        """Leave the stub that `earliest` has just given out of its later answers. It is not dropped."""
+        heappop(self._by_due)
 
     @journaled("stub")
-    def add(self, ident: str, name: str, due: int, serial: int) -> None:
-        self.stubs[ident] = (due << _SERIAL_BITS | serial, ident, intern(name))
+    def add(self, ident: str, name: str, due: int, seqno: int) -> None:
+        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name))
+        heappush(self._by_due, packed)
 
     @journals_itself("hold", None, read_job)
     def hold(self, ident: str, job: Job) -> None:
@@ -55,6 +88,9 @@ class Delays(Part):
         del self.stubs[ident]
         if job := self.held.pop(ident, None):
             self.held_bytes -= len(job.body)
+        if len(self._by_due) > 2 * len(self.stubs) + 100:
+            self._by_due = [packed for packed in self._by_due if self.stubs.get(packed[1]) is packed]
+            heapify(self._by_due)
 
     @journaled("reserve")
     def reserve(self, key: str, job_id: str, fence: int, worker: str, lease: int, due: int) -> None:
@@ -67,7 +103,7 @@ class Delays(Part):
     def snapshot(self) -> Iterator[Change]:
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
-            (("stub", stub[1], stub[2], due_of(stub), serial_of(stub)) for stub in stubs),
+            (("stub", stub.ident, stub.name, stub.due, stub.seqno) for stub in map(_unpack, stubs)),
             (("hold", ident, write_job(job)) for ident, job in held.items()),
             [("reserve", key, r.job_id, r.fence, r.worker, r.lease, r.due) for key, r in self.reserved.items()],
         )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import orjson
+
 from inturn.machine.state.changes import Part, journaled, journals_itself
-from inturn.machine.state.upgrade import resumed_records
 from inturn.wire.internal import SUSPEND, Record, Suspend
 from inturn.wire.journal import Change
 from inturn.wire.stored import Layout, read_job, write_job
@@ -27,7 +28,7 @@ class Active:
     records: dict[str, Record]
     signals: dict[str, str]
     fence: int = 0
-    """Its run's, or 0 between runs."""
+    """The fence of its run, or 0 between runs."""
     worker: str = ""
     lease: int = 0
     seq: int = 0
@@ -39,16 +40,16 @@ class Active:
     cancelled: bool = False
     crashes: int = 0
     """Runs lost in a row with nothing to show."""
-    acquittals: int = 0
+    times_cleared: int = 0
     forced: bool = False
     """It was cancelled by force, and ends when its run does."""
     diverged: bool = False
     """Its last replay diverged, and no run has recorded anything since."""
     mismatch: str | None = None
-    """The one that its last wait names."""
+    """The name of the mismatch at which it has diverged."""
 
 
-# Its job is stored beside these.
+# The job itself is stored beside these fields.
 _ACTIVE = Layout(
     Active,
     started="started",
@@ -64,7 +65,7 @@ _ACTIVE = Layout(
     wait="wait",
     cancelled="cancelled",
     crashes="crashes",
-    acquittals="acquittals",
+    times_cleared="acquittals",
     forced="forced",
     diverged="diverged",
     mismatch="mismatch",
@@ -137,7 +138,8 @@ class Lanes(Part):
         active = self.active.get(key)
         if active is None:
             job = self._dequeue(key, job_id)
-            records = resumed_records(job.steps, now) if job.steps else {}
+            # A dead letter of format 1 can be retried long after its journal was upgraded.
+            records = mark_as_format_1(orjson.loads(job.steps), now) if job.steps else {}
             self.active[key] = Active(job, now, now, records, {}, fence, worker, lease)
         else:
             active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
@@ -173,10 +175,10 @@ class Lanes(Part):
         self.active[key].silent = millis
 
     @journaled("acquit")
-    def acquit(self, key: str) -> None:
+    def clear_suspicion(self, key: str) -> None:
         active = self.active[key]
         active.crashes = 0
-        active.acquittals += 1
+        active.times_cleared += 1
 
     @journaled("signal")
     def signal(self, key: str, name: str, value: str) -> None:
@@ -209,6 +211,12 @@ class Lanes(Part):
         if not queue:
             del lanes[key]
         return job
+
+
+def mark_as_format_1(records: dict[str, Record], started: int) -> dict[str, Record]:
+    """Records of format 1 say nothing of the code. A "code" record with no data tells the runner so."""
+    records.setdefault("code", ("code", started, None))
+    return records
 
 
 def _fields_of(active: Active) -> dict[str, Any]:

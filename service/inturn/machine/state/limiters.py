@@ -1,4 +1,4 @@
-"""For each job name with a concurrency or a rate: who holds a permit, and who is in line."""
+"""For each job name with a concurrency or a rate: who holds a permit, and who waits for one."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Limiter:
     next_grant: float = 0
     # Both map a token to the key that asked with it.
     holders: dict[str, str] = field(default_factory=dict)
-    line: OrderedDict[str, str] = field(default_factory=OrderedDict)
+    waiting: OrderedDict[str, str] = field(default_factory=OrderedDict)
 
 
 class Limiters(Part):
@@ -29,25 +29,25 @@ class Limiters(Part):
         limiter.concurrency, limiter.rate, limiter.next_grant = concurrency, rate, next_grant
 
     @journaled("line_up")
-    def line_up(self, job: str, token: str, key: str) -> None:
-        self.by_job[job].line[token] = key
+    def enqueue(self, job: str, token: str, key: str) -> None:
+        self.by_job[job].waiting[token] = key
 
     @journaled("grant")
     def grant(self, job: str, token: str, key: str) -> None:
         limiter = self.by_job[job]
-        limiter.line.pop(token, None)
+        limiter.waiting.pop(token, None)
         limiter.holders[token] = key
 
     @journaled("release")
     def release(self, job: str, token: str) -> None:
         limiter = self.by_job[job]
         limiter.holders.pop(token, None)
-        limiter.line.pop(token, None)
+        limiter.waiting.pop(token, None)
 
     def snapshot(self) -> Iterator[Change]:
         changes: list[Change] = []
         for job, limiter in self.by_job.items():
             changes.append(("limit", job, limiter.concurrency, limiter.rate, limiter.next_grant))
             changes += [("grant", job, *item) for item in limiter.holders.items()]
-            changes += [("line_up", job, *item) for item in limiter.line.items()]
+            changes += [("line_up", job, *item) for item in limiter.waiting.items()]
         return iter(changes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from inturn.machine.state.changes import Part, journaled
 from inturn.wire.envelope import Address
@@ -11,23 +12,27 @@ from inturn.wire.journal import Change
 OVERHEAD = 300
 
 
+class Answer(NamedTuple):
+    text: str
+    kept_until: int
+
+
 class Mailboxes(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
-        # The answer as it is sent, and until when it is kept.
-        self.answers: dict[str, tuple[str, int]] = {}
+        self.answers: dict[str, Answer] = {}
         # Each waiter's deadline.
         self.waiting: dict[str, dict[Address, int]] = {}
         self.bytes = 0
 
     @journaled("answer")
     def keep(self, key: str, answer: str, until: int) -> None:
-        self.answers[key] = (answer, until)
+        self.answers[key] = Answer(answer, until)
         self.bytes += len(answer) + OVERHEAD
 
     @journaled("unanswer")
     def discard(self, key: str) -> None:
-        self.bytes -= len(self.answers.pop(key)[0]) + OVERHEAD
+        self.bytes -= len(self.answers.pop(key).text) + OVERHEAD
 
     @journaled("expect")
     def expect(self, key: str, address: Address, deadline: int) -> None:
@@ -44,4 +49,4 @@ class Mailboxes(Part):
 
     def snapshot(self) -> Iterator[Change]:
         waiting = [("expect", key, *item) for key, waiters in self.waiting.items() for item in waiters.items()]
-        return chain(waiting, (("answer", key, *answer) for key, answer in self.answers.copy().items()))
+        return chain(waiting, (("answer", key, a.text, a.kept_until) for key, a in self.answers.copy().items()))

@@ -12,18 +12,24 @@ from inturn.wire.journal import Change
 from inturn.wire.limits import KEPT_RESULT_BYTES, REMEMBERED_IDS, REMEMBERED_MINUTES
 from inturn.wire.status import FinalState
 
-# A dict is slow to give up its oldest entries one at a time, so they go in lots.
-_LOT = 1_000
+# A dict is slow to give up its oldest entries one at a time, so they go in chunks.
+_CHUNK = 1_000
 # A dict that runs out of unused entries doubles in size, unless a fresh copy has taken its place by then.
-_LOTS_PER_COPY = 25
+_CHUNKS_PER_COPY = 25
 # What a detail counts as besides its text. More than it takes, so that a flood of empty results stays small.
 _DETAIL_OVERHEAD = 400
 
 
-class Ending(NamedTuple):
+class PastOutcome(NamedTuple):
     state: FinalState
     generation: int
     minute: int
+
+
+class PastStep(NamedTuple):
+    name: str
+    state: str
+    at: int
 
 
 class Detail(NamedTuple):
@@ -32,29 +38,30 @@ class Detail(NamedTuple):
     ended: int
     result: str | None = None
     error: str | None = None
-    steps: list[tuple[str, str, int]] | None = None
+    steps: list[PastStep] | None = None
 
 
 def write_detail(name: str, started: int | None, ended: int, *outcome: object) -> str:
     """The outcome, if there is more to it than a state, is the result, the error and the steps."""
-    return orjson.dumps((name, started, ended, *outcome)).decode()
+    return orjson.dumps((name, started, ended, *outcome), default=tuple).decode()
 
 
 def _read_detail(text: str) -> Detail:
     name, started, ended, *outcome = orjson.loads(text)
     result, error, steps = outcome or (None, None, None)
+    steps = steps and [PastStep(*step) for step in steps]
     return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps)
 
 
 class Recent(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
-        self.endings: dict[str, Ending] = {}
+        self.outcomes: dict[str, PastOutcome] = {}
         self.details: dict[str, str] = {}
         # Counts only while the partition has an owner, so that ids do not age during downtime.
         self.minute = 0
-        self._detail_bytes = self._lots = 0
-        self._shared = Ending("succeeded", 0, 0)
+        self._detail_bytes = self._chunks = 0
+        self._shared = PastOutcome("succeeded", 0, 0)
 
     def detail(self, ident: str) -> Detail | None:
         text = self.details.get(ident)
@@ -64,12 +71,12 @@ class Recent(Part):
     def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
         self._log.append(("end", ident, state, generation, detail))
         if (state, generation, self.minute) != self._shared:
-            self._shared = Ending(state, generation, self.minute)
-        self.endings[ident] = self._shared
+            self._shared = PastOutcome(state, generation, self.minute)
+        self.outcomes[ident] = self._shared
         self.details[ident] = detail
         self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
-        if len(self.endings) >= REMEMBERED_IDS + _LOT:
-            self._drop_a_lot()
+        if len(self.outcomes) >= REMEMBERED_IDS + _CHUNK:
+            self._drop_oldest()
         if self._detail_bytes > KEPT_RESULT_BYTES:
             self._shed_details()
 
@@ -81,11 +88,11 @@ class Recent(Part):
     def age(self, minute: int) -> None:
         self.minute = minute
         oldest = minute - REMEMBERED_MINUTES
-        self._drop(list(takewhile(lambda ident: self.endings[ident].minute < oldest, self.endings)))
+        self._drop(list(takewhile(lambda ident: self.outcomes[ident].minute < oldest, self.outcomes)))
 
     @journaled("endings")
-    def _restore_endings(self, idents: list[str], state: FinalState, generation: int, minute: int) -> None:
-        self.endings.update(dict.fromkeys(idents, Ending(state, generation, minute)))
+    def _restore_outcomes(self, idents: list[str], state: FinalState, generation: int, minute: int) -> None:
+        self.outcomes.update(dict.fromkeys(idents, PastOutcome(state, generation, minute)))
 
     @journaled("details")
     def _restore_details(self, details: list[tuple[str, str]]) -> None:
@@ -94,23 +101,23 @@ class Recent(Part):
             self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
 
     def snapshot(self) -> Iterator[Change]:
-        runs = groupby(zip(list(self.endings), list(self.endings.values()), strict=True), itemgetter(1))
+        groups = groupby(zip(list(self.outcomes), list(self.outcomes.values()), strict=True), itemgetter(1))
         details = zip(list(self.details), list(self.details.values()), strict=True)
         return chain(
             [("minute", self.minute)],
-            (("endings", [ident for ident, _ in run], end.state, end.generation, end.minute) for end, run in runs),
-            (("details", lot) for lot in iter(lambda: list(islice(details, 100)), [])),
+            (("endings", [ident for ident, _ in group], o.state, o.generation, o.minute) for o, group in groups),
+            (("details", chunk) for chunk in iter(lambda: list(islice(details, 100)), [])),
         )
 
-    def _drop_a_lot(self) -> None:
-        self._drop(list(islice(self.endings, _LOT)))
-        self._lots += 1
-        if not self._lots % _LOTS_PER_COPY:
-            self.endings = dict(self.endings)
+    def _drop_oldest(self) -> None:
+        self._drop(list(islice(self.outcomes, _CHUNK)))
+        self._chunks += 1
+        if not self._chunks % _CHUNKS_PER_COPY:
+            self.outcomes = dict(self.outcomes)
 
     def _drop(self, idents: list[str]) -> None:
         for ident in idents:
-            del self.endings[ident]
+            del self.outcomes[ident]
             if ident in self.details:
                 self._detail_bytes -= len(self.details.pop(ident)) + _DETAIL_OVERHEAD
 

@@ -30,7 +30,7 @@ class Waiters(Part):
         super().__init__(log)
         self.watchers: dict[str, list[Address]] = {}
         self.inquiries: dict[int, Inquiry] = {}
-        # The serial of the latest cancel for each job that has not been read yet.
+        # The seqno of the latest cancel for each job that has not been read yet.
         self.cancels: dict[str, int] = {}
 
     @journaled("watch")
@@ -49,20 +49,20 @@ class Waiters(Part):
             self.watchers[ident] = others
 
     @journals_itself("inquire", None, _read_inquiry)
-    def inquire(self, serial: int, inquiry: Inquiry) -> None:
-        self._log.append(("inquire", serial, _write_inquiry(inquiry)))
-        self.inquiries[serial] = inquiry
+    def inquire(self, seqno: int, inquiry: Inquiry) -> None:
+        self._log.append(("inquire", seqno, _write_inquiry(inquiry)))
+        self.inquiries[seqno] = inquiry
         if inquiry.op == "cancel" and inquiry.job_id:
-            self.cancels[ident_of(inquiry.key, inquiry.job_id)] = serial
+            self.cancels[ident_of(inquiry.key, inquiry.job_id)] = seqno
 
     @journaled("settle")
-    def settle(self, serial: int) -> None:
-        inquiry = self.inquiries.pop(serial)
+    def settle(self, seqno: int) -> None:
+        inquiry = self.inquiries.pop(seqno)
         ident = ident_of(inquiry.key, inquiry.job_id or "")
-        if self.cancels.get(ident) == serial:
+        if self.cancels.get(ident) == seqno:
             del self.cancels[ident]
 
     def snapshot(self) -> Iterator[Change]:
-        changes: list[Change] = [("inquire", serial, _write_inquiry(each)) for serial, each in self.inquiries.items()]
+        changes: list[Change] = [("inquire", seqno, _write_inquiry(each)) for seqno, each in self.inquiries.items()]
         changes += [("watch", ident, to) for ident, addresses in self.watchers.items() for to in addresses]
         return iter(changes)

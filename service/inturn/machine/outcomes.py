@@ -8,11 +8,11 @@ import orjson
 
 from inturn.machine.effects import Effects
 from inturn.machine.events import Bad
-from inturn.machine.host import Host
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
-from inturn.machine.state.recent import write_detail
+from inturn.machine.state.recent import PastStep, write_detail
+from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import dead
 from inturn.wire.callbacks import withdrawals
 from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, reply_address
@@ -25,11 +25,11 @@ from inturn.wire.times import format_instant
 _STEPS_KEPT = 50
 
 
-class Endings:
-    def __init__(self, state: State, effects: Effects, host: Host) -> None:
+class Outcomes:
+    def __init__(self, state: State, effects: Effects, worker: WorkerInfo) -> None:
         self._state = state
         self._effects = effects
-        self._host = host
+        self._worker = worker
 
     def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
         """Record the outcome of a job that has left its lane, or never joined it."""
@@ -44,7 +44,7 @@ class Endings:
         effects.batch.ended.append((name, outcome_state))
 
         if outcome_state == "failed":
-            self._bury(key, job, finish, now, active)
+            self._dead_letter(key, job, finish, now, active)
         elif outcome_state != "succeeded":
             effects.log("info", f"job_{outcome_state}", key=key, job=name, id=job.id)
 
@@ -59,17 +59,17 @@ class Endings:
                 effects.reply(address, outcome)
             state.waiters.unwatch(ident, None)
         topic = f"{outcome_state}.{name}"
-        if self._host.announces(topic, now) and not name.startswith(INTERNAL):
+        if self._worker.should_publish(topic, now) and not name.startswith(INTERNAL):
             effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
-        if (policy := self._host.policies.get(name)) and policy.then:
-            self._pass_on(key, job, finish, policy.then)
+        if (policy := self._worker.policies.get(name)) and policy.then:
+            self._submit_follower(key, job, finish, policy.then)
 
     def repeat(self, key: str, job_id: str, address: Address | None) -> None:
         """Tell someone the outcome of a job that ended earlier."""
         if not address:
             return
         ident, recent = ident_of(key, job_id), self._state.recent
-        outcome: dict[str, Any] = {"key": key, "id": job_id, "state": recent.endings[ident].state}
+        outcome: dict[str, Any] = {"key": key, "id": job_id, "state": recent.outcomes[ident].state}
         if detail := recent.detail(ident):
             outcome |= {"job": detail.name, "result": fragment(detail.result), "error": detail.error}
         else:
@@ -79,14 +79,14 @@ class Endings:
     def reject(self, bad: Bad, now: int) -> None:
         """Keep a message that cannot be read, byte for byte, and tell its sender."""
         reason, properties = bad.reason[:MAX_ERROR_CHARS], bad.delivery.properties
-        self.bury_message(bad.key, bad.delivery.body, properties, reason, now)
+        self.dead_letter_message(bad.key, bad.delivery.body, properties, reason, now)
         outcome = {"key": bad.key, "id": bad.job_id, "state": "failed", "result": None, "error": reason}
         try:
             self._effects.reply(reply_address(properties), orjson.dumps(outcome))
         except InvalidRequest:
             return
 
-    def bury_message(self, key: str, body: bytes, properties: Properties, reason: str, now: int) -> None:
+    def dead_letter_message(self, key: str, body: bytes, properties: Properties, reason: str, now: int) -> None:
         self._effects.log("warning", "message_rejected", key=key, reason=reason)
         self._effects.send(
             Outgoing.of(
@@ -100,7 +100,7 @@ class Endings:
             )
         )
 
-    def _bury(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
+    def _dead_letter(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
         self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)
         headers: dict[str, Any] = {
             dead.REASON: finish.error,
@@ -120,22 +120,22 @@ class Endings:
             headers[dead.STEPS] = steps
         self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))
 
-    def _pass_on(self, key: str, job: Job, finish: Finish, follower: str) -> None:
+    def _submit_follower(self, key: str, job: Job, finish: Finish, follower: str) -> None:
         # A lane of its own for each key: a key's outcomes keep their order, and never hold up its jobs.
-        lane = f"{follower}.{blake2b(key.encode(), digest_size=10).hexdigest()}"
+        follower_key = f"{follower}.{blake2b(key.encode(), digest_size=10).hexdigest()}"
         follower_id = blake2b(orjson.dumps([key, job.id, job.generation, job.due]), digest_size=16).hexdigest()
         arguments = {"outcome": orjson.Fragment(_outcome(key, job, finish))}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
-        self._effects.send(Outgoing.of("jobs", lane, body, headers=_trace_of(job)))
+        self._effects.send(Outgoing.of("jobs", follower_key, body, headers=_trace_of(job)))
 
 
 # Jobs that start and end together often differ in nothing but their ids.
 _bare_detail = lru_cache(maxsize=16)(write_detail)
 
 
-def steps_of(active: Active) -> list[tuple[str, str, int]]:
-    records = active.records.items()
-    return [(name, each[0], each[1]) for name, each in records if "#" in name and each[0] != "open"][-_STEPS_KEPT:]
+def steps_of(active: Active) -> list[PastStep]:
+    steps = [(name, kind, at) for name, (kind, at, *_) in active.records.items() if "#" in name and kind != "open"]
+    return [PastStep(*step) for step in steps[-_STEPS_KEPT:]]
 
 
 def fragment(json: str | None) -> orjson.Fragment | None:
@@ -143,8 +143,8 @@ def fragment(json: str | None) -> orjson.Fragment | None:
 
 
 def _outcome(key: str, job: Job, finish: Finish) -> bytes:
-    ending = {"state": finish.state, "result": fragment(finish.result), "error": finish.error}
-    return orjson.dumps({"key": key, "id": job.id, "job": job.name} | ending)
+    fields = {"state": finish.state, "result": fragment(finish.result), "error": finish.error}
+    return orjson.dumps({"key": key, "id": job.id, "job": job.name} | fields)
 
 
 def _trace_of(job: Job) -> dict[str, str]:

@@ -16,28 +16,27 @@ from inturn.testing.clients import MemoryClients
 from inturn.testing.links import MemoryLink
 from inturn.testing.queues import MemoryBroker
 from inturn.testing.quiet import quiet
+from inturn.testing.recorder import StepRecorder
 from inturn.testing.replays import Replays
-from inturn.testing.witness import Witness
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
 from inturn.worker.peers import MISSED_HEARTBEATS, Peers
-from inturn_topology import partition_of
 
 R = TypeVar("R")
 
-_CHORES = (Peers._heartbeat, Partition._sweep, Runner._look)
+_PERIODIC = (Peers._heartbeat, Partition.sweep, Runner._look)
 # So long that no jump of the clock outruns it. Runs that vanish are declared lost by hand.
 _LEASE = "3650d"
 _LIFESPAN_SECONDS = 600
 
 
-class Stage:
+class Harness:
     def __init__(self, app: App, epoch: int, settings: Settings, check_replay: bool) -> None:
         self.app = app
-        self.world = World(epoch, _CHORES)
+        self.world = World(epoch, _PERIODIC)
         self.broker = MemoryBroker(self.world)
         self.broker.declare(app.names, app.partitions)
-        self.witness = Witness(self.world.clock, self.kill, self._lose_run)
+        self.recorder = StepRecorder(self.world.clock, self.kill, self._lose_run)
         self.replays = Replays(check_replay)
         self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
         self.crashes = 0
@@ -147,7 +146,7 @@ class Stage:
         self.world.run(0)
         # A worker counts its own heartbeats to learn that it is alone.
         for _ in range(MISSED_HEARTBEATS + 2):
-            self.world.do_chores()
+            self.world.fire_periodic()
         process.call_soon(self._lose_orphaned_runs)
 
     @property
@@ -161,7 +160,7 @@ class Stage:
             self._settings,
             dial=self._dial,
             clock=self.world.clock,
-            observers=[self.witness, self.replays],
+            observers=[self.recorder, self.replays],
         )
         self._workers.append(worker)
         await worker.run()
@@ -173,19 +172,16 @@ class Stage:
         return self._links[-1]
 
     def _lose_orphaned_runs(self) -> None:
-        worker = self._worker
-        for partition in worker.ownership.partitions.values() if worker.ownership else ():
-            for key, active in list(partition.machine.state.lanes.active.items()):
-                if active.fence and active.worker != worker.id:
-                    self._lose_run(key, active.fence)
+        self._lose_runs(lambda _key, _fence, worker: worker != self._worker.id)
 
     def _lose_run(self, key: str, fence: int) -> None:
-        """Unless it has reported its end."""
-        ownership = self._worker.ownership
-        partition = ownership.partitions.get(partition_of(key, self.app.partitions)) if ownership else None
-        if partition and (active := partition.machine.state.lanes.active.get(key)) and active.fence == fence:
-            partition.machine.order.lose_run(key, self.world.clock())
-            partition.start_runs(0)
+        """It does nothing if the run has reported its end."""
+        self._lose_runs(lambda other_key, other_fence, _: (other_key, other_fence) == (key, fence))
+
+    def _lose_runs(self, is_lost: Callable[[str, int, str], bool]) -> None:
+        owned = self._worker.ownership
+        for partition in owned.partitions.values() if owned else ():
+            partition.lose_runs(is_lost)
 
     def _runs_users_code(self) -> bool:
         return bool(self._workers) and (
@@ -193,8 +189,8 @@ class Stage:
         )
 
     def _close(self) -> None:
-        self.witness.closed = True
-        self.witness.crashes.clear()
+        self.recorder.closed = True
+        self.recorder.crashes.clear()
         try:
             if self._process and not self._process.dead and self._serving and not self._serving.done():
                 for _ in range(2):

@@ -1,9 +1,10 @@
-"""Watches a test's jobs run: which steps did, what they raised, and when to pull the plug."""
+"""Watches a test's jobs run: which steps did, what they raised, and when to kill the worker."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from inturn.app.context import running_step
 from inturn.app.errors import Interrupted, StepFailed
@@ -25,15 +26,22 @@ class StepRun:
     error: BaseException | None = None
 
 
-class Witness(Observer):
-    def __init__(self, clock: Callable[[], int], kill: Callable[[], None], on_cut: Callable[[str, int], None]) -> None:
+class PlannedCrash(NamedTuple):
+    step: str
+    once_recorded: bool
+
+
+class StepRecorder(Observer):
+    def __init__(
+        self, clock: Callable[[], int], kill: Callable[[], None], on_unreported_end: Callable[[str, int], None]
+    ) -> None:
         self.steps: list[StepRun] = []
-        self.crashes: list[tuple[str, bool]] = []
-        """Those still to come: the step, and whether its result is recorded first."""
+        self.crashes: list[PlannedCrash] = []
+        """The crashes that are still to come."""
         self.closed = False
         self._clock = clock
         self._kill = kill
-        self._on_cut = on_cut
+        self._on_unreported_end = on_unreported_end
         self._errors: dict[tuple[str, str], Exception] = {}
 
     @contextmanager
@@ -57,9 +65,9 @@ class Witness(Observer):
             if not self.closed:
                 run.error = error
             raise
-        if crash := next((crash for crash in self.crashes if crash[0] == name), None):
+        if crash := next((crash for crash in self.crashes if crash.step == name), None):
             self.crashes.remove(crash)
-            if crash[1]:
+            if crash.once_recorded:
                 self._kill_once_recorded(execution)
             else:
                 self._kill()
@@ -79,7 +87,7 @@ class Witness(Observer):
     def ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         # A cancel that is not the runner's own ends the run without a report.
         if ending is None and not self.closed:
-            execution.shared.loop.call_soon(self._on_cut, execution.key, execution.fence)
+            execution.shared.loop.call_soon(self._on_unreported_end, execution.key, execution.fence)
 
     def _kill_once_recorded(self, execution: Execution) -> None:
         """In place of telling the job, so that none of its code runs on."""

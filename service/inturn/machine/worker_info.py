@@ -18,12 +18,12 @@ class Policy:
     """A job to submit with each outcome as its argument."""
 
 
-class Host(Protocol):
-    worker: str
+class WorkerInfo(Protocol):
+    id: str
     lease: int
     policies: Mapping[str, Policy]
 
-    def objection(self, job: Job) -> str | None:
+    def rejection(self, job: Job) -> str | None:
         """Why no worker can run this job. None if this one can, or if another might."""
 
     @property
@@ -31,5 +31,5 @@ class Host(Protocol):
         """By key and fence: the step that a run in this process is in."""
 
     @property
-    def announces(self) -> Callable[[str, int], bool]:
+    def should_publish(self) -> Callable[[str, int], bool]:
         """Whether an outcome with this routing key is worth publishing at this time."""

@@ -9,7 +9,7 @@ from inturn.wire.journal import Change
 _UNCOMMITTED = 1 << 22
 
 
-class Serials(Part):
+class SequenceNumbers(Part):
     def __init__(self, log: list[Change]) -> None:
         super().__init__(log)
         self.last = self._saved = 0
@@ -18,8 +18,8 @@ class Serials(Part):
         self.last += 1
         return self.last
 
-    def leap(self, now: int) -> None:
-        """Pass any serial that an earlier owner used, even in a journal since resized or deleted."""
+    def skip_ahead(self, now: int) -> None:
+        """Pass any seqno that an earlier owner used, even in a journal since resized or deleted."""
         self.last = max(self.last + _UNCOMMITTED, now * 1000)
 
     def save(self) -> None:
@@ -27,8 +27,8 @@ class Serials(Part):
             self._reach(self.last)
 
     @journaled("serial")
-    def _reach(self, serial: int) -> None:
-        self.last = self._saved = max(self.last, serial)
+    def _reach(self, seqno: int) -> None:
+        self.last = self._saved = max(self.last, seqno)
 
     def snapshot(self) -> Iterator[Change]:
         return iter([("serial", self.last)])

@@ -13,38 +13,38 @@
 from collections import deque
 from dataclasses import replace
 
-from inturn.machine.effects import Effects, Launch, Trial
-from inturn.machine.endings import Endings
-from inturn.machine.host import Host, Policy
+from inturn.machine.effects import Effects, Launch, Quarantine
+from inturn.machine.outcomes import Outcomes
 from inturn.machine.permits import Claims
 from inturn.machine.reservations import Reservations
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
 from inturn.machine.timers import Timers
+from inturn.machine.worker_info import Policy, WorkerInfo
 from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend
 from inturn.wire.limits import MAX_MEMOS, MAX_STEPS
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
 
-# A worker's death takes all its runs with it, so the first losses prove nothing. After SUSPECT of
-# them in a row a job is tried with few others, and after one more alone. Further losses are its own.
-SUSPECT = 2
-GUILTY = 5
-TRIAL_SEATS = 100
-FIRST_TRIAL_SECONDS = 1.0
+# A worker's death takes all its runs with it, so the first losses prove nothing. After SUSPECT_AFTER of
+# them in a row a job is quarantined with few others, and after one more alone. Further losses are its own.
+SUSPECT_AFTER = 2
+MAX_CRASHES = 5
+QUARANTINE_SLOTS = 100
+FIRST_QUARANTINE_SECONDS = 1.0
 # The value of the signal that lets a diverged job past the mismatch of that name.
 ACCEPTED = "true"
 
 
-class Order:
-    def __init__(self, state: State, effects: Effects, host: Host, endings: Endings) -> None:
+class LaneScheduler:
+    def __init__(self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes) -> None:
         self._state = state
         self._lanes, self._keys, self._reserved = state.lanes, state.keys, state.delays.reserved
         self._effects = effects
-        self._host = host
-        self._endings = endings
+        self._worker = worker
+        self._outcomes = outcomes
         self._claims = Claims(state, effects)
-        self.reservations = Reservations(state, effects, host)
+        self.reservations = Reservations(state, effects, worker)
         # Keys worth a look when there is a free slot. A key may be here twice, or in vain.
         self.ready: deque[str] = deque()
         self.suspects: deque[str] = deque()
@@ -96,16 +96,16 @@ class Order:
             started += self._try_start(self.ready.popleft(), now)
         return started
 
-    def start_suspect(self, seats: int, now: int) -> int:
-        """Start the next suspect if it fits in this many seats, and say how many it takes."""
+    def start_suspect(self, slots: int, now: int) -> int:
+        """Start the next suspect if it fits in this many slots, and say how many it takes."""
         while self.suspects:
             active = self._lanes.active.get(self.suspects[0])
-            trial = active and _trial_of(active)
-            if trial and trial.seats > seats:
+            quarantine = active and _quarantine_of(active)
+            if quarantine and quarantine.slots > slots:
                 break
             key = self.suspects.popleft()
-            if trial and self._try_start(key, now, trial):
-                return trial.seats
+            if quarantine and self._try_start(key, now, quarantine):
+                return quarantine.slots
         return 0
 
     def report(self, key: str, report: Report, now: int) -> None:
@@ -116,8 +116,8 @@ class Order:
             # The step began no later than a lease after this was sent, or its runner would have given up.
             held_until = now + report.hold + active.lease if report.hold else 0
             self._lanes.record(key, report.seq, report.records or {}, report.forget or (), held_until)
-        if report.acquitted:
-            self._lanes.acquit(key)
+        if report.cleared:
+            self._lanes.clear_suspicion(key)
         if report.memo is not None and (key in self._keys.memos or len(self._keys.memos) < MAX_MEMOS):
             self._keys.memorize(key, report.memo)
         if report.sends:
@@ -133,7 +133,7 @@ class Order:
         active = self._lanes.active[key]
         job, crashes = active.job, active.crashes + 1
         self._effects.log("warning", "lease_expired", key=key, job=job.name, id=job.id, worker=active.worker)
-        if crashes < GUILTY:
+        if crashes < MAX_CRASHES:
             reason = f"its worker {active.worker} vanished; it runs again"
             self._suspend(key, active, Suspend("queued", reason, until=0), crashes, now)
         else:
@@ -147,7 +147,7 @@ class Order:
             self._lanes.force(key)
         if active.fence:
             self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True, forced=active.forced))
-        elif active.forced or active.job.name not in self._host.policies:
+        elif active.forced or active.job.name not in self._worker.policies:
             self._finish(key, active, Finish("cancelled"), now)
         else:
             # Only its own code knows which `finally` steps it owes.
@@ -177,7 +177,7 @@ class Order:
         if self._claims.accept(key, permit):
             self.ready.append(key)
 
-    def _try_start(self, key: str, now: int, trial: Trial | None = None) -> bool:
+    def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
         active, resumes = self._lanes.active.get(key), 0
         if active is None:
             job = self._lanes.head(key)
@@ -185,23 +185,24 @@ class Order:
                 return False
         elif not self._may_resume(key, active, now):
             return False
-        elif active.crashes >= SUSPECT and not trial:
+        elif active.crashes >= SUSPECT_AFTER and not quarantine:
             self.suspects.append(key)
             return False
         else:
             job, resumes = active.job, active.wait.fence if active.wait else 0
             self.timers.clear(key)
-            if active.worker != self._host.worker:
+            if active.worker != self._worker.id:
                 self._effects.revoke_kept(key, active)
 
         reserved = self.reservations.redeem(key, job, now) if key in self._reserved else None
-        fence = reserved[0] if reserved else self._state.serials.next()
-        self._lanes.start(key, job.id, fence, self._host.worker, self._host.lease, now)
+        fence = reserved.fence if reserved else self._state.seqnos.next()
+        self._lanes.start(key, job.id, fence, self._worker.id, self._worker.lease, now)
         active = self._lanes.active[key]
         records, signals, memo = active.records.copy(), active.signals.copy(), self._keys.memos.get(key)
-        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, trial, resumes)
+        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)
         if reserved:
-            self._effects.at_once.append((launch, reserved[1]))
+            launch.lease_began = reserved.lease_began
+            self._effects.committed.launches.append(launch)
         else:
             self._effects.batch.launches.append(launch)
         return True
@@ -213,7 +214,7 @@ class Order:
             self._claims.give_up(key)
         if held:
             return False
-        policy = self._host.policies.get(job.name)
+        policy = self._worker.policies.get(job.name)
         if policy is None:
             self._hold_or_fail_unknown(key, job, now)
             return False
@@ -221,26 +222,26 @@ class Order:
         if deadline is not None and now > deadline:
             self.withdraw(key, job)
             error = f"It expired at {format_instant(deadline)}, before it could start."
-            self._endings.end(key, job, Finish("expired", error=error), now)
+            self._outcomes.end(key, job, Finish("expired", error=error), now)
             return False
         return not (policy.concurrency or policy.rate) or self._claims.holds(key, job, policy)
 
     def _may_resume(self, key: str, active: Active, now: int) -> bool:
         if not _is_due(active, now):
             return False
-        if active.job.name not in self._host.policies:
+        if active.job.name not in self._worker.policies:
             self._hold_or_fail_unknown(key, active.job, now)
             return False
         return True
 
     def _hold_or_fail_unknown(self, key: str, job: Job, now: int) -> None:
-        objection = self._host.objection(job)
-        if objection is None:
+        rejection = self._worker.rejection(job)
+        if rejection is None:
             self.unknown.add(key)
             return
         active = self._lanes.active.get(key)
         self.withdraw(key, job)
-        self._endings.end(key, job, Finish("failed", error=objection, invalid=True), now, active)
+        self._outcomes.end(key, job, Finish("failed", error=rejection, invalid=True), now, active)
 
     def _suspend(self, key: str, active: Active, wait: Suspend, crashes: int, now: int) -> None:
         if active.forced:
@@ -275,16 +276,18 @@ class Order:
             self._keys.pause_after_force(key, job.id)
             self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
         self.withdraw(key, job)
-        self._endings.end(key, job, finish, now, active)
+        self._outcomes.end(key, job, finish, now, active)
         if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
-            policy = self._host.policies.get(job.name)
+            policy = self._worker.policies.get(job.name)
             if policy and policy.pause_on_failure:
                 self._keys.pause(key, job.id)
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
 
 
-def _trial_of(active: Active) -> Trial:
-    return Trial(FIRST_TRIAL_SECONDS * 4**active.acquittals, TRIAL_SEATS if active.crashes > SUSPECT else 1)
+def _quarantine_of(active: Active) -> Quarantine:
+    return Quarantine(
+        FIRST_QUARANTINE_SECONDS * 4**active.times_cleared, QUARANTINE_SLOTS if active.crashes > SUSPECT_AFTER else 1
+    )
 
 
 def _deadline(job: Job, policy: Policy) -> int | None:

@@ -10,8 +10,8 @@ from collections import OrderedDict
 import orjson
 
 from inturn.machine.effects import Effects
-from inturn.machine.endings import Endings
-from inturn.machine.events import CallbackCame
+from inturn.machine.events import CallbackArrived
+from inturn.machine.outcomes import Outcomes
 from inturn.machine.state import State
 from inturn.machine.timers import Timers
 from inturn.wire.callbacks import write_answer
@@ -26,13 +26,13 @@ _NOT_KEPT = orjson.dumps(
 _DISCARD_EVERY_MS = 1_000
 
 
-class Post:
-    def __init__(self, state: State, effects: Effects, endings: Endings) -> None:
+class Callbacks:
+    def __init__(self, state: State, effects: Effects, outcomes: Outcomes) -> None:
         self._boxes = state.mailboxes
         self._effects = effects
-        self._endings = endings
+        self._outcomes = outcomes
         self.timers = Timers()
-        # Until it has caught up, the mailboxes that this owner opened itself. Only their clocks run.
+        # Until the owner has caught up, only the mailboxes that it opened itself can time out.
         self._opened_here: set[str] | None = set()
         # The size of each whole answer that this owner sent to a waiter, oldest first.
         self._sent: OrderedDict[str, int] = OrderedDict()
@@ -47,7 +47,7 @@ class Post:
     def expect(self, key: str, address: Address, timeout: int, now: int) -> None:
         waiters = self._boxes.waiting.get(key, ())
         if key in self._boxes.answers:
-            self._effects.reply(address, self._boxes.answers[key][0].encode())
+            self._effects.reply(address, self._boxes.answers[key].text.encode())
         elif address in waiters:
             return
         elif len(waiters) >= MAX_WAITERS_PER_MAILBOX:
@@ -65,14 +65,14 @@ class Post:
             self._boxes.withdraw(key, address)
             self._set_timer(key)
 
-    def deliver(self, callback: CallbackCame, now: int) -> None:
+    def deliver(self, callback: CallbackArrived, now: int) -> None:
         key, boxes = callback.key, self._boxes
         first = key not in boxes.answers
         if first:
             self._make_room()
             waiters = list(boxes.waiting.get(key, ()))
             if not waiters and boxes.bytes >= MAILBOX_BYTES:
-                self._endings.bury_message(key, callback.body, Properties(callback.content_type), _FULL, now)
+                self._outcomes.dead_letter_message(key, callback.body, Properties(callback.content_type), _FULL, now)
                 self._effects.refuse(callback.address, "busy", _FULL)
                 return
             answer = write_answer(key, callback.body, callback.content_type)
@@ -103,13 +103,13 @@ class Post:
         while boxes.bytes >= MAILBOX_BYTES and self._sent_bytes > MAILBOX_BYTES // 4:
             key, size = self._sent.popitem(last=False)
             self._sent_bytes -= size
-            until = boxes.answers[key][1]
+            until = boxes.answers[key].kept_until
             boxes.discard(key)
             boxes.keep(key, _NOT_KEPT, until)
 
     def _set_timer(self, key: str) -> None:
         if key in self._boxes.answers:
-            until = self._boxes.answers[key][1]
+            until = self._boxes.answers[key].kept_until
             self.timers.set(key, until + -until % _DISCARD_EVERY_MS)
         elif key in self._boxes.waiting and (self._opened_here is None or key in self._opened_here):
             self.timers.set(key, min(self._boxes.waiting[key].values()))

@@ -1,9 +1,8 @@
-"""Messages that the broker's ring has put in the wrong partition."""
+"""Finds and forwards the messages that the broker's ring has put in the wrong partition."""
 
 from collections.abc import Iterable
 
-from inturn.machine.events import Asked, Bad, Event
-from inturn.wire.control import PartitionRequest
+from inturn.machine import Event, is_about_a_key
 from inturn.wire.envelope import Delivery, Outgoing, Target
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import partitions_of
@@ -11,24 +10,23 @@ from inturn_topology import partitions_of
 _KEYS_KEPT_PER_APP = 50_000
 
 
-class Strays:
+class RoutingCheck:
     def __init__(self, partition: int, partitions: int) -> None:
-        self.homes: dict[str, int] = {}
+        self.placed: dict[str, int] = {}
         """The partition of each key that was seen lately."""
         self._partition = partition
         self._partitions = partitions
 
-    def is_stray(self, event: Event, upcoming: Iterable[Delivery] = ()) -> bool:
+    def is_misrouted(self, event: Event, upcoming: Iterable[Delivery] = ()) -> bool:
         """The keys of the upcoming deliveries are placed with its own, as many together cost far less."""
-        key, homes = event.key, self.homes
-        # These concern no key's state, so any partition will do.
-        if not key or type(event) is Bad or (type(event) is Asked and isinstance(event.request, PartitionRequest)):
+        key, placed = event.key, self.placed
+        if not is_about_a_key(event):
             return False
-        if key not in homes:
-            if len(homes) > _KEYS_KEPT_PER_APP // self._partitions:
-                homes.clear()
-            homes |= partitions_of({key, *[each.key for each in upcoming]}.difference(homes), self._partitions)
-        return homes[key] != self._partition
+        if key not in placed:
+            if len(placed) > _KEYS_KEPT_PER_APP // self._partitions:
+                placed.clear()
+            placed |= partitions_of({key, *[each.key for each in upcoming]}.difference(placed), self._partitions)
+        return placed[key] != self._partition
 
 
 def forwarded(key: str, delivery: Delivery, to: Target) -> Outgoing:

@@ -1,0 +1,120 @@
+"""What the partitions of one worker share."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from inturn.machine import Launch, WorkerInfo
+from inturn.partition.slots import Slots
+from inturn.wire.internal import Internal, Notice
+from inturn_topology import Names
+
+_READ_SECONDS_PER_PASS = 0.0015
+
+
+class ReportTarget(Protocol):
+    """A partition, as the runs that it starts see it."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def is_here(self) -> bool: ...
+
+    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None: ...
+
+
+class Runs(Protocol):
+    def launch(self, launches: Sequence[Launch], target: ReportTarget, proved: float, /) -> None:
+        """Run these. Their leases date from `proved`, on the event loop's clock."""
+
+    def disown(self, launches: Sequence[Launch], partition: int) -> None:
+        """These starts may be in the journal, but will never run here."""
+
+    def give_back(self, partition: int, key: str, fence: int, until: int = 0) -> None:
+        """The same for a start that has taken no slot. Its job may start again at `until`."""
+
+    def forward(self, partition: int, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
+        """Send a run's message to the partition's next owner."""
+
+
+class _Samples(NamedTuple):
+    since: int
+    sent: int
+
+
+class OutcomeSampler:
+    """Whether anyone is bound to the outcomes of each kind, judged by whether the last one was routed.
+
+    An outcome costs as much to publish as its job did to run. So while nobody listens only the first
+    few of each second go out, which is enough to notice a new listener.
+    """
+
+    SAMPLES_PER_SECOND = 20
+
+    def __init__(self) -> None:
+        self._unrouted: dict[str, _Samples] = {}
+
+    def should_publish(self, topic: str, now: int) -> bool:
+        if topic not in self._unrouted:
+            return True
+        since, sent = self._unrouted[topic]
+        if not 0 <= now - since < 1000:
+            since, sent = now, 0
+        elif sent >= self.SAMPLES_PER_SECOND:
+            return False
+        self._unrouted[topic] = _Samples(since, sent + 1)
+        return True
+
+    def note(self, topic: str, routed: bool) -> None:
+        if routed:
+            self._unrouted.pop(topic, None)
+        elif len(self._unrouted) < 10_000:
+            self._unrouted.setdefault(topic, _Samples(0, 0))
+
+
+class ReadBudget:
+    """Reading jobs gets only a slice of each pass of the event loop, so that a burst holds up no timer or request."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Callable[[], None], None] = {}
+        self._loop = asyncio.get_running_loop()
+        self._until: float | None = None
+
+    def allow(self, read_later: Callable[[], None]) -> bool:
+        """Whether there is time to read more now. If not, `read_later` is called in a later pass."""
+        if self._until is None:
+            self._until = self._loop.time() + _READ_SECONDS_PER_PASS
+            self._loop.call_soon(self._next_pass)
+        elif self._loop.time() >= self._until:
+            self._waiting[read_later] = None
+            return False
+        return True
+
+    def _next_pass(self) -> None:
+        self._until = None
+        while self._waiting and (self._until is None or self._loop.time() < self._until):
+            read = next(iter(self._waiting))
+            del self._waiting[read]
+            read()
+
+
+@dataclass(slots=True)
+class PartitionContext:
+    names: Names
+    partitions: int
+    worker: WorkerInfo
+    slots: Slots
+    runs: Runs
+    sampler: OutcomeSampler
+    clock: Callable[[], int]
+    notify: Callable[[str, Notice], None]
+    alert: Callable[[str, str], None]
+    """Report a fault that an operator has to hear of: an event name, and a message with the remedy."""
+    repair: Callable[[], None]
+    """Declare the topology again."""
+    read_budget: ReadBudget = field(default_factory=ReadBudget)
+    ended: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Jobs that ended here, by name and state."""
