@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from types import MemberDescriptorType
 from typing import Any
 
 from inturn.app.codecs import StepResult
@@ -56,7 +57,7 @@ def is_final(error: BaseException) -> bool:
 def failure_of(error: BaseException, attempts: int) -> Failure:
     classes = [_name(kind) for kind in type(error).__mro__ if _is_the_apps(kind)]
     attributes = {}
-    for name, value in vars(error).items() if classes else ():
+    for name, value in _attributes_of(error).items() if classes else ():
         # One that cannot be kept is missing the first time too, so that a replay is no different.
         with suppress(Fail):
             if len(text := _attributes().write(value)) <= MAX_TRACEBACK_CHARS:
@@ -66,12 +67,14 @@ def failure_of(error: BaseException, attempts: int) -> Failure:
 
 def exception_for(step: str, failure: Failure) -> StepFailed:
     """A StepFailed that is also each of the app's own kinds of `Fail` that the step raised."""
-    kinds = {kind: None for kind in _kinds_of(Fail) if _name(kind) in failure.classes} if failure.classes else {}
+    kinds = {kind: None for name in failure.classes or () for kind in _kinds_named(name)}
     bases = tuple(kind for kind in kinds if not any(issubclass(other, kind) for other in kinds if other is not kind))
     exception_type = _combined(bases) if bases else Interrupted if failure.interrupted else StepFailed
     exception = exception_type(step, failure.error, failure.attempts, failure.traceback)
     for name, text in (failure.attributes or {}).items():
-        vars(exception)[name] = _attributes().read(text)
+        # A deploy may have made it a property.
+        with suppress(AttributeError):
+            object.__setattr__(exception, name, _attributes().read(text))
     return exception
 
 
@@ -80,8 +83,22 @@ def _is_the_apps(kind: type) -> bool:
 
 
 def _name(kind: type) -> str:
-    # Without its module, which a deploy may move it out of.
-    return kind.__qualname__
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _kinds_named(name: str) -> list[type]:
+    """A deploy may have moved the class, which is found if only one module has one of its name."""
+    module, _, path = name.rpartition(":")
+    alike = [kind for kind in _kinds_of(Fail) if kind.__qualname__ == path]
+    if len({kind.__module__ for kind in alike}) == 1:
+        return alike
+    return [kind for kind in alike if kind.__module__ == module]
+
+
+def _attributes_of(error: BaseException) -> dict[str, Any]:
+    members = (each for kind in type(error).__mro__ if _is_the_apps(kind) for each in vars(kind).items())
+    slots = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    return vars(error) | {name: getattr(error, name) for name in slots if hasattr(error, name)}
 
 
 def _kinds_of(base: type) -> Iterator[type]:

@@ -1,0 +1,71 @@
+"""Ordinary jobs whose replay has more to get right than the order of their calls."""
+
+import asyncio
+import dataclasses
+import functools
+import itertools
+
+import pytest
+
+from inturn import App, Context, Fail, Volatile
+from inturn.testing import TestApp
+from inturn.wire.limits import MAX_STEPS
+
+
+class Bench:
+    def __init__(self):
+        self.app, self.trail = App("edges", partitions=1), []
+
+        @self.app.step
+        async def do(name: str, seconds: float = 0) -> str:
+            self.trail.append(name)
+            await asyncio.sleep(seconds)
+            return name
+
+        @self.app.step
+        async def fail():
+            raise self.failure
+
+        self.do, self.fail = do, fail
+
+    def run(self, function, **options):
+        """With a replay after every wait."""
+        self.app.job(**options)(function)
+        with TestApp(self.app, max_waiting=0) as test:
+            return test.submit(function, key="k").outcome(timeout="1d")
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+def test_a_failure_is_not_caught_as_its_namesake_from_another_module(bench):
+    of_cards, of_shipping = (type("Refusal", (Fail,), {"__module__": name}) for name in ("cards", "shipping"))
+    bench.failure = of_shipping("no")
+
+    async def job():
+        try:
+            await bench.fail()
+        except of_cards:
+            return "cards"
+        except of_shipping:
+            return "shipping"
+
+    assert bench.run(job).result == "shipping"
+
+
+def test_a_failure_keeps_the_attributes_in_its_slots(bench):
+    @dataclasses.dataclass(slots=True)
+    class Overdrawn(Fail):
+        cents: int
+
+    bench.failure = Overdrawn(120)
+
+    async def job():
+        try:
+            await bench.fail()
+        except Overdrawn as error:
+            return error.cents
+
+    assert bench.run(job).result == 120
