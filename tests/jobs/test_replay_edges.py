@@ -69,3 +69,16 @@ def test_a_failure_keeps_the_attributes_in_its_slots(bench):
             return error.cents
 
     assert bench.run(job).result == 120
+
+
+def test_a_replay_does_not_spend_the_jobs_timeout_again(bench):
+    async def job(ctx: Context):
+        await asyncio.sleep(40)
+        await bench.do("flash")
+        await ctx.sleep("1h")
+        await bench.do("verify", 15)
+        await bench.do("too much", 10)
+        await bench.do("never")
+
+    assert bench.run(job, timeout="1m").error == "It timed out after 1m."
+    assert bench.trail == ["flash", "verify", "too much"]

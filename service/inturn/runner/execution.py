@@ -314,16 +314,17 @@ class Execution:
             except asyncio.CancelledError:
                 continue
 
-    # The job's timeout, which counts while it runs and not while it waits.
+    # The job's timeout, which counts while it runs, and not while it waits or is replayed.
 
     def start_clock(self) -> None:
         if self._clock_started is None and self._has_run and not (self.is_unwinding or self.is_done):
+            limit, sequencer, seconds = self.definition.timeout, self._sequencer, DEFAULT_TIMEOUT_SECONDS
+            if limit and not (sequencer and sequencer.stopping):
+                if sequencer and sequencer.playback:
+                    return
+                seconds = limit - self._spent
             self._clock_started = now = self.shared.loop.time()
-            limit = self.definition.timeout
-            is_counting = limit and not (self._sequencer and self._sequencer.stopping)
-            self.shared.timeouts.set(
-                self, limit - self._spent if limit and is_counting else DEFAULT_TIMEOUT_SECONDS, now
-            )
+            self.shared.timeouts.set(self, seconds, now)
 
     def restart_clock(self) -> None:
         self._stop_clock()
@@ -400,9 +401,9 @@ class Execution:
         if shared.stats.is_timing and not records:
             shared.stats.start_delays[job.name].add(max(shared.clock() - job.due, 0) / 1000)
         self._has_begun, self.began = True, shared.loop.time()
-        self.start_clock()
         if records and self._has_history:
             self.sequencer.review()
+        self.start_clock()
         if self.cancelled:
             self._request_stop("cancel")
         return arguments

@@ -327,6 +327,7 @@ class Sequencer:
         self.playback = None
         if not self.execution.mismatch:
             self.history.code = self.execution.shared.code.fingerprint
+        self.execution.start_clock()
         self.look_for_due()
 
     def _make_room(self) -> None:
