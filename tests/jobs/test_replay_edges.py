@@ -82,3 +82,15 @@ def test_a_replay_does_not_spend_the_jobs_timeout_again(bench):
 
     assert bench.run(job, timeout="1m").error == "It timed out after 1m."
     assert bench.trail == ["flash", "verify", "too much"]
+
+
+def test_more_uuids_than_are_recorded_are_the_same_on_a_replay(bench):
+    passes = []
+
+    async def job(ctx: Context):
+        passes.append(([ctx.uuid() for _ in range(MAX_STEPS + 2)], ctx.now()))
+        await ctx.sleep("1h")
+
+    assert bench.run(job).state == "succeeded"
+    assert passes[0] == passes[1]
+    assert len(set(passes[0][0])) == MAX_STEPS + 2

@@ -55,7 +55,7 @@ class Sequencer:
     working = 0
     """The calls that are executing or saving."""
     _is_checking = _was_touched = _has_due = _has_new_wait = False
-    _passes = _refusals = _saved_decisions = _values = 0
+    _passes = _refusals = _saved_decisions = 0
     _stop_not_before = 0.0
     _alarm: asyncio.TimerHandle | None = None
     _alarm_at = _earliest = inf
@@ -142,10 +142,6 @@ class Sequencer:
                 self.unawaited.pop(call, None)
                 raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
             history.calls += 1
-        elif type(call) is Call:
-            self._values += 1
-            if self._values > MAX_STEPS:
-                return
         if self.execution.is_shadow:
             if call.separator == "#":
                 self.execution.diverge(mismatch.after_the_end(call.name))

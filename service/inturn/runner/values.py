@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from inturn.app.context import running_step, unique_name
 from inturn.runner.calls import Call
 from inturn.runner.digests import BUILT_IN
+from inturn.wire.limits import MAX_STEPS
 
 if TYPE_CHECKING:
     from inturn.runner.execution import Execution
@@ -61,6 +62,9 @@ def _value(
 ) -> tuple[Any, bool]:
     """The value, and whether it is new."""
     sequencer = execution.sequencer
+    # Counted the same way on a replay, which so knows the ones that have no record.
+    if (number := sequencer.root.count(name)) > MAX_STEPS:
+        return make(f"unrecorded {name} {number}"), True
     call = Call(sequencer, name)
     sequencer.make(call, arguments, at_once=True)
     record = call.record
