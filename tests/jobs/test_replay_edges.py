@@ -94,3 +94,64 @@ def test_more_uuids_than_are_recorded_are_the_same_on_a_replay(bench):
     assert bench.run(job).state == "succeeded"
     assert passes[0] == passes[1]
     assert len(set(passes[0][0])) == MAX_STEPS + 2
+
+
+def from_a_library(function):
+    source = """
+@functools.wraps(function)
+async def wrapper(*args, **kwargs):
+    return await function(*args, **kwargs)
+"""
+    names = {"functools": functools, "function": function}
+    exec(compile(source, "/site-packages/tracer.py", "exec"), names)
+    return names["wrapper"]
+
+
+def test_a_timeout_in_a_helper_with_a_librarys_decorator_survives_a_replay(bench):
+    @from_a_library
+    async def wait(ctx):
+        try:
+            async with asyncio.timeout(3600):
+                await ctx.sleep("2h")
+        except TimeoutError:
+            return "too late"
+
+    async def job(ctx: Context):
+        answers = await asyncio.gather(wait(ctx))
+        await ctx.sleep("1h")
+        return answers
+
+    assert bench.run(job).result == ["too late"]
+
+
+def test_a_decorated_helpers_volatile_parameters_are_not_compared(bench):
+    tokens = itertools.count()
+
+    @from_a_library
+    async def flash(device: str, token: Volatile[int]):
+        await bench.do(device)
+
+    async def job(ctx: Context):
+        await asyncio.gather(flash("a", next(tokens)), flash("b", token=next(tokens)))
+        await ctx.sleep("1h")
+
+    assert bench.run(job).state == "succeeded"
+    assert bench.trail == ["a", "b"]
+
+
+def test_a_task_that_only_the_first_run_needs_leaves_the_order_of_finished_tasks_alone(bench):
+    pool = []
+
+    async def connect():
+        pool.append("connection")
+
+    async def job(ctx: Context):
+        if not pool:
+            await asyncio.create_task(connect())
+        done, _ = await asyncio.wait([asyncio.create_task(bench.do(str(number))) for number in range(8)])
+        for task in done:
+            await bench.do(f"bill {task.result()}")
+        await ctx.sleep("1h")
+
+    assert bench.run(job).state == "succeeded"
+    assert len(bench.trail) == 16

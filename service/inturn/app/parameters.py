@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from types import CodeType
+from itertools import chain, repeat
+from types import FrameType
 from typing import Annotated, Any, Self, TypeAlias, TypeVar, get_args
 
 from pydantic import BaseModel
@@ -57,13 +58,20 @@ class Parameters:
         is_simple = len(positional) == len(found) and not volatile
         return cls(positional, positional + named(kind.KEYWORD_ONLY), *more, volatile, is_simple)
 
-
-def compared_parameters(code: CodeType, function: Callable[..., Any] | None) -> tuple[str, ...]:
-    """Those of a coroutine, by the names that its frame has. A decorator's wrapper has its own."""
-    stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
-    volatile = Parameters.of(function).volatile if function else ()
-    return tuple(name for name in names if name not in volatile)
+    def compared_in(self, frame: FrameType) -> list[tuple[str, Any]]:
+        """The arguments of a coroutine, by the names that its frame has. A decorator's wrapper has its own."""
+        code, values = frame.f_code, frame.f_locals
+        more_positional = bool(code.co_flags & inspect.CO_VARARGS)
+        named = code.co_argcount + code.co_kwonlyargcount
+        names = code.co_varnames[: named + more_positional + bool(code.co_flags & inspect.CO_VARKEYWORDS)]
+        given = {name: values[name] for name in names if name in values and name not in self.volatile}
+        for star in names[named:] if self.volatile else ():
+            if isinstance(more := given.get(star), dict):
+                given[star] = {name: value for name, value in more.items() if name not in self.volatile}
+            elif isinstance(more, tuple):
+                places = chain(self.positional[code.co_argcount :], repeat(self.more_positional))
+                given[star] = [value for value, name in zip(more, places, strict=False) if name not in self.volatile]
+        return list(given.items())
 
 
 @lru_cache(maxsize=1024)

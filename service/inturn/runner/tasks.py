@@ -8,11 +8,12 @@ import asyncio
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from inspect import unwrap
 from types import AsyncGeneratorType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, Literal
 from zlib import crc32
 
-from inturn.app.parameters import compared_parameters
+from inturn.app.parameters import Parameters
 from inturn.runner.cleanup import is_cleaning_up
 from inturn.runner.digests import short_hash
 from inturn.runner.records import Label
@@ -28,7 +29,7 @@ _LOCKS = (asyncio.locks.__file__, asyncio.queues.__file__)
 _ASYNCIO = (_TASKS, *_LOCKS)
 _MAX_CACHED = 4_096
 
-_parameters: dict[int, tuple[CodeType, tuple[str, ...]]] = {}
+_parameters: dict[int, tuple[CodeType, Parameters]] = {}
 
 
 class Branch:
@@ -122,23 +123,26 @@ class Tasks:
             return shared.hooks.create_task(coro, **options)
         sequencer.watch()
         is_cleanup = closes_generator or parent.is_cleanup or (running is not None and is_cleaning_up(caller, running))
-        maker, call, code = _asyncio_function(caller), sequencer.call_of(coro), _code_of(coro)
-        is_owned = bool(call) or code is None or code.co_filename in _ASYNCIO or shared.code.owns(code.co_filename)
-        known = JobTask(parent.branch, is_owned=is_owned, is_cleanup=is_cleanup)
+        maker, call = _asyncio_function(caller), sequencer.call_of(coro)
+        known = JobTask(parent.branch, is_owned=bool(call) or self._is_the_apps(coro), is_cleanup=is_cleanup)
         # Up to Python 3.11 `wait_for` runs its coroutine in a task, and since then in the caller's.
         is_wait_for = maker is not None and maker.f_code.co_name == "wait_for"
         if not (call or (is_wait_for and not sequencer.history.follows_format_1)):
             self._give_branch(known, parent.branch, coro)
         held_back: list[Callable[[], object]] | None = None
         if maker is not None and not is_wait_for:
-            held_back, number = [], self._position(coro, maker)
-            self._unordered.append((number, known, held_back))
+            held_back, position = [], self._position(coro, maker)
+            self._unordered.append((position, known, held_back))
+            name = f"{parent.branch.label} {position if position >= 0 else id(coro)}"
         else:
             self._give_label(known.branch)
-            number = parent.branch.tasks = parent.branch.tasks + (not is_wait_for)
+            # By its label if it has one, which tasks that only some runs start do not shift.
+            label = known.branch.label if known.owns_branch else None
+            parent.branch.tasks += not (label or is_wait_for)
+            name = label or f"{parent.branch.label} {parent.branch.tasks}"
         self._creating, self.held_back = known, held_back
         try:
-            task = self._new_task(coro, options, f"{parent.branch.label} {number if number >= 0 else id(coro)}")
+            task = self._new_task(coro, options, name)
         finally:
             self._creating = self.held_back = None
         if call:
@@ -202,6 +206,13 @@ class Tasks:
         return "task" if all(each == "task" or self.owns(each) for each in nested) else "other"
 
     # Keeping track.
+
+    def _is_the_apps(self, coro: Any) -> bool:
+        code, owns = _code_of(coro), self._shared.code.owns
+        if code is None or code.co_filename in _ASYNCIO or owns(code.co_filename):
+            return True
+        # It may be a library's decorator around the app's function.
+        return owns(_unwrapped(_function_of(coro), code).co_filename)
 
     def _find(self, task: Any) -> JobTask | None:
         if task is self.main.task:
@@ -289,18 +300,17 @@ def arguments_of(coro: Any) -> tuple[str, list[tuple[str, Any]]]:
     code, frame = _code_of(coro), _frame_of(coro)
     if code is None or frame is None:
         return type(coro).__name__, []
-    if id(code) not in _parameters:
+    function = _function_of(coro)
+    inner = _unwrapped(function, code)
+    if id(inner) not in _parameters:
         if len(_parameters) >= _MAX_CACHED:
             _parameters.clear()
-        functions = (each for each in gc.get_referents(coro) if isinstance(each, FunctionType))
-        function = next((each for each in functions if each.__code__ is code), None)
-        _parameters[id(code)] = code, compared_parameters(code, function)
-    parameters, values = _parameters[id(code)][1], frame.f_locals
-    given = [(name, values[name]) for name in parameters if name in values]
+        _parameters[id(inner)] = inner, Parameters.of(function) if function else Parameters()
+    given = _parameters[id(inner)][1].compared_in(frame)
     if code.co_filename in _ASYNCIO:
         # A timeout may come from a clock.
         given = [(name, value) for name, value in given if hasattr(value, "__await__")]
-    return code.co_name, given
+    return inner.co_name, given
 
 
 def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
@@ -334,6 +344,15 @@ def _frame_of(awaited: object) -> FrameType | None:
 
 def _code_of(coro: object) -> CodeType | None:
     return getattr(coro, "cr_code", None) or getattr(coro, "gi_code", None)
+
+
+def _function_of(coro: object) -> FunctionType | None:
+    code = _code_of(coro)
+    return next((each for each in gc.get_referents(coro) if type(each) is FunctionType and each.__code__ is code), None)
+
+
+def _unwrapped(function: FunctionType | None, code: CodeType) -> CodeType:
+    return getattr(unwrap(function), "__code__", code) if function and hasattr(function, "__wrapped__") else code
 
 
 def _callbacks(future: object) -> Sequence[tuple[Any, Any]]:
