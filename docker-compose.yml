@@ -10,8 +10,7 @@
 name: inturn
 
 x-broker: &broker
-  # Before 4.2.6, a cluster can redeliver messages out of order after a leader change.
-  image: rabbitmq:4.2.8-management
+  image: rabbitmq:4.3.6-management
   # As root, an early health check would create an Erlang cookie file that the broker cannot read.
   user: rabbitmq
   restart: unless-stopped

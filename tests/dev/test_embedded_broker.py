@@ -9,11 +9,13 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aio_pika
 import psutil
 import pytest
+import rattler
 import trustme
 
 from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError, install
@@ -45,9 +47,9 @@ def parent_process(*args):
 
 
 def processes_of(broker):
-    """The VM, the port mapper, their keepers and their children."""
-    keepers = [child for child in psutil.Process().children() if folder_of(child) == broker.data_dir.resolve()]
-    return [process for keeper in keepers for process in (keeper, *keeper.children(recursive=True))]
+    """The VM, the port mapper, their supervisors and their children."""
+    supervisors = [child for child in psutil.Process().children() if folder_of(child) == broker.data_dir.resolve()]
+    return [process for supervisor in supervisors for process in (supervisor, *supervisor.children(recursive=True))]
 
 
 def folder_of(process):
@@ -170,10 +172,18 @@ def test_a_cache_path_with_a_space_gets_a_remedy(tmp_path, monkeypatch):
         EmbeddedBroker().start()
 
 
-def test_an_interrupted_install_is_redone_and_a_finished_one_is_not(tmp_path, monkeypatch):
+@pytest.fixture
+def conda_forge(tmp_path, monkeypatch):
+    """Stands in for the download. It has 4.2.5, and its first installation breaks off."""
     attempts = []
 
-    async def download(cache, prefix):
+    async def solve(channels, specs, **_):
+        record = SimpleNamespace(name=rattler.PackageName("rabbitmq-server"), version=rattler.Version("4.2.5"))
+        if not rattler.VersionSpec(rattler.MatchSpec(specs[0]).version).matches(record.version):
+            raise LookupError("no candidates")
+        return [record]
+
+    async def download(packages, prefix, **_):
         attempts.append(prefix)
         prefix.mkdir()
         (prefix / f"attempt-{len(attempts)}").touch()
@@ -181,8 +191,25 @@ def test_an_interrupted_install_is_redone_and_a_finished_one_is_not(tmp_path, mo
             raise ConnectionError("network is down")
 
     monkeypatch.setenv("INTURN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(install, "_download", download)
+    monkeypatch.delenv("INTURN_RABBITMQ_SERIES", raising=False)
+    monkeypatch.setattr(rattler, "solve", solve)
+    monkeypatch.setattr(rattler, "install", download)
+
+
+def test_an_interrupted_install_is_redone_and_a_finished_one_is_not(conda_forge, tmp_path):
     with pytest.raises(EmbeddedBrokerError, match="network is down"):
         install.ensure_installed()
-    install.ensure_installed()
+    assert install.ensure_installed() == tmp_path / "rabbitmq-4.2"
     assert [file.name for file in install.ensure_installed().glob("attempt-*")] == ["attempt-2"]
+
+
+def test_a_chosen_series_is_never_replaced_by_another(conda_forge, tmp_path, monkeypatch):
+    for series in ("4.1", "4.2"):
+        (tmp_path / f"rabbitmq-{series}").mkdir()
+        (tmp_path / f"rabbitmq-{series}" / ".installed").touch()
+    monkeypatch.setenv("INTURN_RABBITMQ_SERIES", "4.1")
+    assert install.ensure_installed().name == "rabbitmq-4.1"
+    for series, error in [("4.3", "Could not install RabbitMQ 4.3 from"), ("latest", "Set it to a series")]:
+        monkeypatch.setenv("INTURN_RABBITMQ_SERIES", series)
+        with pytest.raises(EmbeddedBrokerError, match=error):
+            install.ensure_installed()

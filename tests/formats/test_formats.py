@@ -8,7 +8,7 @@ import pytest
 
 from inturn import App
 from inturn.admin.resize import resize
-from inturn.admin.resize.ledger import append
+from inturn.admin.resize.progress import append
 from inturn.broker import Dialer
 from inturn.broker.admin import BrokerAdmin
 from inturn.machine import State

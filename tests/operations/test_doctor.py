@@ -219,7 +219,7 @@ def test_a_setting_is_harmful_only_where_it_beats_an_argument(setting, value, ha
 
 
 def test_only_a_cluster_needs_4_2_6():
-    cases = [("4.1.9", 1), ("4.2.5", 1), ("4.2.5", 3), ("4.2.5", 0), ("4.2.10", 3), ("4.3.0-rc.1", 3)]
+    cases = [("3.13.7", 1), ("4.2.5", 1), ("4.2.5", 3), ("4.2.5", 0), ("4.2.10", 3), ("4.3.0-rc.1", 3)]
     assert [judge_version(*case).level for case in cases] == ["fault", "ok", "warning", "warning", "ok", "ok"]
 
 

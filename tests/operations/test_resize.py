@@ -9,7 +9,7 @@ from inturn import App, Client, Context, Fail
 from inturn.admin.doctor import examine
 from inturn.admin.resize import ResizeRefused, resize
 from inturn.admin.resize.rebinding import next_move
-from inturn.admin.resize.shares import Shares
+from inturn.admin.resize.repartition import Repartitioning
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound
 from inturn.machine import State
@@ -178,7 +178,7 @@ async def test_a_resize_that_is_interrupted_again_and_again_loses_and_reorders_n
     await traffic.send(50)
     await admin.store([Message(app.names.partitions, "", b'{"op": "resume_app"}')])
 
-    # Once after each kind of thing that it writes: a journal entry, a ledger entry, a binding, a deletion.
+    # Once after each kind of thing that it writes: a journal entry, a progress entry, a binding, a deletion.
     met = set()
 
     def interrupting(name, kind_of):
@@ -259,7 +259,7 @@ async def test_a_resize_keeps_out_a_second_one_and_a_worker_that_comes_back(
     with pytest.raises(AppNotFound):
         await resize(f"{app.name}x", 2, broker.url)
 
-    async with admin.apart("a resize") as first:
+    async with admin.on_new_connection("a resize") as first:
         assert await first.lock(app.names.lock("resize"))
         with pytest.raises(ResizeRefused, match="Another"):
             await resize(app.name, 2, broker.url)
@@ -295,7 +295,7 @@ def test_every_move_sends_each_key_through_the_queues_in_the_order_they_are_read
             for queue in move.unbind:
                 shapes.append(ring := [other for other in ring if other != queue])
             for key in keys:
-                visits = [move.passage.index(shape[partition_of(key, len(shape))]) for shape in shapes]
+                visits = [move.key_path.index(shape[partition_of(key, len(shape))]) for shape in shapes]
                 assert visits == sorted(visits)
         assert ring == list(range(partitions))
 
@@ -332,7 +332,7 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
     for after in (1, 7):
         news = [State() for _ in range(after)]
         for new, changes in zip(
-            news, Shares(2, after).snapshots(next(read_changes(write_changes(records)))), strict=True
+            news, Repartitioning(2, after).snapshots(next(read_changes(write_changes(records)))), strict=True
         ):
             new.apply(next(read_changes(write_changes(changes))))
         assert sorted(m.key for new in news for m in new.outbox.messages.values()) == ["a", "b"]

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import pytest
 
 from inturn.dev.broker import EmbeddedBroker, shared_config_dir
+from inturn.dev.broker.install import chosen_series
 from tests.support.cluster import Cluster
 from tests.support.management import Management
 from tests.support.proxy import Proxy
 
-IMAGE = "rabbitmq:4.2.8-management"
+IMAGE = "rabbitmq:4.3.6-management"
 CONTAINER_FILES = {
     "rabbitmq.conf": "/etc/rabbitmq/conf.d/20-inturn.conf",
     "advanced.config": "/etc/rabbitmq/advanced.config",
@@ -43,8 +44,9 @@ def engine_answers():
 def container_broker():
     from testcontainers.community.rabbitmq import RabbitMqContainer
 
+    image = f"rabbitmq:{series}-management" if (series := chosen_series()) else IMAGE
     password = secrets.token_hex(16)
-    container = RabbitMqContainer(IMAGE, port=5672, username="inturn", password=password, vhost="/")
+    container = RabbitMqContainer(image, port=5672, username="inturn", password=password, vhost="/")
     container.with_exposed_ports(15672)
     for name, target in CONTAINER_FILES.items():
         container.with_copy_into_container((shared_config_dir() / name).read_bytes(), target)

@@ -50,11 +50,11 @@ async def test_another_partition_count_is_refused_with_the_remedy(app, workers, 
     assert len(management.queues(f"{app.name}.jobs.")) == 2
 
 
-def test_a_broker_before_4_2_is_refused():
-    for version in ("4.2.0", "4.10.1", "5.0.0-beta.1"):
+def test_a_broker_before_4_0_is_refused():
+    for version in ("4.0.0", "4.10.1", "5.0.0-beta.1"):
         require_version(version)
-    for version in ("4.1.8", "3.13.7"):
-        with pytest.raises(TopologyError, match=f"needs RabbitMQ 4.2 or later, and this broker is {version}"):
+    for version in ("3.9.0", "3.13.7"):
+        with pytest.raises(TopologyError, match=f"needs RabbitMQ 4.0 or later, and this broker is {version}"):
             require_version(version)
 
 

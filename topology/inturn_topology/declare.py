@@ -12,9 +12,9 @@ from inturn_topology.names import Names
 from inturn_topology.plan import HASH_EXCHANGE, Binding, Exchange, Queue, layout, plan, resize_queue
 from inturn_topology.verify import depths, quoted_count
 
-OLDEST_RABBITMQ = (4, 2)
+OLDEST_RABBITMQ = (4, 0)
 
-# A broker killed just after it creates a quorum queue can come back with that queue wedged and its
+# A broker killed just after it creates a quorum queue can come back with that queue unusable and its
 # confirmed messages gone. New queues get this long to reach the disk before anything is routed to them.
 SETTLE_SECONDS = 2.0
 
@@ -22,7 +22,6 @@ SETTLE_SECONDS = 2.0
 async def declare(
     connection: AbstractConnection, names: Names, partitions: int, *, settle: float = SETTLE_SECONDS
 ) -> None:
-    require_version(server_version(connection))
     wanted = plan(names, partitions)
     try:
         if await depths(connection, [names.resize]):
@@ -70,16 +69,10 @@ async def is_declared(connection: AbstractConnection, names: Names) -> bool:
     return True
 
 
-def server_version(connection: AbstractConnection) -> str:
-    if connection.transport is None:
-        raise ConnectionError("the connection is closed")
-    return str(connection.transport.connection.server_properties.get("version", "0"))
-
-
 def require_version(version: str) -> None:
     if tuple(int(part) for part in re.findall(r"\d+", version)[:2]) < OLDEST_RABBITMQ:
         raise TopologyError(
-            f"inturn needs RabbitMQ 4.2 or later, and this broker is {version}. Upgrade the broker, "
+            f"inturn needs RabbitMQ 4.0 or later, and this broker is {version}. Upgrade the broker, "
             "or try inturn on its embedded one with `inturn dev`."
         )
 

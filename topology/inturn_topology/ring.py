@@ -35,7 +35,7 @@ def partitions_of(keys: Iterable[str], partitions: int) -> dict[str, int]:
 
 
 @lru_cache(maxsize=4)
-def witnesses(places: int) -> tuple[str, ...]:
+def probe_keys(places: int) -> tuple[str, ...]:
     """A key for each place on a ring of this size. On a smaller ring, those whose place is left keep it."""
     found: dict[int, str] = {}
     keys = (f"inturn.ring.{number}" for number in count())

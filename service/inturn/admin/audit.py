@@ -1,4 +1,4 @@
-"""A worker's own round of checks, so that no fault in the broker waits for someone to run the doctor."""
+"""A worker's periodic checks, so that no fault in the broker waits for someone to run the doctor."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from inturn.broker import AmqpLink, BrokerError, Session, Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition import PartitionContext
 from inturn.wire.envelope import JSON, Message, Properties
-from inturn_topology.ring import witnesses
+from inturn_topology.ring import probe_keys
 
 log = structlog.get_logger()
 
@@ -38,7 +38,7 @@ async def audit(
             link = await session.link(patient=False)
             if not isinstance(link, AmqpLink):
                 return
-            findings = await _round(BrokerAdmin(link), context) if 0 in owned() and not link.blocked else []
+            findings = await _run_checks(BrokerAdmin(link), context) if 0 in owned() and not link.blocked else []
         except BrokerError as error:
             log.debug("audit_skipped", reason=str(error))
             continue
@@ -59,9 +59,9 @@ async def audit(
 _ALERTS = {"queues": "queue_missing", "bindings": "binding_wrong", "policies": "policy_unsafe"}
 
 
-async def _round(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
+async def _run_checks(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
     names, partitions = context.names, context.partitions
-    findings = await missing_objects(admin, names, partitions) or await _send_witnesses(admin, context)
+    findings = await missing_objects(admin, names, partitions) or await _probe_rings(admin, context)
     if url := os.environ.get("INTURN_MANAGEMENT_URL"):
         try:
             async with Management(url, admin.vhost) as management:
@@ -73,10 +73,10 @@ async def _round(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]
     return findings
 
 
-async def _send_witnesses(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
+async def _probe_rings(admin: BrokerAdmin, context: PartitionContext) -> list[Finding]:
     findings = []
     for exchange in (context.names.jobs, context.names.control):
-        messages = [Message(exchange, key, _HARMLESS, Properties(JSON)) for key in witnesses(context.partitions)]
+        messages = [Message(exchange, key, _HARMLESS, Properties(JSON)) for key in probe_keys(context.partitions)]
         if Verdict.UNROUTABLE in await admin.publish(messages):
             rebuild = rebuild_rings(context.names, context.partitions)
             remedy = f"It is being bound again. If that disturbs the ring: {rebuild}"

@@ -36,9 +36,9 @@ async def wrong_bindings(management: Management, names: Names, partitions: int) 
         if unbound := sorted({queue for queue, _ in planned} - {queue for queue, _ in found}):
             remedy = rebuild_rings(names, partitions) if is_ring else _REDECLARE
             findings.append(fault("bindings", f'Not bound to "{exchange}": {listed(unbound)}.', remedy))
-        # Anyone may listen in on a fanout, but on a ring a stranger takes a share of the keys.
-        if is_ring and (strangers := sorted(f"{queue} (key {key})" for queue, key in found - planned)):
-            message = f'Bound to "{exchange}" and taking jobs from their partitions: {listed(strangers)}.'
+        # Anyone may listen in on a fanout, but on a ring a foreign queue takes a share of the keys.
+        if is_ring and (foreign := sorted(f"{queue} (key {key})" for queue, key in found - planned)):
+            message = f'Bound to "{exchange}" and taking jobs from their partitions: {listed(foreign)}.'
             findings.append(fault("bindings", message, f"Unbind it. {rebuild_rings(names, partitions)}"))
     return findings
 
@@ -55,10 +55,10 @@ def harmful_policies(queues: Mapping[str, Mapping[str, Any]], names: Names, part
     return [
         fault(
             "policies",
-            f"The {source} sets {setting} on {listed(victims, 3)}: {harm}.",
+            f"The {source} sets {setting} on {listed(affected, 3)}: {harm}.",
             f'Remove that setting, or change the pattern so that it matches no name that starts with "{names.app}."',
         )
-        for (source, setting, harm), victims in hit.items()
+        for (source, setting, harm), affected in hit.items()
     ]
 
 

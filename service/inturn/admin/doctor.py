@@ -37,12 +37,12 @@ async def examine(client: Client, management_url: str | None = None) -> Report:
     shared = await client.transport.admin()
     url = management_url or os.environ.get("INTURN_MANAGEMENT_URL")
     async with AsyncExitStack() as stack:
-        admin = await stack.enter_async_context(shared.apart(f"inturn doctor {client.app}"))
+        admin = await stack.enter_async_context(shared.on_new_connection(f"inturn doctor {client.app}"))
         management = await stack.enter_async_context(Management(url, admin.vhost)) if url else None
-        return Report(app=client.app, findings=await _Examination(client, admin, management).run())
+        return Report(app=client.app, findings=await _Checks(client, admin, management).run())
 
 
-class _Examination:
+class _Checks:
     def __init__(self, client: Client, admin: BrokerAdmin, management: Management | None) -> None:
         self._client = client
         self._names = client.names
@@ -84,7 +84,7 @@ class _Examination:
         try:
             findings = await check()
         except ManagementError as error:
-            # An address that is set and does not work also blinds the workers, so it deserves more notice.
+            # An address that is set and does not work also stops the workers' checks, so it deserves more notice.
             finding = warning if self._management else not_checked
             findings = [finding(name, str(error), _SET_MANAGEMENT_URL)]
         except InturnError as error:
@@ -129,7 +129,7 @@ class _Examination:
 
     async def _alarm_met_by_publishing(self) -> list[str]:
         # The broker tells only a connection that publishes. No worker is bound to this key.
-        async with self._admin.apart(f"inturn doctor {self._names.app}") as admin:
+        async with self._admin.on_new_connection(f"inturn doctor {self._names.app}") as admin:
             admin.timeout = min(admin.timeout, 3)
             with suppress(BrokerError):  # Any other cause shows in the checks that follow.
                 await admin.publish([Message(self._names.workers, "nobody", b"{}")])
@@ -180,12 +180,14 @@ class _Examination:
         if unowned := [number for number in unheard if number not in claimed]:
             remedy = (
                 "Start a worker. If some run, try again in a few seconds; then read their logs, and look in the "
-                "management UI for a stranger among the consumers of the partition's journal."
+                "management UI for a foreign one among the consumers of the partition's journal."
             )
             findings.append(fault("partitions", f"No owner: partition {listed(unowned)}.", remedy))
-        if deaf := [number for number in unheard if number in claimed]:
+        if unresponsive := [number for number in unheard if number in claimed]:
             remedy = "Try again in a few seconds. If it lasts, restart that worker, which declares the bindings again."
-            findings.append(fault("partitions", f"The owner does not answer: partition {listed(deaf)}.", remedy))
+            findings.append(
+                fault("partitions", f"The owner does not answer: partition {listed(unresponsive)}.", remedy)
+            )
         for full in (each for each in answers.values() if each.full):
             longest = sorted(full.stuck, key=lambda each: -each.queued)[:3]
             keys = "".join(f' Key "{each.key}" has {each.queued:,} waiting: {each.reason}.' for each in longest)
@@ -227,7 +229,7 @@ def judge_version(version: str, replicas: int) -> Finding:
     """`replicas` is 0 if it is not known."""
     number = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
     if number < OLDEST_RABBITMQ:
-        return fault("version", f"RabbitMQ {version} is too old.", "Upgrade it to 4.2.6 or later.")
+        return fault("version", f"RabbitMQ {version} is too old.", "Upgrade it to 4.0 or later, best to 4.3.")
     if number < OLDEST_FOR_CLUSTERS and replicas != 1:
         message = f"In a cluster, RabbitMQ {version} can redeliver out of order after a leader change."
         return warning("version", message, f"Upgrade to 4.2.6 or later{'' if replicas else ', if this is a cluster'}.")

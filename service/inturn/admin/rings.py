@@ -9,7 +9,7 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.client import Client
 from inturn.wire.envelope import JSON, Message, Properties
 from inturn_topology import partitions_of
-from inturn_topology.ring import witnesses
+from inturn_topology.ring import probe_keys
 
 _ANSWER_SECONDS = 5.0
 # Whichever partition gets it answers with its number.
@@ -17,18 +17,18 @@ _QUESTION = {"op": "stats"}
 
 
 async def check_ring(admin: BrokerAdmin, client: Client, exchange: str, partitions: int, *, owned: bool) -> Finding:
-    """With every partition `owned` their owners say where the witnesses land, and otherwise the queues' lengths."""
+    """With every partition `owned` their owners say where the probes land, and otherwise the queues' lengths."""
     names = client.names
     queues = [(names.jobs_queue if exchange == names.jobs else names.control_queue)(n) for n in range(partitions)]
-    # One more than there are places, which is the one that a stranger would take.
-    homes = partitions_of(witnesses(partitions + 1), partitions)
+    # One more than there are places, which is the one that a foreign queue would take.
+    homes = partitions_of(probe_keys(partitions + 1), partitions)
     if owned:
         arrivals = await asyncio.gather(*(_ask(client, exchange, key, home) for key, home in homes.items()))
     else:
-        arrivals = [await _weigh(admin, exchange, key, queues[home]) for key, home in homes.items()]
+        arrivals = [await _measure_arrival(admin, exchange, key, queues[home]) for key, home in homes.items()]
     outcomes = list(zip(homes.values(), arrivals, strict=True))
-    if astray := sorted({home for home, arrived in outcomes if arrived is False}):
-        message = f'"{exchange}" does not route the keys of partition {listed(astray)} there.'
+    if misrouted := sorted({home for home, arrived in outcomes if arrived is False}):
+        message = f'"{exchange}" does not route the keys of partition {listed(misrouted)} there.'
         return fault("ring", message, rebuild_rings(names, partitions))
     if silent := sorted({home for home, arrived in outcomes if arrived is None}):
         why = f'What was sent through "{exchange}" to partition {listed(silent)} was not seen to arrive.'
@@ -46,7 +46,7 @@ async def _ask(client: Client, exchange: str, key: str, home: int) -> bool | Non
     return request.replies[0]["partition"] == home if request.replies else None
 
 
-async def _weigh(admin: BrokerAdmin, exchange: str, key: str, queue: str) -> bool | None:
+async def _measure_arrival(admin: BrokerAdmin, exchange: str, key: str, queue: str) -> bool | None:
     before = (await admin.depths([queue])).get(queue)
     if before is None or before.consumers:
         return None

@@ -21,7 +21,7 @@ from inturn_topology.verify import Depth
 _POLL_SECONDS = 0.05
 
 
-class Reader:
+class QueueReader:
     """A queue's messages, in order. Closing it returns what is unacked."""
 
     def __init__(self, admin: "BrokerAdmin", queue: str) -> None:
@@ -37,7 +37,7 @@ class Reader:
     async def more(self) -> list[Delivery]:
         """What has arrived, once anything has."""
         deliveries: list[Delivery] = []
-        async with self._admin.patience(f'The queue "{self._queue}" delivered nothing'):
+        async with self._admin.time_limit(f'The queue "{self._queue}" delivered nothing'):
             while not deliveries or not self._arrivals.empty():
                 arrival = await self._arrivals.get()
                 if isinstance(arrival, BrokerError):
@@ -49,7 +49,7 @@ class Reader:
         for tag in tags:
             self.channel.ack(tag)
         # Each ack costs the broker a walk past all older unacked messages, so it must not fall far behind.
-        async with self._admin.patience(f'The queue "{self._queue}" removed nothing'):
+        async with self._admin.time_limit(f'The queue "{self._queue}" removed nothing'):
             await self.channel.catch_up()
 
 
@@ -61,7 +61,7 @@ class BrokerAdmin:
         self.timeout = timeout
 
     @asynccontextmanager
-    async def apart(self, name: str) -> AsyncIterator[Self]:
+    async def on_new_connection(self, name: str) -> AsyncIterator[Self]:
         """The same broker on a connection of its own, so that long reads and alarms hold up nobody else."""
         link = AmqpLink(self.link.connection.url, name)
         await link.open()
@@ -71,17 +71,17 @@ class BrokerAdmin:
             await link.close()
 
     @asynccontextmanager
-    async def patience(self, complaint: str) -> AsyncIterator[None]:
+    async def time_limit(self, failure: str) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self.timeout):
                 yield
         except TimeoutError:
             alarm = f" The broker has raised an alarm ({self.link.blocked})." if self.link.blocked else ""
-            raise BrokerUnavailable(f"{complaint} within {self.timeout:g} s.{alarm}") from None
+            raise BrokerUnavailable(f"{failure} within {self.timeout:g} s.{alarm}") from None
 
     @property
     def version(self) -> str:
-        return declare.server_version(self.link.connection)
+        return self.link.negotiated.version
 
     @property
     def vhost(self) -> str:
@@ -89,20 +89,20 @@ class BrokerAdmin:
 
     async def depths(self, queues: Iterable[str]) -> dict[str, Depth]:
         """Those that do not exist are left out."""
-        async with self._answering():
+        async with self._request():
             return await verify.depths(self.link.connection, queues)
 
     async def missing_exchanges(self, exchanges: Iterable[str]) -> list[str]:
-        async with self._answering():
+        async with self._request():
             return await verify.missing_exchanges(self.link.connection, exchanges)
 
     async def has_hash_plugin(self) -> bool:
-        async with self._answering():
+        async with self._request():
             return await verify.has_hash_plugin(self.link.connection)
 
     async def partitions(self, names: Names) -> int:
         """The app's partition count, or 0 if it does not exist."""
-        async with self._answering():
+        async with self._request():
             return await verify.partition_count(self.link.connection, names)
 
     async def lock(self, name: str) -> bool:
@@ -114,13 +114,13 @@ class BrokerAdmin:
         return False
 
     async def wait_for_lock(self, name: str, holder: str) -> None:
-        async with self.patience(f"{holder} did not finish"):
+        async with self.time_limit(f"{holder} did not finish"):
             while not await self.lock(name):
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def wait_until_unread(self, queue: str) -> int:
         """The queue's length, once no consumer holds any of it."""
-        async with self.patience(f'Another consumer of "{queue}" did not leave'):
+        async with self.time_limit(f'Another consumer of "{queue}" did not leave'):
             while depth := (await self.depths([queue])).get(queue):
                 if not depth.consumers:
                     return depth.ready
@@ -128,9 +128,9 @@ class BrokerAdmin:
         raise NotFound(f'The queue "{queue}" does not exist.')
 
     @asynccontextmanager
-    async def reading(self, queue: str, prefetch: int) -> AsyncIterator[Reader]:
-        reader = Reader(self, queue)
-        async with self._answering():
+    async def reading(self, queue: str, prefetch: int) -> AsyncIterator[QueueReader]:
+        reader = QueueReader(self, queue)
+        async with self._request():
             await reader.open(prefetch)
         try:
             yield reader
@@ -147,7 +147,7 @@ class BrokerAdmin:
             if len(verdicts) == len(messages):
                 endings.put_nowait(None)
 
-        async with self.patience("The broker confirmed nothing"):
+        async with self.time_limit("The broker confirmed nothing"):
             channel = await self.link.channel(endings.put_nowait, confirms=True)
             try:
                 for position, message in enumerate(messages):
@@ -182,15 +182,15 @@ class BrokerAdmin:
             await declare.prepare_resize(self.link.connection, names, partitions)
 
     async def record_partitions(self, names: Names, partitions: int) -> None:
-        async with self._answering():
+        async with self._request():
             await declare.record_partitions(self.link.connection, names, partitions)
 
     @asynccontextmanager
-    async def _answering(self) -> AsyncIterator[None]:
-        async with self.patience("The broker did not answer"), plain_errors():
+    async def _request(self) -> AsyncIterator[None]:
+        async with self.time_limit("The broker did not answer"), plain_errors():
             yield
 
     @asynccontextmanager
     async def _channel(self) -> AsyncIterator[AbstractChannel]:
-        async with self._answering(), self.link.connection.channel(publisher_confirms=False) as channel:
+        async with self._request(), self.link.connection.channel(publisher_confirms=False) as channel:
             yield channel

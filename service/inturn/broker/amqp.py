@@ -6,12 +6,13 @@ import random
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from itertools import count
 
-import aio_pika
 import structlog
 from aiormq.exceptions import AuthenticationError, ConnectionClosed, ProbableAuthenticationError
 from yarl import URL
 
+from inturn.broker import internals
 from inturn.broker.channel import AmqpChannel, plain_errors
 from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost
 from inturn.broker.ports import OnLost
@@ -36,13 +37,14 @@ class AmqpLink:
         self._lost: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
         self._calls: set[asyncio.Timeout] = set()
         self._socket = Socket(self._set_blocked, self._lose)
-        self.connection = aio_pika.Connection(url, client_properties={"connection_name": name})
-        self.connection.kwargs["transport_factory"] = self._socket
+        self.negotiated: internals.Negotiated
+        self.connection = internals.new_connection(url, name, self._socket)
         self.connection.close_callbacks.add(lambda *_: self._socket.abort())
 
     async def open(self) -> None:
         try:
             await self.connection.connect(timeout=_CONNECT_SECONDS)
+            self.negotiated = internals.negotiated(self.connection)
         except BaseException as error:
             self._socket.abort()
             await self.connection.close()
@@ -52,14 +54,15 @@ class AmqpLink:
                 raise
 
     async def channel(self, on_lost: OnLost, *, confirms: bool = False) -> AmqpChannel:
-        if self.connection.transport is None:
-            raise self._loss()
-        connection = self.connection.transport.connection
         async with self._until_lost():
-            channel = await connection.channel(publisher_confirms=confirms)
-        return AmqpChannel(self._socket, channel, connection.connection_tune.frame_max, confirms, on_lost)
+            # aiormq would count on from the highest number in use, and in time pass the broker's limit.
+            taken = internals.channels_in_use(self.connection)
+            number = next(number for number in count(1) if number not in taken)
+            channel = await internals.open_channel(self.connection, number, confirms=confirms)
+        return AmqpChannel(self._socket, channel, self.negotiated.frame_max, confirms, on_lost)
 
     async def declare(self, names: Names, partitions: int, settle: float = topology.SETTLE_SECONDS) -> None:
+        topology.require_version(self.negotiated.version)
         async with self._until_lost():
             await topology.declare(self.connection, names, partitions, settle=settle)
 
@@ -116,7 +119,7 @@ class AmqpLink:
             self._lose_channels(self._lost.result())
 
     def _lose_channels(self, error: BrokerError) -> None:
-        for channel in list(self._socket.taps.values()):
+        for channel in list(self._socket.readers.values()):
             if isinstance(channel, AmqpChannel):
                 channel.lose(error)
 

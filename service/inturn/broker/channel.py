@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from aiormq.abc import AbstractChannel
 from aiormq.exceptions import AMQPError, ChannelAccessRefused, ChannelInvalidStateError, ChannelNotFoundEntity
 
-from inturn.broker import frames
+from inturn.broker import frames, internals
 from inturn.broker.errors import BrokerError, BrokerRefused, LinkLost, NotFound
 from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
 from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
@@ -71,8 +71,8 @@ class AmqpChannel:
         self._pieces: list[bytes] = []
         self._missing = 0
 
-        socket.taps[self._number] = self
-        channel.closing.add_done_callback(self._closed)
+        socket.readers[self._number] = self
+        internals.when_closed(channel, self._closed)
 
     def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
         if self._open:
@@ -134,7 +134,7 @@ class AmqpChannel:
             self._complete_message()
         return True
 
-    def hand_over(self) -> None:
+    def dispatch(self) -> None:
         verdicts, self._verdicts = self._verdicts, []
         for on_verdict, verdict in verdicts:
             if self._open:
@@ -200,9 +200,7 @@ class AmqpChannel:
             del self._returned[content]
         return True
 
-    def _closed(self, closing: asyncio.Future[None]) -> None:
-        if not closing.cancelled():
-            closing.exception()
-        if self._socket.taps.get(self._number) is self:
-            del self._socket.taps[self._number]
+    def _closed(self) -> None:
+        if self._socket.readers.get(self._number) is self:
+            del self._socket.readers[self._number]
         self.lose(LinkLost("the channel was closed"))

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 from pamqp.commands import Basic
-from pamqp.header import ContentHeader
 
 from inturn.wire.envelope import Delivery, Properties
 
@@ -36,13 +35,13 @@ class Undecoded(Delivery):
 
 def _read(encoded: bytes) -> Properties | None:
     """None if they cannot be decoded."""
-    header = ContentHeader()
+    found = Basic.Properties()
     try:
         is_delayed_body = _DELAYED in encoded and _LEFT_A_RUNG.search(encoded)
-        header.unmarshal(bytes(12) + (_without_deaths(encoded) if is_delayed_body else encoded))
+        encoded = _without_deaths(encoded) if is_delayed_body else encoded
+        found.unmarshal(int.from_bytes(encoded[:2]), encoded[2:])
     except Exception:  # pamqp lets through whatever its decoding ran into.
         return None
-    found = header.properties
     timestamp = int(found.timestamp.timestamp()) if found.timestamp else None
     return Properties(
         found.content_type,

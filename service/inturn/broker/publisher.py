@@ -78,16 +78,16 @@ class Publisher:
     def _settle_first(self, channel: Channel, route: _Route, token: int, verdict: Verdict) -> None:
         if verdict is Verdict.REJECTED:
             self._held[route].insert(0, token)
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._let_go, channel, route)
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._release_held, channel, route)
             return
         if verdict is Verdict.CONFIRMED:
             if len(self._proven) >= _PROVEN_ROUTES:
                 self._proven.clear()
             self._proven.add(route)
-        self._let_go(channel, route)
+        self._release_held(channel, route)
         self._settle(token, verdict)
 
-    def _let_go(self, channel: Channel, route: _Route) -> None:
+    def _release_held(self, channel: Channel, route: _Route) -> None:
         if channel is self._channel:
             for token in self._held.pop(route):
                 if token in self._pending:

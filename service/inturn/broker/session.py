@@ -21,7 +21,7 @@ class Session:
         self._dial = dial
         self._link: Link | None = None
         self._attempted = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
+        self._reconnecting: asyncio.Task[None] | None = None
         self.error: BrokerError | None = None
         """Why there is no link now."""
 
@@ -35,9 +35,9 @@ class Session:
         return None
 
     async def link(self, *, patient: bool = True) -> Link:
-        """The current link. Without patience, raises if the next attempt to connect fails."""
-        if self._keeper is None:
-            self._keeper = asyncio.create_task(self._keep())
+        """The current link. Unless `patient`, raises if the next attempt to connect fails."""
+        if self._reconnecting is None:
+            self._reconnecting = asyncio.create_task(self._stay_connected())
         while self._link is None:
             await self._attempted.wait()
             if self._link is None and self.error and not patient:
@@ -46,10 +46,10 @@ class Session:
 
     async def close(self) -> None:
         link = self._link
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
-        self._link, self._keeper, self.error = (
+        if self._reconnecting:
+            self._reconnecting.cancel()
+            await asyncio.wait([self._reconnecting])
+        self._link, self._reconnecting, self.error = (
             None,
             None,
             LinkLost("The connection to the broker was closed."),
@@ -57,7 +57,7 @@ class Session:
         if link:
             await link.close()
 
-    async def _keep(self) -> None:
+    async def _stay_connected(self) -> None:
         pause, was_connected = _FIRST_PAUSE, False
         while True:
             try:
@@ -65,7 +65,7 @@ class Session:
             except BrokerError as error:
                 self.error = error
             except Exception as error:
-                # Everyone waits on this task, so it may not die of a surprise.
+                # Everyone waits on this task, so it may not end on an unexpected error.
                 self.error = BrokerUnavailable(f"Cannot connect to the broker: {error!r}")
             attempted, self._attempted = self._attempted, asyncio.Event()
             attempted.set()

@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from aiormq.connection import TransportFactory
+from aiormq import TransportFactory
 from yarl import URL
 
-from inturn.broker import frames
+from inturn.broker import frames, internals
 
 
-class Tap(Protocol):
+class FrameReader(Protocol):
     def take_deliveries(self, data: bytes, at: int) -> int:
         """Consume the whole deliveries that start here, if any do, and return the offset after them."""
 
     def take(self, kind: int, data: bytes, start: int, end: int) -> bool:
         """Consume a frame's payload, or leave the frame to aio-pika."""
 
-    def hand_over(self) -> None:
+    def dispatch(self) -> None:
         """All the frames of one read have been offered."""
 
 
@@ -25,7 +25,7 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
     def __init__(self, on_blocked: Callable[[str | None], None], on_closed: Callable[[], None]) -> None:
         self._reader = asyncio.StreamReader()
         super().__init__(self._reader)
-        self.taps: dict[int, Tap] = {}
+        self.readers: dict[int, FrameReader] = {}
         self._on_blocked = on_blocked
         self._on_closed = on_closed
         self._events = asyncio.get_running_loop()
@@ -35,7 +35,7 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
         self._passed_on_at = 0.0
 
     async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        tls = await options["ssl_context_provider"].get_context() if url.scheme == "amqps" else None
+        tls = await internals.tls_context(options) if url.scheme == "amqps" else None
         self._socket, _ = await self._events.create_connection(lambda: self, url.host or "", url.port or 0, ssl=tls)
         return self._reader, asyncio.StreamWriter(self._socket, self, self._reader, self._events)
 
@@ -65,18 +65,18 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
 
     def data_received(self, data: bytes) -> None:
         data = self._incomplete + data
-        taps, frame_start = self.taps, frames.FRAME_START.unpack_from
+        readers, frame_start = self.readers, frames.FRAME_START.unpack_from
         at, size, touched, others = 0, len(data), {}, []
         while size - at >= frames.FRAME_OVERHEAD:
             kind, channel, length = frame_start(data, at)
             end = at + length + frames.FRAME_OVERHEAD
             if end > size:
                 break
-            tap = taps.get(channel)
-            if tap and kind == frames.METHOD and (after := tap.take_deliveries(data, at)) > at:
-                touched[channel], end = tap, after
-            elif tap and tap.take(kind, data, at + 7, end - 1):
-                touched[channel] = tap
+            reader = readers.get(channel)
+            if reader and kind == frames.METHOD and (after := reader.take_deliveries(data, at)) > at:
+                touched[channel], end = reader, after
+            elif reader and reader.take(kind, data, at + 7, end - 1):
+                touched[channel] = reader
             else:
                 others.append(data[at:end])
                 if channel == 0 and kind == frames.METHOD:
@@ -89,8 +89,8 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
         if others or (touched and now - self._passed_on_at > 0.5):
             self._passed_on_at = now
             super().data_received(b"".join(others) or frames.HEARTBEAT)
-        for tap in touched.values():
-            tap.hand_over()
+        for reader in touched.values():
+            reader.dispatch()
 
     def _note_alarm(self, data: bytes, start: int) -> None:
         (method,) = frames.METHOD_ID.unpack_from(data, start)

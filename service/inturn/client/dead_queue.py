@@ -154,7 +154,7 @@ class DeadQueueMixin(ClientBase):
 
     @asynccontextmanager
     async def _dead_queue(self) -> AsyncIterator[DeadQueue]:
-        async with (await self.transport.admin()).apart(f"inturn dead letters {self.app}") as admin:
+        async with (await self.transport.admin()).on_new_connection(f"inturn dead letters {self.app}") as admin:
             await admin.wait_for_lock(self.names.lock("dead"), "Another reader of the dead letters")
             try:
                 yield DeadQueue(admin, self.names.dead)

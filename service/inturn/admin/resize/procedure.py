@@ -1,12 +1,12 @@
 """The order of a resize. Each stage can be cut short and run again.
 
-1. Create the ledger, which keeps new workers from starting, and close each journal with an entry for
+1. Create the progress log, which keeps new workers from starting, and close each journal with an entry for
    zero partitions, which stops a worker that was only cut off and now comes back.
-2. Copy the journals' state to the ledger.
-3. Rebind the rings, and move every message from before that to the ledger.
+2. Copy the journals' state to the progress log.
+3. Rebind the rings, and move every message from before that to the progress log.
 4. Write each new journal's snapshot, still closed. It carries the unread messages, because nothing can
    be put in front of what publishers have sent to the new queues meanwhile.
-5. Delete the spare queues, record the count, open the journals, and delete the ledger.
+5. Delete the spare queues, record the count, open the journals, and delete the progress log.
 """
 
 import asyncio
@@ -15,9 +15,9 @@ from contextlib import ExitStack
 
 from pydantic import BaseModel, Field
 
-from inturn.admin.resize.ledger import Ledger, append
+from inturn.admin.resize.progress import ProgressLog, append
 from inturn.admin.resize.rebinding import Rebinding
-from inturn.admin.resize.shares import Shares
+from inturn.admin.resize.repartition import Repartitioning
 from inturn.broker import Dialer, NotFound, Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound, Refused
@@ -65,23 +65,25 @@ async def resize(
 
 
 class _Resize:
-    def __init__(self, admin: BrokerAdmin, names: Names, after: int, tell: Callable[[str], object], settle: float):
+    def __init__(
+        self, admin: BrokerAdmin, names: Names, after: int, on_progress: Callable[[str], object], settle: float
+    ):
         self._admin = admin
         self._names = names
         self._after = after
-        self._tell = tell
+        self._on_progress = on_progress
         self._settle = settle
-        self._ledger = Ledger(admin, names.resize)
+        self._progress = ProgressLog(admin, names.resize)
 
     async def run(self) -> Resized:
-        admin, names, ledger = self._admin, self._names, self._ledger
+        admin, names, progress = self._admin, self._names, self._progress
         if not await admin.lock(names.lock("resize")):
             raise ResizeRefused(
                 f'Another `inturn resize` of app "{names.app}" is running. If it was killed, try again in a moment.'
             )
         if resumed := bool(await admin.depths([names.resize])):
-            await ledger.load()
-        before, after = next(ledger.of("begin"), None) or (await admin.partitions(names), self._after)
+            await progress.load()
+        before, after = next(progress.of("begin"), None) or (await admin.partitions(names), self._after)
         if not before:
             raise AppNotFound(names.app)
         if after != self._after:
@@ -90,17 +92,17 @@ class _Resize:
                 f"`inturn resize --app {names.app} {after}`."
             )
         await self._require_no_workers(before)
-        if not any(ledger.of("copied")):
+        if not any(progress.of("copied")):
             await self._copy_journals(before)
-        if not any(ledger.of("written")):
-            self._tell("Declaring the queues")
+        if not any(progress.of("written")):
+            self._on_progress("Declaring the queues")
             await admin.prepare_resize(names, max(before, after))
             await asyncio.sleep(self._settle)
             for inbox in ("jobs", "control"):
-                await Rebinding(admin, ledger, names, inbox, max(before, after)).run(after, self._tell)
+                await Rebinding(admin, progress, names, inbox, max(before, after)).run(after, self._on_progress)
             await self._write_journals(before)
         await self._finish(before)
-        carried = sum(1 for _ in ledger.of("taken"))
+        carried = sum(1 for _ in progress.of("taken"))
         return Resized(app=names.app, before=before, after=after, carried=carried, resumed=resumed)
 
     async def _require_no_workers(self, before: int) -> None:
@@ -117,8 +119,8 @@ class _Resize:
             )
 
     async def _copy_journals(self, before: int) -> None:
-        admin, names, ledger = self._admin, self._names, self._ledger
-        self._tell(f"Reading {before} journals")
+        admin, names, progress = self._admin, self._names, self._progress
+        self._on_progress(f"Reading {before} journals")
         existing = await admin.depths(names.journal(number) for number in range(before))
         # While this is their consumer, no worker can be.
         with ExitStack() as held:
@@ -130,22 +132,22 @@ class _Resize:
                 heads[number] = await self._read(journal, names.journal(number))
                 records += (("state", number, change) for change in journal.state.snapshot())
             # Fail while nothing has changed, if they hold something that cannot be moved.
-            Shares(before, self._after).snapshots(records)
+            Repartitioning(before, self._after).snapshots(records)
             await self._require_no_workers(before)
 
             await admin.prepare_resize(names, before)
-            await ledger.write(("begin", before, self._after))
-            self._tell("Closing the journals")
+            await progress.write(("begin", before, self._after))
+            self._on_progress("Closing the journals")
             epoch = max((head.epoch for head in heads.values() if head), default=0) + 1
             for number, head in heads.items():
                 closing = Header("commit", new_id(), _CLOSED, epoch, parent=head.id if head else None)
                 await append(admin, names.journal(number), closing, [])
-        self._tell("Copying the journals")
-        await ledger.write(*records, ("copied", epoch))
+        self._on_progress("Copying the journals")
+        await progress.write(*records, ("copied", epoch))
 
     async def _read(self, journal: Journal, queue: str) -> Header | None:
         try:
-            async with self._admin.patience(f'"{queue}" has another consumer, or was not read'):
+            async with self._admin.time_limit(f'"{queue}" has another consumer, or was not read'):
                 chain = (await journal.read("inturn resize")).chain()
             await journal.replay(chain)
         except JournalError as error:
@@ -153,27 +155,27 @@ class _Resize:
         return chain[-1].header if chain else None
 
     async def _write_journals(self, before: int) -> None:
-        ledger = self._ledger
+        progress = self._progress
         # A higher epoch than the old history's and any earlier try's, which the next owner then discards.
-        await ledger.write(("writing",))
-        epoch = next(ledger.of("copied"))[0] + ledger.length
-        snapshot = Header("snapshot", new_id(), _CLOSED, epoch, format=ledger.state_format)
-        for number, changes in enumerate(Shares(before, self._after).snapshots(ledger.records)):
-            self._tell(f"Writing journal {number + 1} of {self._after}")
+        await progress.write(("writing",))
+        epoch = next(progress.of("copied"))[0] + progress.length
+        snapshot = Header("snapshot", new_id(), _CLOSED, epoch, format=progress.state_format)
+        for number, changes in enumerate(Repartitioning(before, self._after).snapshots(progress.records)):
+            self._on_progress(f"Writing journal {number + 1} of {self._after}")
             await append(self._admin, self._names.journal(number), snapshot, changes)
-        await ledger.write(("written", snapshot.id, snapshot.epoch))
+        await progress.write(("written", snapshot.id, snapshot.epoch))
 
     async def _finish(self, before: int) -> None:
         admin, names = self._admin, self._names
         for number in range(self._after, before):
-            self._tell(f"Deleting the queues of partition {number}")
+            self._on_progress(f"Deleting the queues of partition {number}")
             for queue in names.queues_of(number):
                 await admin.delete_queue(queue)
-        self._tell("Recording the count")
+        self._on_progress("Recording the count")
         await admin.record_partitions(names, self._after)
-        snapshot, epoch = next(self._ledger.of("written"))
+        snapshot, epoch = next(self._progress.of("written"))
         opening = Header("commit", f"{snapshot}-open", self._after, epoch, seq=1, parent=snapshot)
         for number in range(self._after):
             await append(admin, names.journal(number), opening, [])
-        self._tell("Letting workers in")
+        self._on_progress("Letting workers in")
         await admin.delete_queue(names.resize)

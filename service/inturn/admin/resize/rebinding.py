@@ -1,16 +1,16 @@
-"""Takes a ring from whatever it is to what it should be, and empties its queues into the ledger in order.
+"""Takes a ring from whatever it is to what it should be, and empties its queues into the progress log in order.
 
 A ring changes one binding at a time, is never left empty, and sends a key to several queues on the way.
 But a new last place only takes keys, and losing the last place only moves its own. So within one *move*
 every key passes through the queues in the same known order, and reading them in that order keeps each
-key's own. Where the places are is not assumed: witnesses are sent through the ring to find out.
+key's own. Where the places are is not assumed: probes are sent through the ring to find out.
 """
 
 import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from inturn.admin.resize.ledger import Ledger
+from inturn.admin.resize.progress import ProgressLog
 from inturn.broker import Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition.intake import PREFETCH
@@ -20,9 +20,9 @@ from inturn.wire.stored import write_outgoing
 from inturn.wire.submission import new_id
 from inturn_topology import Names, TopologyError, partition_of
 from inturn_topology.plan import Binding
-from inturn_topology.ring import witnesses
+from inturn_topology.ring import probe_keys
 
-_SURVEY_HEADER = "x-inturn-survey"
+_PROBE_HEADER = "x-inturn-survey"
 # An owner that comes across one does nothing.
 _HARMLESS = b'{"op":"stats"}'
 # For a message that was routed just before a binding changed to reach its queue.
@@ -32,7 +32,7 @@ _IN_TRANSIT_SECONDS = 0.25
 class Move(NamedTuple):
     bind: list[int]
     unbind: list[int]
-    passage: list[int]
+    key_path: list[int]
     """The order in which keys pass through the queues."""
 
 
@@ -49,26 +49,26 @@ def next_move(ring: list[int], partitions: int) -> Move | None:
 
 
 class Rebinding:
-    def __init__(self, admin: BrokerAdmin, ledger: Ledger, names: Names, inbox: Target, queues: int) -> None:
+    def __init__(self, admin: BrokerAdmin, progress: ProgressLog, names: Names, inbox: Target, queues: int) -> None:
         self._admin = admin
-        self._ledger = ledger
+        self._progress = progress
         self._inbox = inbox
         self._queues = queues
         self._exchange = names.jobs if inbox == "jobs" else names.control
         self._queue: Callable[[int], str] = names.jobs_queue if inbox == "jobs" else names.control_queue
 
-    async def run(self, partitions: int, tell: Callable[[str], object]) -> None:
+    async def run(self, partitions: int, on_progress: Callable[[str], object]) -> None:
         # The last move may be half made, and making it again does no harm.
         made = [
-            Move(bind=bind, unbind=unbind, passage=passage)
-            for inbox, bind, unbind, passage in self._ledger.of("move")
+            Move(bind=bind, unbind=unbind, key_path=key_path)
+            for inbox, bind, unbind, key_path in self._progress.of("move")
             if inbox == self._inbox
         ]
         move = made[-1] if made else Move([], [], [])
         while True:
             await self._make(move)
-            tell(f'Taking the unread messages of "{self._exchange}"')
-            ring = await self._survey(move.passage)
+            on_progress(f'Taking the unread messages of "{self._exchange}"')
+            ring = await self._probe_ring(move.key_path)
             following = next_move(ring, partitions)
             if following is None:
                 return
@@ -77,22 +77,22 @@ class Rebinding:
             move = following
             # RabbitMQ keeps a binding and its place on the ring apart, and gives no place to one that it has.
             await self._make(Move([], [number for number in move.bind if number not in ring], []))
-            await self._ledger.write(("move", self._inbox, move.bind, move.unbind, move.passage))
-            tell(f'Rebinding "{self._exchange}"')
+            await self._progress.write(("move", self._inbox, move.bind, move.unbind, move.key_path))
+            on_progress(f'Rebinding "{self._exchange}"')
 
     async def _make(self, move: Move) -> None:
         for number in move.bind:
             await self._admin.bind(Binding(self._exchange, self._queue(number), "1"))
         for number in move.unbind:
             await self._admin.unbind(Binding(self._exchange, self._queue(number), "1"))
-        if move.passage:
+        if move.key_path:
             await asyncio.sleep(_IN_TRANSIT_SECONDS)
 
-    async def _survey(self, passage: list[int]) -> list[int]:
+    async def _probe_ring(self, key_path: list[int]) -> list[int]:
         """Empty the queues of all that they hold now, and return those in the ring by place."""
-        keys, properties = witnesses(self._queues + 1), Properties(JSON, headers={_SURVEY_HEADER: new_id()})
+        keys, properties = probe_keys(self._queues + 1), Properties(JSON, headers={_PROBE_HEADER: new_id()})
         verdicts = await self._admin.publish([Message(self._exchange, key, _HARMLESS, properties) for key in keys])
-        order = [number for number in range(self._queues) if number not in passage] + passage
+        order = [number for number in range(self._queues) if number not in key_path] + key_path
         await self._admin.store([Message("", self._queue(number), _HARMLESS, properties) for number in order])
         landed = {key: number for number in order for key in await self._empty(number, properties)}
         if set(verdicts) == {Verdict.UNROUTABLE}:
@@ -105,7 +105,7 @@ class Rebinding:
         return ring
 
     async def _empty(self, number: int, ours: Properties) -> list[str]:
-        """Move messages to the ledger up to this survey's end mark. Returns the witnesses among them."""
+        """Move messages to the progress log up to this probe's end mark. Returns the probes among them."""
         queue, seen, is_done = self._queue(number), [], False
         async with self._admin.reading(queue, PREFETCH) as reader:
             while not is_done:
@@ -113,16 +113,16 @@ class Rebinding:
                 while not is_done and len(window) < PREFETCH:
                     for delivery in await reader.more():
                         window.append(delivery)
-                        if delivery.properties.headers.get(_SURVEY_HEADER) == ours.headers[_SURVEY_HEADER]:
+                        if delivery.properties.headers.get(_PROBE_HEADER) == ours.headers[_PROBE_HEADER]:
                             if is_done := delivery.key == queue:
                                 break
                             seen.append(delivery.key)
-                if taken := [each for each in window if _SURVEY_HEADER not in each.properties.headers]:
+                if taken := [each for each in window if _PROBE_HEADER not in each.properties.headers]:
                     records = [
                         ("taken", number, write_outgoing(forwarded(each.key, each, self._inbox)), each.fault)
                         for each in taken
                     ]
-                    await self._ledger.write(*records)
+                    await self._progress.write(*records)
                 reader.channel.ack(window[-1].tag, multiple=True)
         return seen
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from inturn.dev.broker.errors import EmbeddedBrokerError
 from inturn.dev.broker.install import ensure_installed
-from inturn.dev.broker.process import LOOPBACK, KeptProcess, Port, start_epmd
+from inturn.dev.broker.process import LOOPBACK, Port, SupervisedProcess, start_epmd
 from inturn.dev.broker.settings import (
     USER,
     Identity,
@@ -57,9 +57,9 @@ class EmbeddedBroker:
         self._runs_epmd = not self._identity.epmd_port
         self._home: Path | None = None
         self._claims = ExitStack()
-        self._held_by_keeper: list[int] = []
-        self._server: KeptProcess | None = None
-        self._epmd: KeptProcess | None = None
+        self._held_by_supervisor: list[int] = []
+        self._server: SupervisedProcess | None = None
+        self._epmd: SupervisedProcess | None = None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -198,10 +198,10 @@ class EmbeddedBroker:
             ) from None
         except OSError as error:
             raise EmbeddedBrokerError(f"Cannot keep the broker's data in {home}: {error.strerror}.") from error
-        # The keeper shares this second lock, so we wait here while a dead owner's broker shuts down.
+        # The supervisor shares this second lock, so we wait here while a dead owner's broker shuts down.
         in_use = self._claims.enter_context((home / "server.lock").open("w"))
         fcntl.flock(in_use, fcntl.LOCK_EX)
-        self._held_by_keeper = [in_use.fileno()]
+        self._held_by_supervisor = [in_use.fileno()]
 
     def _reserve(self, preferred: int) -> int:
         port = Port(preferred)
@@ -212,12 +212,12 @@ class EmbeddedBroker:
         write_config(self.data_dir, self._identity, self.config, self.plugins)
         if self._runs_epmd:
             self._epmd = start_epmd(prefix, self._identity.epmd_port, self.log_path)
-        self._server = server = KeptProcess(
+        self._server = server = SupervisedProcess(
             [prefix / "lib/rabbitmq/sbin/rabbitmq-server", "-noinput"],
             env=environment(prefix, self.data_dir, self._identity),
             log=self.log_path,
             scratch=None if self._kept_dir else self.data_dir,
-            hold=self._held_by_keeper,
+            hold=self._held_by_supervisor,
         )
         server.wait_for_port(self._identity.amqp_port)
         if has_tls(self.config):

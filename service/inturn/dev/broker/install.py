@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
@@ -11,8 +13,17 @@ from filelock import FileLock
 
 from inturn.dev.broker.errors import EmbeddedBrokerError
 
-SERIES = "4.2"
+# The first of these that is installed, or else that conda-forge has.
+DEFAULT_SERIES = ("4.3", "4.2")
+_FINISHED = ".installed"
 OWN_BROKER = "run RabbitMQ yourself (docker compose up rabbitmq) and use `inturn worker` with INTURN_URL"
+
+
+def chosen_series() -> str | None:
+    series = os.environ.get("INTURN_RABBITMQ_SERIES") or None
+    if series and not re.fullmatch(r"4\.\d+", series):
+        raise EmbeddedBrokerError(f'INTURN_RABBITMQ_SERIES is "{series}". Set it to a series from 4.0 on, such as 4.3.')
+    return series
 
 
 def ensure_installed() -> Path:
@@ -25,33 +36,38 @@ def ensure_installed() -> Path:
             f'RabbitMQ cannot run from "{cache}", because the path contains a space. '
             "Set INTURN_CACHE_DIR to a folder whose path has none."
         )
-    prefix = cache / f"rabbitmq-{SERIES}"
-    finished = prefix / ".installed"
-    if finished.exists():
+    wanted = [series] if (series := chosen_series()) else DEFAULT_SERIES
+    if prefix := _installed(cache, wanted):
         return prefix
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "install.lock"):
-            if not finished.exists():
-                print(f"Installing RabbitMQ {SERIES} into {cache} (once, 430 MB on disk)", file=sys.stderr)
-                shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_download(cache, prefix))
-                finished.touch()
+            return _installed(cache, wanted) or asyncio.run(_install(cache, wanted))
     except Exception as error:  # rattler's errors share no narrower base class
         raise EmbeddedBrokerError(
-            f"Could not install RabbitMQ {SERIES} from conda-forge into {cache}: {error}\n"
+            f"Could not install RabbitMQ {' or '.join(wanted)} from conda-forge into {cache}: {error}\n"
             f"Check the network and that the folder is writable (INTURN_CACHE_DIR moves it), or {OWN_BROKER}."
         ) from error
-    return prefix
 
 
-async def _download(cache: Path, prefix: Path) -> None:
+def _installed(cache: Path, wanted: Sequence[str]) -> Path | None:
+    prefixes = (cache / f"rabbitmq-{series}" for series in wanted)
+    return next((prefix for prefix in prefixes if (prefix / _FINISHED).exists()), None)
+
+
+async def _install(cache: Path, wanted: Sequence[str]) -> Path:
     import rattler  # slow to import, and needed only on the first run
 
+    print(f"Installing RabbitMQ into {cache} (once, 430 MB on disk)", file=sys.stderr)
     packages = await rattler.solve(
         ["conda-forge"],
-        [f"rabbitmq-server {SERIES}.*"],
+        [f"rabbitmq-server {'|'.join(f'{series}.*' for series in wanted)}"],
         gateway=rattler.Gateway(cache_dir=cache / "index", show_progress=True),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+    version = next(str(each.version) for each in packages if each.name.normalized == "rabbitmq-server")
+    prefix = cache / f"rabbitmq-{'.'.join(version.split('.')[:2])}"
+    shutil.rmtree(prefix, ignore_errors=True)
     await rattler.install(packages, prefix, cache_dir=cache / "packages", show_progress=True)
+    (prefix / _FINISHED).touch()
+    return prefix

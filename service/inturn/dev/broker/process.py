@@ -43,8 +43,8 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-class KeptProcess:
-    """A server under a keeper, in a session of its own so that Ctrl-C in the terminal does not reach it."""
+class SupervisedProcess:
+    """A server under a supervisor, in a session of its own so that Ctrl-C in the terminal does not reach it."""
 
     def __init__(
         self,
@@ -55,14 +55,14 @@ class KeptProcess:
         scratch: Path | None = None,
         hold: Sequence[int] = (),
     ) -> None:
-        """If this process dies first, `scratch` is removed. The keeper holds the descriptors in `hold`."""
+        """If this process dies first, `scratch` is removed. The supervisor holds the descriptors in `hold`."""
         self._name = Path(command[0]).name
         self._log = log
-        keeper = Path(__file__).with_name("keeper.py")
+        supervisor = Path(__file__).with_name("supervisor.py")
         with log.open("ab") as output:
             self._log_start = output.tell()
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper, str(os.getpid()), scratch or "", *command],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", supervisor, str(os.getpid()), scratch or "", *command],
                 env=env,
                 cwd=log.parent,
                 stdin=subprocess.DEVNULL,
@@ -72,17 +72,17 @@ class KeptProcess:
                 umask=0o077,
                 start_new_session=True,
             )
-        assert self._keeper.stdout
-        with self._keeper.stdout as report:
+        assert self._supervisor.stdout
+        with self._supervisor.stdout as report:
             pid = report.readline()
         if not pid:
-            self._keeper.wait()
+            self._supervisor.wait()
             raise self._failure("could not be run")
         self.pid = int(pid)
 
     @property
     def running(self) -> bool:
-        return self._keeper.poll() is None
+        return self._supervisor.poll() is None
 
     def wait_for_port(self, port: int) -> None:
         self.wait_until(lambda: is_listening(port))
@@ -104,11 +104,11 @@ class KeptProcess:
         self._end(signal.SIGUSR1)
 
     def _end(self, request: signal.Signals) -> None:
-        self._keeper.send_signal(request)
-        if self._keeper.wait() != 0:
-            # The keeper itself was killed, and may have left the server running.
+        self._supervisor.send_signal(request)
+        if self._supervisor.wait() != 0:
+            # The supervisor itself was killed, and may have left the server running.
             with suppress(ProcessLookupError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
+                os.killpg(self._supervisor.pid, signal.SIGKILL)
 
     def _failure(self, what: str) -> EmbeddedBrokerError:
         output = self._log.read_bytes()[self._log_start :].decode(errors="replace")
@@ -118,9 +118,9 @@ class KeptProcess:
         return EmbeddedBrokerError("\n".join([f"{self._name} {what}. Its log ends:", *lines[-LOG_TAIL_LINES:]]))
 
 
-def start_epmd(prefix: Path, port: int, log: Path) -> KeptProcess:
+def start_epmd(prefix: Path, port: int, log: Path) -> SupervisedProcess:
     """Start a private Erlang port mapper. The one Erlang would start is public, and never exits."""
-    epmd = KeptProcess([prefix / "bin/epmd", "-address", LOOPBACK, "-port", str(port)], env={}, log=log)
+    epmd = SupervisedProcess([prefix / "bin/epmd", "-address", LOOPBACK, "-port", str(port)], env={}, log=log)
     try:
         epmd.wait_for_port(port)
     except BaseException:

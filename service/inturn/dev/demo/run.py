@@ -11,7 +11,7 @@ from inturn.broker import declare
 from inturn.client import Client, JobHandle
 from inturn.client.errors import JobNotFound
 from inturn.dev.broker import EmbeddedBroker, EmbeddedBrokerError
-from inturn.dev.broker.process import KeptProcess
+from inturn.dev.broker.process import SupervisedProcess
 from inturn.dev.demo.app import FLEET_PORT, app
 from inturn.dev.demo.devices import Simulator
 
@@ -29,8 +29,8 @@ class Demo:
         self.simulator = simulator
         self.total = len(simulator.devices) * simulator.upgrades
         self.outcomes: Counter[str] = Counter()
-        self.workers: list[KeptProcess] = []
-        self.killed: KeptProcess | None = None
+        self.workers: list[SupervisedProcess] = []
+        self.killed: SupervisedProcess | None = None
         self.submitted = asyncio.Event()
         self._broker = broker
         self._tell = tell
@@ -57,12 +57,12 @@ class Demo:
             stack.push_async_callback(_abandon, ended)
             await self._supervise(ended)
 
-    def _start_worker(self, number: int, fleet_port: int) -> KeptProcess:
+    def _start_worker(self, number: int, fleet_port: int) -> SupervisedProcess:
         home = self._broker.data_dir / f"worker-{number}"
         home.mkdir()
         command = [sys.executable, "-m", "inturn", "worker", "inturn.dev.demo.app:app", "--lease", LEASE]
         environment = os.environ | {"INTURN_URL": self._broker.url, FLEET_PORT: str(fleet_port)}
-        return KeptProcess(command, env=environment, log=home / "worker.log", scratch=home)
+        return SupervisedProcess(command, env=environment, log=home / "worker.log", scratch=home)
 
     async def _await_workers(self, client: Client) -> None:
         for _ in range(_START_SECONDS * 5):

@@ -1,4 +1,4 @@
-"""Deals the old partitions' state and unread messages out to the new partitions. No I/O."""
+"""Assigns the old partitions' state and unread messages to the new partitions. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -37,7 +37,7 @@ class _Unread(NamedTuple):
         return str(self.message.properties.get("headers", {}).get(KEY_HEADER, self.message.key))
 
 
-class Shares:
+class Repartitioning:
     def __init__(self, before: int, after: int) -> None:
         self._before = before
         self._after = after
@@ -57,7 +57,7 @@ class Shares:
         self._moved: set[str] = set()
 
     def snapshots(self, records: Iterable[Change]) -> list[list[Change]]:
-        """Each new partition's first snapshot, from the ledger's records."""
+        """Each new partition's first snapshot, from the progress log's records."""
         for kind, *fields in records:
             if kind == "state":
                 self._take_change(*fields)
@@ -65,18 +65,18 @@ class Shares:
                 self._moved.add(fields[0])
             elif kind == "taken":
                 self._take_unread(_Unread(fields[0], read_outgoing(fields[1]), fields[2]))
-        self._deal_numbered()
-        self._deal_endings()
-        self._deal_unread()
+        self._assign_numbered()
+        self._assign_endings()
+        self._assign_unread()
         return [[("serial", self._serial), ("pause_all", self._all_paused), *changes] for changes in self._changes]
 
-    def _share_of(self, key: str) -> list[Change]:
+    def _changes_for(self, key: str) -> list[Change]:
         return self._changes[partition_of(key, self._after)]
 
     def _take_change(self, source: int, change: Sequence[Any]) -> None:
         match change:
             case [name, subject, *_] if name in _KEY_OF:
-                self._share_of(_KEY_OF[name](subject)).append(change)
+                self._changes_for(_KEY_OF[name](subject)).append(change)
             case ["serial", last]:
                 self._serial = max(self._serial, last)
             case ["pause_all", paused]:
@@ -104,33 +104,33 @@ class Shares:
         is_home = not unread.key or partition_of(unread.key, self._before) == unread.source
         (self._at_home if is_home and unread.message.to not in self._moved else self._later).append(unread)
 
-    def _deal_numbered(self) -> None:
+    def _assign_numbered(self) -> None:
         # Each old partition counted for itself, so their serials may clash. Fences and the serials of
         # stubs stay, as messages in the broker quote them; they only have to differ within a key.
         for partition, name, fields in self._numbered:
             self._serial += 1
             self._changes[partition].append((name, self._serial, fields))
 
-    def _deal_endings(self) -> None:
+    def _assign_endings(self) -> None:
         # Each had its own clock too. What carries over is how long ago a job ended.
         now = max(self._minutes.values(), default=0)
         for changes in self._changes:
             changes.append(("minute", now))
         for ago, idents, state, generation in sorted(self._endings, key=itemgetter(0)):
-            lots: dict[int, list[str]] = {}
+            batches: dict[int, list[str]] = {}
             homes = partitions_of(map(_key_of_ident, idents), self._after)
             for ident in idents:
-                lots.setdefault(homes[_key_of_ident(ident)], []).append(ident)
-            for partition, lot in lots.items():
-                details = [(ident, self._details[ident]) for ident in lot if ident in self._details]
-                self._changes[partition] += [("endings", lot, state, generation, now + ago), ("details", details)]
+                batches.setdefault(homes[_key_of_ident(ident)], []).append(ident)
+            for partition, batch in batches.items():
+                details = [(ident, self._details[ident]) for ident in batch if ident in self._details]
+                self._changes[partition] += [("endings", batch, state, generation, now + ago), ("details", details)]
 
-    def _deal_unread(self) -> None:
+    def _assign_unread(self) -> None:
         for_all: list[Change] = []
         for unread in self._unread():
             change = ("carry", write_outgoing(unread.message), unread.fault)
             if unread.key:
-                self._share_of(unread.key).append(change)
+                self._changes_for(unread.key).append(change)
                 continue
             message = unread.message
             event = read_event(Delivery(0, False, message.key, message.body, PROPERTIES.read(message.properties)), 0)

@@ -22,7 +22,7 @@ POLL_INTERVAL = 0.1
 OPEN_FILES = 10_240
 
 
-def keep(parent: int, scratch: str, command: list[str]) -> None:
+def supervise(parent: int, scratch: str, command: list[str]) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
@@ -54,4 +54,4 @@ def keep(parent: int, scratch: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    keep(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    supervise(int(sys.argv[1]), sys.argv[2], sys.argv[3:])

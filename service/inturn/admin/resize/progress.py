@@ -23,7 +23,7 @@ async def append(admin: BrokerAdmin, queue: str, header: Header, changes: Iterab
         await admin.store([Message("", queue, write_entry(replace(header, part=part, last=last), payload))])
 
 
-class Ledger:
+class ProgressLog:
     def __init__(self, admin: BrokerAdmin, queue: str) -> None:
         self.records: list[Change] = []
         self.length = 0

@@ -1,0 +1,60 @@
+"""What inturn takes from aio-pika and aiormq beyond their documentation. Run these before raising their bounds."""
+
+import asyncio
+import ssl
+
+import pytest
+from yarl import URL
+
+from inturn.broker import Dialer, internals
+from inturn.broker.socket import Socket
+from tests.support.signals import eventually
+
+
+@pytest.fixture
+async def link(broker):
+    opened = await Dialer(broker.url, "inturn tests")()
+    yield opened
+    await opened.close()
+
+
+async def test_aio_pika_connects_through_our_socket_and_gives_it_the_tls_settings_of_the_url():
+    contexts = []
+
+    class Unconnected(Socket):
+        async def create(self, url, **options):
+            contexts.append(await internals.tls_context(options))
+            raise ConnectionRefusedError
+
+    for unverified in (0, 1):
+        url = URL(f"amqps://127.0.0.1:1/?no_verify_ssl={unverified}")
+        with pytest.raises(ConnectionRefusedError):
+            await internals.new_connection(url, "inturn tests", Unconnected(print, print)).connect()
+    assert [context.verify_mode for context in contexts] == [ssl.CERT_REQUIRED, ssl.CERT_NONE]
+
+
+async def test_the_brokers_version_and_limits_are_read_from_the_handshake(link, management):
+    version, channel_max, frame_max = internals.negotiated(link.connection)
+    assert version == management.get("overview")["rabbitmq_version"]
+    assert (channel_max, frame_max) == (2047, 131_072)
+
+
+async def test_a_channel_number_is_taken_at_once_and_free_again_when_the_channel_has_closed(link):
+    opening = asyncio.create_task(internals.open_channel(link.connection, 7, confirms=True))
+    await asyncio.sleep(0)
+    assert internals.channels_in_use(link.connection) == {7}
+
+    channel, closed = await opening, asyncio.Event()
+    internals.when_closed(channel, closed.set)
+    await channel.close()
+    await closed.wait()
+    await eventually(lambda: not internals.channels_in_use(link.connection))
+
+
+async def test_channel_numbers_do_not_climb_while_channels_come_and_go(link):
+    channel = await link.channel(print)
+    for _ in range(10):
+        previous, channel = channel, await link.channel(print)
+        previous.close()
+        await eventually(lambda: len(internals.channels_in_use(link.connection)) == 1)
+    assert internals.channels_in_use(link.connection) <= {1, 2}
