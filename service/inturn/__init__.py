@@ -4,6 +4,7 @@ from inturn.app.app import App
 from inturn.app.audience import Firing, Page
 from inturn.app.context import Context, current
 from inturn.app.errors import Cancelled, Diverged, Fail, Interrupted, RetryAfter, StepFailed
+from inturn.app.job_calls import JobCall
 from inturn.app.parameters import Volatile
 from inturn.app.retry import Retry
 from inturn.broker import BrokerError, BrokerRefused, BrokerUnavailable
@@ -46,6 +47,7 @@ __all__ = [
     "Interrupted",
     "InturnError",
     "InvalidRequest",
+    "JobCall",
     "JobCancelled",
     "JobExpired",
     "JobFailed",

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import NoneType, SimpleNamespace
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
 
 from pydantic import (
     BeforeValidator,
@@ -191,7 +191,7 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     return (
         parameter.name == "ctx"
-        or resolved(function, parameter.annotation) is Context
+        or (get_origin(annotation := resolved(function, parameter.annotation)) or annotation) is Context
         or (parameter.name in ("context", "_ctx", "_") and parameter.annotation is parameter.empty)
     )
 

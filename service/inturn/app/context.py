@@ -6,16 +6,19 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import wraps
 from hashlib import blake2b
-from typing import Any, Literal, Protocol
+from typing import Any, Generic, Literal, Protocol
 from uuid import UUID
 
 import orjson
 import structlog
 from structlog.typing import FilteringBoundLogger
+from typing_extensions import TypeVar
 
 from inturn.wire.callbacks import Ticket
 from inturn.wire.submission import Job
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_millis
+
+Resources = TypeVar("Resources", covariant=True, default=Any)
 
 
 class OfJob(Protocol):
@@ -62,7 +65,7 @@ running_job: ContextVar["Context | None"] = ContextVar("inturn_job", default=Non
 running_step: ContextVar[tuple[str, int] | None] = ContextVar("inturn_step", default=None)
 
 
-class Context:
+class Context(Generic[Resources]):
     """A job's view of itself. Read inside a step, `attempt` and `idempotency_key` are that step's."""
 
     __slots__ = ("_run", "id", "key")
@@ -94,9 +97,10 @@ class Context:
         return unique_name(self._run, step[0]) if step else self._run.varies(unique_name(self._run, WHOLE_JOB))
 
     @property
-    def resources(self) -> Any:
-        """What the app's `lifespan` yielded."""
-        return self._run.resources
+    def resources(self) -> Resources:
+        """What the app's `lifespan` yielded. Annotate the parameter as `Context[ItsType]` to have it checked."""
+        resources: Resources = self._run.resources
+        return resources
 
     @property
     def log(self) -> FilteringBoundLogger:

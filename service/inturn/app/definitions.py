@@ -9,6 +9,7 @@ from typing import Any, Literal
 from inturn.app.codecs import Arguments, StepResult
 from inturn.app.parameters import Parameters
 from inturn.app.retry import Retry
+from inturn.app.typed_results import TypedResult
 from inturn.wire.times import Duration, Moment
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -56,3 +57,7 @@ class JobDefinition:
     @cached_property
     def arguments(self) -> Arguments:
         return Arguments(self.function, self.name)
+
+    @cached_property
+    def result(self) -> TypedResult:
+        return TypedResult(self.function, self.name)

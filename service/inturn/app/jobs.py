@@ -8,6 +8,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from inturn.app.context import as_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
+from inturn.app.job_calls import JobFunction, JobToSubmit, as_job, definition_of
 from inturn.app.retry import Retry
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.submission import INTERNAL
@@ -44,7 +45,7 @@ class Jobs:
         """What defines it, if that is not Python. A change to this counts as a deploy."""
 
     @overload
-    def job(self, function: F, /) -> F: ...
+    def job(self, function: Callable[P, R], /) -> JobFunction[P, R]: ...
     @overload
     def job(
         self,
@@ -58,7 +59,7 @@ class Jobs:
         rate: str | float | None = None,
         on_failure: Literal["continue", "pause"] = "continue",
         webhook: str | None = None,
-    ) -> Callable[[F], F]: ...
+    ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
     def job(
         self,
         function: Callable[..., Any] | None = None,
@@ -98,12 +99,12 @@ class Jobs:
             "webhook": webhook,
         }
 
-        def register(function: F) -> F:
+        def register(function: Callable[..., Any]) -> Any:
             job_name = checked_name(_name_of(function, name), "job")
             if job_name in self.jobs:
                 raise ValueError(f'App "{self.name}" already has a job named "{job_name}". Give one a name=.')
             self.jobs[job_name] = JobDefinition(function, job_name, **options)
-            return function
+            return as_job(self.name, self.jobs[job_name])
 
         return register if function is None else register(function)
 
@@ -151,7 +152,7 @@ class Jobs:
 
         return register if function is None else register(function)
 
-    def job_named(self, job: str | Callable[..., Any]) -> JobDefinition:
+    def job_named(self, job: JobToSubmit[Any]) -> JobDefinition:
         """Look a job up by its name or its function."""
         if isinstance(job, str):
             if job not in self.jobs:
@@ -160,7 +161,7 @@ class Jobs:
         for definition in self.jobs.values():
             if definition.function is job:
                 return definition
-        raise ValueError(f'{getattr(job, "__name__", job)} is no job of app "{self.name}". Put @app.job on it.')
+        return self.job_named(definition_of(job, self.name).name)
 
     def check(self) -> None:
         """Raise for any mistake that shows only once the whole module is loaded. Workers call it at start."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from inturn.app.job_calls import JobToSubmit, R_co, result_reader
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
@@ -66,7 +67,7 @@ class ClientBase:
 
     async def submit(
         self,
-        job: str,
+        job: JobToSubmit[R_co],
         *,
         key: str | int,
         args: Mapping[str, Any] | BaseModel | None = None,
@@ -76,10 +77,11 @@ class ClientBase:
         expires: Duration | Moment | None = None,
         urgent: bool = False,
         replace: bool = False,
-    ) -> JobHandle:
+    ) -> JobHandle[R_co]:
         """Returns once the broker has the job.
 
         Args:
+            job: Its name, its function, or `function.with_args(...)`, whose result has the annotated type.
             key: Jobs with the same key run one after another, in the order they arrive.
             id: Unique per key. The same id again runs nothing, and gives the first job's outcome.
             expires: A time, or a duration from the due time, after which the job does not start.
@@ -94,19 +96,23 @@ class ClientBase:
             now = self.clock()
             message, job_id = write_submission(self.names, fields, now, self.properties(now))
             await self.transport.send([message], [job_id])
-        return JobHandle(self, message.key, job_id)
+        return JobHandle(self, message.key, job_id, result_reader(job, self.app))
 
     async def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobHandle]:
         """Submit jobs, each a mapping of `submit`'s arguments, keeping their order per key.
 
         All are checked before any is sent.
         """
+        jobs = list(jobs)
         with tracing.sending("submit", self.app):
             now = self.clock()
             properties = self.properties(now)
             messages, ids = write_each(jobs, lambda fields: write_submission(self.names, fields, now, properties))
             await self.transport.send(messages, ids)
-        return [JobHandle(self, message.key, job_id) for message, job_id in zip(messages, ids, strict=True)]
+        return [
+            JobHandle(self, message.key, job_id, result_reader(fields["job"], self.app))
+            for fields, message, job_id in zip(jobs, messages, ids, strict=True)
+        ]
 
     def job(self, key: str | int, id: str | int) -> JobHandle:
         try:

@@ -1,9 +1,11 @@
 """A handle on one job: its outcome, status and cancellation."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, cast
 
 from pydantic_core import to_json
 
+from inturn.app.job_calls import R_co
 from inturn.client.errors import JobCancelled, JobEnded, JobExpired, JobFailed, ResultForgotten, ResultTimeout
 from inturn.client.transport import Transport
 from inturn.wire.status import JobStatus, Outcome
@@ -19,12 +21,15 @@ class _Client(Protocol):
     def transport(self) -> Transport: ...
 
 
-class JobHandle:
+class JobHandle(Generic[R_co]):
     """A job, known by its key and id. Any process can make one with `client.job(key, id)`."""
 
-    __slots__ = ("_client", "id", "key")
+    __slots__ = ("_client", "_read_result", "id", "key")
 
-    def __init__(self, client: _Client, key: str, job_id: str) -> None:
+    def __init__(
+        self, client: _Client, key: str, job_id: str, read_result: Callable[[Any], R_co] | None = None
+    ) -> None:
+        self._read_result = read_result
         self._client = client
         self.key = key
         self.id = job_id
@@ -41,9 +46,17 @@ class JobHandle:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')
         return Outcome.model_validate(request.replies[0])
 
-    async def result(self, timeout: Duration | None = None) -> Any:
+    async def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for what the job returns. Raises JobFailed or JobCancelled if it ends otherwise."""
-        return result_of(await self.outcome(timeout))
+        return self.result_of(await self.outcome(timeout))
+
+    def result_of(self, outcome: Outcome) -> R_co:
+        if outcome.state != "succeeded":
+            raise _ERRORS[outcome.state](outcome)
+        if outcome.forgotten:
+            raise ResultForgotten(outcome)
+        result = outcome.result
+        return self._read_result(result) if self._read_result else cast(R_co, result)
 
     async def status(self, *, history: bool = False) -> JobStatus:
         fields = {"op": "status", "id": self.id, "history": history}
@@ -57,11 +70,3 @@ class JobHandle:
         """
         fields = {"op": "cancel", "id": self.id} | ({"force": True} if force else {})
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
-
-
-def result_of(outcome: Outcome) -> Any:
-    if outcome.state != "succeeded":
-        raise _ERRORS[outcome.state](outcome)
-    if outcome.forgotten:
-        raise ResultForgotten(outcome)
-    return outcome.result

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from inturn.app.job_calls import JobCall, with_job_name
 from inturn.wire.bodies import check_size, may_be_too_deep, read_object
 from inturn.wire.envelope import Message, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
@@ -24,7 +25,8 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
     """The message and its job's id."""
     if not isinstance(given, Mapping):
         raise InvalidRequest('A job is a mapping, such as {"job": "upgrade", "key": "sw-17", "args": {}}.')
-    fields = dict(given)
+    job = given.get("job")
+    fields = with_job_name(given, names.app) if callable(job) or isinstance(job, JobCall) else dict(given)
     if "key" not in fields:
         raise InvalidRequest('The field "key" is missing.', "key")
     key = checked_key(fields.pop("key"))

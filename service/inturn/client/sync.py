@@ -1,48 +1,21 @@
 """The client for threads. Its work is done on one background event loop for the whole process."""
 
-import asyncio
 import os
-import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast
 
+from inturn.app.job_calls import JobToSubmit, R_co
+from inturn.client.background import wait_for
 from inturn.client.campaigns import CampaignHandle
 from inturn.client.client import Client
 from inturn.client.handle import JobHandle
-from inturn.client.override import on_behalf
 from inturn.wire.callbacks import Callback, Ticket
 from inturn.wire.times import Duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_lock = threading.Lock()
-# By process id, since a forked child inherits the loop but not its thread.
-_loops: dict[int, asyncio.AbstractEventLoop] = {}
-
-
-def _background_loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="inturn-client", daemon=True).start()
-        return _loops[os.getpid()]
-
-
-def _wait(awaitable: Awaitable[R]) -> R:
-    caller = threading.current_thread()
-
-    async def wait() -> R:
-        on_behalf.set((threading.current_thread(), caller))
-        return await awaitable
-
-    future = asyncio.run_coroutine_threadsafe(wait(), _background_loop())
-    try:
-        return future.result()
-    finally:
-        future.cancel()
 
 
 def _blocking(
@@ -50,31 +23,43 @@ def _blocking(
 ) -> Callable[Concatenate[Any, P], R]:
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _wait(method(self._inner, *args, **kwargs))
+        return wait_for(method(self._inner, *args, **kwargs))
 
     return call
 
 
 def _submitting(
-    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, JobHandle]],
-) -> Callable[Concatenate[Any, P], "SyncJobHandle"]:
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, JobHandle[R]]],
+) -> Callable[Concatenate[Any, P], "SyncJobHandle[R]"]:
     @wraps(method)
-    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "SyncJobHandle":
-        return SyncJobHandle(_wait(method(self._inner, *args, **kwargs)))
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "SyncJobHandle[R]":
+        return SyncJobHandle(wait_for(method(self._inner, *args, **kwargs)))
 
     return call
 
 
-class SyncJobHandle:
-    def __init__(self, handle: JobHandle) -> None:
+class _Submit(Protocol[P]):
+    def __call__(self, job: JobToSubmit[R_co], *args: P.args, **kwargs: P.kwargs) -> "SyncJobHandle[R_co]": ...
+
+
+def _typed(submit: Callable[Concatenate[Any, Any, P], Any]) -> _Submit[P]:
+    """Passing through a decorator, the result's type loses its default, which a job given by name needs."""
+    return cast(_Submit[P], submit)
+
+
+class SyncJobHandle(Generic[R_co]):
+    def __init__(self, handle: JobHandle[R_co]) -> None:
         self._inner = handle
         self.key = handle.key
         self.id = handle.id
 
     outcome = _blocking(JobHandle.outcome)
-    result = _blocking(JobHandle.result)
     status = _blocking(JobHandle.status)
     cancel = _blocking(JobHandle.cancel)
+
+    def result(self, timeout: Duration | None = None) -> R_co:
+        """Wait for what the job returns. Raises JobFailed or JobCancelled if it ends otherwise."""
+        return self._inner.result_of(self.outcome(timeout))
 
 
 class SyncCampaignHandle:
@@ -101,7 +86,7 @@ class SyncTicket:
 
     def wait(self) -> Callback:
         """Block until the callback comes. Raises CallbackTimeout."""
-        return _wait(self._inner)
+        return wait_for(self._inner)
 
 
 class SyncClient:
@@ -116,14 +101,14 @@ class SyncClient:
         return self._clients.get(os.getpid()) or self._clients.setdefault(os.getpid(), self._new())
 
     def __enter__(self) -> Self:
-        _wait(self._inner.__aenter__())
+        wait_for(self._inner.__aenter__())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     close = _blocking(Client.close)
-    submit = _submitting(Client.submit)
+    submit = _typed(_submitting(Client.submit))
     status = _blocking(Client.status)
     deliver = _blocking(Client.deliver)
     jobs = _blocking(Client.jobs)
@@ -146,7 +131,7 @@ class SyncClient:
 
     def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[SyncJobHandle]:
         # Listed here, because the iterable may be tied to this thread, as a database cursor is.
-        return [SyncJobHandle(handle) for handle in _wait(self._inner.submit_many(list(jobs)))]
+        return [SyncJobHandle(handle) for handle in wait_for(self._inner.submit_many(list(jobs)))]
 
     def job(self, key: str | int, id: str | int) -> SyncJobHandle:
         return SyncJobHandle(self._inner.job(key, id))
@@ -155,8 +140,8 @@ class SyncClient:
     def expect(self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m") -> Iterator[SyncTicket]:
         """Open a wait for one callback. Call the ticket's `wait()` inside the block."""
         waiting = self._inner.expect(source, serial=serial, timeout=timeout)
-        ticket = _wait(waiting.__aenter__())
+        ticket = wait_for(waiting.__aenter__())
         try:
             yield SyncTicket(ticket)
         finally:
-            _wait(waiting.__aexit__(None, None, None))
+            wait_for(waiting.__aexit__(None, None, None))

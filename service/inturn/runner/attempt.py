@@ -14,6 +14,7 @@ from inturn.app.context import running_step
 from inturn.app.errors import RetryAfter
 from inturn.app.retry import Retry
 from inturn.runner.context import RunnerContext
+from inturn.runner.django import call_in_thread, check_async_connections
 from inturn.runner.failures import describe, is_final, timed_out
 from inturn.runner.records import Retrying
 from inturn.wire.internal import Suspend
@@ -76,6 +77,7 @@ class Attempt:
         task = asyncio.current_task(shared.loop)
         assert task is not None
         cancels = task.cancelling()
+        check_async_connections(step[1])
         try:
             if in_thread or observed or self._is_shielded:
                 self.value = await self._run_in_full(task, code, in_thread, observed)
@@ -103,7 +105,7 @@ class Attempt:
             if self._seconds is not None:
                 loop.call_soon_threadsafe(self._start_timer)
             try:
-                return context.run(code), None
+                return context.run(call_in_thread, code), None
             except BaseException as error:
                 # As a value, since a future cannot carry StopIteration.
                 return None, error

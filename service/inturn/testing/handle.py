@@ -1,7 +1,8 @@
-from typing import Any
+from typing import Generic
 
+from inturn.app.job_calls import R_co
 from inturn.client.errors import ResultTimeout
-from inturn.client.handle import JobHandle, result_of
+from inturn.client.handle import JobHandle
 from inturn.testing.harness import Harness
 from inturn.wire.status import JobState, JobStatus, Outcome
 from inturn.wire.times import Duration, format_duration, to_millis
@@ -10,12 +11,12 @@ from inturn.wire.times import Duration, format_duration, to_millis
 LONGEST_WAIT = "31d"
 
 
-class TestJob:
+class TestJob(Generic[R_co]):
     """A job in a `TestApp`."""
 
     __test__ = False
 
-    def __init__(self, harness: Harness, handle: JobHandle) -> None:
+    def __init__(self, harness: Harness, handle: JobHandle[R_co]) -> None:
         self._harness = harness
         self._handle = handle
         self.key = handle.key
@@ -52,9 +53,9 @@ class TestJob:
             )
         return waiting.result()
 
-    def result(self, timeout: Duration = LONGEST_WAIT) -> Any:
+    def result(self, timeout: Duration = LONGEST_WAIT) -> R_co:
         """What the job returns. If an exception of its own code failed it, that very exception is raised."""
         outcome = self.outcome(timeout)
         if outcome.state == "failed" and (error := self._harness.recorder.error_of(self.key, self.id)) is not None:
             raise error
-        return result_of(outcome)
+        return self._handle.result_of(outcome)

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel
 
 from inturn.app.app import App
+from inturn.app.job_calls import JobCall, JobToSubmit, R_co
 from inturn.client import Client
 from inturn.client.dead_letters import DeadLetter, read_letter, why_not_retryable, write_retry
 from inturn.client.errors import JobNotFound, Refused
@@ -72,7 +73,7 @@ class TestApp:
 
     def submit(
         self,
-        job: str | Callable[..., Any],
+        job: JobToSubmit[R_co],
         *,
         key: str | int,
         args: Mapping[str, Any] | BaseModel | None = None,
@@ -82,11 +83,12 @@ class TestApp:
         expires: Duration | Moment | None = None,
         urgent: bool = False,
         replace: bool = False,
-    ) -> TestJob:
+    ) -> TestJob[R_co]:
         """As `Client.submit`. The job runs as far as it can without the clock moving."""
-        name = self.app.job_named(job).name
+        if not isinstance(job, JobCall):
+            job = self.app.job_named(job).name
         submitting = self.client.submit(
-            name, key=key, args=args, id=id, delay=delay, at=at, expires=expires, urgent=urgent, replace=replace
+            job, key=key, args=args, id=id, delay=delay, at=at, expires=expires, urgent=urgent, replace=replace
         )
         return TestJob(self._harness, self.wait(submitting))
 
