@@ -8,6 +8,7 @@ import itertools
 import pytest
 
 from inturn import App, Context, Fail, Volatile
+from inturn.app.errors import Diverged
 from inturn.testing import TestApp
 from inturn.wire.limits import MAX_STEPS
 
@@ -155,3 +156,54 @@ def test_a_task_that_only_the_first_run_needs_leaves_the_order_of_finished_tasks
 
     assert bench.run(job).state == "succeeded"
     assert len(bench.trail) == 16
+
+
+def upgrade_app(flashed, version):
+    app = App("edges", partitions=1)
+
+    @app.step
+    async def flash(device: str):
+        flashed.append(device)
+
+    @app.step
+    async def check(device: str):
+        await asyncio.sleep(1)
+
+    async def one(device):
+        await flash(device)
+
+    async def upgrade(ctx, device):
+        await (check(device) if version == "checks first" else ctx.sleep("1m"))
+        await flash(device)
+
+    async def in_a_helper(ctx: Context):
+        helper = asyncio.create_task(one("switch"))
+        await ctx.expect("vendor")
+        await asyncio.gather(helper, ctx.sleep_until("2030-01-01T01:00:00Z"))
+
+    async def in_the_job(ctx: Context):
+        await flash("switch")
+        await ctx.expect("vendor")
+        await ctx.sleep_until("2030-01-01T01:00:00Z")
+
+    async def in_a_new_helper(ctx: Context):
+        helper = asyncio.create_task(upgrade(ctx, "switch"))
+        await ctx.expect("vendor")
+        await asyncio.gather(helper, ctx.sleep_until("2030-01-01T01:00:00Z"))
+
+    app.job(name="job")({"in a helper": in_a_helper, "in the job": in_the_job}.get(version, in_a_new_helper))
+    return app
+
+
+@pytest.mark.parametrize("max_waiting", [0, 10])
+@pytest.mark.parametrize("after", ["checks first", "sleeps first"])
+@pytest.mark.parametrize("before", ["in a helper", "in the job"])
+def test_a_step_that_a_deploy_moves_behind_a_new_call_in_a_new_helper_is_not_repeated(before, after, max_waiting):
+    flashed = []
+    with TestApp(upgrade_app(flashed, before), now="2030-01-01T00:00:00Z", max_waiting=max_waiting) as test:
+        job = test.submit("job", key="k", id="1")
+        test.deploy(upgrade_app(flashed, after))
+        with pytest.raises(Diverged, match='called "flash" in another task'):
+            job.outcome(timeout="2h")
+        assert test.retry("k", "1", accept=True).outcome(timeout="2h").state == "succeeded"
+    assert flashed == ["switch"]

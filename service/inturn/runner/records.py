@@ -20,7 +20,7 @@ its occurrence, such as "flash#2" or "9f3a1c07.1/flash#1". Status lists the call
 The records that are no calls have no order:
 
     code       data is the fingerprint of the code that made the history, and the format that its ids follow
-    task       a task's label; data is a Label
+    task       a task's label; data is a Label, with "added" if a replay first started the task
     patch      data is what ctx.patched() said
     spent      data is the seconds that count toward the job's timeout
     job        (kind "retrying") the attempts of a job that has no steps

@@ -14,6 +14,7 @@ from inturn.runner.records import STOP, Label, Record, parent_of
 
 # More positions than a history has events.
 _ROOM = 1 << 20
+_TOOK_EFFECT = ("done", "failed", "begun", "expect")
 
 
 class Event(NamedTuple):
@@ -67,6 +68,10 @@ class Replay:
         # A job that has asked only for times and random numbers is one step, which may go another way each time.
         self._optional = set() if history.calls else set(calls)
         self._passed: dict[Record, None] = {}
+        self._removed: dict[str, dict[Record, None]] = {}
+        for record in history.records.values():
+            if record.removed:
+                self._removed.setdefault(record.name, {})[record] = None
         self._overridden: dict[Record, str] = {}
         # By label: the place of the latest record that its task has claimed. A label is here once its task exists.
         self._progress: dict[str, float] = {"": -1}
@@ -132,6 +137,7 @@ class Replay:
             # Only a record that is passed over for the first time may still be asked for by mistake.
             self._optional.discard(record)
             record.removed = True
+            self._removed.setdefault(record.name, {})[record] = None
             self._history.unsaved[record] = None
             if self.code_has_changed:
                 self._history.code = None
@@ -205,7 +211,7 @@ class Replay:
         for record, signal in self._overridden.items():
             if record.name == name and digests.agree(record.arguments, arguments):
                 raise mismatch.taken(f"{signal}.new", record)
-        if record := self._passed_like(asked):
+        if record := self._passed_like(asked) or self._moved(asked):
             return record
         if same_name := self._first_required(candidates):
             signal = self._signal(asked, same_name)
@@ -266,9 +272,25 @@ class Replay:
             return record
         return None
 
+    def _moved(self, asked: Asked) -> Record | None:
+        """A task that a deploy has added may come to a call that seemed removed, however long after the replay."""
+        removed, label = self._removed.get(asked.name), asked.label
+        while removed and label and label not in (self._history.added_tasks or ()):
+            label = parent_of(label)
+        for record in removed if removed and label else ():
+            is_anothers = record.removed and record.label != asked.label
+            if is_anothers and record.kind in _TOOK_EFFECT and digests.agree(record.arguments, asked.arguments):
+                self._check(mismatch.other_task(self._signal(asked, record), record, asked.name))
+                if self.is_unclaimed(record):
+                    self._take_out(record)
+                self._passed[record] = None
+                return record
+        return None
+
     def revive(self, record: Record) -> None:
         """Give a record that was passed over a new place, here."""
-        self.make_room()
+        if not self.is_over:
+            self.make_room()
         self._events[self._next :] = later = [each for each in self._events[self._next :] if each.record is not record]
         self._endings_left = sum(event.is_ending for event in later)
         del self._passed[record]

@@ -267,6 +267,8 @@ class Tasks:
             branch.is_unknown = True
             while replay.is_claimed(branch.label):
                 branch.label = f"{parent.label}{digest}.{parent.count(digest)}/"
+            if not replay.is_over:
+                self._sequencer.history.note_added_task(branch.label)
 
     def _position(self, coro: Any, maker: FrameType) -> int:
         """`as_completed` makes its tasks in the order of a set. They are started in the order they were given in."""
