@@ -9,6 +9,7 @@ import pytest
 
 from inturn import App, Context, Fail, Volatile
 from inturn.app.errors import Diverged
+from inturn.runner import digests
 from inturn.testing import TestApp
 from inturn.wire.limits import MAX_STEPS
 
@@ -207,3 +208,39 @@ def test_a_step_that_a_deploy_moves_behind_a_new_call_in_a_new_helper_is_not_rep
             job.outcome(timeout="2h")
         assert test.retry("k", "1", accept=True).outcome(timeout="2h").state == "succeeded"
     assert flashed == ["switch"]
+
+
+def test_an_argument_that_helpers_share_is_digested_once(bench):
+    class Inventory(dict):
+        readings = 0
+
+        def items(self):
+            self.readings += 1
+            return super().items()
+
+    inventory = Inventory.fromkeys("abcdefgh", "10.0.0.1")
+
+    async def one(device, inventory):
+        await bench.do(device)
+
+    async def job():
+        await asyncio.gather(*(asyncio.wait_for(one(device, inventory), 60) for device in inventory))
+
+    assert bench.run(job).state == "succeeded"
+    # By the job, and by the replay that checks it.
+    assert inventory.readings == 2
+
+
+def test_a_replay_does_not_compare_every_helper_with_every_other(bench, monkeypatch):
+    comparisons, difference = itertools.count(), digests.difference
+    monkeypatch.setattr(digests, "difference", lambda *both: (next(comparisons), difference(*both))[1])
+
+    async def one(number):
+        if number % 2:
+            await bench.do(str(number))
+
+    async def job():
+        await asyncio.gather(*map(one, range(100)))
+
+    assert bench.run(job).state == "succeeded"
+    assert next(comparisons) <= 100

@@ -6,7 +6,7 @@ left at its default is "-". Digests are stored, so they must not depend on the p
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -33,6 +33,9 @@ _MAX_RESOURCES = 1_000
 _AS_TEXT = (Decimal, Fraction, complex, UUID, PurePath, IPv4Address, IPv6Address, IPv4Network, IPv6Network, range)
 _SCALARS = frozenset({str, int, bool, float, type(None)})
 
+# By id: the containers met so far, and with None the values that are not to be compared.
+Seen = dict[int, tuple[object, str | None]]
+
 
 def short_hash(data: bytes) -> str:
     return blake2b(data, digest_size=6).hexdigest()
@@ -56,6 +59,30 @@ def _pairs(digests: str) -> Iterable[tuple[str, str]]:
     return (part.partition("=")[::2] for part in digests.removeprefix(BUILT_IN).split(",") if part)
 
 
+class Index:
+    """Finds the names whose digests agree with given ones, without comparing each."""
+
+    def __init__(self) -> None:
+        self._by_parameters: dict[frozenset[str], dict[str, dict[str, str]]] = {}
+        self._tables: dict[tuple[frozenset[str], frozenset[str]], dict[tuple[str, ...], list[str]]] = {}
+
+    def add(self, name: str, digests: str) -> None:
+        """All are added before the first search."""
+        pairs = dict(_pairs(digests))
+        self._by_parameters.setdefault(frozenset(pairs), {})[name] = pairs
+
+    def agreeing(self, digests: str) -> Iterator[str]:
+        asked = dict(_pairs(digests))
+        for parameters, members in self._by_parameters.items():
+            common = parameters.intersection(asked)
+            order = sorted(common)
+            if (table := self._tables.get((parameters, common))) is None:
+                table = self._tables[parameters, common] = {}
+                for name, pairs in members.items():
+                    table.setdefault(tuple(pairs[each] for each in order), []).append(name)
+            yield from table.get(tuple(asked[each] for each in order), ())
+
+
 class Digester:
     """Digests one job's values.
 
@@ -63,16 +90,19 @@ class Digester:
         resources: What the lifespan yielded. It and its members are alive, whatever their type.
         varying: Values that the job was given and that a replay is not: fences, ticket URLs, its idempotency key.
         of_coroutine: The digest of a coroutine that is passed to another, as to `wait_for`.
+        shared: Remembers the digests of containers from one use to the next, for values that cannot have changed.
     """
 
-    __slots__ = ("_of_coroutine", "_resources", "_seen", "_varying")
+    __slots__ = ("_of_coroutine", "_resources", "_seen", "_shared", "_varying")
 
-    def __init__(self, resources: Any, varying: Collection[str], of_coroutine: Callable[[Any], str]) -> None:
+    def __init__(
+        self, resources: Any, varying: Collection[str], of_coroutine: Callable[[Any], str], shared: Seen | None = None
+    ) -> None:
         self._resources = resources
         self._varying = varying
         self._of_coroutine = of_coroutine
-        # By id: the containers met so far, and with None the values that are not to be compared.
-        self._seen: dict[int, tuple[object, str | None]] | None = None
+        self._shared = shared
+        self._seen: Seen | None = None
 
     def of_call(self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         names = parameters.positional
@@ -105,7 +135,9 @@ class Digester:
         if type(value) in _SCALARS:
             return self._of_scalar(value)
         if self._seen is None:
-            self._seen = {id(each): (each, None) for each in _with_members(self._resources)}
+            self._seen = {} if self._shared is None else self._shared
+            if not self._seen:
+                self._seen.update((id(each), (each, None)) for each in _with_members(self._resources))
         if id(value) not in self._seen:
             # Marked first, since it may contain itself.
             self._seen[id(value)] = value, None

@@ -3,7 +3,7 @@
 The rule: time and passes of the event loop may decide when to stop. They never decide which record a call gets.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container
 from math import inf
 from typing import Literal, NamedTuple
@@ -76,6 +76,10 @@ class Replay:
         # By label: the place of the latest record that its task has claimed. A label is here once its task exists.
         self._progress: dict[str, float] = {"": -1}
         self._latest_value: dict[str, int] = {}
+        # By their parent's.
+        self._labels: defaultdict[str, digests.Index] = defaultdict(digests.Index)
+        for label, started_with in (history.labels or {}).items():
+            self._labels[parent_of(label)].add(label, started_with.arguments)
 
     @property
     def is_over(self) -> bool:
@@ -183,14 +187,9 @@ class Replay:
         self._progress[label] = inf
 
     def _free_labels(self, sibling: str, started_with: Label) -> list[str]:
-        if self._next == len(self._events) or not self._history.labels:
-            return []
-        parent, free = (
-            parent_of(sibling),
-            (each for each in self._history.labels.items() if each[0] not in self._progress),
-        )
-        alike = (label for label, known in free if digests.agree(known.arguments, started_with.arguments))
-        return [label for label in alike if parent_of(label) == parent]
+        siblings = self._labels.get(parent_of(sibling)) if self._next < len(self._events) else None
+        alike = siblings.agreeing(started_with.arguments) if siblings else ()
+        return [label for label in alike if label not in self._progress]
 
     # Calls.
 

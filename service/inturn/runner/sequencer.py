@@ -19,7 +19,7 @@ from inturn.app.errors import Cancelled, Fail
 from inturn.runner import format1, mismatch
 from inturn.runner.calls import Call, StepCall
 from inturn.runner.cleanup import is_cleaning_up
-from inturn.runner.digests import Digester, short_hash
+from inturn.runner.digests import Digester, Seen, short_hash
 from inturn.runner.history import History
 from inturn.runner.playback import Playback
 from inturn.runner.records import STOP, Kind, Label, Record, Stop
@@ -170,16 +170,17 @@ class Sequencer:
         frame = getattr(coro, "cr_frame", None) if getattr(coro, "cr_code", None) is _PERFORM else None
         return frame.f_locals["self"] if frame else None
 
-    def started_with(self, coro: object) -> Label:
+    def started_with(self, coro: object, seen: Seen | None = None) -> Label:
         function, arguments = arguments_of(coro)
-        return Label(
-            function,
-            Digester(self.execution.shared.resources, self.varying, self._digest_coroutine).of_values(arguments),
+        digester = Digester(
+            self.execution.shared.resources, self.varying, partial(self._digest_coroutine, seen=seen), seen
         )
+        return Label(function, digester.of_values(arguments))
 
-    def _digest_coroutine(self, coro: object) -> str:
+    def _digest_coroutine(self, coro: object, seen: Seen | None = None) -> str:
         call = self.call_of(coro)
-        return short_hash((f"{call.name} {call.arguments}" if call else " ".join(self.started_with(coro))).encode())
+        text = f"{call.name} {call.arguments}" if call else " ".join(self.started_with(coro, seen))
+        return short_hash(text.encode())
 
     def _branch_for(self, known: JobTask, call: Call, arguments: str | None, old_arguments: object) -> Branch:
         branch, replay = known.branch, self.replay

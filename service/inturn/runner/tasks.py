@@ -15,7 +15,7 @@ from zlib import crc32
 
 from inturn.app.parameters import Parameters
 from inturn.runner.cleanup import is_cleaning_up
-from inturn.runner.digests import short_hash
+from inturn.runner.digests import Seen, short_hash
 from inturn.runner.records import Label
 
 if TYPE_CHECKING:
@@ -63,7 +63,17 @@ class Branch:
 
 
 class JobTask:
-    __slots__ = ("branch", "cleanup_failure", "has_called", "is_cleanup", "is_owned", "owns_branch", "task")
+    __slots__ = (
+        "branch",
+        "cleanup_failure",
+        "future",
+        "has_called",
+        "is_cleanup",
+        "is_owned",
+        "owns_branch",
+        "task",
+        "waits",
+    )
 
     task: asyncio.Task[Any]
 
@@ -74,6 +84,8 @@ class JobTask:
         self.is_cleanup = is_cleanup
         self.has_called = self.owns_branch = False
         self.cleanup_failure: BaseException | None = None
+        self.future: object = None
+        self.waits: Waits = "other"
 
 
 class _Task(asyncio.Task[Any]):
@@ -101,6 +113,7 @@ class Tasks:
         self._creating: JobTask | None = None
         self._unordered: list[tuple[int, JobTask, list[Callable[[], object]]]] = []
         self._positions: dict[int, int] = {}
+        self._seen: dict[Branch, Seen] = {}
 
     def current(self) -> JobTask:
         task = self._shared.current_task()
@@ -165,7 +178,7 @@ class Tasks:
         return [each for each in (*main, *self.outside_calls.values()) if each.is_owned and not each.task.done()]
 
     def plain_waits(self) -> set[Waits]:
-        waits = {self.waits_for(each.task) for each in self.in_plain_code()}
+        waits = set(map(self._still_waits_for, self.in_plain_code()))
         # Somebody besides this object wants to hear of its end.
         libraries = (task for task, each in self.outside_calls.items() if not each.is_owned)
         return waits | {"other"} if any(len(_callbacks(task)) > 1 for task in libraries) else waits
@@ -199,6 +212,13 @@ class Tasks:
     def place_of(self, task: asyncio.Task[Any]) -> str:
         own = [frame for frame in frames_of(task) if self._shared.code.owns(frame.f_code.co_filename)]
         return f"{own[-1].f_code.co_name}+{own[-1].f_lineno - own[-1].f_code.co_firstlineno}" if own else "?"
+
+    def _still_waits_for(self, known: JobTask) -> Waits:
+        """Each wait asks this of every task in a pool, and reading their frames anew costs ten times as much."""
+        future = getattr(known.task, "_fut_waiter", None)
+        if known.waits == "other" or future is not known.future:
+            known.future, known.waits = future, self.waits_for(known.task)
+        return known.waits
 
     def _for_futures(self, futures: Sequence[Any]) -> Waits:
         pending = (each for each in futures if asyncio.isfuture(each) and not each.done())
@@ -253,7 +273,13 @@ class Tasks:
         if self._sequencer.history.follows_format_1:
             known.branch = Branch(None, parent if parent.label is not None else parent.parent)
         else:
-            known.branch = Branch(None, parent, self._sequencer.started_with(coro))
+            known.branch = Branch(None, parent, self._sequencer.started_with(coro, self._seen_in_turn(parent)))
+
+    def _seen_in_turn(self, parent: Branch) -> Seen:
+        """Tasks that a parent starts in one turn all begin after it, so what they share is digested once."""
+        if not self._seen:
+            self._shared.hooks.call_soon(self._seen.clear, context=self._shared.empty_variables)
+        return self._seen.setdefault(parent, {})
 
     def _give_label(self, branch: Branch) -> None:
         if branch.started_with is None or branch.parent is None or branch.label is not None:
