@@ -473,11 +473,11 @@ class Execution:
         return not self.is_abandoned and any(task is not self.task for task in self._tasks_to_stop())
 
     def _tasks_to_stop(self) -> list[asyncio.Task[Any]]:
-        """A job that has succeeded, or has no steps, may leave tasks of plain code behind."""
+        """A job that has succeeded, or has ended with no steps, may leave tasks of plain code behind."""
         sequencer = self._sequencer
         if sequencer is None or not sequencer.is_tangled:
             return [] if self.code_has_stopped else [self.task]
-        is_cut_short = sequencer.history.calls and (self.is_unwinding or self.stop_reason)
+        is_cut_short = self.is_unwinding or (sequencer.history.calls and self.stop_reason)
         owned = (each for each in sequencer.tasks.owned() if is_cut_short or each.has_called or each.is_cleanup)
         return [each.task for each in owned if not (each.task is self.task and self.code_has_stopped)]
 
