@@ -244,3 +244,104 @@ def test_a_replay_does_not_compare_every_helper_with_every_other(bench, monkeypa
 
     assert bench.run(job).state == "succeeded"
     assert next(comparisons) <= 100
+
+
+def test_the_tasks_of_a_job_without_steps_end_with_its_run(bench):
+    async def send(name):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            bench.trail.append(f"{name} stopped")
+
+    @bench.app.job
+    async def job():
+        await asyncio.wait([asyncio.create_task(send(name)) for name in "ab"])
+
+    with TestApp(bench.app) as test:
+        running = test.submit(job, key="k")
+        running.cancel(force=True)
+        assert running.outcome().state == "cancelled"
+        assert bench.trail == ["a stopped", "b stopped"]
+
+
+def test_a_replay_waits_for_a_lock_that_another_job_holds(bench):
+    gate = asyncio.Lock()
+
+    @bench.app.job
+    async def job(ctx: Context, seconds: int):
+        async with gate:
+            await bench.do(ctx.key, seconds)
+        await ctx.sleep("5s")
+
+    with TestApp(bench.app, max_waiting=0, check_replay=False) as test:
+        quick, slow = (test.submit(job, key=key, args={"seconds": n}) for key, n in [("quick", 0), ("slow", 120)])
+        assert (quick.outcome().state, slow.outcome().state) == ("succeeded", "succeeded")
+    assert bench.trail == ["quick", "slow"]
+
+
+@pytest.mark.parametrize("max_waiting", [0, 10])
+def test_a_helper_that_another_jobs_lock_holds_up_after_a_deploy_does_not_repeat_its_step(max_waiting):
+    def version(number):
+        bench, gate = Bench(), asyncio.Lock()
+        bench.trail, bench.app.source = trail, f"version {number}"
+
+        async def flash():
+            async with gate:
+                await bench.do("flash")
+
+        async def poll(ctx):
+            for _ in range(6):
+                await ctx.sleep("40s")
+
+        @bench.app.job
+        async def job(ctx: Context):
+            await asyncio.gather(flash(), poll(ctx))
+
+        @bench.app.job
+        async def other():
+            async with gate:
+                await bench.do("other", 170)
+
+        return bench.app
+
+    trail = []
+    with TestApp(version(1), max_waiting=max_waiting) as test:
+        job = test.submit("job", key="k", id="1")
+        test.advance("41s")
+        test.deploy(version(2))
+        test.submit("other", key="other")
+        with pytest.raises(Diverged, match='do#1" earlier'):
+            job.outcome(timeout="1h")
+        assert test.retry("k", "1", accept=True).outcome(timeout="1h").state == "succeeded"
+    assert trail == ["flash", "other"]
+
+
+def test_a_deploy_that_removes_the_step_before_a_pool_holds_the_job_up_only_once():
+    def version(announces):
+        bench = Bench()
+        bench.trail, bench.app.source = trail, str(announces)
+
+        @bench.app.step
+        async def announce(number: int): ...
+
+        async def one(number, gate):
+            if announces:
+                await announce(number)
+            async with gate:
+                await bench.do(str(number), 1)
+
+        @bench.app.job
+        async def job(ctx: Context):
+            gate = asyncio.Semaphore(2)
+            await asyncio.gather(*(one(number, gate) for number in range(20)))
+            await ctx.sleep("1m")
+
+        return bench.app
+
+    trail = []
+    with TestApp(version(True)) as test:
+        job = test.submit("job", key="k")
+        test.advance("15s")
+        test.deploy(version(False))
+        assert job.outcome(timeout="2m").state == "succeeded"
+    assert len(trail) == 20

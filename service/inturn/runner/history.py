@@ -1,6 +1,7 @@
 """A job's history: its calls, each with the position at which it was made and the one at which it ended."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -119,10 +120,7 @@ class History:
                 kept.append(Record(record.id, "open", record.at, None, None, record.made))
             else:
                 ended = None if is_later else record.ended
-                kept.append(
-                    Record(record.id, record.kind, record.at, record.data, record.arguments, record.made, ended)
-                )
-                kept[-1].removed, kept[-1].swallowed_cancel = record.removed, record.swallowed_cancel
+                kept.append(replace(record, ended=ended))
         return orjson.dumps(self.write(kept), default=tuple).decode()
 
     def _add_fact(self, name: str, fact: Stored) -> None:

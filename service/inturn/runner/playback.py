@@ -28,6 +28,8 @@ class Playback:
         self._put_off: dict[Call, Asked] = {}
         self._patience: TimerHandle | None = None
         self._is_out_of_patience = False
+        self._not_waited_for: set[str] = set()
+        """The names of calls that did not come while a lock was waited for. The rest of a pool is no different."""
 
     def take(self, call: "Call", asked: Asked, *, at_once: bool = False) -> None:
         """Give a call its record, or a new one. It stays held if that cannot be told yet, or on a mismatch."""
@@ -84,10 +86,12 @@ class Playback:
         record = event.record
         claim, waits = self._claims.get(record), sequencer.tasks.plain_waits()
         if not self._is_out_of_patience:
-            if "other" in waits or record.kind == "abandoned" or sequencer.timers.has_plain_sleep():
+            # With nothing of its own to release it, the lock is one that other jobs share.
+            is_shared = "lock" in waits and not (sequencer.calls or sequencer.timers.pending)
+            if "other" in waits or is_shared or record.kind == "abandoned" or sequencer.timers.has_plain_sleep():
                 self._wait(max(DEFAULT_TIMEOUT_SECONDS, self._execution.definition.timeout or 0))
                 return
-            if "lock" in waits or record.kind == "stop":
+            if ("lock" in waits and record.name not in self._not_waited_for) or record.kind == "stop":
                 self._wait(_PATIENCE_FOR_LOCKS)
                 return
         try:
@@ -97,7 +101,9 @@ class Playback:
             elif not self._may_do_without(record):
                 raise self._mismatch(record)
             elif claim is None:
-                self._pass_over(record)
+                if "lock" in waits:
+                    self._not_waited_for.add(record.name)
+                self._pass_over(record, may_come_late=self._is_out_of_patience or "lock" in waits)
             else:
                 self._run_again(record)
         except Mismatch as found:
@@ -133,8 +139,8 @@ class Playback:
             if call in self._put_off and name in (None, asked.name):
                 self.take(call, asked._replace(label=self._sequencer.label_for(asked.label, asked.name)))
 
-    def _pass_over(self, record: Record) -> None:
-        self.replay.pass_over(record)
+    def _pass_over(self, record: Record, *, may_come_late: bool = False) -> None:
+        self.replay.pass_over(record, may_come_late=may_come_late)
         self._ask_again(record.name)
 
     def _run_again(self, record: Record) -> None:

@@ -129,6 +129,8 @@ class Record:
     """A deploy took its call out, so it counts only if a rollback brings that back."""
     swallowed_cancel: bool = False
     """The job's own code cancelled the step, which ended in its own way all the same."""
+    may_come_late: bool = False
+    """It was taken as removed only because time ran out, so its call may still be made."""
 
     @property
     def label(self) -> str:
@@ -143,6 +145,8 @@ class Record:
         order: tuple[Any, ...] = (self.made, self.ended, self.arguments)
         if self.removed or self.swallowed_cancel:
             order += (self.removed, self.swallowed_cancel)
+        if self.removed and self.may_come_late:
+            order += (True,)
         return kind, self.at, data.write() if kind in _TYPED else data, order
 
     @classmethod

@@ -72,6 +72,7 @@ class Replay:
         for record in history.records.values():
             if record.removed:
                 self._removed.setdefault(record.name, {})[record] = None
+        self._may_come_late: dict[str, list[Record]] = {}
         self._overridden: dict[Record, str] = {}
         # By label: the place of the latest record that its task has claimed. A label is here once its task exists.
         self._progress: dict[str, float] = {"": -1}
@@ -133,14 +134,16 @@ class Replay:
             label = parent_of(label)
         return self._progress[label] > self._places.get(record, self._next)
 
-    def pass_over(self, record: Record) -> None:
+    def pass_over(self, record: Record, *, may_come_late: bool = False) -> None:
         if record.kind != "timer":
             self._take_out(record)
         self._passed[record] = None
         if not record.removed:
             # Only a record that is passed over for the first time may still be asked for by mistake.
             self._optional.discard(record)
-            record.removed = True
+            record.removed, record.may_come_late = True, may_come_late
+            if may_come_late:
+                self._may_come_late.setdefault(record.label, []).append(record)
             self._removed.setdefault(record.name, {})[record] = None
             self._history.unsaved[record] = None
             if self.code_has_changed:
@@ -210,7 +213,7 @@ class Replay:
         for record, signal in self._overridden.items():
             if record.name == name and digests.agree(record.arguments, arguments):
                 raise mismatch.taken(f"{signal}.new", record)
-        if record := self._passed_like(asked) or self._moved(asked):
+        if record := self._passed_like(asked) or self._removed_like(asked):
             return record
         if same_name := self._first_required(candidates):
             signal = self._signal(asked, same_name)
@@ -271,17 +274,17 @@ class Replay:
             return record
         return None
 
-    def _moved(self, asked: Asked) -> Record | None:
-        """A task that a deploy has added may come to a call that seemed removed, however long after the replay."""
-        removed, label = self._removed.get(asked.name), asked.label
+    def _removed_like(self, asked: Asked) -> Record | None:
+        """A call that seemed removed may still come, however late: in a task that was held up, or in a new one."""
+        label, removed = asked.label, self._removed.get(asked.name, ())
         while removed and label and label not in (self._history.added_tasks or ()):
             label = parent_of(label)
-        for record in removed if removed and label else ():
-            is_anothers = record.removed and record.label != asked.label
-            if is_anothers and record.kind in _TOOK_EFFECT and digests.agree(record.arguments, asked.arguments):
-                self._check(mismatch.other_task(self._signal(asked, record), record, asked.name))
-                if self.is_unclaimed(record):
-                    self._take_out(record)
+        for record in removed:
+            is_own = record.label == asked.label
+            may_come = record.removed and record.kind in _TOOK_EFFECT and (record.may_come_late if is_own else label)
+            if may_come and digests.agree(record.arguments, asked.arguments):
+                problem = mismatch.too_late if is_own else mismatch.other_task
+                self._check(problem(self._signal(asked, record), record, asked.name))
                 self._passed[record] = None
                 return record
         return None
@@ -293,12 +296,18 @@ class Replay:
         self._events[self._next :] = later = [each for each in self._events[self._next :] if each.record is not record]
         self._endings_left = sum(event.is_ending for event in later)
         del self._passed[record]
+        if self.is_unclaimed(record):
+            self._take_out(record)
         record.removed, record.ended = False, None
         self._renumber(Event(0, False, record))
 
     def _claim(self, record: Record, arguments: str | None) -> Record:
         self._take_out(record)
         label = record.label
+        for earlier in self._may_come_late.pop(label, ()):
+            # The task is past them, unless this very call is one of them.
+            earlier.may_come_late = earlier.name == record.name
+            self._history.unsaved[earlier] = None
         self._progress[label] = max(self._progress.get(label, -1), self._places[record])
         if record.kind == "value" and not self._history.follows_format_1:
             self._latest_value[label] = self._places[record]
