@@ -1,55 +1,113 @@
-"""An account sends each user a picture two minutes after their last message.
+"""A WeChat official account that sends each user a picture two minutes after their last message.
 
+    export WECHAT_TOKEN=any-text
     inturn dev examples.picture_later:app
 
-and in another terminal, with the INTURN_URL that it prints:
+In the account's server settings, give that token and the URL <your host>/hooks/wechat. For the safe mode, set
+WECHAT_AES_KEY to the EncodingAESKey too. With no account, play WeChat from another terminal, with the same token:
 
-    python -m examples.picture_later 5000
+    python -m examples.picture_later 1000 http://127.0.0.1:8000
 
-That plays 5,000 users who write in at once, some of them twice. Each gets one picture, and would get
-another for writing again after it.
+That shakes hands, and then 1,000 users write in, some of them twice. Some messages are delivered again, as WeChat does
+when an answer is slow. Each user gets one picture, and would get another for writing again after it.
 """
 
 import asyncio
+import os
 import sys
-from typing import Any
-from uuid import uuid4
+import time
+from datetime import UTC, datetime
+from hashlib import sha1
+from itertools import count
+from typing import NamedTuple
+from xml.sax.saxutils import escape
 
-from inturn import App, Client, Context, Retry
+import httpx
+
+from inturn import App, Context, Retry
+from inturn.hooks import Reply, Request, Submit, WeChat
+
+QUIET_SECONDS = 120
 
 app = App("account")
+wechat = WeChat(secret_env="WECHAT_TOKEN", aes_key_env="WECHAT_AES_KEY" if "WECHAT_AES_KEY" in os.environ else None)
 
 
 @app.job(timeout="10s", retry=Retry(attempts=5), expires="1h")
 async def send_picture(ctx: Context, picture: str) -> None:
-    # A real provider would be given ctx.idempotency_key, so that a retry cannot send the picture twice.
+    # A real account would call WeChat's customer service API here.
     ctx.log.info("picture_sent", user=ctx.key, picture=picture)
 
 
-async def on_message(client: Client, user: str, session: dict[str, Any], text: str, seconds: float = 120) -> None:
-    """What the account's web handler does, with the user's session. It returns once the broker has the job."""
+class Visit(NamedTuple):
+    id: str
+    last_message: int
+
+
+# With several API processes, keep these where they all see them.
+visits: dict[str, Visit] = {}
+
+
+@app.hook("wechat", verify=wechat)
+async def on_message(request: Request) -> Submit | Reply | None:
+    """The verifier has answered the handshake, checked the signature and decrypted the message."""
+    user, sent = request.field("FromUserName"), int(request.field("CreateTime"))
+    if request.field("Event") == "subscribe":
+        greeting = "Write to us, and we will send you a picture."
+        answer = xml(ToUserName=user, FromUserName=request.field("ToUserName"), CreateTime=sent, Content=greeting)
+        return Reply(answer, content_type="application/xml")
+    if request.field("MsgType") != "text":
+        return None
+    args = {"picture": f"{request.field('Content')}.jpg"}
     # An id runs once, so a message that comes after the picture was due begins a visit with a new id.
-    now = client.clock() / 1000
-    if now >= session.get("due", 0):
-        session["visit"] = uuid4().hex
-    session["due"] = now + seconds
+    visit = visits.get(user)
+    if visit and sent < visit.last_message:
+        return None
+    is_new = not visit or sent >= visit.last_message + QUIET_SECONDS
+    visit = visits[user] = Visit(request.field("MsgId") if is_new else visits[user].id, sent)
     # Within a visit, the same id with replace=True moves the pending job.
-    args = {"picture": f"{text}.jpg"}
-    await client.submit("send_picture", key=user, id=session["visit"], args=args, delay=seconds, replace=True)
+    due = datetime.fromtimestamp(sent + QUIET_SECONDS, UTC)
+    return Submit(send_picture, key=user, args=args, id=visit.id, at=due, replace=True)
 
 
-async def main(users: int, seconds: float) -> None:
-    async with Client(app.name) as client:
+def xml(**fields: object) -> str:
+    """A message in WeChat's form. It is text unless it says otherwise."""
+    elements = (f"<{name}>{escape(str(value))}</{name}>" for name, value in ({"MsgType": "text"} | fields).items())
+    return f"<xml>{''.join(elements)}</xml>"
 
-        async def chat(number: int) -> None:
-            session: dict[str, Any] = {}
-            await on_message(client, f"user-{number}", session, "hello", seconds)
-            if number % 10 == 0:
-                await on_message(client, f"user-{number}", session, "cats", seconds)
 
-        await asyncio.gather(*map(chat, range(users)))
-    print(f"{users} users wrote in. Their pictures follow in {seconds:g} s.")
+# The rest plays WeChat.
+
+
+def signed_query() -> dict[str, str]:
+    timestamp, nonce = str(int(time.time())), os.urandom(4).hex()
+    signature = sha1("".join(sorted([os.environ["WECHAT_TOKEN"], timestamp, nonce])).encode()).hexdigest()
+    return {"signature": signature, "timestamp": timestamp, "nonce": nonce}
+
+
+async def main(users: int, api: str) -> None:
+    message_ids, waiting = count(time.time_ns()), iter(range(users))
+    async with httpx.AsyncClient(base_url=api, timeout=30, trust_env=False) as http:
+        handshake = await http.get("/hooks/wechat", params=signed_query() | {"echostr": "hello"})
+        if handshake.text != "hello":
+            sys.exit(f"The handshake failed: {handshake.text}")
+
+        async def write(user: str, text: str, deliveries: int) -> None:
+            fields = {"FromUserName": user, "CreateTime": int(time.time()), "Content": text, "MsgId": next(message_ids)}
+            for _ in range(deliveries):
+                (await http.post("/hooks/wechat", params=signed_query(), content=xml(**fields))).raise_for_status()
+
+        async def chat() -> None:
+            for number in waiting:
+                await write(f"user-{number}", "hello", deliveries=3 if number % 7 == 0 else 1)
+                if number % 10 == 0:
+                    await write(f"user-{number}", "cats", deliveries=1)
+
+        await asyncio.gather(*(chat() for _ in range(20)))
+    print(f"{users} users wrote in. Their pictures follow in {QUIET_SECONDS} s.")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 1000, float(sys.argv[2]) if sys.argv[2:] else 120))
+    asyncio.run(
+        main(int(sys.argv[1]) if sys.argv[1:] else 1000, sys.argv[2] if sys.argv[2:] else "http://127.0.0.1:8000")
+    )

@@ -1,7 +1,12 @@
+import asyncio
+import hmac
+import threading
+
 import pytest
 
-from inturn import App, Context
-from tests.support.signals import reaches
+from inturn import App, Context, InturnError
+from inturn.hooks import GitHub, Reply, Request, Submit
+from tests.support.signals import PATIENCE, reaches
 
 pytestmark = pytest.mark.partitions(1)
 
@@ -121,3 +126,63 @@ def test_a_mistake_in_a_hook_shows_at_start(options, cause):
     with pytest.raises(ValueError, match=cause):
         app.hook("vendor", **options)
         app.check()
+
+
+def signed(body, secret="s3cret"):
+    signature = hmac.new(secret.encode(), body.encode(), "sha256").hexdigest()
+    return {"content": body, "headers": {"x-hub-signature-256": f"sha256={signature}", "x-github-delivery": "d1"}}
+
+
+async def test_a_signed_hook_runs_only_what_is_signed_and_answers_only_when_the_broker_has_it(
+    app, workers, client, serve_api, proxy, problem, trail, logs
+):
+    @app.job
+    async def build(ctx: Context) -> None:
+        trail.add((ctx.key, ctx.id))
+
+    @app.hook("github", verify=GitHub(secret_env="SECRET"))
+    def github(request: Request):
+        if repo := request.json()["repo"]:
+            return [Submit(build, key=repo), Reply("queued", headers={"X-Repo": repo})]
+
+    http = await serve_api(app, proxy.url)
+    del http.headers["authorization"]
+    for _ in range(2):
+        answer = await http.post("/hooks/github", **signed('{"repo": "a"}'))
+        assert (answer.status_code, answer.text, answer.headers["x-repo"]) == (200, "queued", "a")
+    problem(await http.post("/hooks/github", content='{"repo": "b"}'), 401)
+    problem(await http.post("/hooks/github", **signed('{"repo": "b"}', "other")), 401)
+    problem(await http.post("/hooks/github/s3cret", **signed('{"repo": "b"}')), 404)
+    problem(await http.post("/hooks/github", **signed('{"repo": ')), 422)
+    problem(await http.post("/hooks/github", **signed("{}")), 500)
+    assert (await client.backlog()).jobs == 2
+    proxy.refuse()
+    problem(await http.post("/hooks/github", **signed('{"repo": "b"}')), 503)
+    assert (await http.post("/hooks/github", **signed('{"repo": null}'))).status_code == 200
+    assert "s3cret" not in str(logs)
+    assert "KeyError" in next(line["traceback"] for line in logs if line["event"] == "hook_failed")
+
+    await workers.start(app)
+    await (await client.submit("build", key="a", id="last")).result()
+    assert trail == [("a", "github:d1"), ("a", "last")]
+
+
+async def test_a_function_that_blocks_holds_up_no_other_call(app, serve_api, problem, monkeypatch):
+    monkeypatch.setenv("SECRET_PREVIOUS", "older")
+    both = threading.Barrier(2)
+
+    @app.hook("slow", secret_env="SECRET")
+    def slow(request: Request) -> None:
+        both.wait(PATIENCE)
+
+    http = await serve_api(app)
+    answers = await asyncio.gather(http.post("/hooks/slow/s3cret"), http.post("/hooks/slow/older"))
+    assert [answer.text for answer in answers] == ["SUCCESS"] * 2
+    problem(await http.post("/hooks/slow"), 404)
+
+
+def test_the_api_does_not_start_without_a_verifiers_secret(api_of):
+    app = App("unused")
+    app.hook("github", verify=GitHub(secret_env="NOT_SET"))
+    with pytest.raises(InturnError, match="NOT_SET"):
+        api_of(app)

@@ -1,7 +1,10 @@
+from urllib.parse import urlencode
+
 import pytest
 
 from inturn import InvalidRequest
-from inturn.http.payloads import Content, Payload, as_content
+from inturn.hooks import Request
+from inturn.hooks.payloads import Content, Payload, as_content
 from inturn.wire.callbacks import Callback
 
 SOAP = """<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/">
@@ -61,6 +64,9 @@ def test_with_its_fields_in_the_query_a_body_can_be_any_bytes():
         ('{"serial": ', "not valid JSON"),
         ("<a><serial>", "not valid XML"),
         (b"serial=\xff", "charset"),
+        ("serial=%C3%A9%FF", "charset"),
+        ("charset=klingon&serial=%BA%C5", "charset"),
+        ('[1], "serial": [2]', "not valid JSON"),
         (LAUGHS, "DOCTYPE"),
         pytest.param("<a>" * 300_000, "nested", id="deep XML"),
         pytest.param("[" * 900_000, "nested", id="deep JSON"),
@@ -90,3 +96,65 @@ def test_a_waiter_reads_xml_in_the_charset_that_it_declares():
     xml = '<?xml version="1.0" encoding="GBK"?><name>号</name>'
     whole, in_a_field = payload(xml.encode("gbk"), "text/xml").content, as_content(payload(f"a={xml}").require("a"))
     assert [Callback("vendor", "1", *content).text for content in (whole, in_a_field)] == [xml, xml]
+
+
+@pytest.mark.parametrize("text", ["会员续费", "茅台", "丂 &=+"])
+@pytest.mark.parametrize("field", ["charset", "_charset_", "_input_charset", "input_charset"])
+def test_a_form_is_read_in_the_charset_that_a_field_names(field, text):
+    form = urlencode({"subject": text, field: "GBK"}, encoding="gbk").encode()
+    part = b'--b\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
+    multipart = part % (b"subject", text.encode("gbk")) + part % (field.encode(), b"GBK") + b"--b--\r\n"
+    requests = [
+        Request(form),
+        Request(form, headers={"Content-Type": "application/x-www-form-urlencoded; charset=UTF-8"}),
+        Request(query=form),
+        Request(form.partition(b"&")[0], query={field: "gbk"}),
+        Request(multipart, headers={"Content-Type": "multipart/form-data; boundary=b"}),
+    ]
+    assert [request.field("subject") for request in requests] == [text] * len(requests)
+
+
+def test_a_form_with_unescaped_bytes_is_read_in_its_charset_too():
+    assert Request("charset=GBK&subject=会员".encode("gbk")).field("subject") == "会员"
+
+
+def test_a_field_named_charset_may_mean_something_else():
+    assert Request("charset=alphanumeric&length=8").field("length") == "8"
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        ("<xml><Content><![CDATA[a\x08\x00\x1b\uffffb]]></Content></xml>", "a\x08\x00\x1b\uffffb"),
+        ("<xml><Content>a\x0b&#8;&#x1F;&#65;</Content></xml>", "a\x0b\x08\x1fA"),
+        ("<xml><Content><![CDATA[&#8;\x01]]></Content></xml>", "&#8;\x01"),
+        ('<xml Content="a\x02b"/>', "a\x02b"),
+        ('{\n"Content": "a\x08\n\\"b\\\\", "n": 1\n}', 'a\x08\n"b\\'),
+        ("Content=a%08b", "a\x08b"),
+    ],
+)
+def test_a_control_character_in_a_users_message_arrives(body, text):
+    assert Request(body).field("Content") == text
+
+
+def test_a_field_that_can_repeat_is_a_list_however_often_it_comes():
+    bodies = ["<a><b/></a>", "<a><b><tag>x</tag></b></a>", "<a><b><tag>x</tag><tag>y</tag></b></a>", "b.tag=x"]
+    assert [Request(body).fields("b.tag") for body in bodies] == [[], ["x"], ["x", "y"], ["x"]]
+
+
+def test_a_header_is_a_field_in_any_letter_case():
+    request = Request('{"header:X-Kind": "forged"}', headers={"x-event": "push"})
+    assert (request.field("header:X-Event"), request.field("header:X-Kind", "none")) == ("push", "none")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b'--b\r\nContent-Disposition: form-data; name="a"\r\n\r\ncut sho', "closing boundary"),
+        (b"no boundary", "cannot be read"),
+        pytest.param(b"--b\r\nA: b\r\n\r\n1\r\n" * 2_000, "1,000 fields", id="many parts"),
+    ],
+)
+def test_a_broken_multipart_form_is_refused(body, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        Request(body, headers={"content-type": "multipart/form-data; boundary=b"}).field("a")

@@ -2,9 +2,8 @@ import asyncio
 import json
 from collections import Counter
 
-from examples import picture_later, school_reminders
+from examples import school_reminders
 from inturn import App, cli
-from inturn.testing import TestApp
 from tests.recipes.crashing_app import AUDIENCE
 from tests.recipes.sources import counts, numbers
 from tests.support.processes import processes  # noqa: F401
@@ -41,32 +40,6 @@ def renamed(example, app):
     copy = App(app.name, partitions=app.partitions)
     copy.jobs, copy.campaigns = example.app.jobs, dict(example.app.campaigns)
     return copy
-
-
-def test_the_picture_example_sends_one_picture_after_each_visits_last_message(logs):
-    def pictures():
-        return [line["picture"] for line in logs if line["event"] == "picture_sent"]
-
-    session = {}
-    with TestApp(picture_later.app) as test:
-        for text, pause, expected in [
-            ("hello", "90s", []),
-            ("cats", "119s", []),
-            ("dogs", "10m", ["dogs.jpg"]),
-            ("again", "2m", ["dogs.jpg", "again.jpg"]),
-        ]:
-            test.wait(picture_later.on_message(test.client, "user-1", session, text))
-            test.advance(pause)
-            assert pictures() == expected
-
-
-async def test_the_picture_example_schedules_one_picture_for_each_user(app, broker, workers, client, monkeypatch):
-    monkeypatch.setenv("INTURN_URL", broker.url)
-    monkeypatch.setattr(picture_later, "app", renamed(picture_later, app))
-    await workers.start(picture_later.app)
-    await picture_later.main(20, 3600)
-    keys = await asyncio.gather(*(client.status(f"user-{number}") for number in range(20)))
-    assert [len(key.scheduled) for key in keys] == [1] * 20
 
 
 async def test_the_school_example_is_run_from_the_command_line(

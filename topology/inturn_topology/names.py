@@ -40,6 +40,10 @@ class Names:
     def queues_of(self, partition: int) -> tuple[str, str, str]:
         return self.jobs_queue(partition), self.control_queue(partition), self.journal(partition)
 
+    def subscription(self, name: str) -> str:
+        """The queue that is bound to somebody else's exchange."""
+        return f"{self.app}.subscription.{name}"
+
     def lock(self, purpose: str) -> str:
         """An exclusive queue, held by whoever reads the dead letters or resizes."""
         return f"{self.app}.lock.{purpose}"

@@ -96,5 +96,9 @@ def layout(names: Names, partitions: int) -> Exchange:
     return Exchange(names.layout, "fanout", {"alternate-exchange": f"{names.app}.partitions={partitions}"})
 
 
+def subscription_queue(names: Names, name: str) -> Queue:
+    return Queue(names.subscription(name), _OWNED | _dead_letters_to(names.dead))
+
+
 def resize_queue(names: Names) -> Queue:
     return Queue(names.resize, _OWNED)

@@ -1,15 +1,25 @@
 """Deletes an app from the broker, with every message that it holds."""
 
+from collections.abc import Iterable
+
 from aio_pika.abc import AbstractConnection
 
 from inturn_topology.names import Names
 from inturn_topology.plan import plan
 
 
-async def remove(connection: AbstractConnection, names: Names, partitions: int) -> None:
-    """Stop the app's workers first, or they will declare it again."""
+async def remove(
+    connection: AbstractConnection, names: Names, partitions: int, subscriptions: Iterable[str] = ()
+) -> None:
+    """Stop the app's workers first, or they will declare it again.
+
+    Args:
+        subscriptions: Their names. Their queues go, and the exchanges that they were bound to stay.
+    """
     wanted = plan(names, partitions)
     async with connection.channel(publisher_confirms=False) as channel:
+        for name in subscriptions:
+            await channel.queue_delete(names.subscription(name))
         for exchange in (wanted.ready, *wanted.exchanges):
             await channel.exchange_delete(exchange.name)
         for queue in wanted.queues:

@@ -10,6 +10,7 @@ from inturn.admin.checks import harmful_policies, missing_objects, wrong_binding
 from inturn.admin.findings import Finding, Report, fault, listed, not_checked, ok, warning
 from inturn.admin.management import Management, ManagementError
 from inturn.admin.rings import check_ring
+from inturn.admin.subscriptions import check_subscriptions
 from inturn.broker import BrokerError
 from inturn.broker.admin import BrokerAdmin
 from inturn.client import Client
@@ -70,6 +71,7 @@ class _Checks:
             "workers": self._fleet,
             "partitions": self._owners,
             "jobs": self._jobs,
+            "subscriptions": self._subscriptions,
             "ring": self._rings,
             "clocks": self._clocks,
         }
@@ -206,6 +208,9 @@ class _Checks:
         if not self._all_owned:
             return [not_checked("jobs", "Only a partition's owner knows whether a job has diverged.")]
         return [ok("jobs", "None has diverged.")]
+
+    async def _subscriptions(self) -> list[Finding]:
+        return await check_subscriptions(self._admin, self._management, self._names, self._workers)
 
     async def _rings(self) -> list[Finding]:
         return [

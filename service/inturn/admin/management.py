@@ -61,6 +61,11 @@ class Management:
             return set()
         return {(binding["destination"], binding["routing_key"]) for binding in found}
 
+    async def sources(self, queue: str) -> set[tuple[str, str]]:
+        """The exchange and key of each of a queue's bindings, but for the one that every queue has."""
+        found = await self._json(f"queues/{self._vhost}/{queue}/bindings")
+        return {(binding["source"], binding["routing_key"]) for binding in found if binding["source"]}
+
     async def alarms(self) -> list[str]:
         alarms = (await self._json("health/checks/alarms", also=503)).get("alarms", [])
         return [f"{alarm['resource']} on {alarm['node']}" for alarm in alarms]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 
@@ -18,7 +18,7 @@ from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, 
 from inturn.broker.ports import OnLost
 from inturn.broker.socket import Socket
 from inturn.broker.urls import configured_url, parse_urls, place_of
-from inturn_topology import DEFAULT_PARTITIONS, Names
+from inturn_topology import DEFAULT_PARTITIONS, Names, subscriptions
 from inturn_topology import declare as topology
 
 log = structlog.get_logger()
@@ -69,6 +69,14 @@ class AmqpLink:
     async def is_declared(self, names: Names) -> bool:
         async with self._until_lost():
             return await topology.is_declared(self.connection, names)
+
+    async def declare_subscription(self, names: Names, name: str) -> None:
+        async with self._until_lost():
+            await subscriptions.declare_subscription(self.connection, names, name)
+
+    async def bind_subscription(self, names: Names, name: str, exchange: str, keys: Sequence[str]) -> None:
+        async with self._until_lost():
+            await subscriptions.bind_subscription(self.connection, names, name, exchange, keys)
 
     async def lost(self) -> BrokerError:
         return await asyncio.shield(self._lost)

@@ -50,6 +50,11 @@ class Link(Protocol):
 
     async def is_declared(self, names: Names) -> bool: ...
 
+    async def declare_subscription(self, names: Names, name: str) -> None: ...
+
+    async def bind_subscription(self, names: Names, name: str, exchange: str, keys: Sequence[str]) -> None:
+        """Raises TopologyError if the exchange is missing, or may not be read."""
+
     async def lost(self) -> BrokerError:
         """Wait until the connection has gone."""
 

@@ -7,9 +7,11 @@ from typing import Any
 
 from pamqp.commands import Basic
 
-from inturn.wire.envelope import Delivery, Properties
+from inturn.wire.envelope import KIND_HEADER, Delivery, Properties
+from inturn.wire.subscriptions import MARKER
 
 _PERSISTENT = 2
+_HIGHEST_PRIORITY = 31
 _CACHED_BYTES = 64
 # Two encoded headers that together mark a body back from a delay queue.
 _DELAYED = b"x-inturn-kindS\0\0\0\x07delayed"
@@ -87,6 +89,8 @@ def write_properties(properties: Properties) -> bytes:
     content_type, correlation_id, reply_to, message_id, timestamp, headers = properties
     if headers or correlation_id or reply_to or message_id:
         fields = {"correlation_id": correlation_id, "reply_to": reply_to, "message_id": message_id}
+        if headers.get(KIND_HEADER) == MARKER:
+            return _write(content_type, timestamp, headers=dict(headers), priority=_HIGHEST_PRIORITY)
         return _write(content_type, timestamp, headers=dict(headers) or None, **fields)
     return _write_common(content_type, timestamp)
 

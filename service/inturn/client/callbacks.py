@@ -11,11 +11,12 @@ from inturn.client.errors import NoWorker
 from inturn.wire import tracing
 from inturn.wire.bodies import check_size
 from inturn.wire.callbacks import WITHDRAW, Callback, Ticket, mailbox_key, read_answer, timed_out
-from inturn.wire.envelope import KIND_HEADER, Message
+from inturn.wire.envelope import KIND_HEADER, Message, Properties
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_DELAY_MS
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, to_millis
+from inturn_topology import Names
 
 # How long past the timeout the mailbox's own word is waited for, since a callback may be on its way.
 _GRACE_SECONDS = 1.0
@@ -59,14 +60,18 @@ class CallbacksMixin(ClientBase):
         self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None
     ) -> None:
         """Hand a callback to whoever waits for it, now or within 10 minutes. Returns once the broker has it."""
-        key, content = mailbox_key(source, serial), body.encode() if isinstance(body, str) else body
-        if not isinstance(content, bytes):
-            raise InvalidRequest(f"A callback's body is bytes or text, not {type(body).__name__}.", "body")
-        check_size(content)
-        if content_type and len(content_type.encode()) > 255:
-            raise InvalidRequest("A content type is at most 255 bytes long.", "content_type")
         with tracing.sending("deliver", self.app):
-            properties = self.properties(self.clock())
-            headers = {**properties.headers, KIND_HEADER: "callback"}
-            properties = properties._replace(content_type=content_type, headers=headers)
-            await self.transport.send([Message(self.names.control, key, content, properties)], [key])
+            properties = self.properties(self.clock())._replace(content_type=content_type)
+            message = write_callback(self.names, source, serial, body, properties)
+            await self.transport.send([message], [message.key])
+
+
+def write_callback(names: Names, source: str, serial: str | int, body: bytes | str, properties: Properties) -> Message:
+    key, content = mailbox_key(source, serial), body.encode() if isinstance(body, str) else body
+    if not isinstance(content, bytes):
+        raise InvalidRequest(f"A callback's body is bytes or text, not {type(body).__name__}.", "body")
+    check_size(content)
+    if properties.content_type and len(properties.content_type.encode()) > 255:
+        raise InvalidRequest("A content type is at most 255 bytes long.", "content_type")
+    headers = {**properties.headers, KIND_HEADER: "callback"}
+    return Message(names.control, key, content, properties._replace(headers=headers))

@@ -1,7 +1,9 @@
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 from inturn.app.app import App
 from inturn.app.retry import Retry
@@ -12,6 +14,7 @@ from inturn.declarative.errors import AppFileError, at
 from inturn.declarative.jobs import JobBuilder
 from inturn.declarative.schema import AppFile, read
 from inturn.declarative.templates import parse
+from inturn.hooks import GitHub, Hmac, Slack, StandardWebhooks, Stripe, Verifier, WeChat
 from inturn.wire.errors import did_you_mean
 
 
@@ -57,9 +60,21 @@ def _build(file: AppFile, path: Path) -> App:
             app.job_named(schedule.job).arguments.check(app.schedules[name].args)
     for name, hook in file.hooks.items():
         with at(f"hooks.{name}"):
-            app.hook(name, **hook.given())
+            options = hook.given()
+            if hook.verify:
+                options["verify"] = _verifier(hook.verify.given())
+            app.hook(name, **options)
             app.check()
     return app
+
+
+def _verifier(options: dict[str, Any]) -> Verifier:
+    kinds = {kind.__name__.lower(): kind for kind in (GitHub, Hmac, Slack, StandardWebhooks, Stripe, WeChat)}
+    kind = kinds[options.pop("provider")]
+    if unknown := sorted(options.keys() - signature(kind).parameters.keys()):
+        raise ValueError(f'The {kind.__name__} verifier takes no "{unknown[0]}".')
+    verifier: Verifier = kind(**options)
+    return verifier
 
 
 def _webhook_url(written: str, key: str) -> str:

@@ -29,6 +29,7 @@ TYPES: dict[str, Any] = {
 }
 _SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array"}
 _PROBLEMS_SHOWN = 5
+_ANY_SPELLING = BeforeValidator(lambda name: re.sub(r"[\s_-]", "", str(name).lower()))
 # What a word processor or a web page leaves in text, where it is hard to see.
 _PASTED = {
     "\u201d": ' It has curly quotes; TOML needs straight ones (").',
@@ -189,7 +190,23 @@ class Schedule(Table):
     expires: Span = None
 
 
+class Verify(Table):
+    provider: Annotated[Literal["github", "hmac", "slack", "standardwebhooks", "stripe", "wechat"], _ANY_SPELLING]
+    secret_env: str
+    tolerance: Span = None
+    aes_key_env: str | None = None
+    app_id: str | None = None
+    header: str | None = None
+    algorithm: str | None = None
+    encoding: str | None = None
+    prefix: str | None = None
+    timestamp_header: str | None = None
+    id_header: str | None = None
+
+
 class Hook(Table):
+    verify: Verify | None = None
+    when: dict[str, str | bool | int | list[str | bool | int]] | None = None
     serial_field: str | None = None
     source: str | None = None
     source_field: str | None = None

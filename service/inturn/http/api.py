@@ -39,6 +39,8 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     token = _checked_token(token)
     parse_urls(configured_url(url))
     app.check()
+    for hook in app.hooks.values():
+        hook.check_secrets()
     client = ApiClient(app.name, url, timeout=timeout)
 
     @asynccontextmanager
@@ -61,7 +63,6 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
         telemetry={"exclude": carries_secret},
     )
     api.state.app, api.state.client = app, client
-    api.state.hook_secrets = {name: hook.secret() for name, hook in app.hooks.items()}
     overviews = OverviewReader(app, client)
     metrics = ApiMetrics(app.name, overviews)
 

@@ -45,7 +45,7 @@ def complete(document: dict[str, Any], app: App) -> dict[str, Any]:
 def _problems_of(path: str, method: str, operation: dict[str, Any]) -> list[str]:
     changes_state = method != "get" and path.startswith("/v1/") and not path.startswith(("/v1/jobs", "/v1/callbacks"))
     applies = {
-        "401": bool(operation["security"]),
+        "401": bool(operation["security"]) or path.startswith("/hooks/"),
         "404": "{" in path,
         "409": changes_state or operation["operationId"] == "wait_for_callback",
         "413": "requestBody" in operation or path.startswith("/hooks/"),

@@ -4,9 +4,9 @@ import inspect
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from inturn.app.app import App
+from inturn.app.schemas import LenientSchema
 from inturn.wire.limits import MAX_KEY_BYTES
 from inturn.wire.submission import INTERNAL, Submission
 
@@ -15,14 +15,6 @@ Schema = dict[str, Any]
 SCHEMAS = "#/components/schemas/"
 # Keeps a user's model apart from one of inturn's with the same name.
 _USERS = "args."
-
-
-class _Lenient(GenerateJsonSchema):
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
-        return {}
-
-    def emit_warning(self, kind: Any, detail: str) -> None:
-        pass
 
 
 def reference(name: str) -> Schema:
@@ -35,7 +27,7 @@ def job_schemas(app: App, *, with_key: bool) -> dict[str, Schema]:
     roots, shared = TypeAdapter.json_schemas(
         [(job.name, "validation", job.arguments.adapter) for job in jobs],
         ref_template=f"{SCHEMAS}{_USERS}{{model}}",
-        schema_generator=_Lenient,
+        schema_generator=LenientSchema,
     )
     schemas = {f"{_USERS}{name}": schema for name, schema in shared.get("$defs", {}).items()}
     common = Submission.model_json_schema()

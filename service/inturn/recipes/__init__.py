@@ -1,4 +1,4 @@
-"""Features built from jobs rather than into the machine: schedules, campaigns, rollouts and webhooks."""
+"""Features built from jobs rather than into the machine: schedules, campaigns, rollouts, events, webhooks."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from inturn.app.app import App
 from inturn.app.definitions import JobDefinition
 from inturn.broker import Publisher, Session
 from inturn.partition.outbox import address
-from inturn.recipes import calendar, campaigns, webhooks
+from inturn.recipes import calendar, campaigns, subscriptions, webhooks
 from inturn.recipes.calendar import Manifest
 from inturn.wire.errors import InturnError
 from inturn.wire.submission import new_id
@@ -17,7 +17,7 @@ _ANNOUNCE_SECONDS = 5.0
 
 
 def internal_jobs(app: App) -> dict[str, JobDefinition]:
-    jobs = calendar.jobs(Manifest.of(app)) | webhooks.jobs(app)
+    jobs = calendar.jobs(Manifest.of(app)) | webhooks.jobs(app) | subscriptions.jobs(app)
     for definition in app.campaigns.values():
         jobs |= campaigns.jobs(definition)
     return jobs

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from base64 import b64decode
 from datetime import UTC, datetime
 from functools import cache
 from ssl import SSLContext
@@ -15,6 +14,7 @@ from inturn.app.context import Context, running_job
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail, RetryAfter
 from inturn.app.hooks import Webhook
+from inturn.hooks.secrets import webhook_key
 from inturn.wire.envelope import JSON
 from inturn.wire.errors import InturnError
 from inturn.wire.submission import WEBHOOK_JOB
@@ -63,17 +63,7 @@ def _signer(webhook: Webhook) -> "Signer":
     # Imported here and below, so that a worker with no webhooks does not load an HTTP client.
     from standardwebhooks import Webhook as Signer
 
-    text = webhook.secret().removeprefix("whsec_").rstrip("=")
-    try:
-        key = b64decode(text + "=" * (-len(text) % 4), validate=True)
-    except ValueError:
-        key = b""
-    if not key:
-        raise InturnError(
-            f'{webhook.secret_env} must hold "whsec_" and a key in base64. '
-            'Make one with: echo "whsec_$(openssl rand -base64 32)"'
-        )
-    return Signer(key)
+    return Signer(webhook_key(webhook.secret(), webhook.secret_env))
 
 
 async def _send(webhook: Webhook, body: bytes, headers: dict[str, str]) -> tuple[int, str]:

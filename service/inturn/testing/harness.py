@@ -21,10 +21,11 @@ from inturn.testing.replays import Replays
 from inturn.testing.world import Process, World
 from inturn.worker import Settings, Worker
 from inturn.worker.peers import MISSED_HEARTBEATS, Peers
+from inturn.worker.subscriptions import Relay
 
 R = TypeVar("R")
 
-_PERIODIC = (Peers._heartbeat, Partition.sweep, Runner._look)
+_PERIODIC = (Peers._heartbeat, Partition.sweep, Runner._look, Relay.bind_again)
 # So long that no jump of the clock outruns it. Runs that vanish are declared lost by hand.
 _LEASE = "3650d"
 _LIFESPAN_SECONDS = 600

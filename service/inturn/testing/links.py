@@ -10,6 +10,7 @@ from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict
 from inturn.testing.queues import Consumer, MemoryBroker, Queue
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names
+from inturn_topology.plan import subscription_queue
 
 Action = Callable[[], object]
 
@@ -167,6 +168,16 @@ class MemoryLink:
 
     async def is_declared(self, names: Names) -> bool:
         return names.workers in self.broker.exchanges
+
+    async def declare_subscription(self, names: Names, name: str) -> None:
+        queue = subscription_queue(names, name)
+        self.broker.queues.setdefault(queue.name, Queue(queue.name, queue.arguments))
+
+    async def bind_subscription(self, names: Names, name: str, exchange: str, keys: Sequence[str]) -> None:
+        """Nobody else is here to declare the exchange, and a topic exchange routes a plain key as a direct one does."""
+        self.broker.exchanges.setdefault(exchange, "topic")
+        for key in keys:
+            self.broker.bind(exchange, key, names.subscription(name))
 
     async def lost(self) -> BrokerError:
         return await asyncio.shield(self._lost)

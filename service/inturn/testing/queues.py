@@ -100,7 +100,9 @@ class MemoryBroker:
 
     def bind(self, exchange: str, key: str, queue: str) -> None:
         self._require(exchange)
-        self._bindings.setdefault(exchange, []).append((key, self.queue(queue)))
+        bindings, binding = self._bindings.setdefault(exchange, []), (key, self.queue(queue))
+        if binding not in bindings:
+            bindings.append(binding)
 
     def queue(self, name: str) -> Queue:
         if name not in self.queues:

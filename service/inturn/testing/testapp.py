@@ -9,6 +9,8 @@ from inturn.app.job_calls import JobCall, JobToSubmit, R_co
 from inturn.client import Client
 from inturn.client.dead_letters import DeadLetter, read_letter, why_not_retryable, write_retry
 from inturn.client.errors import JobNotFound, Refused
+from inturn.hooks import Reply
+from inturn.testing import events
 from inturn.testing.handle import LONGEST_WAIT, TestJob
 from inturn.testing.harness import Harness
 from inturn.testing.recorder import PlannedCrash, StepRun
@@ -101,6 +103,41 @@ class TestApp:
     def deliver(self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None) -> None:
         """Deliver a callback."""
         self.wait(self.client.deliver(source, serial, body, content_type=content_type))
+
+    def call_hook(
+        self,
+        name: str,
+        body: events.Body = b"",
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        method: str = "POST",
+        id: str | None = None,
+        verify: bool = False,
+    ) -> Reply:
+        """Call a hook as its provider does. A mapping or a list is sent as JSON. What the API would refuse raises.
+
+        Args:
+            id: The event's, which a verifier would have found.
+            verify: Run the hook's verifier, with its secret and the test's clock.
+        """
+        request = events.request_of(body, headers, query=query or {}, method=method, id=id)
+        return self.wait(events.call_hook(self.app, self.client, name, request, verify))
+
+    def publish(
+        self,
+        exchange: str,
+        routing_key: str,
+        body: events.Body,
+        *,
+        headers: Mapping[str, Any] | None = None,
+        message_id: str | None = None,
+    ) -> None:
+        """Publish to an exchange that the app subscribes to. A mapping or a list is sent as JSON."""
+        message = events.message_of(self.app, exchange, routing_key, body, headers or {}, message_id)
+        with self._harness.broker.lock:
+            self._harness.broker.publish(message)
+        self._harness.run(0)
 
     @property
     def steps(self) -> list[StepRun]:

@@ -40,3 +40,5 @@ class WorkerStatus(BaseModel):
     """Jobs that ended in its partitions since it started, by state."""
     jobs: list[str]
     problems: list[str]
+    subscriptions: dict[str, list[tuple[str, str]]] = {}
+    """Each one's bindings, as an exchange and a key."""

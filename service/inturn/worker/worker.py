@@ -39,6 +39,7 @@ from inturn.worker.host import WorkerHost
 from inturn.worker.ownership import OwnedPartitions
 from inturn.worker.peers import Peers
 from inturn.worker.settings import Settings
+from inturn.worker.subscriptions import Subscriptions
 
 log = structlog.get_logger()
 
@@ -153,6 +154,7 @@ class Worker:
             finished=finished,
             jobs=list(self.app.jobs),
             problems=self.alerts.current(),
+            subscriptions={name: each.bindings for name, each in self.app.subscriptions.items()},
         )
 
     async def _serve(self, closing: ExitStack) -> None:
@@ -180,16 +182,19 @@ class Worker:
     async def _serve_on(self, link: Link) -> None:
         self._failure = failure = asyncio.get_running_loop().create_future()
         self.ownership = ownership = OwnedPartitions(self.context, link, self._peers, self._fail)
+        subscriptions = Subscriptions(self.app, link, self.session, self.alerts, self.context.clock)
         try:
             if self._stopping.is_set():
                 ownership.leave()
             await self._peers.join(link, self._fail)
             self.alerts.clear("broker_unreachable")
+            await subscriptions.open()
             self.ready.set()
             raise await failure
         finally:
             self.ready.clear()
             self.ownership = None
+            subscriptions.close()
             ownership.close()
             self._peers.leave()
 

@@ -1,29 +1,31 @@
-"""Finding fields in a vendor's request, whether they are in the query, a form, JSON or XML."""
+"""Finding fields in an event, whether they are in a header, the query, a form, JSON or XML."""
 
-from collections.abc import AsyncGenerator, Iterable
+import re
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, tostring
+from xml.etree.ElementTree import Element, tostring
 
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
-from fastapi import Request
-from starlette.datastructures import Headers
-from starlette.formparsers import MultiPartException, MultiPartParser
-
-from inturn.http.bodies import read_body
+from inturn.hooks.forms import named_charset, read_form, read_multipart
+from inturn.hooks.xml import read_xml
 from inturn.wire.bodies import read_exact_object
 from inturn.wire.callbacks import charset_of
 from inturn.wire.envelope import JSON
 from inturn.wire.errors import InvalidRequest, did_you_mean
-from inturn.wire.limits import MAX_DEPTH
 from inturn.wire.values.numbers import write_json
 
 FORM = "application/x-www-form-urlencoded"
-MAX_FORM_FIELDS = 1_000
-# Each name carries its namespace, so a long one would be copied for every element.
-_MAX_XML_NAME = 1_000
+HEADER = "header:"
+
+_JSON_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x20)}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_STARTS_AS_A_FORM = re.compile(rb"[\w%]")
+
+
+class MissingField(InvalidRequest):
+    """The event has no such field."""
 
 
 class Content(NamedTuple):
@@ -42,28 +44,22 @@ class Content(NamedTuple):
 class Payload:
     """A request's fields. The body is parsed only if one is not in the query, so otherwise it can be any bytes."""
 
-    def __init__(self, query: bytes, content: Content, parts: dict[str, Any] | None = None) -> None:
+    def __init__(self, query: bytes, content: Content, headers: Mapping[str, str] = MappingProxyType({})) -> None:
         self.content = content
-        self._query = _read_form(Content(query, None))
-        self._parts = parts
-
-    @classmethod
-    async def of(cls, request: Request) -> "Payload":
-        query, body = request.scope["query_string"], await read_body(request)
-        if not body:
-            return cls(query, Content(query, FORM), {})
-        content = Content(body, request.headers.get("content-type"))
-        is_multipart = (content.content_type or "").lower().startswith("multipart/form-data")
-        return cls(query, content, await _read_multipart(request.headers, body) if is_multipart else None)
+        self._query = read_query(query)
+        self._charset_in_query = named_charset(query)
+        self._headers = headers
 
     def find(self, path: str) -> Any:
         """The field's value, or None."""
+        if path.startswith(HEADER):
+            return self._headers.get(path.removeprefix(HEADER).strip())
         found = find(self._query, path)
         return find(self._document, path) if found is None else found
 
     def require(self, path: str) -> Any:
         if (found := self.find(path)) is None:
-            raise InvalidRequest(f'The request has no field "{path}".{did_you_mean(path, self.fields())}', path)
+            raise MissingField(f'The request has no field "{path}".{did_you_mean(path, self.fields())}', path)
         return found
 
     def name(self, path: str) -> str:
@@ -76,13 +72,42 @@ class Payload:
     def fields(self) -> dict[str, Any]:
         return fields_of(self._document) | self._query
 
+    @property
+    def is_json(self) -> bool:
+        return self.content.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+
     @cached_property
     def _document(self) -> Any:
-        if self._parts is not None:
-            return self._parts
+        body, content_type = self.content
+        if content_type and content_type.lower().startswith("multipart/form-data"):
+            parts = read_multipart(body, content_type)
+            return _grouped((name, part if isinstance(part, str) else Content(*part)) for name, part in parts)
+        if _STARTS_AS_A_FORM.match(body) and (charset := named_charset(body) or self._charset_in_query):
+            return _grouped(read_form(body, charset))
         # By its first character, since vendors often label JSON and XML as a form or as plain text.
         document = _read_document(self.content.text)
-        return _read_form(self.content) if document is None else document
+        return _grouped(read_form(body, charset_of(body, content_type))) if document is None else document
+
+
+def read_query(query: bytes) -> dict[str, Any]:
+    return _grouped(read_form(query, named_charset(query) or "utf-8"))
+
+
+def read_json(text: str) -> Any:
+    """Unlike strict JSON, text may hold the control characters that a user has typed."""
+    try:
+        return _read_strict_json(text)
+    except InvalidRequest:
+        return _read_strict_json(_JSON_TEXT.sub(lambda match: match[0].translate(_JSON_ESCAPES), text))
+
+
+def _read_strict_json(text: str) -> Any:
+    body = text.encode(errors="surrogateescape")
+    if text.lstrip().startswith("{"):
+        return read_exact_object(body)
+    if len(wrapped := read_exact_object(b'{"":%b}' % body)) > 1:
+        raise InvalidRequest("The body is not valid JSON: more follows its first value.")
+    return wrapped[""]
 
 
 def find(node: Any, path: str) -> Any:
@@ -118,9 +143,16 @@ def as_value(found: Any) -> Any:
         return as_value(fields_of(found)) if len(found) else found.text or ""
     if isinstance(found, Content):
         return found.text
+    if isinstance(found, str) and _UNDECODED.search(found):
+        raise InvalidRequest('A field is not text in the form\'s charset. Name that in Content-Type or in "charset".')
     if isinstance(found, dict):
         return {name: as_value(value) for name, value in found.items()}
     return [as_value(item) for item in found] if isinstance(found, list) else found
+
+
+def as_text(value: Any) -> str:
+    """For comparing a value from JSON with one from XML or a form, which have only text."""
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
 def as_content(found: Any) -> Content:
@@ -130,7 +162,7 @@ def as_content(found: Any) -> Content:
     if isinstance(found, Element) and len(found):
         found.tail = None
         return Content(tostring(found, "unicode").encode(), "application/xml")
-    value = as_value(found)
+    value = found if isinstance(found, str) else as_value(found)
     if not isinstance(value, str):
         return Content(write_json(value), JSON)
     try:
@@ -143,46 +175,8 @@ def as_content(found: Any) -> Content:
 def _read_document(text: str) -> Any:
     text = text.lstrip()
     if text.startswith("<"):
-        return _read_xml(text)
-    if text.startswith(("{", "[")):
-        body = text.encode(errors="surrogateescape")
-        return read_exact_object(body) if text[0] == "{" else read_exact_object(b'{"":%b}' % body)[""]
-    return None
-
-
-def _read_form(content: Content) -> dict[str, Any]:
-    try:
-        # Bytes that are not in the charset survive as surrogates, so a field can still be passed on whole.
-        pairs = parse_qsl(
-            content.text,
-            keep_blank_values=True,
-            encoding=charset_of(*content),
-            errors="surrogateescape",
-            max_num_fields=MAX_FORM_FIELDS,
-        )
-    except InvalidRequest:
-        raise
-    except ValueError:
-        raise InvalidRequest(f"A form or query may have {MAX_FORM_FIELDS:,} fields.") from None
-    return _grouped(pairs)
-
-
-async def _read_multipart(headers: Headers, body: bytes) -> dict[str, Any]:
-    async def stream() -> AsyncGenerator[bytes, None]:
-        yield body
-
-    try:
-        form = await MultiPartParser(headers, stream(), max_fields=MAX_FORM_FIELDS).parse()
-    except (MultiPartException, ValueError) as error:
-        raise InvalidRequest(f"The multipart form cannot be read: {error}") from None
-    try:
-        parts = [
-            (name, part if isinstance(part, str) else Content(await part.read(), part.content_type))
-            for name, part in form.multi_items()
-        ]
-    finally:
-        await form.close()
-    return _grouped(parts)
+        return read_xml(text)
+    return read_json(text) if text.startswith(("{", "[")) else None
 
 
 def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -191,34 +185,6 @@ def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in pairs:
         groups.setdefault(name, []).append(value)
     return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
-
-
-class _BoundedTree(TreeBuilder):
-    _depth = 0
-
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise InvalidRequest(f"The XML is nested more than {MAX_DEPTH} levels deep.")
-        if max(map(len, (tag, *attributes))) > _MAX_XML_NAME:
-            raise InvalidRequest(f"A name in the XML, with its namespace, has over {_MAX_XML_NAME:,} characters.")
-        return super().start(tag, attributes)
-
-    def end(self, tag: str, /) -> Element:
-        self._depth -= 1
-        return super().end(tag)
-
-
-def _read_xml(text: str) -> Element:
-    parser = DefusedXMLParser(target=_BoundedTree(), forbid_dtd=True)
-    try:
-        parser.feed(text)
-        root: Element = parser.close()
-    except DefusedXmlException:
-        raise InvalidRequest("The XML has a DOCTYPE, which is not accepted.") from None
-    except (ParseError, UnicodeError) as error:
-        raise InvalidRequest(f"The body is not valid XML: {error}.") from None
-    return root
 
 
 def _find_in_xml(root: Element, path: str) -> Any:

@@ -1,0 +1,67 @@
+"""Answering a call of a hook: verify it, ask its function what to do, do that, and only then reply."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from inspect import isawaitable, iscoroutinefunction
+
+import structlog
+
+from inturn.app.app import App
+from inturn.app.hooks import CallbackHook, FunctionHook, JobHook
+from inturn.client import Client
+from inturn.hooks.actions import Reply, Submit, actions_in
+from inturn.hooks.request import Request
+from inturn.hooks.verifiers import Verified, Verifier
+from inturn.recipes.actions import write_actions
+from inturn.recipes.field_hooks import action_for
+from inturn.wire import tracing
+from inturn.wire.errors import InturnError
+
+log = structlog.get_logger()
+
+
+async def answer(
+    app: App,
+    hook: FunctionHook | CallbackHook | JobHook,
+    request: Request,
+    verifier: Verifier | None,
+    now: int,
+    connect: Callable[[], Awaitable[Client]],
+) -> Reply:
+    """Parsing and a plain function run in a thread, so that neither holds up the API's other callers."""
+    try:
+        verified = await asyncio.to_thread(verifier.verify, request, now) if verifier else Verified(request, request.id)
+        if isinstance(verified, Reply):
+            return verified
+        request = verified.request
+        request.id = verified.id
+        function = hook.function if isinstance(hook, FunctionHook) else partial(action_for, app, hook)
+        returned = function(request) if iscoroutinefunction(function) else await _in_thread(partial(function, request))
+        actions = actions_in(await returned if isawaitable(returned) else returned)
+        replies = [action for action in actions if isinstance(action, Reply)]
+        if len(replies) > 1:
+            raise TypeError(f'The function of hook "{hook.name}" returned {len(replies)} replies. A call has one.')
+        reply = verified.wrap_reply(replies[0] if replies else hook.reply)
+        if len(actions) > len(replies):
+            client = await connect()
+            with tracing.sending("submit" if any(isinstance(it, Submit) for it in actions) else "deliver", app.name):
+                now = client.clock()
+                written = write_actions(app, hook.name, request, actions, now, client.properties(now))
+                await client.transport.send([message for message, _ in written], [name for _, name in written])
+    except InturnError as error:
+        # The provider gets the error, but it is the app's owner who needs to see it.
+        log.warning("hook_refused", hook=hook.name, error=str(error))
+        raise
+    return reply
+
+
+async def _in_thread(call: Callable[[], object]) -> object:
+    def guarded() -> object:
+        try:
+            return call()
+        except (StopIteration, SystemExit) as error:
+            # A future cannot carry the first, and the second would end the API.
+            raise RuntimeError(f"The hook's function raised {type(error).__name__}.") from error
+
+    return await asyncio.to_thread(guarded)

@@ -1,0 +1,301 @@
+"""Moving each subscription's messages from its queue into jobs, in order. No user code runs here.
+
+The queue has a single active consumer, which acks a message once the job that carries it is confirmed. After a crash
+the next consumer gets the unacked messages again, and must give each the id that it had, so that nothing runs twice.
+A message need not have an id, and two may be alike. So the consumer publishes markers into the queue, each with an id,
+and a message is named by the marker before it, its content, and how many like it lie between the two.
+
+An ack always ends just before a marker, so the next consumer's first delivery is one. Markers have a high priority,
+which takes them past a backlog and no further: what was delivered comes back in the order of its delivery.
+"""
+
+import asyncio
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+
+from inturn.app.app import App
+from inturn.app.hooks import Subscription
+from inturn.broker import BrokerError, BrokerUnavailable, Channel, Link, Publisher, Session
+from inturn.wire import dead
+from inturn.wire.envelope import JSON, KIND_HEADER, Delivery, Message, Properties
+from inturn.wire.errors import InturnError
+from inturn.wire.limits import MAX_BODY
+from inturn.wire.submission import new_id
+from inturn.wire.subscriptions import MARKER, SUBSCRIPTION_JOB, Event, write_batch, write_event
+from inturn.wire.times import format_instant
+from inturn.worker.alerts import Alerts
+from inturn_topology import TopologyError
+
+# Never to be lowered: a successor with a smaller prefetch gets the returned messages out of order.
+PREFETCH = 500
+# With the prefetch used up, acking a marker is what makes room for the next one. The broker may give that
+# room to a plain message, but not twice in a row.
+_MARKERS = 3
+_BATCH_BYTES = 256_000
+# What is left of a job's body beside its name and id.
+_MAX_EVENT_BYTES = MAX_BODY - 1_000
+_RETRY_SECONDS, _BIND_AGAIN_SECONDS = 2.0, 30.0
+# One queue with no leader must not keep the worker from being ready.
+_OPEN_SECONDS = 10.0
+_REDELIVERY_HEADERS = ("x-delivery-count", "x-acquired-count")
+
+
+class Subscriptions:
+    """All of an app's, for as long as one link lasts."""
+
+    def __init__(self, app: App, link: Link, session: Session, alerts: Alerts, clock: Callable[[], int]) -> None:
+        self._publisher = Publisher(session)
+        self._relays = [Relay(app, each, link, self._publisher, alerts, clock) for each in app.subscriptions.values()]
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open(self) -> None:
+        """Returns once each is bound, or has raised an alert and goes on trying."""
+        self._tasks = [asyncio.create_task(relay.run()) for relay in self._relays]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_OPEN_SECONDS):
+                for relay in self._relays:
+                    await relay.has_tried.wait()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self._publisher.close()
+
+
+class Relay:
+    def __init__(
+        self,
+        app: App,
+        subscription: Subscription,
+        link: Link,
+        publisher: Publisher,
+        alerts: Alerts,
+        clock: Callable[[], int],
+    ) -> None:
+        self.has_tried = asyncio.Event()
+        self._names = app.names
+        self._subscription = subscription
+        self._queue = app.names.subscription(subscription.name)
+        self._alert = f"subscription_failed:{subscription.name}"
+        self._link = link
+        self._publisher = publisher
+        self._alerts = alerts
+        self._clock = clock
+        self._news = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._should_bind = True
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._consume()
+                except BrokerUnavailable:
+                    pass
+                except Exception as error:
+                    self._report(error)
+                self.has_tried.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            self.has_tried.set()
+            if self._timer:
+                self._timer.cancel()
+
+    def bind_again(self) -> None:
+        """A binding goes with its exchange, which its owner may delete and declare again."""
+        self._should_bind = True
+        self._news.set()
+
+    async def _consume(self) -> None:
+        arrivals: list[Delivery] = []
+        losses: list[BrokerError] = []
+
+        def arrive(deliveries: list[Delivery]) -> None:
+            arrivals.extend(deliveries)
+            self._news.set()
+
+        def lose(error: BrokerError) -> None:
+            losses.append(error)
+            self._news.set()
+
+        await self._link.declare_subscription(self._names, self._subscription.name)
+        channel, window = await self._link.channel(lose), _Window(self._subscription.name)
+        try:
+            await channel.consume(self._queue, arrive, name="inturn subscription", prefetch=PREFETCH)
+            # Before the binding, so that they are ahead of the very first message. Another worker may get them.
+            for _ in range(_MARKERS):
+                await self._mark(new_id())
+            self._should_bind = True
+            while not losses:
+                self._news.clear()
+                if self._should_bind:
+                    await self._bind()
+                deliveries, arrivals[:] = arrivals[:], []
+                await self._forward(window.read(deliveries))
+                if not await self._ack_some(channel, window):
+                    await self._news.wait()
+            raise losses[0]
+        finally:
+            channel.close()
+
+    async def _bind(self) -> None:
+        """If it fails, what the queue holds is still read."""
+        subscription, pause, self._should_bind = self._subscription, _BIND_AGAIN_SECONDS, False
+        try:
+            await self._link.bind_subscription(
+                self._names, subscription.name, subscription.exchange, subscription.routing_keys
+            )
+            self._alerts.clear(self._alert)
+        except TopologyError as error:
+            self._report(error)
+            pause = _RETRY_SECONDS
+        self.has_tried.set()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(pause, self.bind_again)
+
+    async def _forward(self, read: list[tuple[Event, Delivery]]) -> None:
+        """One batch at a time, since a queue that refuses one might take the next."""
+        batch: list[bytes] = []
+        size = 0
+        for event, delivery in read:
+            written = write_event(event)
+            if delivery.fault or len(written) > _MAX_EVENT_BYTES:
+                await self._send(self._dead_letter(event, delivery))
+                continue
+            if batch and size + len(written) > _BATCH_BYTES:
+                await self._send(self._job(batch))
+                batch, size = [], 0
+            batch.append(written)
+            size += len(written)
+        if batch:
+            await self._send(self._job(batch))
+
+    async def _ack_some(self, channel: Channel, window: "_Window") -> bool:
+        """Everything in the window has been forwarded. Says whether there may be more to ack at once."""
+        if not window.holds_messages and len(window.markers) <= _MARKERS:
+            return False
+        while len(window.markers) + len(window.awaited) <= _MARKERS:
+            window.awaited.add(marker := new_id())
+            await self._mark(marker)
+        if (tag := window.release()) is not None:
+            channel.ack(tag, multiple=True)
+        return tag is not None
+
+    async def _mark(self, marker: str) -> None:
+        await self._send(Message("", self._queue, marker.encode(), Properties(headers={KIND_HEADER: MARKER})))
+
+    def _job(self, events: list[bytes]) -> Message:
+        name = self._subscription.name
+        return Message(self._names.jobs, SUBSCRIPTION_JOB + name, write_batch(name, new_id(), events), Properties(JSON))
+
+    def _dead_letter(self, event: Event, delivery: Delivery) -> Message:
+        why = delivery.fault or f"It has {len(event.body):,} bytes, and must fit 1 MB with its headers, as JSON text."
+        headers = {
+            dead.REASON: f'Subscription "{self._subscription.name}" cannot take this message. {why}',
+            dead.AT: format_instant(self._clock()),
+        }
+        properties = Properties(delivery.properties.content_type, headers=headers)
+        return Message(self._names.dead, event.routing_key, event.body, properties)
+
+    async def _send(self, message: Message) -> None:
+        settled: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
+        self._publisher.send(message, lambda error: None if settled.done() else settled.set_result(error))
+        if error := await settled:
+            raise error
+
+    def _report(self, error: Exception) -> None:
+        self._alerts.report(self._alert, f'Subscription "{self._subscription.name}": {error}')
+
+
+class _Window:
+    """What one consumer has been delivered and has not acked. Its tags count from 1."""
+
+    def __init__(self, subscription: str) -> None:
+        self.markers: deque[int] = deque()
+        self.awaited: set[str] = set()
+        """Markers that it has published, and not yet been delivered."""
+        self._subscription = subscription
+        self._acked = self._last = self._last_message = 0
+        self._count_from(new_id())
+
+    @property
+    def holds_messages(self) -> bool:
+        return self._last_message > self._acked
+
+    def read(self, deliveries: Iterable[Delivery]) -> list[tuple[Event, Delivery]]:
+        read = []
+        for delivery in deliveries:
+            self._last = delivery.tag
+            if delivery.properties.headers.get(KIND_HEADER) == MARKER:
+                self.markers.append(delivery.tag)
+                self.awaited.discard(marker := delivery.body.decode(errors="replace"))
+                self._count_from(marker)
+            else:
+                self._last_message = delivery.tag
+                event = Event(self._id_of(delivery), delivery.key, _headers_of(delivery.properties), delivery.body)
+                read.append((event, delivery))
+        return read
+
+    def release(self) -> int | None:
+        """The tag up to which to ack now, if there is one."""
+        if self.markers and self.markers[0] > self._acked + 1:
+            self._acked = self.markers[0] - 1
+        elif len(self.markers) > 1:
+            self.markers.popleft()
+            self._acked = self.markers[0] - 1
+        elif self._last - self._acked >= PREFETCH:
+            # No marker gets through: the queue was purged, or its messages have as high a priority. Until one
+            # does, a crash can repeat a message that has no id of its own, which is better than to stop.
+            self.markers.clear()
+            self.awaited.clear()
+            self._acked = self._last
+            self._count_from(new_id())
+        else:
+            return None
+        return self._acked
+
+    def _count_from(self, marker: str) -> None:
+        self._marker, self._seen = marker, Counter[str]()
+
+    def _id_of(self, delivery: Delivery) -> str:
+        message_id = delivery.properties.message_id
+        content = _digest([self._subscription, delivery.key, message_id], delivery.body)
+        if message_id:
+            return content
+        self._seen[content] += 1
+        return _digest([self._marker, content, self._seen[content]])
+
+
+def _digest(names: list[Any], body: bytes = b"") -> str:
+    return blake2b(orjson.dumps(names) + body, digest_size=12).hexdigest()
+
+
+def _headers_of(properties: Properties) -> dict[str, str]:
+    """All as text, as a hook's are. The properties are among them."""
+    own = {
+        "content-type": properties.content_type,
+        "message-id": properties.message_id,
+        "correlation-id": properties.correlation_id,
+        "reply-to": properties.reply_to,
+        "timestamp": properties.timestamp,
+    }
+    named = {**properties.headers, **{name: value for name, value in own.items() if value is not None}}
+    return {name: _text(value) for name, value in named.items() if name not in _REDELIVERY_HEADERS}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, dict | list | bool | None):
+        return json.dumps(value, default=_text)
+    return str(value)
