@@ -130,6 +130,9 @@ class Replay:
     def task_is_past(self, record: Record) -> bool:
         """Whether its task has made a later call or ended, or was never started by a task that has."""
         label = record.label
+        # Under format 1 a task gets its label only at its first call, so it may be on its way there.
+        if self._history.follows_format_1 and label not in self._progress:
+            return False
         while label not in self._progress:
             label = parent_of(label)
         return self._progress[label] > self._places.get(record, self._next)
