@@ -31,7 +31,8 @@ from inturn.wire.submission import Job
 from tests.machine.driver import NAMES, START, Driver, contents, through_json
 
 JOB = Job(id="id", name="name", body="{}", due=1, expires=2, urgent=True, generation=3, trace="trace", steps=None)
-STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None]
+JOB = JOB._replace(priority="high", tenant="tenant", delayed=True)
+STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True]
 MESSAGE = Outgoing(to="jobs", key="key", text="text", properties={"message_id": "m"}, rung=0)
 STORED_MESSAGE = ["jobs", "key", "text", {"message_id": "m"}, 0]
 WAIT = Suspend(

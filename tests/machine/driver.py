@@ -65,7 +65,7 @@ def contents(value):
 
 
 _NOT_STATE = ("_log", "_chunks", "_by_due", "_shared", "_saved")
-_UNORDERED = ("queues", "urgent")
+_UNORDERED = ("queues", "urgent", "_high", "_low")
 
 
 class Driver:
@@ -104,6 +104,12 @@ class Driver:
                 self.replies.append(message.body)
         return batch
 
+    def start(self, slots):
+        """As a worker's slots would, but with no turns."""
+        flows = self.machine._scheduler.ready.by_flow
+        while slots and (ready := [flow for flow in flows if self.machine.is_ready(flow)]):
+            slots -= self.machine.start(min(ready, key=lambda flow: flow.rank), slots, self.now)
+
     def confirm(self):
         if self._unconfirmed:
             self.state.outbox.confirm(self._unconfirmed)
@@ -116,7 +122,7 @@ class Driver:
 
     def run_to_end(self, key, job_id, finish=None):
         self.receive(key, {"job": "plain", "id": job_id})
-        self.machine.start(1, self.now)
+        self.start(1)
         launches = self.machine.take().launches
         for launch in launches:
             self.machine.handle_internal(key, Report(launch.fence, 1, finish=finish or Finish("succeeded")), self.now)
@@ -135,7 +141,7 @@ class Driver:
         if rng.random() < 0.02:
             action = pick((self._carry, self._nearly_due))
         action(pick, rng)
-        self.machine.start(rng.randrange(3), self.now)
+        self.start(rng.randrange(3))
         self.machine.start_suspect(QUARANTINE_SLOTS, self.now)
         return self.commit()
 
@@ -177,6 +183,7 @@ class Driver:
         }
         fields |= pick(({}, {}, {}, {"delay": 1}, {"delay": "1m"}, {"urgent": True}, {"expires": 5}))
         fields |= pick(({}, {}, {"replace": True}))
+        fields |= pick(({}, {}, {"priority": pick(("low", "high"))}, {"tenant": pick("tu"), "meta": {"by": "ops"}}))
         headers = pick(({}, {}, {}, {dead.GENERATION: pick((1, 2)), dead.STEPS: '{"a#1":["done",1,"2"]}'}))
         return Message("", pick(KEYS), orjson.dumps(fields), self._reply_to()._replace(headers=headers))
 

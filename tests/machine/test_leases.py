@@ -8,7 +8,7 @@ from tests.machine.driver import Driver
 def test_silence_adds_up_across_owners_and_a_renewal_ends_it(renewing):
     driver = Driver()
     driver.receive("k", {"job": "plain", "id": "1"})
-    driver.machine.start(1, driver.now)
+    driver.start(1)
     fence = driver.commit().launches[0].fence
 
     for _ in range(4):

@@ -24,7 +24,7 @@ def refusals(driver):
 
 def started(driver, key):
     driver.receive(key, {"job": "plain", "id": "1"})
-    driver.machine.start(1, driver.now)
+    driver.start(1)
     return driver.commit().launches[0]
 
 

@@ -17,7 +17,7 @@ def driver():
 
 def started_at_once(driver, millis):
     driver.pass_time(millis)
-    driver.machine.start(10, driver.now)
+    driver.start(10)
     return [launch.job.id for launch in driver.machine.take(committed=True).launches]
 
 

@@ -29,7 +29,7 @@ class Lane(Driver):
         return self.launches[-1].fence
 
     def start(self):
-        self.machine.start(10, self.now)
+        super().start(10)
         return self.commit().launches
 
     def tell(self, message):
@@ -121,7 +121,7 @@ def test_a_kept_coroutine_is_revoked_when_its_job_goes_on_elsewhere(lane, monkey
     monkeypatch.setattr(Worker, "id", "another")
     lane.change_owner()
     lane.pass_time(60_000)
-    lane.machine.start(1, lane.now)
+    Driver.start(lane, 1)
     assert lane.commit().notices == [("worker", Notice("k", kept, revoked=True))]
 
 

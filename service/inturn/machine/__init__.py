@@ -11,14 +11,18 @@ Its owner calls `Machine` and carries out the batches that `Machine.take` return
 from inturn.machine.effects import Batch, Launch, Quarantine
 from inturn.machine.events import Event, is_about_a_key, read_event
 from inturn.machine.machine import Machine
+from inturn.machine.ready import Flow
 from inturn.machine.scheduler import QUARANTINE_SLOTS
 from inturn.machine.state import State
+from inturn.machine.state.lanes import RANKS
 from inturn.machine.worker_info import Policy, WorkerInfo
 
 __all__ = [
     "QUARANTINE_SLOTS",
+    "RANKS",
     "Batch",
     "Event",
+    "Flow",
     "Launch",
     "Machine",
     "Policy",

@@ -23,6 +23,7 @@ class Admission:
     ) -> None:
         self._state = state
         self._worker = worker
+        self._with_defaults = {name for name, policy in worker.policies.items() if policy.priority or policy.tenant_by}
         self._outcomes = outcomes
         self._scheduler = scheduler
         self._delay_scheduler = delay_scheduler
@@ -45,9 +46,11 @@ class Admission:
         if is_live and not (submit.replace and self._take_out_for(key, ident, job)):
             return
 
+        if job.name in self._with_defaults:
+            job = self._worker.policies[job.name].with_defaults(key, job)
         if ident in state.waiters.cancels:
             self._outcomes.end(key, job, Finish("cancelled"), now)
-        elif not submit.delayed:
+        elif not job.delayed:
             if job.generation and state.keys.paused.get(key) == job.id:
                 # The jobs behind it were held for this very retry.
                 state.keys.resume(key)

@@ -31,7 +31,6 @@ class Submit:
     key: str
     job: Job
     address: Address | None = None
-    delayed: bool = False
     replace: bool = False
 
 
@@ -126,11 +125,14 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent:
         min(max(int(properties.headers.get(dead.GENERATION, 0)), 0), 2**31),
         trace[:255] if isinstance(trace, str) else None,
         _checked_steps(steps),
+        submission.priority,
+        submission.tenant,
+        due is not None,
     )
     if job.generation:
         # An operator's retry is meant for now, whatever the first try asked for.
-        return Submit(key, job._replace(due=now, expires=None), reply_address(properties))
-    return Submit(key, job, reply_address(properties), due is not None, submission.replace)
+        return Submit(key, job._replace(due=now, expires=None, delayed=False), reply_address(properties))
+    return Submit(key, job, reply_address(properties), submission.replace)
 
 
 def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackArrived:

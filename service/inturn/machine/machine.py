@@ -14,6 +14,7 @@ from inturn.machine.inquiries import Inquiries
 from inturn.machine.leases import Leases
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.permits import Grants
+from inturn.machine.ready import Flow
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
@@ -131,9 +132,16 @@ class Machine:
             self._minute_ends += minutes * _MINUTE_MS
             self._state.recent.age(self._state.recent.minute + minutes)
 
-    def start(self, slots: int, now: int) -> int:
-        """Start up to this many runs, and say how many that was."""
-        return self._scheduler.start(slots, now)
+    def start(self, flow: Flow, slots: int, now: int) -> int:
+        """Start up to this many of the flow's runs, and say how many that was."""
+        return self._scheduler.start(flow, slots, now)
+
+    def take_ready_flows(self) -> list[Flow]:
+        """The flows that have got something to start since the last call."""
+        return self._scheduler.ready.take_new()
+
+    def is_ready(self, flow: Flow) -> bool:
+        return flow in self._scheduler.ready.by_flow
 
     def start_suspect(self, slots: int, now: int) -> int:
         """Start the next suspect if it fits in this many quarantine slots, and say how many it takes."""
@@ -179,11 +187,6 @@ class Machine:
     @property
     def has_effects(self) -> bool:
         return self._effects.batch.has_effects
-
-    @property
-    def ready_count(self) -> int:
-        """How many keys may have a run to start."""
-        return len(self._scheduler.ready)
 
     @property
     def has_suspects(self) -> bool:
@@ -299,5 +302,5 @@ class Machine:
             self._scheduler.reservations.withdraw(key)
         elif not pause and key in keys.paused:
             keys.resume(key)
-        self._scheduler.ready.append(key)
+        self._scheduler.review(key)
         self._effects.answer(address, self._views.key(key, now), must_arrive=True)

@@ -16,6 +16,7 @@ from dataclasses import replace
 from inturn.machine.effects import Effects, Launch, Quarantine
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.permits import Claims
+from inturn.machine.ready import Flow, ReadyKeys
 from inturn.machine.reservations import Reservations
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
@@ -45,8 +46,7 @@ class LaneScheduler:
         self._outcomes = outcomes
         self._claims = Claims(state, effects)
         self.reservations = Reservations(state, effects, worker)
-        # Keys worth a look when there is a free slot. A key may be here twice, or in vain.
-        self.ready: deque[str] = deque()
+        self.ready = ReadyKeys()
         self.suspects: deque[str] = deque()
         self.unknown: set[str] = set()
         self.timers = Timers()
@@ -60,20 +60,29 @@ class LaneScheduler:
             self._wake_when_due(key, active, now)
         self.review_all()
 
+    def review(self, key: str) -> None:
+        """Have the key's first job looked at when its turn for a slot comes."""
+        if flow := self._flow_of(key):
+            self.ready.add(flow, key)
+
     def review_all(self) -> None:
-        self.ready.extend(key for key in self._lanes.keys_with_queues() if key not in self._lanes.active)
+        for key in self._lanes.keys_with_queues():
+            if key not in self._lanes.active:
+                self.review(key)
 
     def review_unknown(self) -> None:
-        self.ready.extend(self.unknown)
+        for key in self.unknown:
+            self.review(key)
         self.unknown.clear()
 
     def enqueue(self, key: str, job: Job) -> None:
         lanes = self._lanes
-        if key not in lanes.active and (job.urgent or key not in lanes.queues):
-            self.ready.append(key)
+        before = self._flow_of(key)
         if key in self._reserved:
             self.reservations.withdraw(key, unless_for=job.id)
         lanes.add(key, job)
+        if (flow := self._flow_of(key)) and (flow != before or job.urgent):
+            self.ready.add(flow, key)
 
     def withdraw(self, key: str, job: Job) -> None:
         """Take a job out of its lane."""
@@ -84,16 +93,23 @@ class LaneScheduler:
         if key in self._keys.claims and self._keys.claims[key].job_id == job.id:
             self._claims.give_up(key)
         if key in lanes.queues or key in lanes.urgent:
-            self.ready.append(key)
+            self.review(key)
 
     def tick(self, now: int) -> None:
-        self.ready.extend(self.timers.due(now))
+        for key in self.timers.due(now):
+            self.review(key)
 
-    def start(self, slots: int, now: int) -> int:
-        """Start up to this many runs, and say how many that was."""
-        started = 0
-        while self.ready and started < slots:
-            started += self._try_start(self.ready.popleft(), now)
+    def start(self, flow: Flow, slots: int, now: int) -> int:
+        """Start up to this many of the flow's runs, and say how many that was."""
+        started, keys = 0, self.ready.by_flow.get(flow)
+        while keys and started < slots:
+            key = keys.popleft()
+            if (current := self._flow_of(key)) == flow:
+                started += self._try_start(key, now)
+            elif current:
+                self.ready.add(current, key)
+        if not keys:
+            self.ready.by_flow.pop(flow, None)
         return started
 
     def start_suspect(self, slots: int, now: int) -> int:
@@ -175,7 +191,16 @@ class LaneScheduler:
 
     def granted(self, key: str, permit: Permit) -> None:
         if self._claims.accept(key, permit):
-            self.ready.append(key)
+            self.review(key)
+
+    def _flow_of(self, key: str) -> Flow | None:
+        """None if the key has nothing to start."""
+        lanes = self._lanes
+        if active := lanes.active.get(key):
+            job, timed = None if active.fence else active.job, True
+        else:
+            timed = (job := lanes.head(key)) is not None and job.delayed
+        return job and tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed))
 
     def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
         active, resumes = self._lanes.active.get(key), 0
@@ -261,11 +286,11 @@ class LaneScheduler:
     def _make_due(self, key: str, active: Active) -> None:
         if not active.fence:
             self._lanes.wake(key)
-            self.ready.append(key)
+            self.review(key)
 
     def _wake_when_due(self, key: str, active: Active, now: int) -> None:
         if _is_due(active, now):
-            self.ready.append(key)
+            self.review(key)
         elif not active.fence and active.wait and active.wait.until is not None:
             self.timers.set(key, active.wait.until)
 

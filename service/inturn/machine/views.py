@@ -6,6 +6,8 @@ from heapq import nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
 
+from pydantic_core import to_json
+
 from inturn.machine.leases import Leases
 from inturn.machine.outcomes import fragment, steps_of
 from inturn.machine.state import State
@@ -16,7 +18,7 @@ from inturn.machine.state.recent import PastStep
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.control import Find
 from inturn.wire.status import FINAL_STATES
-from inturn.wire.submission import INTERNAL, Job
+from inturn.wire.submission import INTERNAL, Job, meta_of
 from inturn.wire.times import format_instant
 
 View = dict[str, Any]
@@ -157,6 +159,7 @@ class Views:
             "cancelling": active.cancelled,
             "error": wait and wait.error,
             "steps": _steps(steps_of(active)) if steps else [],
+            **_labels(job),
         }
         if active.diverged:
             view |= {"diverged": True, "mismatch": active.mismatch, "reason": wait and wait.reason}
@@ -215,7 +218,13 @@ def _of_key(idents: Iterable[str], prefix: str) -> Iterator[str]:
 
 def _queued(key: str, job: Job, reason: str) -> View:
     view = {"key": key, "id": job.id, "job": job.name, "state": "queued"}
-    return view | {"due": format_instant(job.due), "reason": reason}
+    return view | {"due": format_instant(job.due), "reason": reason} | _labels(job)
+
+
+def _labels(job: Job) -> View:
+    # By pydantic, which writes a whole number of any size.
+    meta = (given := meta_of(job)) and fragment(to_json(given, inf_nan_mode="strings").decode())
+    return {"priority": job.priority, "tenant": job.tenant, "meta": meta or None}
 
 
 def _steps(steps: list[PastStep]) -> list[View]:

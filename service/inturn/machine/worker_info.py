@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from inturn.wire.submission import Job
+from inturn.wire.fields import Priority
+from inturn.wire.limits import MAX_TENANT_BYTES
+from inturn.wire.submission import Job, arguments_of
 from inturn.wire.times import Duration, Moment
 
 
@@ -16,6 +18,16 @@ class Policy:
     rate: float | None = None
     then: str | None = None
     """A job to submit with each outcome as its argument."""
+    priority: Priority | None = None
+    tenant_by: str | None = None
+    """The argument that names the tenant, or "key"."""
+
+    def with_defaults(self, key: str, job: Job) -> Job:
+        tenant = job.tenant
+        if tenant is None and self.tenant_by:
+            value = key if self.tenant_by == "key" else arguments_of(job).get(self.tenant_by)
+            tenant = str(value)[:MAX_TENANT_BYTES] if isinstance(value, str | int) else None
+        return job._replace(priority=job.priority or self.priority, tenant=tenant)
 
 
 class WorkerInfo(Protocol):

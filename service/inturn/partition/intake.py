@@ -12,8 +12,6 @@ from inturn.wire.envelope import Delivery, Target
 # This is part of the protocol, and must never be lowered. A successor with a smaller window than its
 # predecessor's gets the returned messages out of order.
 PREFETCH = 500
-# With this much work at hand the backlog is better off in the broker.
-_ENOUGH_JOBS = 1_000
 _SCANS_PER_PASS = 500_000
 # Jobs are read about this much at a time, between looks at the clock and at whether there is room for more.
 _READ_JOBS = 48
@@ -117,10 +115,7 @@ class Intake:
         return self._machine.resize_backlog(inbox.target) + len(inbox.delivered)
 
     def _wants_jobs(self) -> bool:
-        machine = self._machine
-        if not self._unread(self.jobs) or machine.ready_count >= _ENOUGH_JOBS or machine.is_full:
-            return False
-        return self._context.slots.free > 0 or machine.job_count < _ENOUGH_JOBS
+        return self._unread(self.jobs) > 0 and not self._machine.is_full
 
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
         if self._machine.resize_backlog(inbox.target):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from inturn.broker import Link
-from inturn.machine import Batch, Machine
+from inturn.machine import Batch, Flow, Machine
 from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
@@ -75,9 +75,8 @@ class Partition:
     def is_here(self) -> bool:
         return not self.ended.done()
 
-    @property
-    def has_ready_work(self) -> bool:
-        return self.machine.ready_count > 0
+    def is_ready(self, flow: Flow) -> bool:
+        return self.machine.is_ready(flow)
 
     @property
     def has_suspects(self) -> bool:
@@ -93,9 +92,9 @@ class Partition:
             if not self._flush_scheduled:
                 self._flush_soon()
 
-    def start_runs(self, slots: int) -> int:
+    def start_runs(self, flow: Flow, slots: int) -> int:
         self._flush_soon()
-        started = self.machine.start(slots, self._context.clock())
+        started = self.machine.start(flow, slots, self._context.clock())
         for launch in self.machine.take(committed=True).launches:
             self._context.runs.launch([launch], self, launch.lease_began or 0.0)
         return started
@@ -189,8 +188,8 @@ class Partition:
         self._handle_run_messages(now)
         self._intake.read(self._flush_now, now)
         machine.tick(now)
-        if machine.ready_count or (machine.unread and not slots.free):
-            slots.want(self)
+        while flows := machine.take_ready_flows():
+            slots.want(self, flows)
         if machine.has_suspects:
             slots.want_quarantine(self)
         if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:

@@ -8,6 +8,8 @@ MAX_DEPTH = 64
 MAX_KEY_BYTES = 255
 MAX_ID_BYTES = 255
 MAX_NAME_BYTES = 128
+MAX_TENANT_BYTES = 128
+MAX_META_BYTES = 4_096
 # Half a message, so that an outcome still fits one when it is passed on as another job's argument.
 MAX_RESULT = MB // 2
 MAX_STEPS = 10_000

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from inturn.wire.fields import Priority
+
 FinalState = Literal["succeeded", "failed", "cancelled", "expired"]
 JobState = Literal["scheduled", "queued", "running", "waiting", "retrying", FinalState]
 FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled", "expired")
@@ -55,6 +57,9 @@ class JobStatus(BaseModel):
     diverged: bool = Field(default=False, description="Its replay does not match what it did before.")
     mismatch: str | None = Field(default=None, description="If it has diverged, the name of that one mismatch.")
     unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
+    priority: Priority | None = Field(default=None, description="Until it ends, if it was given one.")
+    tenant: str | None = Field(default=None, description="Until it ends, if it was given one.")
+    meta: dict[str, Any] | None = Field(default=None, description="What it was submitted with, until it ends.")
     steps: list[StepStatus] = []
 
 

@@ -38,12 +38,14 @@ class Layout(Generic[T]):
 
 
 write_job: Callable[[Job], tuple[Any, ...]] = attrgetter(
-    "id", "name", "body", "due", "expires", "urgent", "generation", "trace", "steps"
+    "id", "name", "body", "due", "expires", "urgent", "generation", "trace", "steps", "priority", "tenant", "delayed"
 )
 
 
 def read_job(fields: Sequence[Any]) -> Job:
-    job_id, name, body, due, expires, urgent, generation, trace, steps = fields
+    job_id, name, body, due, expires, urgent, generation, trace, steps, *added = fields
+    # Format 1 ends at the steps.
+    priority, tenant, delayed = added or (None, None, False)
     return Job(
         id=job_id,
         name=name,
@@ -54,6 +56,9 @@ def read_job(fields: Sequence[Any]) -> Job:
         generation=generation,
         trace=trace,
         steps=steps,
+        priority=priority,
+        tenant=tenant,
+        delayed=delayed,
     )
 
 

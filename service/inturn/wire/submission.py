@@ -7,9 +7,22 @@ from typing import Annotated, Any, NamedTuple, Self
 import orjson
 from pydantic import BeforeValidator, Field, model_validator
 
-from inturn.wire.bodies import SHALLOW_BYTES, may_be_too_deep
+from inturn.wire.bodies import SHALLOW_BYTES, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest
-from inturn.wire.fields import Deadline, Flag, Instant, JobId, JobName, Millis, Request, whole_number_as_text
+from inturn.wire.fields import (
+    Deadline,
+    Flag,
+    GivenPriority,
+    Instant,
+    JobId,
+    JobName,
+    Meta,
+    Millis,
+    Priority,
+    Request,
+    Tenant,
+    whole_number_as_text,
+)
 from inturn.wire.limits import MAX_BODY, MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
 from inturn.wire.times import to_deadline
 
@@ -17,6 +30,9 @@ from inturn.wire.times import to_deadline
 INTERNAL = "inturn."
 # With a webhook's name after it, the job that posts outcomes there.
 WEBHOOK_JOB = f"{INTERNAL}webhook."
+
+# Jobs that only keep inturn's own books. They take none of a worker's slots.
+BOOKKEEPING = tuple(f"{INTERNAL}{name}" for name in ("calendar", "alarm", "manifest.", "campaign.", "dry-run.", "wait"))
 
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
@@ -42,6 +58,9 @@ class Submission(Request):
     expires: Deadline = None
     urgent: Flag = Field(default=False, description="Go next, without interrupting the key's running job.")
     replace: Flag = Field(default=False, description="Move the job with this id, if it has not started.")
+    priority: GivenPriority = Field(default=None, description="Who gets a free slot first. It never reorders a key.")
+    tenant: Tenant = None
+    meta: Meta = Field(default=None, description="Your own notes, which the job's status shows.")
 
     @model_validator(mode="after")
     def _has_one_due_time(self) -> Self:
@@ -73,6 +92,27 @@ class Job(NamedTuple):
     trace: str | None = None
     steps: str | None = None
     """The JSON of the records to start from, when a retry resumes at the failed step."""
+    priority: Priority | None = None
+    tenant: str | None = None
+    delayed: bool = False
+    """It was submitted for a later time."""
+
+
+def arguments_of(job: Job) -> dict[str, Any]:
+    """As JSON gives them."""
+    return _object_in(job, "args") or {}
+
+
+def meta_of(job: Job) -> dict[str, Any] | None:
+    return _object_in(job, "meta") if '"meta"' in job.body else None
+
+
+def _object_in(job: Job, field: str) -> dict[str, Any] | None:
+    try:
+        value = read_object(job.body.encode()).get(field)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def is_plain(fields: dict[str, Any]) -> bool:
@@ -99,7 +139,7 @@ def read_plain(body: bytes, sent: int) -> Job | None:
         return None
     if type(fields) is dict and is_plain(fields):
         job_id, name = fields["id"], _shared(fields["job"])
-        return tuple.__new__(Job, (job_id, name, body.decode(), sent, None, False, 0, None, None))
+        return tuple.__new__(Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False))
     return None
 
 

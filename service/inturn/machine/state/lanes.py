@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.wire.fields import Priority
 from inturn.wire.internal import SUSPEND, Record, Suspend
 from inturn.wire.journal import Change
 from inturn.wire.stored import Layout, read_job, write_job
@@ -16,6 +17,9 @@ from inturn.wire.submission import Job
 
 # A plain dict is lighter, but a long one is slow to give up its first entry again and again.
 _SHORT_QUEUE = 16
+
+# Ranks, in the order in which they get a free slot.
+URGENT, HIGH, NORMAL, LOW = RANKS = range(4)
 
 
 @dataclass(slots=True)
@@ -80,6 +84,17 @@ class Lanes(Part):
         self.urgent: dict[str, dict[str, Job]] = {}
         self.count = 0
         self.bytes = 0
+        # How many jobs of that priority each key has, the one that has begun included.
+        self._high: dict[str, int] = {}
+        self._low: dict[str, int] = {}
+
+    def rank(self, key: str, first: Job) -> int:
+        """The best of the lane's jobs, since none of them can start before the first has ended."""
+        if first.urgent or key in self.urgent:
+            return URGENT
+        if key in self._high:
+            return HIGH
+        return LOW if key in self._low and self._low[key] == self.length(key) + (key in self.active) else NORMAL
 
     def head(self, key: str) -> Job | None:
         queue = self.urgent[key] if key in self.urgent else self.queues.get(key)
@@ -123,6 +138,8 @@ class Lanes(Part):
                 lanes[key] = OrderedDict(queue)
         self.count += 1
         self.bytes += len(job.body)
+        if job.priority:
+            self._count_priority(key, job.priority, 1)
 
     @journals_itself("drop")
     def drop(self, key: str, job_id: str) -> None:
@@ -131,6 +148,8 @@ class Lanes(Part):
         job = self.active.pop(key).job if active and active.job.id == job_id else self._dequeue(key, job_id)
         self.count -= 1
         self.bytes -= len(job.body)
+        if job.priority:
+            self._count_priority(key, job.priority, -1)
 
     @journals_itself("start")
     def start(self, key: str, job_id: str, fence: int, worker: str, lease: int, now: int) -> None:
@@ -198,11 +217,19 @@ class Lanes(Part):
         active.wait = fields["wait"] and SUSPEND.read(fields["wait"])
         self.count += 1
         self.bytes += len(active.job.body)
+        self._count_priority(key, active.job.priority, 1)
 
     def snapshot(self) -> Iterator[Change]:
         begun = [("active", key, write_job(active.job), _fields_of(active)) for key, active in self.active.items()]
         queues = [(key, list(queue.values())) for lanes in (self.urgent, self.queues) for key, queue in lanes.items()]
         return chain(begun, (("add", key, write_job(job)) for key, jobs in queues for job in jobs))
+
+    def _count_priority(self, key: str, priority: Priority | None, change: int) -> None:
+        if priority in ("high", "low"):
+            counts = self._high if priority == "high" else self._low
+            counts[key] = counts.get(key, 0) + change
+            if not counts[key]:
+                del counts[key]
 
     def _dequeue(self, key: str, job_id: str) -> Job:
         lanes = self.urgent if key in self.urgent and job_id in self.urgent[key] else self.queues
