@@ -10,6 +10,7 @@ from inturn.app.codecs import Arguments, StepResult
 from inturn.app.parameters import Parameters
 from inturn.app.retry import Retry
 from inturn.app.typed_results import TypedResult
+from inturn.wire.fields import Priority
 from inturn.wire.times import Duration, Moment
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -49,6 +50,8 @@ class JobDefinition:
     rate: float | None = None
     on_failure: Literal["continue", "pause"] = "continue"
     webhook: str | None = None
+    priority: Priority | None = None
+    tenant_by: str | None = None
 
     @cached_property
     def in_thread(self) -> bool:

@@ -11,6 +11,7 @@ from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepD
 from inturn.app.job_calls import JobFunction, JobToSubmit, as_job, definition_of
 from inturn.app.retry import Retry
 from inturn.wire.errors import InvalidRequest, unknown_job
+from inturn.wire.fields import Priority, checked_priority
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import Duration, Moment, to_deadline, to_rate, to_seconds
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS, Names
@@ -59,6 +60,8 @@ class Jobs:
         rate: str | float | None = None,
         on_failure: Literal["continue", "pause"] = "continue",
         webhook: str | None = None,
+        priority: Priority | None = None,
+        tenant_by: str | None = None,
     ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
     def job(
         self,
@@ -73,6 +76,8 @@ class Jobs:
         rate: str | float | None = None,
         on_failure: Literal["continue", "pause"] = "continue",
         webhook: str | None = None,
+        priority: Priority | None = None,
+        tenant_by: str | None = None,
     ) -> Any:
         """Make a function a job. Its arguments are checked against its annotations.
 
@@ -84,6 +89,8 @@ class Jobs:
             rate: The most starts, such as "500/s", across all workers.
             on_failure: With "pause", a failure holds the key's later jobs until an operator acts.
             webhook: The name of the app's webhook that gets each outcome.
+            priority: "low", "normal" or "high", for jobs that are submitted with none.
+            tenant_by: The argument that names the tenant, or "key", for jobs that are submitted with none.
         """
         if on_failure not in ("continue", "pause"):
             raise ValueError(f'on_failure is "continue" or "pause", not {on_failure!r}.')
@@ -97,6 +104,8 @@ class Jobs:
             "rate": None if rate is None else to_rate(rate),
             "on_failure": on_failure,
             "webhook": webhook,
+            "priority": checked_priority(priority),
+            "tenant_by": tenant_by,
         }
 
         def register(function: Callable[..., Any]) -> Any:
@@ -166,7 +175,10 @@ class Jobs:
     def check(self) -> None:
         """Raise for any mistake that shows only once the whole module is loaded. Workers call it at start."""
         for job in self.jobs.values():
-            _ = job.arguments
+            if job.tenant_by not in (None, "key", *job.arguments.names):
+                raise ValueError(
+                    f'Job "{job.name}" has no argument "{job.tenant_by}". Give tenant_by one that it has, or "key".'
+                )
         for step in self.steps:
             _ = step.result
 

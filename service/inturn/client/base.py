@@ -14,7 +14,7 @@ from inturn.client.transport import Transport
 from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
-from inturn.wire.fields import checked_id
+from inturn.wire.fields import Priority, checked_id
 from inturn.wire.status import KeyStatus
 from inturn.wire.times import Duration, Moment, to_seconds
 from inturn_topology import Names
@@ -77,6 +77,9 @@ class ClientBase:
         expires: Duration | Moment | None = None,
         urgent: bool = False,
         replace: bool = False,
+        priority: Priority | None = None,
+        tenant: str | int | None = None,
+        meta: Mapping[str, Any] | None = None,
     ) -> JobHandle[R_co]:
         """Returns once the broker has the job.
 
@@ -87,8 +90,12 @@ class ClientBase:
             expires: A time, or a duration from the due time, after which the job does not start.
             urgent: Go next, without interrupting the key's running job.
             replace: If the job with this id has not started, put this one in its place, with its own delay.
+            priority: "low", "normal" or "high". It decides which key gets a free slot, and never reorders a key.
+            tenant: Whose job it is. Tenants take turns at free slots.
+            meta: Your own notes, as plain JSON, which the job's status shows.
         """
         options = {"args": args, "id": id, "delay": delay, "at": at, "expires": expires}
+        options |= {"priority": priority, "tenant": tenant, "meta": meta}
         flags = {"urgent": urgent, "replace": replace}
         fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
         fields |= {name: True for name in flags if flags[name]}

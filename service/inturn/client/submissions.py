@@ -100,4 +100,5 @@ def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
         fields["at"] = format_instant(due)
     if (deadline := submission.deadline(now + 1 if due is None else due)) is not None:
         fields["expires"] = format_instant(deadline)
-    return fields | {flag: True for flag in ("urgent", "replace") if getattr(submission, flag)}
+    settings = ("urgent", "replace", "priority", "tenant", "meta")
+    return fields | {name: value for name in settings if (value := getattr(submission, name))}

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from inturn.declarative.errors import AppFileError
 from inturn.wire.errors import did_you_mean
-from inturn.wire.fields import whole_number_as_text
+from inturn.wire.fields import GivenPriority, whole_number_as_text
 from inturn.wire.limits import MAX_DEPTH, MAX_RESULT, MB
 from inturn.wire.times import to_millis, to_rate
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS
@@ -179,6 +179,8 @@ class Job(Table):
     rate: Annotated[Any, AfterValidator(_rate)] = None
     on_failure: Annotated[Literal["continue", "pause"], _lower_case] = "continue"
     webhook: str | None = None
+    priority: GivenPriority = None
+    tenant_by: str | None = None
 
 
 class Schedule(Table):

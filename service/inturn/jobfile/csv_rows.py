@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple, TextIO
 
+from inturn.wire.submission import SHARED_NAMES
+
 # The header is sought in this much of the file.
 MAX_HEADER_ROW = 100
 _HEAD_SIZE = 256 * 1024
@@ -44,7 +46,7 @@ class _Column(NamedTuple):
 
 
 def csv_rows(
-    file: TextIO, max_row: int, key_column: str | None, known_args: Collection[str]
+    file: TextIO, max_row: int, key_column: str | None, known_args: Collection[str], shared_args: Collection[str] | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row below the header, numbered as in a spreadsheet, as the fields of a submission."""
     key_names = [_squash(key_column)] if key_column else ["key", "device"]
@@ -69,7 +71,7 @@ def csv_rows(
         key = cells[header.key] if header.key < len(cells) else ""
         try:
             if number == header.row:
-                columns = _columns(header._replace(cells=cells), known_args)
+                columns = _columns(header._replace(cells=cells), known_args, shared_args)
             elif number < header.row or all(map(_RULED_LINE.fullmatch, cells)):
                 continue
             elif _squash(key) in key_names:
@@ -166,7 +168,7 @@ def _records(file: TextIO, header: _Header, max_row: int) -> Iterator[tuple[int,
         yield number, _trim(cells)
 
 
-def _columns(header: _Header, known_args: Collection[str]) -> list[_Column]:
+def _columns(header: _Header, known_args: Collection[str], shared_args: Collection[str] | None) -> list[_Column]:
     if header.key and len(header.above) == len(header.cells) and all(header.above):
         raise ValueError(
             f"it could be the header, or data under a header in row {header.row - 1}. "
@@ -184,6 +186,13 @@ def _columns(header: _Header, known_args: Collection[str]) -> list[_Column]:
             column = _Column("key", argument)
         elif bare == heading and name == key_name:
             raise ValueError(f'there are two "{heading[:40]}" columns. Rename or remove one.')
+        elif bare == heading and name in SHARED_NAMES and not argument and name not in (shared_args or ()):
+            if shared_args is None:
+                raise ValueError(
+                    f'"{name}" could be a setting of the job or one of its arguments. Start a worker or give --app '
+                    f'the app\'s code, so that this can be told, or name the column "args.{name}" for the argument.'
+                )
+            column = _Column(field=name)
         elif bare != heading or name not in _FIELD_COLUMNS:
             column = _Column(argument=argument or _snake_case(bare) or bare)
         elif argument:

@@ -23,12 +23,14 @@ def read_jobs(
     args: Mapping[str, Any] | None = None,
     key_column: str | None = None,
     known_args: Collection[str] = (),
+    shared_args: Collection[str] | None = (),
     encoding: str = "utf-8-sig",
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row's number and its submission in the HTTP form, reading only as far as asked.
 
     Call it once to check the whole file, and again to send. `job` and `args` fill in what a row leaves out.
-    A column that spells one of `known_args` in another way gets that name.
+    A column that spells one of `known_args` in another way gets that name. A column "priority" or "tenant" is a
+    setting unless it is among those or `shared_args`, which is None if the job's arguments are not known.
 
     A row's number is the one a spreadsheet shows, the line in JSON Lines, or the place in a JSON array.
     Every fault is a ValueError that names the file, and the row if it has one.
@@ -41,7 +43,7 @@ def read_jobs(
                 file.reconfigure(newline=None)  # so that every kind of line end is counted
                 rows = json_rows(file, MAX_ROW)
             else:
-                rows = csv_rows(file, MAX_ROW, key_column, known_args)
+                rows = csv_rows(file, MAX_ROW, key_column, known_args, shared_args)
             for number, fields in rows:
                 try:
                     submission = _submission(fields, job, args or {})

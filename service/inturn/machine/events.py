@@ -175,7 +175,8 @@ def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
     from_instant(job.due)
     from_instant(job.expires or 0)
     orjson.dumps((seqno, job.generation))
-    return BodyReturned(key, seqno, job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps)))
+    job = job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps), delayed=True)
+    return BodyReturned(key, seqno, job)
 
 
 def _checked_steps(steps: Any) -> str | None:

@@ -16,6 +16,7 @@ from inturn.testing.harness import Harness
 from inturn.testing.recorder import PlannedCrash, StepRun
 from inturn.wire.envelope import Delivery
 from inturn.wire.errors import did_you_mean
+from inturn.wire.fields import Priority
 from inturn.wire.recurring import CampaignStatus
 from inturn.wire.status import KeyStatus
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
@@ -85,12 +86,26 @@ class TestApp:
         expires: Duration | Moment | None = None,
         urgent: bool = False,
         replace: bool = False,
+        priority: Priority | None = None,
+        tenant: str | int | None = None,
+        meta: Mapping[str, Any] | None = None,
     ) -> TestJob[R_co]:
         """As `Client.submit`. The job runs as far as it can without the clock moving."""
         if not isinstance(job, JobCall):
             job = self.app.job_named(job).name
         submitting = self.client.submit(
-            job, key=key, args=args, id=id, delay=delay, at=at, expires=expires, urgent=urgent, replace=replace
+            job,
+            key=key,
+            args=args,
+            id=id,
+            delay=delay,
+            at=at,
+            expires=expires,
+            urgent=urgent,
+            replace=replace,
+            priority=priority,
+            tenant=tenant,
+            meta=meta,
         )
         return TestJob(self._harness, self.wait(submitting))
 

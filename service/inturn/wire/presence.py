@@ -40,5 +40,7 @@ class WorkerStatus(BaseModel):
     """Jobs that ended in its partitions since it started, by state."""
     jobs: list[str]
     problems: list[str]
+    setting_arguments: dict[str, list[str]] | None = None
+    """By job, its arguments that are named like one of `SHARED_NAMES`."""
     subscriptions: dict[str, list[tuple[str, str]]] = {}
     """Each one's bindings, as an exchange and a key."""

@@ -34,6 +34,9 @@ WEBHOOK_JOB = f"{INTERNAL}webhook."
 # Jobs that only keep inturn's own books. They take none of a worker's slots.
 BOOKKEEPING = tuple(f"{INTERNAL}{name}" for name in ("calendar", "alarm", "manifest.", "campaign.", "dry-run.", "wait"))
 
+# Settings of a submission that are also common names for an argument.
+SHARED_NAMES = ("priority", "tenant")
+
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
 

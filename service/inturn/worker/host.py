@@ -40,4 +40,4 @@ class WorkerHost:
 
 def _policy_of(job: JobDefinition) -> Policy:
     then = f"{WEBHOOK_JOB}{job.webhook}" if job.webhook else None
-    return Policy(job.expires, job.on_failure == "pause", job.concurrency, job.rate, then)
+    return Policy(job.expires, job.on_failure == "pause", job.concurrency, job.rate, then, job.priority, job.tenant_by)

@@ -32,7 +32,7 @@ from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.runner import AppCode, Observer, RemoteReporter, Runner, RunnerContext, tracing
 from inturn.wire.internal import Notice
 from inturn.wire.presence import WorkerStatus
-from inturn.wire.submission import INTERNAL, new_id
+from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
 from inturn.worker.host import WorkerHost
@@ -153,6 +153,11 @@ class Worker:
             running=self.settings.concurrency - self.slots.free,
             finished=finished,
             jobs=list(self.app.jobs),
+            setting_arguments={
+                name: shared
+                for name, job in self.app.jobs.items()
+                if (shared := [each for each in job.arguments.names if each in SHARED_NAMES])
+            },
             problems=self.alerts.current(),
             subscriptions={name: each.bindings for name, each in self.app.subscriptions.items()},
         )

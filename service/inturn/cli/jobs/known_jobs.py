@@ -1,6 +1,6 @@
 """Checking a job before it is sent, against as much as is known of the app."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from inturn.client.submissions import write_checked_submission
 from inturn.wire.envelope import JSON, Properties
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.presence import WorkerStatus
+from inturn.wire.submission import SHARED_NAMES
 from inturn.wire.times import wall_clock
 from inturn_topology import Names
 
@@ -21,16 +22,26 @@ class KnownJobs:
     code: App | None = None
     jobs: Collection[str] | None = None
     """None if nobody can say which jobs there are."""
+    setting_arguments: Mapping[str, list[str]] | None = None
+    """As a worker reports them."""
 
     @classmethod
     def of(cls, app: str, code: App | None, workers: Collection[WorkerStatus]) -> "KnownJobs":
         known = set(code.jobs) if code else {job for worker in workers for job in worker.jobs} if workers else None
-        return cls(Names(app), code, known)
+        return cls(Names(app), code, known, next((worker.setting_arguments for worker in workers), None))
 
     def argument_names(self, job: str | None) -> list[str]:
         """Of one job, or of all."""
         definitions = self.code.jobs.values() if self.code else ()
         return [name for each in definitions if job in (None, each.name) for name in each.arguments.names]
+
+    def arguments_named_like_settings(self, job: str | None) -> list[str] | None:
+        """Of one job, or of all. None if nobody can say."""
+        if self.code:
+            return [name for name in self.argument_names(job) if name in SHARED_NAMES]
+        if self.setting_arguments is None:
+            return None
+        return [name for each, names in self.setting_arguments.items() if job in (None, each) for name in names]
 
     def check_name(self, job: str) -> None:
         if self.jobs is not None and job not in self.jobs:

@@ -16,6 +16,7 @@ from inturn.cli.jobs.submit_file import JobFile, submit_file
 from inturn.client import Client
 from inturn.client.errors import JobEnded
 from inturn.dev.running import running_devs
+from inturn.wire.fields import checked_priority
 from inturn.wire.times import to_deadline, to_instant, to_millis, to_seconds
 
 FromFile = Parameter(group="From a file")
@@ -31,6 +32,9 @@ async def submit(
     expires: str | None = None,
     urgent: bool = False,
     replace: bool = False,
+    priority: str | None = None,
+    tenant: str | None = None,
+    meta: str | None = None,
     wait: bool = False,
     timeout: str | None = None,
     dry_run: bool = False,
@@ -60,6 +64,9 @@ async def submit(
         expires: Do not start after this time, or this long after the job is due.
         urgent: Go next, without interrupting the key's running job.
         replace: Take the place of the job with this id, if it has not started.
+        priority: low, normal or high. It decides which key gets a free slot, and never reorders a key.
+        tenant: Whose job it is. Tenants take turns at free slots.
+        meta: Your own notes as one JSON object, which the job's status shows.
         wait: Wait for the outcome, and exit with 1 unless it is a success.
         timeout: With --wait, stop waiting after this long. The job goes on.
         dry_run: Check, print what would be sent, and send nothing.
@@ -72,6 +79,9 @@ async def submit(
     arguments = (read_json_object(args) if args else {}) | arguments
     job, key = next(iter(names), None), names[1] if len(names) > 1 else key
     options = _checked_options(delay, at, expires, urgent, replace)
+    with bad_input("--priority"):
+        labels = {"priority": checked_priority(priority), "tenant": tenant, "meta": meta and read_json_object(meta)}
+    options |= {name: value for name, value in labels.items() if value}
     with bad_input("--timeout"):
         patience = None if timeout is None else to_seconds(timeout)
     if timeout is not None and not wait:

@@ -52,6 +52,7 @@ class JobFile:
             args=self.args,
             key_column=self.key_column,
             known_args=self.known_jobs.argument_names(self.job) or list(self.args),
+            shared_args=self.known_jobs.arguments_named_like_settings(self.job),
             encoding=self.encoding,
         )
         batch: Batch = []
