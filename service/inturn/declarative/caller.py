@@ -5,6 +5,7 @@ import re
 import time
 import zlib
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -17,6 +18,7 @@ from inturn.declarative.connections import Connections
 from inturn.declarative.environment import MASK, Environment
 from inturn.wire.callbacks import charset_of
 from inturn.wire.errors import InturnError
+from inturn.wire.limits import MAX_ERROR_CHARS
 from inturn.wire.values.numbers import with_exact_numbers
 
 CONNECT_SECONDS = 10
@@ -41,14 +43,20 @@ class CallRetry(Retry):
         return super().next_try(attempts, first_failure, now, asked_for)
 
 
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    text: str
+
+
 class Caller:
     def __init__(self, environment: Environment, connections: Connections, max_response_bytes: int) -> None:
         self.environment = environment
         self._connections = connections
         self._limit = max_response_bytes
 
-    async def call(self, request: httpx.Request, label: str, seconds: float, *, once: bool, keep: bool) -> Any:
-        """Returns the answer if it is to be kept."""
+    async def call(self, request: httpx.Request, label: str, seconds: float, *, once: bool, needs_body: bool) -> Answer:
+        """Raises unless the status is 2xx."""
         request.extensions["timeout"] = {"connect": CONNECT_SECONDS}
         # A call with no second chance neither waits its turn nor risks a connection that has gone stale.
         connection = self._connections.fresh() if once else self._connections.shared(request.url)
@@ -67,11 +75,11 @@ class Caller:
             text = text_of(body or b"", response.headers.get("content-type"))
             if not response.is_success:
                 raise self._refusal(request, label, response, text)
-            if keep and body is None:
+            if needs_body and body is None:
                 raise Fail(
                     f"The answer to {label} is over {self._limit:,} bytes, or compressed in a way not asked for."
                 )
-            return self.environment.mask_answer(decode(text)) if keep and body else None
+            return Answer(response.status_code, text)
         # Raised out here, so that the traceback does not carry the library's error and what it quotes.
         raise CallFailed(f"{label} {trouble}")
 
@@ -104,11 +112,16 @@ class Caller:
         wait = retry_after(response.headers.get("retry-after", ""))
         return CallFailed(message) if wait is None else RetryAfter(wait, message)
 
-    def _excerpt(self, text: str, request: httpx.Request) -> str:
-        if credentials := request.headers.get("authorization", "").rpartition(" ")[2]:
+    def describe(self, cause: str, lead: str, text: str, request: httpx.Request | None = None) -> str:
+        """An error's message, with the start of the answer that led to it."""
+        quoted = f": {self._excerpt(text, request)}" if text else "."
+        return f"{self._excerpt(cause, request, MAX_ERROR_CHARS)} {lead}{quoted}"
+
+    def _excerpt(self, text: str, request: httpx.Request | None = None, length: int = _EXCERPT) -> str:
+        if request and (credentials := request.headers.get("authorization", "").rpartition(" ")[2]):
             text = text.replace(credentials, MASK)
         # Masked before it is cut, or half a secret could slip through.
-        return " ".join(self.environment.mask_error(_SIGNATURE.sub(rf"\1{MASK}", text)).split())[:_EXCERPT]
+        return " ".join(self.environment.mask_error(_SIGNATURE.sub(rf"\1{MASK}", text)).split())[:length]
 
 
 def decode(text: str) -> Any:

@@ -1,6 +1,8 @@
 """From a job's table to a job of the app. Every mistake that the file alone shows is raised here."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from inturn.app.app import App
@@ -9,10 +11,11 @@ from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.app.jobs import checked_name, checked_timeout
 from inturn.app.parameters import Volatile
-from inturn.declarative.actions import Action, Mailbox, perform
+from inturn.declarative.actions import POLLING_SINCE, Action, Mailbox, perform
 from inturn.declarative.address import Address
 from inturn.declarative.arguments import signature_of
-from inturn.declarative.caller import Caller, CallRetry
+from inturn.declarative.caller import Caller, CallRetry, decode
+from inturn.declarative.checks import Checks, Polling
 from inturn.declarative.errors import at
 from inturn.declarative.requests import Request, header_name
 from inturn.declarative.schema import METHODS, Calling, Job, RetryTable, Service, Step
@@ -20,11 +23,15 @@ from inturn.declarative.scope import Scope
 from inturn.declarative.templates import Reference, Template, Values, fill_tree
 from inturn.wire.callbacks import Ticket, mailbox_key
 from inturn.wire.errors import InturnError, did_you_mean
+from inturn.wire.limits import MAX_STEPS
 from inturn.wire.times import to_millis
 
 # A call's own timeout starts once it has a connection. The step's covers the wait for one as well.
 _LONGEST_WAIT_FOR_A_CONNECTION = 86_400
-_NOT_OF_A_CALL = {"name", "always", "sleep", "callback"}
+# The rest of a job's limit is left for its other steps.
+MAX_POLLS = (MAX_STEPS - 1_000) // 2
+_NOT_OF_A_CALL = {"name", "always", "when", "sleep", "callback"}
+_OF_AN_ANSWER = ("answer", "status")
 
 
 @dataclass
@@ -40,9 +47,13 @@ class JobBuilder:
         actions = []
         for number, step in enumerate(job.steps, 1):
             with at(step_key := f"{key}.steps[{number}]"):
-                actions.append(self._action(step, step_key, scope.of_step(step.always)))
+                actions.append(self._action(step, step_key, scope.of_step(step.always, step.when is not None)))
             if step.name and step.sleep is None:
                 scope.steps.append(step.name)
+                if step.when is not None:
+                    scope.skippable_steps.add(step.name)
+        with at(key):
+            _check_length(job.steps)
         result = scope.parse(job.result, f"{key}.result")
 
         async def run(ctx: Context, /, **args: Any) -> Any:
@@ -63,13 +74,19 @@ class JobBuilder:
         if not methods and step.sleep is None and not step.callback:
             raise ValueError(f"A step needs one of {', '.join(METHODS)}, sleep or callback.")
         if not methods and (idle := step.model_fields_set - _NOT_OF_A_CALL):
-            raise ValueError(f'"{min(idle).removesuffix("_body")}" is for a call, and this step makes none.')
+            hint = (
+                " To check the callback, put it in the callback's table."
+                if step.callback and min(idle) == "fail_if"
+                else ""
+            )
+            raise ValueError(f'"{min(idle).removesuffix("_body")}" is for a call, and this step makes none.{hint}')
+        when = None if step.when is None else scope.condition(step.when, f"{key}.when")
         if step.sleep is not None:
             sleep = scope.parse(step.sleep, f"{key}.sleep")
             if not scope.uses[f"{key}.sleep"]:
                 with at(f"{key}.sleep"):
                     to_millis(step.sleep)
-            return Action(step.name, step.always, sleep=sleep)
+            return Action(step.name, step.always, when, sleep=sleep)
         if not step.name:
             raise ValueError("It needs a name, under which its outcome is recorded.")
         if checked_name(step.name, "step") in scope.steps:
@@ -80,14 +97,27 @@ class JobBuilder:
                 mailbox_key(wait.source, "serial")
                 if not methods and not wait.serial:
                     raise ValueError("With no call to hand a serial over, it needs a serial that the sender knows.")
-            mailbox = Mailbox(wait.source, scope.parse(wait.serial, f"{key}.callback.serial"), wait.timeout)
+            fail_if = (
+                [] if wait.fail_if is None else [scope.condition(wait.fail_if, f"{key}.callback.fail_if", ("answer",))]
+            )
+            mailbox = Mailbox(
+                wait.source, scope.parse(wait.serial, f"{key}.callback.serial"), wait.timeout, Checks(fail_if)
+            )
         call = self._call(step, step.name, methods[0], key, scope.of_call(bool(wait))) if methods else None
-        return Action(step.name, step.always, call=call, mailbox=mailbox)
+        return Action(step.name, step.always, when, call=call, mailbox=mailbox)
 
     def _call(self, step: Step, name: str, method: str, key: str, scope: Scope) -> Any:
         service_name = self._service_of(step, getattr(step, method), key)
         defaults = self.services[service_name] if service_name else Calling()
         request = self._request(step, method, key, service_name, scope)
+        layers = {f"services.{service_name}": defaults, key: step} if step.fail_if != "false" else {}
+        fail_if = [
+            scope.condition(layer.fail_if, f"{layer_key}.fail_if", _OF_AN_ANSWER)
+            for layer_key, layer in layers.items()
+            if layer.fail_if is not None
+        ]
+        checks = Checks(fail_if, _polling(step, key, scope))
+        reads_answer = checks.reads_answer
         with at(f"{key}.timeout"):
             timeouts = (step.timeout, defaults.timeout, DEFAULT_TIMEOUT_SECONDS)
             seconds = checked_timeout(next(each for each in timeouts if each is not None))
@@ -102,7 +132,17 @@ class JobBuilder:
             callback = _callback_values(ticket, with_url=scope.reads_callback_url) if ticket else None
             filled = request.fill({**values, **caller.environment.values, "callback": callback}, ctx)
             keep = name in scope.read_steps and not ticket
-            return await caller.call(filled, request.label, seconds, once=step.at_most_once, keep=keep)
+            answer = await caller.call(
+                filled, request.label, seconds, once=step.at_most_once, needs_body=keep or reads_answer
+            )
+            body = decode(answer.text) if answer.text and (keep or reads_answer) else None
+            seen = {**values, "answer": body, "status": answer.status}
+            lead = f"{request.label} answered {answer.status}"
+            describe = partial(caller.describe, lead=lead, text=answer.text, request=filled)
+            checks.raise_if_failed(seen, describe)
+            if not_yet := checks.not_yet(seen, describe, values.get(POLLING_SINCE), ctx.now()):
+                return not_yet
+            return caller.environment.mask_answer(body) if keep else None
 
         return call
 
@@ -143,6 +183,28 @@ class JobBuilder:
         label = f"{method.upper()} {written.partition('?')[0]}"
         return Request(
             method.upper(), label, address, query, headers, auth, json, scope.parse(step.form, f"{key}.form")
+        )
+
+
+def _polling(step: Step, key: str, scope: Scope) -> Polling | None:
+    if step.until is None:
+        if idle := step.model_fields_set & {"every", "within"}:
+            raise ValueError(f'"{min(idle)}" is for polling, so the step needs "until" too.')
+        return None
+    if step.at_most_once or step.callback:
+        raise ValueError('"until" repeats the call, so it cannot go with "at_most_once" or "callback".')
+    every, within = (timedelta(milliseconds=to_millis(span)) for span in (step.every, step.within))
+    if not every or not within:
+        raise ValueError('"every" and "within" must be longer than zero.')
+    return Polling(scope.condition(step.until, f"{key}.until", _OF_AN_ANSWER), every, within)
+
+
+def _check_length(steps: list[Step]) -> None:
+    """Each poll is a step and a sleep, and a job that had too many of those would fail halfway."""
+    polls = sum(-(-to_millis(step.within) // to_millis(step.every)) for step in steps if step.until is not None)
+    if polls > MAX_POLLS:
+        raise ValueError(
+            f'Its steps could poll {polls:,} times; the limit is {MAX_POLLS:,}. Raise "every" or lower "within".'
         )
 
 

@@ -28,6 +28,7 @@ TYPES: dict[str, Any] = {
     "any": Any,
 }
 _SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array"}
+_OTHER_TOOLS_KEYS = {"if": "when", "failed_when": "fail_if", "interval": "every"}
 _PROBLEMS_SHOWN = 5
 _ANY_SPELLING = BeforeValidator(lambda name: re.sub(r"[\s_-]", "", str(name).lower()))
 # What a word processor or a web page leaves in text, where it is hard to see.
@@ -50,7 +51,8 @@ def _known_keys(table: Mapping[str, Any], known: Collection[str]) -> dict[str, A
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_").replace(" ", "_")
         if name not in known:
-            hint = did_you_mean(name, known) or f" The keys here are: {', '.join(known)}."
+            meant = _OTHER_TOOLS_KEYS.get(name, "")
+            hint = did_you_mean(meant if meant in known else name, known) or f" The keys here are: {', '.join(known)}."
             raise ValueError(f'Unknown key "{key[:100]}".{hint}')
         if name in plain:
             raise ValueError(f'The key "{name}" is given twice.')
@@ -100,6 +102,7 @@ _lower_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(
 Span = Annotated[Any, AfterValidator(_duration)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
 Text = Annotated[str, BeforeValidator(whole_number_as_text)]
+Expression = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 
 
 class Table(BaseModel):
@@ -139,6 +142,7 @@ class Calling(Table):
     auth: BasicAuth | None = None
     timeout: Span = None
     retry: Annotated[RetryTable, _short_for("attempts")] | None = None
+    fail_if: Expression | None = None
 
 
 class Service(Calling):
@@ -149,6 +153,7 @@ class Wait(Table):
     source: str
     serial: Text | None = None
     timeout: Span = "1h"
+    fail_if: Expression | None = None
 
 
 class Step(Calling):
@@ -166,6 +171,10 @@ class Step(Calling):
     sleep: Any = None
     callback: Annotated[Wait, _short_for("source")] | None = None
     always: bool = False
+    when: Expression | None = None
+    until: Expression | None = None
+    every: Span = "10s"
+    within: Span = "1h"
 
 
 class Job(Table):
