@@ -1,6 +1,7 @@
 """What the commands make of their input, before any broker is involved."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -99,6 +100,34 @@ def test_a_files_row_is_checked_as_the_api_checks_a_job(dry_run, tmp_path, row, 
     ran = dry_run("upgrade", "version=1", "--file", "f.jsonl")
     assert (ran.code, ran.out) == (2, "")
     assert "row 1: " in ran.err and message in ran.err
+
+
+def test_the_error_about_an_extra_column_names_the_way_to_ignore_it(dry_run, tmp_path):
+    (tmp_path / "f.csv").write_text("ID,Device,Version,Remarks (ops),Owner\n1,a,2,#N/A,me\n2,b,3,call first,me")
+    words = ["upgrade", "--file", "f.csv", "--ignore-column", "id"]
+    (tmp_path / "g.csv").write_text("Device,Version,Remarks (ops),Owner\nb,3,call first,me")
+    hint = dry_run("upgrade", "--file", "g.csv").err.split("`")[1]
+    assert hint == "--ignore-column remarks_ops --ignore-column owner"
+    assert [json.loads(line) for line in dry_run(*words, *hint.split()).out.splitlines()] == [
+        {"job": "upgrade", "key": "a", "args": {"version": "2"}},
+        {"job": "upgrade", "key": "b", "args": {"version": "3"}},
+    ]
+    assert 'Did you mean "Owner"?' in dry_run(*words, "--ignore-column", "ownr").err
+    assert "holds the keys" in dry_run(*words, "--ignore-column", "device").err
+
+
+def test_an_ascii_locale_gets_escapes_that_are_still_json(tmp_path):
+    (tmp_path / "f.csv").write_text("device\nzürich-😀", encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    def submit(*words):
+        command = [sys.executable, "-m", "inturn", "submit", "j", *words, "--dry-run"]
+        return subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, text=True)
+
+    assert json.loads(submit("--file", "f.csv").stdout)["key"] == "zürich-😀"
+    typed = submit("k", "city=zürich")
+    assert (typed.returncode, typed.stdout) == (2, "")
+    assert "PYTHONUTF8=1" in typed.stderr
 
 
 def test_a_files_rows_win_over_the_options(dry_run, tmp_path):

@@ -1,6 +1,7 @@
 """The `inturn` command. Each command's module is imported only when it runs."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -9,8 +10,8 @@ from typing import NoReturn
 import cyclopts
 from rich.text import Text
 
-from inturn.cli.common.exits import Exit, exit_code_of
-from inturn.cli.common.output import plain, print_error, without_passwords
+from inturn.cli.common.exits import CommandError, Exit, exit_code_of
+from inturn.cli.common.output import escape_what_cannot_be_shown, plain, print_error, without_passwords
 from inturn.worker.logs import configure_logging
 
 # By group and name: the module that has a function of that name, and a summary for the list of commands.
@@ -65,6 +66,7 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code. A command returns its code, or None for success."""
     try:
+        _check_is_text(arguments)
         return int(build(arguments[:1])(list(arguments)) or Exit.OK)
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
@@ -77,7 +79,18 @@ def run(arguments: Sequence[str]) -> int:
         return code
 
 
+def _check_is_text(arguments: Sequence[str]) -> None:
+    """Python keeps the bytes that the locale cannot decode as surrogates, which would be sent as another value."""
+    for word in arguments:
+        if re.search("[\udc80-\udcff]", word) and not os.path.lexists(word):
+            raise CommandError(
+                f'"{without_passwords(word)[:100]}" is not text in this locale ({sys.getfilesystemencoding()}). '
+                "Use a UTF-8 locale, or set PYTHONUTF8=1."
+            )
+
+
 def main() -> NoReturn:
+    escape_what_cannot_be_shown()
     configure_logging("warning")
     try:
         code = run(sys.argv[1:])

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple, TextIO
 
+from inturn.wire.errors import did_you_mean
 from inturn.wire.submission import SHARED_NAMES
 
 # The header is sought in this much of the file.
@@ -43,10 +44,16 @@ class _Column(NamedTuple):
 
     field: str = ""
     argument: str = ""
+    is_ignored: bool = False
 
 
 def csv_rows(
-    file: TextIO, max_row: int, key_column: str | None, known_args: Collection[str], shared_args: Collection[str] | None
+    file: TextIO,
+    max_row: int,
+    key_column: str | None,
+    known_args: Collection[str],
+    shared_args: Collection[str] | None,
+    ignored: Collection[str],
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row below the header, numbered as in a spreadsheet, as the fields of a submission."""
     key_names = [_squash(key_column)] if key_column else ["key", "device"]
@@ -71,7 +78,7 @@ def csv_rows(
         key = cells[header.key] if header.key < len(cells) else ""
         try:
             if number == header.row:
-                columns = _columns(header._replace(cells=cells), known_args, shared_args)
+                columns = _columns(header._replace(cells=cells), known_args, shared_args, ignored)
             elif number < header.row or all(map(_RULED_LINE.fullmatch, cells)):
                 continue
             elif _squash(key) in key_names:
@@ -168,17 +175,23 @@ def _records(file: TextIO, header: _Header, max_row: int) -> Iterator[tuple[int,
         yield number, _trim(cells)
 
 
-def _columns(header: _Header, known_args: Collection[str], shared_args: Collection[str] | None) -> list[_Column]:
+def _columns(
+    header: _Header, known_args: Collection[str], shared_args: Collection[str] | None, ignored: Collection[str]
+) -> list[_Column]:
     if header.key and len(header.above) == len(header.cells) and all(header.above):
         raise ValueError(
             f"it could be the header, or data under a header in row {header.row - 1}. "
             "Name the column that holds the keys, or remove the rows above the header."
         )
+    skipped = _ignored_places(header, ignored)
     known = {_squash(name): name for name in known_args} | {name: name for name in known_args}
     columns: list[_Column] = []
     seen: set[_Column] = set()
     key_name = _squash(header.cells[header.key])
     for index, heading in enumerate(header.cells):
+        if index in skipped:
+            columns.append(_Column(is_ignored=True))
+            continue
         bare = re.sub(r"^args\.", "", heading, flags=re.IGNORECASE)
         name = _squash(bare)
         argument = known.get(bare) or known.get(name, "")
@@ -203,10 +216,27 @@ def _columns(header: _Header, known_args: Collection[str], shared_args: Collecti
         else:
             column = _Column(field=name)
         if any(column) and column in seen:
-            raise ValueError(f'there are two "{"".join(column)[:40]}" columns. Rename or remove one.')
+            raise ValueError(f'there are two "{(column.field + column.argument)[:40]}" columns. Rename or remove one.')
         seen.add(column)
         columns.append(column)
     return columns
+
+
+def _ignored_places(header: _Header, ignored: Collection[str]) -> set[int]:
+    places: set[int] = set()
+    for name in ignored:
+        wanted = _squash(name) or name.strip()
+        found = {
+            place
+            for place, heading in enumerate(header.cells)
+            if wanted in (heading, _squash(heading), _squash(heading.lower().removeprefix("args.")))
+        }
+        if not found:
+            raise ValueError(f'there is no column "{name[:40]}" to ignore.{did_you_mean(name, header.cells)}')
+        if header.key in found:
+            raise ValueError(f'the column "{name[:40]}" holds the keys, so it cannot be ignored.')
+        places |= found
+    return places
 
 
 def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[str, Any]:
@@ -214,7 +244,7 @@ def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[st
     for index, cell in enumerate(cells):
         if match := _KEPT_AS_TEXT.fullmatch(cell):
             cell = match[1]
-        if not cell:
+        if not cell or (index < len(columns) and columns[index].is_ignored):
             continue
         if index >= len(columns) or not any(columns[index]):
             raise ValueError(
@@ -223,7 +253,7 @@ def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[st
             )
         if _FORMULA_ERROR.fullmatch(cell):
             raise ValueError(f'column {index + 1} holds the spreadsheet error "{cell[:40]}". Correct the cell.')
-        field, argument = columns[index]
+        field, argument, _ = columns[index]
         if field:
             fields[field] = _field_value(field, cell)
         if argument:

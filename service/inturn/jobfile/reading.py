@@ -24,6 +24,7 @@ def read_jobs(
     key_column: str | None = None,
     known_args: Collection[str] = (),
     shared_args: Collection[str] | None = (),
+    ignored_columns: Collection[str] = (),
     encoding: str = "utf-8-sig",
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row's number and its submission in the HTTP form, reading only as far as asked.
@@ -40,10 +41,12 @@ def read_jobs(
     try:
         with _open(path, encoding) as file:
             if _holds_json(path, file):
+                if ignored_columns:
+                    raise ValueError("it is JSON, which has no columns to ignore.")
                 file.reconfigure(newline=None)  # so that every kind of line end is counted
                 rows = json_rows(file, MAX_ROW)
             else:
-                rows = csv_rows(file, MAX_ROW, key_column, known_args, shared_args)
+                rows = csv_rows(file, MAX_ROW, key_column, known_args, shared_args, ignored_columns)
             for number, fields in rows:
                 try:
                     submission = _submission(fields, job, args or {})
@@ -62,6 +65,11 @@ def read_jobs(
         raise ValueError(f"{path}: {error}") from None
     if not found:
         raise ValueError(f"{path}: there are no jobs in it. Add a row for each job.")
+
+
+def is_table(path: Path, encoding: str) -> bool:
+    with _open(path, encoding) as file:
+        return not _holds_json(path, file)
 
 
 def _open(path: Path, encoding: str) -> TextIOWrapper:

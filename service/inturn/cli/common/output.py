@@ -1,10 +1,12 @@
 """Printing. Whatever passes through here stays text: no markup, and no terminal escapes."""
 
+import codecs
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from io import TextIOWrapper
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -17,6 +19,19 @@ from inturn.wire.values.numbers import write_json
 # Control characters, line separators, the overrides that reorder a line, and what UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]*):\S*@")
+
+
+def escape_what_cannot_be_shown() -> None:
+    """A character that the locale lacks is written as JSON escapes it, which keeps JSON output valid too."""
+
+    def escape(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+    codecs.register_error("inturn_escape", escape)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="inturn_escape")
 
 
 def plain(value: object, *, lines: bool = False) -> str:

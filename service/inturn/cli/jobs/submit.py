@@ -40,6 +40,7 @@ async def submit(
     dry_run: bool = False,
     file: Annotated[Path | None, FromFile] = None,
     key_column: Annotated[str | None, FromFile] = None,
+    ignore_column: Annotated[list[str] | None, FromFile] = None,
     encoding: Annotated[str | None, FromFile] = None,
     from_row: Annotated[int | None, FromFile] = None,
     target: Target = DEFAULT_TARGET,
@@ -72,6 +73,7 @@ async def submit(
         dry_run: Check, print what would be sent, and send nothing.
         file: CSV, JSON Lines or a JSON array.
         key_column: The column that holds the keys, if its heading does not say so.
+        ignore_column: A column to leave out, such as remarks. Give it again for each one.
         encoding: The file's encoding, such as cp1252. By default UTF-8.
         from_row: Pass over the rows above this one, to finish a send that was interrupted.
     """
@@ -88,8 +90,8 @@ async def submit(
         raise CommandError("--timeout goes with --wait.")
     if file and key is not None:
         raise CommandError("With --file the keys come from the file. To name their column, use --key-column.")
-    if not file and (key_column or encoding or from_row):
-        raise CommandError("--key-column, --encoding and --from-row go with --file.")
+    if not file and (key_column or ignore_column or encoding or from_row):
+        raise CommandError("--key-column, --ignore-column, --encoding and --from-row go with --file.")
     if not file and (job is None or key is None):
         raise CommandError("Name a job and a key, as in `inturn submit upgrade sw-17 version=2`, or give --file.")
 
@@ -99,7 +101,16 @@ async def submit(
             known_jobs.check_name(job)
         if file:
             source = JobFile(
-                file, job, arguments, options, id, key_column, encoding or "utf-8-sig", known_jobs, from_row or 1
+                file,
+                job,
+                arguments,
+                options,
+                id,
+                key_column,
+                encoding or "utf-8-sig",
+                known_jobs,
+                from_row or 1,
+                ignore_column or (),
             )
             return await submit_file(source, client, wait=wait, patience=patience, json=target.json)
         fields = {"job": job, "key": key, "args": arguments, **options} | ({"id": id} if id else {})

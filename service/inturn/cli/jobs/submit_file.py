@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from inturn.cli.common.target import bad_input
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.client import Client
 from inturn.client.errors import JobEnded, JobNotFound
-from inturn.jobfile import read_jobs
+from inturn.jobfile import is_table, read_jobs
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.submission import new_id
 
@@ -38,6 +38,7 @@ class JobFile:
     encoding: str
     known_jobs: KnownJobs
     from_row: int = 1
+    ignored_columns: Sequence[str] = ()
     _made_up_id: str = field(default_factory=new_id)
 
     @property
@@ -53,6 +54,7 @@ class JobFile:
             key_column=self.key_column,
             known_args=self.known_jobs.argument_names(self.job) or list(self.args),
             shared_args=self.known_jobs.arguments_named_like_settings(self.job),
+            ignored_columns=self.ignored_columns,
             encoding=self.encoding,
         )
         batch: Batch = []
@@ -66,13 +68,22 @@ class JobFile:
                 try:
                     size += self.known_jobs.check(fields)
                 except InvalidRequest as error:
-                    raise ValueError(f"{self.path}: row {number}: {error}") from None
+                    raise ValueError(f"{self.path}: row {number}: {error}{self._hint(fields, error)}") from None
                 batch.append((number, fields if ids or self.id or "id" in row else _without(fields, "id")))
                 if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
                     yield batch
                     batch, size = [], 0
         if batch:
             yield batch
+
+    def _hint(self, fields: dict[str, Any], error: InvalidRequest) -> str:
+        """If a column that the job does not take is the cause, how to leave out all such columns."""
+        taken = {*self.known_jobs.argument_names(fields["job"]), *self.args}
+        extra = [name for name in fields["args"] if name not in taken]
+        if not any(error.field == f"args.{name}" for name in extra) or not is_table(self.path, self.encoding):
+            return ""
+        options = " ".join(f"--ignore-column {shlex.quote(name)}" for name in extra)
+        return f" To leave the column out, add `{options}`."
 
     def _completed(self, number: int, place: int, row: dict[str, Any]) -> dict[str, Any]:
         # A row's own due time, of either kind, wins over the command's.
