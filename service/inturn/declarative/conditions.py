@@ -71,7 +71,7 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _refusing_missing(test: Callable[..., bool]) -> Callable[..., bool]:
+def _refusing_missing(test: Any) -> Callable[..., bool]:
     """Otherwise a value that is not there would pass `is not none`."""
     return lambda value, *args: bool(value) if isinstance(value, Undefined) else test(value, *args)
 
