@@ -239,4 +239,4 @@ def test_the_header_of_a_delayed_body():
     _, stored = json.loads(message.properties.headers[DELAYED_HEADER])
     assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True]
     job = read_event(Delivery(1, False, "key", message.body, message.properties), START).job
-    assert job == Job(id="id", name="plain", body=message.body.decode(), due=due, expires=due + 3_600_000, trace="t")
+    assert job == Job("id", "plain", message.body.decode(), due, expires=due + 3_600_000, trace="t", delayed=True)
