@@ -345,3 +345,21 @@ def test_a_deploy_that_removes_the_step_before_a_pool_holds_the_job_up_only_once
         test.deploy(version(False))
         assert job.outcome(timeout="2m").state == "succeeded"
     assert len(trail) == 20
+
+
+def test_a_timeout_is_raised_after_a_task_group_in_it_has_failed(bench):
+    bench.failure = Fail("no")
+
+    async def job(ctx: Context):
+        try:
+            async with ctx.timeout("5s"):
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(bench.fail())
+                except* Fail:
+                    await bench.do("fall back", 60)
+        except TimeoutError:
+            return "too late"
+
+    assert bench.run(job).result == "too late"
+    assert bench.trail == ["fall back"]

@@ -6,6 +6,7 @@ not depend on the order in which tasks get to their calls.
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from inspect import unwrap
@@ -162,6 +163,8 @@ class Tasks:
             call.task = task
         if task not in self.helpers:
             self._add(task, known)
+        if sys.version_info < (3, 13) and caller.f_code.co_filename == asyncio.taskgroups.__file__:
+            task.add_done_callback(partial(_take_back_cancel, caller.f_locals["self"]))
         return task
 
     def close(self) -> None:
@@ -360,6 +363,17 @@ def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
 def forget_task(task: asyncio.Task[Any]) -> None:
     """Take a task that will never end out of `all_tasks`, so that closing the loop does not wait for it."""
     asyncio.tasks._unregister_task(task)
+
+
+def _take_back_cancel(group: Any, task: asyncio.Task[Any]) -> None:
+    """Before Python 3.13, a TaskGroup whose task fails during its exit cancels its parent and never takes that back.
+
+    A timeout around it would then raise CancelledError, which looks as if the event loop were closing.
+    """
+    will_cancel = group._exiting and not (group._aborting or group._parent_cancel_requested)
+    if will_cancel and not task.cancelled() and task.exception() is not None:
+        # The group's own callback comes in between.
+        task.get_loop().call_soon(group._parent_task.uncancel)
 
 
 def _attribute(owner: object, name: str) -> Any:
