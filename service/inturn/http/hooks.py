@@ -2,6 +2,7 @@
 
 import hmac
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,8 @@ _GET: dict[str, Any] = {"response_class": Response, "responses": _RESPONSES}
 _POST: dict[str, Any] = _GET | {"openapi_extra": {"requestBody": {"content": {"*/*": {}}}}}
 # A handshake's reply repeats what the caller sent, which a browser must not take for a page.
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+# Threads start only as they are needed.
+_threads = ThreadPoolExecutor(64, "inturn-hook")
 
 
 @router.get("/hooks/{name}", **_GET, operation_id="call_signed_hook_with_query")
@@ -54,7 +57,7 @@ async def _call(request: Request, name: str, secret: str | None) -> Response:
     )
     now = request.app.state.client.clock()
     try:
-        reply = await answer(app, hook, event, hook.verify, now, partial(connected_client, request))
+        reply = await answer(app, hook, event, hook.verify, now, partial(connected_client, request), _threads)
     except hooks.Unverified as error:
         raise HttpError(401, str(error)) from None
     except InturnError:

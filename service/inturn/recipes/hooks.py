@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 
@@ -28,8 +30,13 @@ async def answer(
     verifier: Verifier | None,
     now: int,
     connect: Callable[[], Awaitable[Client]],
+    threads: Executor | None = None,
 ) -> Reply:
-    """Parsing and a plain function run in a thread, so that neither holds up the API's other callers."""
+    """Verifying and a plain function run in threads, so that neither holds up the API's other callers.
+
+    Args:
+        threads: For the function. The event loop's own are few, and it needs them to reach the broker.
+    """
     try:
         verified = await asyncio.to_thread(verifier.verify, request, now) if verifier else Verified(request, request.id)
         if isinstance(verified, Reply):
@@ -37,7 +44,11 @@ async def answer(
         request = verified.request
         request.id = verified.id
         function = hook.function if isinstance(hook, FunctionHook) else partial(action_for, app, hook)
-        returned = function(request) if iscoroutinefunction(function) else await _in_thread(partial(function, request))
+        returned = (
+            function(request)
+            if iscoroutinefunction(function)
+            else await _in_thread(threads, partial(function, request))
+        )
         actions = actions_in(await returned if isawaitable(returned) else returned)
         replies = [action for action in actions if isinstance(action, Reply)]
         if len(replies) > 1:
@@ -56,7 +67,7 @@ async def answer(
     return reply
 
 
-async def _in_thread(call: Callable[[], object]) -> object:
+async def _in_thread(threads: Executor | None, call: Callable[[], object]) -> object:
     def guarded() -> object:
         try:
             return call()
@@ -64,4 +75,4 @@ async def _in_thread(call: Callable[[], object]) -> object:
             # A future cannot carry the first, and the second would end the API.
             raise RuntimeError(f"The hook's function raised {type(error).__name__}.") from error
 
-    return await asyncio.to_thread(guarded)
+    return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, guarded)
