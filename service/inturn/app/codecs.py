@@ -52,6 +52,9 @@ class Arguments:
             else:
                 fields[parameter.name] = _field(resolved(function, parameter.annotation), parameter.default)
         self.names = list(fields)
+        self.positional = [
+            each.name for each in parameters[self.takes_context :] if each.kind is each.POSITIONAL_OR_KEYWORD
+        ]
         make_model: Any = TypedDict
         model = with_config(ConfigDict(extra="allow" if open_ended else "forbid"))(make_model(f"{job}_args", fields))
         try:

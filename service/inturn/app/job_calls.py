@@ -1,17 +1,21 @@
 """Submitting a job by its function, with arguments and a result that a type checker knows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload
 
 from typing_extensions import TypeVar
 
-from inturn.app.codecs import signature_of
-from inturn.app.context import Context
-from inturn.app.definitions import JobDefinition
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.values.packing import pack_arguments
+
+# A client imports this module, and needs the others only if its program has an app.
+if TYPE_CHECKING:
+    from inturn.app.context import Context
+    from inturn.app.definitions import JobDefinition
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -41,18 +45,16 @@ class JobFunction(Protocol[P, R_co]):
 
     @overload
     def with_args(
-        self: "JobFunction[Concatenate[Context, Q], Coroutine[Any, Any, T]]", /, *args: Q.args, **kwargs: Q.kwargs
+        self: JobFunction[Concatenate[Context, Q], Coroutine[Any, Any, T]], /, *args: Q.args, **kwargs: Q.kwargs
     ) -> JobCall[T]: ...
+    @overload
+    def with_args(self: JobFunction[Q, Coroutine[Any, Any, T]], /, *args: Q.args, **kwargs: Q.kwargs) -> JobCall[T]: ...
     @overload
     def with_args(
-        self: "JobFunction[Q, Coroutine[Any, Any, T]]", /, *args: Q.args, **kwargs: Q.kwargs
+        self: JobFunction[Concatenate[Context, Q], T], /, *args: Q.args, **kwargs: Q.kwargs
     ) -> JobCall[T]: ...
     @overload
-    def with_args(
-        self: "JobFunction[Concatenate[Context, Q], T]", /, *args: Q.args, **kwargs: Q.kwargs
-    ) -> JobCall[T]: ...
-    @overload
-    def with_args(self: "JobFunction[Q, T]", /, *args: Q.args, **kwargs: Q.kwargs) -> JobCall[T]: ...
+    def with_args(self: JobFunction[Q, T], /, *args: Q.args, **kwargs: Q.kwargs) -> JobCall[T]: ...
 
 
 @dataclass
@@ -120,8 +122,7 @@ def _registrations_of(function: object) -> _Registrations | None:
 
 def _with_args(function: Callable[..., Any], definition: JobDefinition, /, *args: Any, **kwargs: Any) -> JobCall:
     if args:
-        parameters = list(signature_of(definition.function).parameters.values())[definition.arguments.takes_context :]
-        names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        names = definition.arguments.positional
         if len(args) > len(names):
             raise TypeError(f'Job "{definition.name}" takes {len(names)} arguments by position, not {len(args)}.')
         by_position = dict(zip(names, args, strict=False))

@@ -3,12 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-import structlog
-
 from inturn.broker.errors import BrokerError, BrokerUnavailable, LinkLost
 from inturn.broker.ports import Link
-
-log = structlog.get_logger()
+from inturn.wire.lazy_log import log
 
 Dial = Callable[[], Awaitable[Link]]
 

@@ -4,15 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 import cyclopts
-from rich.text import Text
 
 from inturn.cli.common.exits import CommandError, Exit, exit_code_of
 from inturn.cli.common.output import escape_what_cannot_be_shown, plain, print_error, without_passwords
-from inturn.worker.logs import configure_logging
+from inturn.wire.lazy_log import log
 
 # By group and name: the module that has a function of that name, and a summary for the list of commands.
 _COMMANDS = {
@@ -50,10 +48,10 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
         name="inturn",
         help="Ordered, durable jobs on RabbitMQ alone. `inturn COMMAND --help` tells more.",
         help_epilogue="Exit: 1 failed, 2 bad input, 3 not found, 4 no broker, 5 no worker, 6 timeout",
-        version=lambda: version("inturn"),
+        version=_version,
         default_parameter=cyclopts.Parameter(negative=()),
         result_action="return_value",
-        error_formatter=lambda error: Text("Error: " + plain(without_passwords(str(error)), lines=True)),
+        error_formatter=_error_text,
     )
     for rank, (title, commands) in enumerate(_COMMANDS.items()):
         group = cyclopts.Group(title, sort_key=rank)
@@ -61,6 +59,18 @@ def build(chosen: Sequence[str] = ()) -> cyclopts.App:
             listed = None if name in chosen else summary
             cli.command(f"inturn.cli.{module}:{name}", name=name, help=listed, group=group, sort_key=place)
     return cli
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("inturn")
+
+
+def _error_text(error: Exception) -> object:
+    from rich.text import Text
+
+    return Text("Error: " + plain(without_passwords(str(error)), lines=True))
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -89,9 +99,22 @@ def _check_is_text(arguments: Sequence[str]) -> None:
             )
 
 
+def _is_brief(arguments: Sequence[str]) -> bool:
+    """These commands log only through the client, unless they load an app's code."""
+    return not arguments or arguments[0] not in (*_COMMANDS["Run"], *_COMMANDS["Broker"])
+
+
+def _configure_logging() -> None:
+    from inturn.worker.logs import configure_logging
+
+    configure_logging("warning")
+
+
 def main() -> NoReturn:
     escape_what_cannot_be_shown()
-    configure_logging("warning")
+    log.configure_later(_configure_logging)
+    if not _is_brief(sys.argv[1:]):
+        log.configure_now()
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()

@@ -1,6 +1,6 @@
 """A worker: its share of the partitions, its runs, and its start and shutdown."""
 
-from inturn.worker.settings import Settings
-from inturn.worker.worker import Worker
+import lazy_loader
 
-__all__ = ["Settings", "Worker"]
+# The public names are listed in __init__.pyi, and each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,14 +7,16 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from io import TextIOWrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
-from rich.console import Console
 
 from inturn.wire.times import format_duration
 from inturn.wire.values.numbers import write_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 # Control characters, line separators, the overrides that reorder a line, and what UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -93,8 +95,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, in
     sys.stdout.flush()
 
 
-def progress_console() -> Console:
+def progress_console() -> "Console":
     """For rich's progress bars, which go to stderr. Pass users' text through `plain`, and into a `Text`."""
+    from rich.console import Console
+
     return Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from inturn.app.app import App
 from inturn.client.submissions import write_checked_submission
 from inturn.wire.envelope import JSON, Properties
 from inturn.wire.errors import InvalidRequest, unknown_job
@@ -13,20 +12,23 @@ from inturn.wire.submission import SHARED_NAMES
 from inturn.wire.times import wall_clock
 from inturn_topology import Names
 
+if TYPE_CHECKING:
+    from inturn.app.app import App
+
 _PROPERTIES = Properties(JSON)
 
 
 @dataclass(frozen=True)
 class KnownJobs:
     names: Names
-    code: App | None = None
+    code: "App | None" = None
     jobs: Collection[str] | None = None
     """None if nobody can say which jobs there are."""
     setting_arguments: Mapping[str, list[str]] | None = None
     """As a worker reports them."""
 
     @classmethod
-    def of(cls, app: str, code: App | None, workers: Collection[WorkerStatus]) -> "KnownJobs":
+    def of(cls, app: str, code: "App | None", workers: Collection[WorkerStatus]) -> "KnownJobs":
         known = set(code.jobs) if code else {job for worker in workers for job in worker.jobs} if workers else None
         return cls(Names(app), code, known, next((worker.setting_arguments for worker in workers), None))
 
