@@ -4,9 +4,12 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from inturn import App, Context, InvalidRequest
+from inturn import App, Context, InturnError, InvalidRequest
+from inturn.broker import Verdict
+from inturn.declarative import load
 from inturn.hooks import Deliver, Hmac, Reply, Request, Stripe, Submit, Unverified
 from inturn.testing import TestApp
+from inturn.testing.links import MemoryChannel
 
 
 @pytest.fixture
@@ -226,6 +229,27 @@ def test_a_message_that_is_too_large_or_too_slow_holds_up_no_other(shop, ran):
     assert ran == [("k", 0)]
 
 
+def test_jobs_keep_their_order_when_a_queue_with_no_leader_rejects_the_first(shop, ran, monkeypatch):
+    jobs = [(key, n) for n in range(3) for key in "abcd"]
+    shop.subscribe("orders")(lambda request: [Submit("record", key=key, args={"n": n}) for key, n in jobs])
+    store, used, rejected = MemoryChannel.store, set(), []
+
+    def reject_a_channels_first(channel, message):
+        is_first = (channel, message.key) not in used
+        used.add((channel, message.key))
+        if is_first and message.body.startswith(b'{"job":"record"'):
+            rejected.append(message)
+            return Verdict.REJECTED
+        return store(channel, message)
+
+    monkeypatch.setattr(MemoryChannel, "store", reject_a_channels_first)
+    with TestApp(shop) as test:
+        test.publish("orders", "a", "")
+        test.advance("2s")
+    assert rejected
+    assert sorted(ran, key=lambda pair: pair[0]) == sorted(jobs)
+
+
 def test_a_batch_that_was_stored_keeps_opening(shop, ran):
     shop.subscribe("orders")(lambda request: ran.append((request.id, request.routing_key, request.body)))
     messages = [
@@ -236,3 +260,21 @@ def test_a_batch_that_was_stored_keeps_opening(shop, ran):
     with TestApp(shop) as test:
         test.wait(test.client.submit(name, key=name, args={"messages": messages}))
     assert ran == [("1", "a", "é".encode()), ("2", "b", b"\xff")]
+
+
+def test_an_app_in_toml_has_verifiers_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "s3cret")
+    text = """
+        name = "shop"
+        [hooks.bank]
+        verify = { provider = "HMAC", secret_env = "SECRET", header = "X-Mac" }
+        when = { kind = ["paid"] }
+    """
+    (file := tmp_path / "shop.toml").write_text(text)
+    with TestApp(load(file)) as test:
+        assert test.call_hook("bank", {"kind": "ping"}).status == 200
+        with pytest.raises(Unverified, match="X-Mac"):
+            test.call_hook("bank", {"kind": "paid", "serial": 1}, verify=True)
+    file.write_text(text.replace("HMAC", "Stripe"))
+    with pytest.raises(InturnError, match=r'hooks\.bank: The Stripe verifier takes no "header"'):
+        load(file)

@@ -21,18 +21,35 @@ class Outbox:
         self._number = number
         self._on_confirmed = on_confirmed
         self._channel: Channel | None = None
+        # A queue with no leader rejects a channel's first message, yet may take its second. So the first job for
+        # each partition travels alone, and the rest wait here until it is confirmed.
+        self._held: dict[int, list[tuple[int | None, Outgoing]]] = {}
+        self._proven: set[int] = set()
 
     async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
         self._channel = await link.channel(on_lost, confirms=True)
 
     def send(self, seqno: int | None, outgoing: Outgoing) -> None:
         self.unconfirmed += 1
+        if outgoing.to == "jobs" and (target := self._target_of(outgoing)) not in self._proven:
+            if target in self._held:
+                self._held[target].append((seqno, outgoing))
+                return
+            self._held[target] = []
         self._publish(seqno, outgoing)
 
     def close(self) -> None:
         if self._channel:
             self._channel.close()
         self._channel = None
+
+    def _target_of(self, outgoing: Outgoing) -> int:
+        return partition_of(outgoing.key, self._context.partitions) if outgoing.key else self._number
+
+    def _release(self, target: int) -> None:
+        self._proven.add(target)
+        for seqno, outgoing in self._held.pop(target, ()):
+            self._publish(seqno, outgoing)
 
     def _publish(self, seqno: int | None, outgoing: Outgoing) -> None:
         if self._channel:
@@ -48,6 +65,8 @@ class Outbox:
             self.unconfirmed -= 1
             if seqno is not None:
                 self.confirmed.append(seqno)
+            if self._held and outgoing.to == "jobs":
+                self._release(self._target_of(outgoing))
             self._on_confirmed()
             return
         if verdict is Verdict.UNROUTABLE:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -24,9 +24,9 @@ from inturn.app.app import App
 from inturn.app.hooks import Subscription
 from inturn.broker import BrokerError, BrokerUnavailable, Channel, Link, Publisher, Session
 from inturn.wire import dead
+from inturn.wire.bodies import check_size
 from inturn.wire.envelope import JSON, KIND_HEADER, Delivery, Message, Properties
-from inturn.wire.errors import InturnError
-from inturn.wire.limits import MAX_BODY
+from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.submission import new_id
 from inturn.wire.subscriptions import MARKER, SUBSCRIPTION_JOB, Event, write_batch, write_event
 from inturn.wire.times import format_instant
@@ -39,12 +39,15 @@ PREFETCH = 500
 # room to a plain message, but not twice in a row.
 _MARKERS = 3
 _BATCH_BYTES = 256_000
-# What is left of a job's body beside its name and id.
-_MAX_EVENT_BYTES = MAX_BODY - 1_000
 _RETRY_SECONDS, _BIND_AGAIN_SECONDS = 2.0, 30.0
 # One queue with no leader must not keep the worker from being ready.
 _OPEN_SECONDS = 10.0
 _REDELIVERY_HEADERS = ("x-delivery-count", "x-acquired-count")
+
+
+class _Received(NamedTuple):
+    delivery: Delivery
+    event: bytes
 
 
 class Subscriptions:
@@ -161,22 +164,35 @@ class Relay:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(pause, self.bind_again)
 
-    async def _forward(self, read: list[tuple[Event, Delivery]]) -> None:
+    async def _forward(self, received: list[_Received]) -> None:
         """One batch at a time, since a queue that refuses one might take the next."""
-        batch: list[bytes] = []
+        batch: list[_Received] = []
         size = 0
-        for event, delivery in read:
-            written = write_event(event)
-            if delivery.fault or len(written) > _MAX_EVENT_BYTES:
-                await self._send(self._dead_letter(event, delivery))
+        for message in received:
+            if message.delivery.fault:
+                await self._dead_letter(message.delivery, message.delivery.fault)
                 continue
-            if batch and size + len(written) > _BATCH_BYTES:
-                await self._send(self._job(batch))
+            if batch and size + len(message.event) > _BATCH_BYTES:
+                await self._submit(batch)
                 batch, size = [], 0
-            batch.append(written)
-            size += len(written)
+            batch.append(message)
+            size += len(message.event)
         if batch:
-            await self._send(self._job(batch))
+            await self._submit(batch)
+
+    async def _submit(self, batch: list[_Received]) -> None:
+        name = self._subscription.name
+        body = write_batch(name, new_id(), [message.event for message in batch])
+        try:
+            check_size(body)
+            await self._send(Message(self._names.jobs, SUBSCRIPTION_JOB + name, body, Properties(JSON)))
+        except InvalidRequest as error:
+            # Too large, for inturn or for this broker.
+            if len(batch) == 1:
+                await self._dead_letter(batch[0].delivery, f"As a job it is too large. {error}")
+            else:
+                await self._submit(batch[: len(batch) // 2])
+                await self._submit(batch[len(batch) // 2 :])
 
     async def _ack_some(self, channel: Channel, window: "_Window") -> bool:
         """Everything in the window has been forwarded. Says whether there may be more to ack at once."""
@@ -192,18 +208,13 @@ class Relay:
     async def _mark(self, marker: str) -> None:
         await self._send(Message("", self._queue, marker.encode(), Properties(headers={KIND_HEADER: MARKER})))
 
-    def _job(self, events: list[bytes]) -> Message:
-        name = self._subscription.name
-        return Message(self._names.jobs, SUBSCRIPTION_JOB + name, write_batch(name, new_id(), events), Properties(JSON))
-
-    def _dead_letter(self, event: Event, delivery: Delivery) -> Message:
-        why = delivery.fault or f"It has {len(event.body):,} bytes, and must fit 1 MB with its headers, as JSON text."
+    async def _dead_letter(self, delivery: Delivery, why: str) -> None:
         headers = {
             dead.REASON: f'Subscription "{self._subscription.name}" cannot take this message. {why}',
             dead.AT: format_instant(self._clock()),
         }
         properties = Properties(delivery.properties.content_type, headers=headers)
-        return Message(self._names.dead, event.routing_key, event.body, properties)
+        await self._send(Message(self._names.dead, delivery.key, delivery.body, properties))
 
     async def _send(self, message: Message) -> None:
         settled: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
@@ -230,7 +241,7 @@ class _Window:
     def holds_messages(self) -> bool:
         return self._last_message > self._acked
 
-    def read(self, deliveries: Iterable[Delivery]) -> list[tuple[Event, Delivery]]:
+    def read(self, deliveries: Iterable[Delivery]) -> list[_Received]:
         read = []
         for delivery in deliveries:
             self._last = delivery.tag
@@ -241,7 +252,7 @@ class _Window:
             else:
                 self._last_message = delivery.tag
                 event = Event(self._id_of(delivery), delivery.key, _headers_of(delivery.properties), delivery.body)
-                read.append((event, delivery))
+                read.append(_Received(delivery, write_event(event)))
         return read
 
     def release(self) -> int | None:
@@ -275,7 +286,8 @@ class _Window:
 
 
 def _digest(names: list[Any], body: bytes = b"") -> str:
-    return blake2b(orjson.dumps(names) + body, digest_size=12).hexdigest()
+    # As long as a batch's own id, so that a message which fits a job also fits its dead letter.
+    return blake2b(orjson.dumps(names) + body, digest_size=10).hexdigest()
 
 
 def _headers_of(properties: Properties) -> dict[str, str]:
