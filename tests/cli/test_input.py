@@ -130,6 +130,51 @@ def test_an_ascii_locale_gets_escapes_that_are_still_json(tmp_path):
     assert "PYTHONUTF8=1" in typed.stderr
 
 
+TYPED = """
+from datetime import date
+from decimal import Decimal
+from inturn import App
+app = App("fleet")
+@app.job
+def pay(count: int | None = None, ratio: float = 0, sum: Decimal = 0, day: date | None = None, note: str = ""): ...
+"""
+CELLS = [
+    *(
+        ("count", cell, "1234567")
+        for cell in ("1,234,567", "1.234.567", "1\xa0234\xa0567", "1'234'567", "1.234567E+06")
+    ),
+    *(("ratio", cell, "1234.5") for cell in ("1234,5", "1,234.5", "1.234,5", "1 234,5", "\uff11234.5")),
+    *(("sum", "-12,50", "-12.50"), ("sum", "0,125", "0.125"), ("sum", '="1.200"', "1.200"), ("note", "1.000", "1.000")),
+    ("count", "1.000", "could mean 1000 or 1."),
+    ("ratio", "1.200", "could mean 1200 or 1.2."),
+    ("sum", "1,200", "could mean 1200 or 1.2."),
+    ("count", "1.23E+11", "has rounded"),
+    ("count", "12,5", 'Bad argument "count"'),
+    ("ratio", "1,23,4", 'Bad argument "ratio"'),
+    ("day", "46000", "number for a day"),
+]
+
+
+@pytest.mark.parametrize(("column", "cell", "expected"), CELLS)
+def test_a_number_in_a_cell_is_read_as_its_locale_means_it_or_refused(module, tmp_path, column, cell, expected):
+    (tmp_path / "f.csv").write_text(f"key;job;{column}\nk;pay;{cell}", encoding="utf-8")
+    ran = run("submit", "--file", "f.csv", "--dry-run", "--app", f"{module(TYPED)}:app")
+    if " " in expected:
+        assert ran.code == 2 and "row 2: " in ran.err and expected in ran.err
+    else:
+        assert ran.json()["args"] == {column: expected}
+
+
+def test_without_the_code_only_a_cell_that_could_be_misread_is_refused(tmp_path):
+    def submit(text):
+        (tmp_path / "f.csv").write_text(text)
+        return run("submit", "pay", "--file", tmp_path / "f.csv", "--dry-run")
+
+    assert submit('key,a,b,c\nk,1.200,"1,200","12,5"').json()["args"] == {"a": "1.200", "b": "1,200", "c": "12,5"}
+    assert "could mean 1000 or 1." in submit("key,a\nk,1.000").err
+    assert "could mean 1200 or 1.2." in submit("key;a\nk;1.200").err
+
+
 def test_a_files_rows_win_over_the_options(dry_run, tmp_path):
     rows = "Switch;Version;At\n007;2.10;\nzürich;;2030-01-01T00:00Z\n".replace("2030-01-01", _tomorrow())
     (tmp_path / "f.csv").write_bytes(rows.encode("cp1252"))

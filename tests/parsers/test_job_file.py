@@ -33,6 +33,8 @@ SAVED = {
     "json lines": LINES,
     "json lines from windows": "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n"),
     "json objects over several lines": "\n".join(json.dumps(job, indent=2) for job in JOBS),
+    "json lines with comments": f'# May\n// {{"key": "left-out"}}\n{LINES}  # the last',
+    "fenced json": f"```json\n{json.dumps(JOBS)}\n```",
     "json array": json.dumps(JOBS, indent=2),
 }
 

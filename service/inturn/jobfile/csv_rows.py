@@ -1,4 +1,4 @@
-"""The rows of a CSV file as spreadsheets save it. Cells stay text."""
+"""The rows of a CSV file as spreadsheets save it. Cells stay text, which the job's annotations make numbers of."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple, TextIO
 
+from inturn.jobfile.cells import KindOf, read_cell
 from inturn.wire.errors import did_you_mean
 from inturn.wire.submission import SHARED_NAMES
 
@@ -54,6 +55,7 @@ def csv_rows(
     known_args: Collection[str],
     shared_args: Collection[str] | None,
     ignored: Collection[str],
+    kind_of: KindOf,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row below the header, numbered as in a spreadsheet, as the fields of a submission."""
     key_names = [_squash(key_column)] if key_column else ["key", "device"]
@@ -94,7 +96,7 @@ def csv_rows(
                         f'if it is a key, write it as ="{key[:40]}".'
                     )
                 last_row, keys_have_spaces = number, keys_have_spaces or " " in key
-                yield number, _fields(cells, columns, header.separator)
+                yield number, _fields(cells, columns, header.separator, kind_of)
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
 
@@ -239,8 +241,9 @@ def _ignored_places(header: _Header, ignored: Collection[str]) -> set[int]:
     return places
 
 
-def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[str, Any]:
+def _fields(cells: list[str], columns: list[_Column], separator: str, kind_of: KindOf) -> dict[str, Any]:
     fields: dict[str, Any] = {"args": {}}
+    kept_as_text = set()
     for index, cell in enumerate(cells):
         if match := _KEPT_AS_TEXT.fullmatch(cell):
             cell = match[1]
@@ -258,6 +261,14 @@ def _fields(cells: list[str], columns: list[_Column], separator: str) -> dict[st
             fields[field] = _field_value(field, cell)
         if argument:
             fields["args"][argument] = cell
+            if match:
+                kept_as_text.add(argument)
+    for name, cell in fields["args"].items():
+        try:
+            if name not in kept_as_text:
+                fields["args"][name] = read_cell(cell, kind_of(fields.get("job"), name), separator)
+        except ValueError as error:
+            raise ValueError(f'in "{name[:40]}", {error}') from None
     return fields
 
 

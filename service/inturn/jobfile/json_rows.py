@@ -12,7 +12,8 @@ import orjson
 from inturn.wire.limits import MAX_DEPTH
 from inturn.wire.values.numbers import read_number
 
-_SPACE = re.compile(r"\s*")
+# What may stand between rows: space, comments, and the fence of text copied from Markdown.
+FILLER = re.compile(r"(?:\s++|(?:#|//|```)[^\r\n]*+[\r\n])*+")
 
 
 def json_rows(file: TextIO, max_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -44,14 +45,15 @@ class _Window:
         self._more = True
 
     def peek(self) -> str:
-        """The next character that is not a space, or "" at the end of the file."""
+        """The next character that is not filler, or "" at the end of the file."""
         while True:
-            if space := _SPACE.match(self._text, self._position):
+            if space := FILLER.match(self._text, self._position):
                 self._advance(space.end())
             if not self._more or len(self._text) - self._position > self._max_row:
                 return self._text[self._position : self._position + 1]
             chunk = self._file.read(self._max_row)
-            self._text, self._position, self._more = self._text[self._position :] + chunk, 0, bool(chunk)
+            # The line end at the end of the file closes a last comment.
+            self._text, self._position, self._more = self._text[self._position :] + (chunk or "\n"), 0, bool(chunk)
 
     def take(self, character: str) -> bool:
         found = self.peek() == character

@@ -6,14 +6,15 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
+from inturn.jobfile.cells import KindOf
 from inturn.jobfile.csv_rows import csv_rows
-from inturn.jobfile.json_rows import json_rows
+from inturn.jobfile.json_rows import FILLER, json_rows
 from inturn.wire.fields import validated
 from inturn.wire.submission import Submission
 
 MAX_ROW = 1024 * 1024  # characters; with one row in hand at a time, this bounds the memory used
 
-_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]')
+_JSON_START = re.compile(FILLER.pattern + r'(?:(?:\[\s*)?\{\s*["}]|\[\s*\])')
 
 
 def read_jobs(
@@ -25,6 +26,7 @@ def read_jobs(
     known_args: Collection[str] = (),
     shared_args: Collection[str] | None = (),
     ignored_columns: Collection[str] = (),
+    kind_of: KindOf = lambda job, argument: "unknown",
     encoding: str = "utf-8-sig",
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row's number and its submission in the HTTP form, reading only as far as asked.
@@ -46,7 +48,7 @@ def read_jobs(
                 file.reconfigure(newline=None)  # so that every kind of line end is counted
                 rows = json_rows(file, MAX_ROW)
             else:
-                rows = csv_rows(file, MAX_ROW, key_column, known_args, shared_args, ignored_columns)
+                rows = csv_rows(file, MAX_ROW, key_column, known_args, shared_args, ignored_columns, kind_of)
             for number, fields in rows:
                 try:
                     submission = _submission(fields, job, args or {})

@@ -14,6 +14,7 @@ from inturn_topology import Names
 
 if TYPE_CHECKING:
     from inturn.app.app import App
+    from inturn.jobfile.cells import Kind
 
 _PROPERTIES = Properties(JSON)
 
@@ -44,6 +45,13 @@ class KnownJobs:
         if self.setting_arguments is None:
             return None
         return [name for each, names in self.setting_arguments.items() if job in (None, each) for name in names]
+
+    def kind_of(self, job: str | None, argument: str) -> "Kind":
+        if not self.code or job not in self.code.jobs:
+            return "unknown"
+        from inturn.app.argument_kinds import kind_of
+
+        return kind_of(self.code.jobs[job].arguments, argument)
 
     def check_name(self, job: str) -> None:
         if self.jobs is not None and job not in self.jobs:

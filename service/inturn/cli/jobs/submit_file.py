@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ class JobFile:
             known_args=self.known_jobs.argument_names(self.job) or list(self.args),
             shared_args=self.known_jobs.arguments_named_like_settings(self.job),
             ignored_columns=self.ignored_columns,
+            kind_of=cache(lambda job, argument: self.known_jobs.kind_of(job or self.job, argument)),
             encoding=self.encoding,
         )
         batch: Batch = []
