@@ -14,7 +14,8 @@ from inturn import App, Context, Firing, Page
 from inturn.loadtest import recorder
 from inturn_topology import DEFAULT_PARTITIONS
 
-APP_SPEC_VARIABLE = "LOADTEST_APP_SPEC"
+# The benchmarks also start earlier commits' workers, which read this name.
+APP_SPEC_VARIABLE = "LOADTEST_BLUEPRINT"
 WORKER = ("-m", "inturn", "worker", "inturn.loadtest.app:app")
 CAMPAIGN = "notify"
 
