@@ -16,10 +16,8 @@ import asyncio
 import os
 import sys
 import time
-from datetime import UTC, datetime
 from hashlib import sha1
 from itertools import count
-from typing import NamedTuple
 from xml.sax.saxutils import escape
 
 import httpx
@@ -39,15 +37,6 @@ async def send_picture(ctx: Context, picture: str) -> None:
     ctx.log.info("picture_sent", user=ctx.key, picture=picture)
 
 
-class Visit(NamedTuple):
-    id: str
-    last_message: int
-
-
-# With several API processes, keep these where they all see them.
-visits: dict[str, Visit] = {}
-
-
 @app.hook("wechat", verify=wechat)
 async def on_message(request: Request) -> Submit | Reply | None:
     """The verifier has answered the handshake, checked the signature and decrypted the message."""
@@ -59,15 +48,8 @@ async def on_message(request: Request) -> Submit | Reply | None:
     if request.field("MsgType") != "text":
         return None
     args = {"picture": f"{request.field('Content')}.jpg"}
-    # An id runs once, so a message that comes after the picture was due begins a visit with a new id.
-    visit = visits.get(user)
-    if visit and sent < visit.last_message:
-        return None
-    is_new = not visit or sent >= visit.last_message + QUIET_SECONDS
-    visit = visits[user] = Visit(request.field("MsgId") if is_new else visits[user].id, sent)
-    # Within a visit, the same id with replace=True moves the pending job.
-    due = datetime.fromtimestamp(sent + QUIET_SECONDS, UTC)
-    return Submit(send_picture, key=user, args=args, id=visit.id, at=due, replace=True)
+    # Each message moves the pending job. One that WeChat delivers again changes nothing, as its MsgId is known.
+    return Submit(send_picture, key=user, args=args, debounce=QUIET_SECONDS)
 
 
 def xml(**fields: object) -> str:

@@ -31,8 +31,8 @@ from inturn.wire.submission import Job
 from tests.machine.driver import NAMES, START, Driver, contents, through_json
 
 JOB = Job(id="id", name="name", body="{}", due=1, expires=2, urgent=True, generation=3, trace="trace", steps=None)
-JOB = JOB._replace(priority="high", tenant="tenant", delayed=True)
-STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True]
+JOB = JOB._replace(priority="high", tenant="tenant", delayed=True, token="token")
+STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True, "token"]
 MESSAGE = Outgoing(to="jobs", key="key", text="text", properties={"message_id": "m"}, rung=0)
 STORED_MESSAGE = ["jobs", "key", "text", {"message_id": "m"}, 0]
 WAIT = Suspend(
@@ -63,6 +63,7 @@ KEPT = [
     ["claim", "key", "id", "name", "token", True, False],
     ["memo", "key", "{}"],
     ["minute", 20],
+    ["token", "key\0id", "token", 19],
     ["stub", "key\0id", "name", 21, 22],
     ["hold", "key\0id", STORED_JOB],
     ["reserve", "key", "id", 23, "worker", 24, 25],
@@ -93,6 +94,7 @@ def state():
     keys.claim("key", "id", "name", "token", True, False)
     keys.memorize("key", "{}")
     state.recent.age(20)
+    state.tokens.add("key\0id", "token", 19)
     delays.add("key\0id", "name", 21, 22)
     delays.hold("key\0id", JOB)
     delays.reserve("key", "id", 23, "worker", 24, 25)
@@ -237,6 +239,6 @@ def test_the_header_of_a_delayed_body():
     driver.commit()
     message, due = driver.in_flight[-1], START + 3_600_001
     _, stored = json.loads(message.properties.headers[DELAYED_HEADER])
-    assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True]
+    assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True, None]
     job = read_event(Delivery(1, False, "key", message.body, message.properties), START).job
     assert job == Job("id", "plain", message.body.decode(), due, expires=due + 3_600_000, trace="t", delayed=True)

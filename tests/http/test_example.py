@@ -13,9 +13,7 @@ def test_the_vendor_example_gets_both_of_its_callbacks(broker, app_name):
     assert "credit_report -> {'score': 742}" in example.output
 
 
-def test_the_picture_example_sends_one_picture_after_each_visits_last_message(logs, monkeypatch):
-    monkeypatch.setattr(picture_later, "visits", {})
-
+def test_the_picture_example_sends_one_picture_after_each_visits_last_message(logs):
     def pictures():
         return [line["picture"] for line in logs if line["event"] == "picture_sent"]
 

@@ -78,7 +78,7 @@ async def test_delayed_jobs_can_be_listed_and_cancelled(app, workers, client, no
     assert (await client.status("k")).scheduled_count == 1
 
 
-async def test_replace_moves_a_pending_job_and_only_that(app, workers, client, trail, note):
+async def test_replace_moves_a_pending_job_and_runs_after_one_that_has_ended(app, workers, client, trail, note):
     await workers.start(app)
     first = await client.submit("note", key="k", id="pic", delay="1h", args={"text": "old"})
     waiting = asyncio.create_task(first.result())
@@ -86,6 +86,5 @@ async def test_replace_moves_a_pending_job_and_only_that(app, workers, client, t
     await client.submit("note", key="k", id="pic", delay="50ms", args={"text": "new"}, replace=True)
     await waiting
 
-    await client.submit("note", key="k", id="pic", args={"text": "too late"}, replace=True)
-    await (await client.submit("note", key="k", id="end")).result()
-    assert trail == ["new", "end"]
+    await (await client.submit("note", key="k", id="pic", args={"text": "newer"}, replace=True)).result()
+    assert trail == ["new", "newer"]

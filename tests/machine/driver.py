@@ -182,7 +182,7 @@ class Driver:
             "args": {"n": pick((1, 2))},
         }
         fields |= pick(({}, {}, {}, {"delay": 1}, {"delay": "1m"}, {"urgent": True}, {"expires": 5}))
-        fields |= pick(({}, {}, {"replace": True}))
+        fields |= pick(({}, {}, {}, {"replace": True}, {"replace": True, "token": pick("xyz")}))
         fields |= pick(({}, {}, {"priority": pick(("low", "high"))}, {"tenant": pick("tu"), "meta": {"by": "ops"}}))
         headers = pick(({}, {}, {}, {dead.GENERATION: pick((1, 2)), dead.STEPS: '{"a#1":["done",1,"2"]}'}))
         return Message("", pick(KEYS), orjson.dumps(fields), self._reply_to()._replace(headers=headers))

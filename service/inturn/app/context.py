@@ -163,7 +163,9 @@ def current() -> Context:
 
 
 def unique_name(run: OfJob, step: str) -> str:
-    return blake2b(orjson.dumps([run.app, run.key, run.job.id, run.job.generation, step]), digest_size=16).hexdigest()
+    job = run.job
+    parts = [run.app, run.key, job.id, job.generation, step, *([job.token] if job.token else ())]
+    return blake2b(orjson.dumps(parts), digest_size=16).hexdigest()
 
 
 def as_step(definition: Any, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from inturn.wire.envelope import JSON, Properties, checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import Priority, checked_id
 from inturn.wire.status import KeyStatus
+from inturn.wire.submission import replaces
 from inturn.wire.times import Duration, Moment, to_seconds
 from inturn_topology import Names
 
@@ -77,6 +78,7 @@ class ClientBase:
         expires: Duration | Moment | None = None,
         urgent: bool = False,
         replace: bool = False,
+        debounce: Duration | None = None,
         priority: Priority | None = None,
         tenant: str | int | None = None,
         meta: Mapping[str, Any] | None = None,
@@ -89,13 +91,14 @@ class ClientBase:
             id: Unique per key. The same id again runs nothing, and gives the first job's outcome.
             expires: A time, or a duration from the due time, after which the job does not start.
             urgent: Go next, without interrupting the key's running job.
-            replace: If the job with this id has not started, put this one in its place, with its own delay.
+            replace: Take the place of the job with this id, or run after it if it has begun or ended.
+            debounce: Run this long after the last such submit of this job and key, with that one's arguments.
             priority: "low", "normal" or "high". It decides which key gets a free slot, and never reorders a key.
             tenant: Whose job it is. Tenants take turns at free slots.
             meta: Your own notes, as plain JSON, which the job's status shows.
         """
         options = {"args": args, "id": id, "delay": delay, "at": at, "expires": expires}
-        options |= {"priority": priority, "tenant": tenant, "meta": meta}
+        options |= {"debounce": debounce, "priority": priority, "tenant": tenant, "meta": meta}
         flags = {"urgent": urgent, "replace": replace}
         fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
         fields |= {name: True for name in flags if flags[name]}
@@ -103,7 +106,7 @@ class ClientBase:
             now = self.clock()
             message, job_id = write_submission(self.names, fields, now, self.properties(now))
             await self.transport.send([message], [job_id])
-        return JobHandle(self, message.key, job_id, result_reader(job, self.app))
+        return JobHandle(self, message.key, job_id, result_reader(job, self.app), replaces=replaces(fields))
 
     async def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobHandle]:
         """Submit jobs, each a mapping of `submit`'s arguments, keeping their order per key.
@@ -117,7 +120,7 @@ class ClientBase:
             messages, ids = write_each(jobs, lambda fields: write_submission(self.names, fields, now, properties))
             await self.transport.send(messages, ids)
         return [
-            JobHandle(self, message.key, job_id, result_reader(fields["job"], self.app))
+            JobHandle(self, message.key, job_id, result_reader(fields["job"], self.app), replaces=replaces(fields))
             for fields, message, job_id in zip(jobs, messages, ids, strict=True)
         ]
 

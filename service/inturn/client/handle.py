@@ -24,11 +24,18 @@ class _Client(Protocol):
 class JobHandle(Generic[R_co]):
     """A job, known by its key and id. Any process can make one with `client.job(key, id)`."""
 
-    __slots__ = ("_client", "_read_result", "id", "key")
+    __slots__ = ("_client", "_read_result", "_replaces", "id", "key")
 
     def __init__(
-        self, client: _Client, key: str, job_id: str, read_result: Callable[[Any], R_co] | None = None
+        self,
+        client: _Client,
+        key: str,
+        job_id: str,
+        read_result: Callable[[Any], R_co] | None = None,
+        *,
+        replaces: bool = False,
     ) -> None:
+        self._replaces = replaces
         self._read_result = read_result
         self._client = client
         self.key = key
@@ -40,7 +47,8 @@ class JobHandle(Generic[R_co]):
     async def outcome(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the job ends, however it does."""
         transport, seconds = self._client.transport, None if timeout is None else to_seconds(timeout)
-        ask, withdraw = {"op": "result", "id": self.id}, to_json({"op": "withdraw", "id": self.id})
+        ask: dict[str, Any] = {"op": "result", "id": self.id} | ({"latest": True} if self._replaces else {})
+        withdraw = to_json({"op": "withdraw", "id": self.id})
         request = await transport.gather(transport.names.control, self.key, ask, bool, seconds, withdraw)
         if not request.replies:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')

@@ -31,7 +31,7 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
         raise InvalidRequest('The field "key" is missing.', "key")
     key = checked_key(fields.pop("key"))
     if fields.get("id") in (None, ""):
-        if fields.get("replace"):
+        if fields.get("replace") and fields.get("debounce") in (None, ""):
             raise InvalidRequest('"replace" needs the id of the job to move.', "id")
         fields["id"] = new_id()
     if not is_plain(fields):
@@ -93,6 +93,8 @@ def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
     if isinstance(given.get("args"), BaseModel):
         given["args"] = dict(given["args"])
     submission = validated(Submission, given)
+    if submission.debounce is not None:
+        submission = submission.as_replacement()
     fields: dict[str, Any] = {"job": submission.job, "id": submission.id, "args": submission.args}
     # Absolute times, so that neither a resend nor a backlog moves them. The clock was rounded down.
     due = submission.due(now + 1)
@@ -100,5 +102,7 @@ def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
         fields["at"] = format_instant(due)
     if (deadline := submission.deadline(now + 1 if due is None else due)) is not None:
         fields["expires"] = format_instant(deadline)
+    if submission.replace:
+        fields["token"] = submission.token or new_id()
     settings = ("urgent", "replace", "priority", "tenant", "meta")
     return fields | {name: value for name in settings if (value := getattr(submission, name))}

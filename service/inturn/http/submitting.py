@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from pydantic_core import from_json
 
-from inturn.client import Client
+from inturn.client import Client, JobHandle
 from inturn.client.submissions import write_checked_submission, write_each
 from inturn.http.access import app_of, connected_client
 from inturn.http.bodies import first_byte, json_response, read_body, too_large
@@ -23,6 +23,7 @@ from inturn.wire.callbacks import path_segment
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_BODY, MAX_DEPTH, MB
 from inturn.wire.status import Outcome
+from inturn.wire.submission import replaces
 from inturn.wire.values.numbers import with_exact_numbers
 
 MAX_LIST = 10_000
@@ -58,7 +59,7 @@ async def submit_jobs(request: Request) -> Response:
     answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in zip(messages, ids, strict=True)]
     if wait:
         with suppress(Stopping):
-            await while_connected(request, _fill_in_outcomes(client, answers, wait))
+            await while_connected(request, _fill_in_outcomes(client, jobs, answers, wait))
     status = 200 if wait and all(isinstance(answer, Outcome) for answer in answers) else 202
     if is_list:
         return json_response(answers, status)
@@ -69,6 +70,8 @@ async def submit_jobs(request: Request) -> Response:
 def _set_default_id(fields: Any, job_id: str) -> None:
     if isinstance(fields, dict) and fields.get("id") in (None, ""):
         fields["id"] = job_id
+    elif isinstance(fields, dict) and fields.get("replace") and not fields.get("token"):
+        fields["token"] = job_id
 
 
 def _read_list(body: bytes) -> list[Any]:
@@ -91,10 +94,12 @@ def _wait_of(request: Request) -> float:
     return seconds_to_wait(request.query_params.get("wait"))
 
 
-async def _fill_in_outcomes(client: Client, answers: list[Any], seconds: float) -> None:
+async def _fill_in_outcomes(client: Client, jobs: list[Any], answers: list[Any], seconds: float) -> None:
     async def fill_in(position: int) -> None:
         # The job is accepted whatever happens now. An error would make the caller submit it again.
         with suppress(InturnError):
-            answers[position] = await client.job(**answers[position]).outcome(seconds)
+            answer = answers[position]
+            job = JobHandle[Any](client, answer["key"], answer["id"], replaces=replaces(jobs[position]))
+            answers[position] = await job.outcome(seconds)
 
     await asyncio.gather(*map(fill_in, range(len(answers))))

@@ -1,7 +1,7 @@
 """Letting jobs in, once each, and taking them out again on a cancel."""
 
 from inturn.machine.delays import DelayScheduler
-from inturn.machine.events import Submit
+from inturn.machine.events import Replacing, Submit
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
@@ -35,16 +35,23 @@ class Admission:
         key, job, address = submit.key, submit.job, submit.address
         state, job_id = self._state, job.id
         ident, stubs = ident_of(key, job_id), state.delays.stubs
-        if past := state.recent.outcomes.get(ident):
-            if past.state != "failed" or job.generation <= past.generation:
+        if submit.replacing and self._is_newer(submit, submit.replacing, ident):
+            job = job._replace(token=self._make_way(key, job_id, submit.replacing))
+        elif past := state.recent.outcomes.get(ident):
+            if submit.replacing or past.state != "failed" or job.generation <= past.generation:
                 self._outcomes.repeat(key, job_id, address)
                 return
             state.recent.forget(ident)
+        elif state.lanes.holds(key, job_id) or ident in stubs:
+            if address:
+                state.waiters.watch(ident, address)
+            if job.generation and state.keys.paused.get(key) == job_id:
+                # The key was held for this retry, and a newer job has taken its place.
+                state.keys.resume(key)
+                self._scheduler.review(key)
+            return
         if address:
             state.waiters.watch(ident, address)
-        is_live = state.lanes.holds(key, job_id) or ident in stubs
-        if is_live and not (submit.replace and self._take_out_for(key, ident, job)):
-            return
 
         if job.name in self._with_defaults:
             job = self._worker.policies[job.name].with_defaults(key, job)
@@ -64,26 +71,51 @@ class Admission:
             self._delay_scheduler.add(key, job, now)
 
     def cancel(self, key: str, job_id: str, now: int, *, force: bool = False) -> None:
-        state, ident = self._state, ident_of(key, job_id)
-        if active := state.lanes.begun(key, job_id):
-            self._scheduler.cancel_begun(key, active, now, force=force)
-        elif job := state.lanes.queued(key, job_id):
-            self._scheduler.withdraw(key, job)
+        """Both the job that has begun under this id and the one that is to replace it."""
+        if job := self._take_out(key, job_id):
             self._outcomes.end(key, job, Finish("cancelled"), now)
+        if active := self._state.lanes.begun(key, job_id):
+            self._scheduler.cancel_begun(key, active, now, force=force)
+
+    def _take_out(self, key: str, job_id: str) -> Job | None:
+        """The job with this id that has not begun."""
+        state, ident = self._state, ident_of(key, job_id)
+        if job := state.lanes.queued(key, job_id):
+            self._scheduler.withdraw_queued(key, job)
         elif stub := state.delays.stub(ident):
             self._delay_scheduler.drop(key, ident)
-            self._outcomes.end(key, Job(job_id, stub.name, "", stub.due), Finish("cancelled"), now)
+            return Job(job_id, stub.name, "", stub.due)
+        return job
 
-    def _take_out_for(self, key: str, ident: str, replacement: Job) -> bool:
-        if ident in self._state.delays.stubs:
-            self._delay_scheduler.drop(key, ident)
+    def _is_newer(self, submit: Submit, replacing: Replacing, ident: str) -> bool:
+        """False for a resend, and for the retry of a job that a newer one has replaced."""
+        state, key, job = self._state, submit.key, submit.job
+        active, past = state.lanes.begun(key, job.id), state.recent.outcomes.get(ident)
+        latest, is_delayed = state.lanes.queued(key, job.id), ident in state.delays.stubs
+        if latest is None and active:
+            latest = active.job
+        if not (latest or past or is_delayed):
             return True
-        queued = self._state.lanes.queued(key, replacement.id)
-        # The same body again is a resend, which must not cost the job its place.
-        if queued is None or queued.body == replacement.body:
+        if replacing.is_given and (ident, replacing.token) in state.tokens.seen:
             return False
-        self._scheduler.withdraw(key, queued)
-        return True
+        if job.generation:
+            # Dead letters are retried oldest first, so one retry gives way to the next.
+            is_retry = bool(latest.generation) if latest else bool(past and (past.generation or past.state == "failed"))
+            return is_retry and not is_delayed
+        # With no token, only a copy of the latest message is taken for a resend. It still moves a delayed job.
+        is_copy = state.tokens.latest.get(ident) == replacing.token or (latest is not None and latest.body == job.body)
+        return replacing.is_given or is_delayed or not is_copy
+
+    def _make_way(self, key: str, job_id: str, replacing: Replacing) -> str:
+        """Returns the new job's token."""
+        state, ident = self._state, ident_of(key, job_id)
+        state.tokens.add(ident, replacing.token, state.recent.minute)
+        if ident in state.recent.outcomes:
+            state.recent.forget(ident)
+        elif not self._take_out(key, job_id) and state.lanes.begun(key, job_id):
+            # They wait for the job that has begun. Otherwise steady submits would keep them waiting for ever.
+            state.waiters.set_aside(ident)
+        return str(state.seqnos.next())
 
     def _rejection_of_delayed(self, job: Job) -> str | None:
         if len(self._state.delays.stubs) >= MAX_SCHEDULED:

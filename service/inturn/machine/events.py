@@ -1,6 +1,7 @@
 """A delivery read as an event for the machine. Whatever cannot be read becomes `Bad`; nothing raises."""
 
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Annotated, Any, NamedTuple
 
 import orjson
@@ -26,12 +27,18 @@ _read_steps = TypeAdapter(dict[str, Record]).validate_json
 _read_delayed = TypeAdapter(tuple[int, Annotated[Job, BeforeValidator(read_job)]]).validate_json
 
 
+class Replacing(NamedTuple):
+    token: str
+    is_given: bool
+    """False if the publisher gave none, so the token is a digest of the message."""
+
+
 @dataclass(slots=True)
 class Submit:
     key: str
     job: Job
     address: Address | None = None
-    replace: bool = False
+    replacing: Replacing | None = None
 
 
 class BodyReturned(NamedTuple):
@@ -111,6 +118,8 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent:
         checked_key(key)
     properties, body = delivery.properties, delivery.body.decode()
     submission = validated(Submission, fields)
+    if submission.debounce is not None:
+        submission = submission.as_replacement(checked_id(properties.message_id))
     if submission.key and submission.key != key:
         raise InvalidRequest(f'The body has the key "{submission.key[:255]}", but the routing key is "{key}".')
     due = submission.due(sent)
@@ -129,10 +138,18 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent:
         submission.tenant,
         due is not None,
     )
+    replacing = _replacing(submission, delivery, job.generation) if submission.replace else None
     if job.generation:
         # An operator's retry is meant for now, whatever the first try asked for.
-        return Submit(key, job._replace(due=now, expires=None, delayed=False), reply_address(properties))
-    return Submit(key, job, reply_address(properties), submission.replace)
+        return Submit(key, job._replace(due=now, expires=None, delayed=False), reply_address(properties), replacing)
+    return Submit(key, job, reply_address(properties), replacing)
+
+
+def _replacing(submission: Submission, delivery: Delivery, generation: int) -> Replacing:
+    properties = delivery.properties
+    message = repr((properties.message_id, properties.timestamp)).encode() + delivery.body
+    token = submission.token or blake2b(message, digest_size=10).hexdigest()
+    return Replacing(f"{token}.{generation}", True) if generation else Replacing(token, bool(submission.token))
 
 
 def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked | CallbackArrived:

@@ -19,6 +19,7 @@ from inturn.wire.internal import Probe, outgoing
 from inturn.wire.limits import MAX_INQUIRIES
 
 PROBE_WAIT_MS = 500
+_FOR_OUTCOME = ("result", "latest_result")
 _UNREAD = "the partition has a backlog in the broker, and the job, if it was submitted, is in it"
 
 
@@ -44,15 +45,16 @@ class Inquiries:
         """`force` is not kept with a cancel that has to wait, since its job cannot have begun."""
         op, key, job_id, address = inquiry
         ident = ident_of(key, job_id or "")
-        if job_id and self._is_known(key, job_id):
-            if op == "cancel":
-                self._admission.cancel(key, job_id, now, force=force)
-            if op != "result":
-                self._answer(inquiry, now, unread=False)
-            elif ident in self._state.recent.outcomes:
-                self._outcomes.repeat(key, job_id, address)
-            elif address:
-                self._waiters.watch(ident, address)
+        is_known = job_id is not None and self._is_known(key, job_id)
+        if job_id and is_known and op == "cancel":
+            self._admission.cancel(key, job_id, now, force=force)
+        # A job that has been replaced before may have another replacement in the backlog.
+        may_be_replaced = op == "latest_result" or ident in self._state.tokens.latest
+        if may_be_replaced and op == "result":
+            op = "latest_result"
+            inquiry = inquiry._replace(op=op)
+        if is_known and not may_be_replaced:
+            self._settle(inquiry, now)
         elif len(self._waiters.inquiries) >= MAX_INQUIRIES:
             self._effects.refuse(address, "busy", "Too many requests are waiting for this partition's backlog.")
         elif address or op == "cancel":
@@ -71,7 +73,7 @@ class Inquiries:
             self._waiters.settle(seqno)
             self.timers.clear(str(seqno))
             if inquiry.op != "result":
-                self._answer(inquiry, now, unread=False)
+                self._settle(inquiry, now)
             elif inquiry.job_id and not self._is_known(inquiry.key, inquiry.job_id):
                 self._give_up_watching(inquiry, inquiry.job_id)
         if probe == self._probe:
@@ -88,12 +90,22 @@ class Inquiries:
             else:
                 self._waiters.settle(seqno)
 
+    def _settle(self, inquiry: Inquiry, now: int) -> None:
+        """All that it may have overtaken has been read."""
+        op, key, job_id, address = inquiry
+        if not (op in _FOR_OUTCOME and job_id and self._is_known(key, job_id)):
+            self._answer(inquiry, now, unread=False)
+        elif ident_of(key, job_id) in self._state.recent.outcomes:
+            self._outcomes.repeat(key, job_id, address)
+        elif address:
+            self._waiters.watch(ident_of(key, job_id), address)
+
     def _is_known(self, key: str, job_id: str) -> bool:
         ident = ident_of(key, job_id)
         return ident in self._state.recent.outcomes or self._admission.is_live(key, job_id, ident)
 
     def _start_clock(self, seqno: int, inquiry: Inquiry, now: int) -> None:
-        if inquiry.address and inquiry.op != "result":
+        if inquiry.address and inquiry.op not in _FOR_OUTCOME:
             if self._awaited_since is None:
                 self._awaited_since = now
             # A probe that an earlier request has waited that long for shows what waiting would.
@@ -119,7 +131,7 @@ class Inquiries:
         if job_id is None:
             self._effects.answer(address, self._views.key(key, now, history=op == "history", unread=unread))
         elif view := self._views.job(key, job_id, now, steps=op == "history"):
-            self._effects.answer(address, view, must_arrive=op == "cancel")
+            self._effects.answer(address, view | {"unread": unread}, must_arrive=op == "cancel")
         elif unread:
             cancelling = ident_of(key, job_id) in self._waiters.cancels
             view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}

@@ -19,7 +19,7 @@ from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
-from inturn.machine.state.waiters import Inquiry
+from inturn.machine.state.waiters import Inquiry, replaced
 from inturn.machine.views import View, Views
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import control, limits
@@ -131,6 +131,8 @@ class Machine:
             minutes = (monotonic - self._minute_ends) // _MINUTE_MS + 1
             self._minute_ends += minutes * _MINUTE_MS
             self._state.recent.age(self._state.recent.minute + minutes)
+            if self._state.tokens.seen:
+                self._state.tokens.forget_before(self._state.recent.minute - limits.REMEMBERED_MINUTES)
 
     def start(self, flow: Flow, slots: int, now: int) -> int:
         """Start up to this many of the flow's runs, and say how many that was."""
@@ -248,7 +250,9 @@ class Machine:
                 op: Literal["status", "history"] = "history" if request.history else "status"
                 self._inquiries.ask(Inquiry(op, key, request.id, address), now)
             case control.Result():
-                self._inquiries.ask(Inquiry("result", key, request.id, address), now)
+                self._inquiries.ask(
+                    Inquiry("latest_result" if request.latest else "result", key, request.id, address), now
+                )
             case control.Cancel():
                 self._inquiries.ask(Inquiry("cancel", key, request.id, address), now, force=request.force)
             case control.Retry(id=str(job_id)):
@@ -260,6 +264,8 @@ class Machine:
             case control.Withdraw(id=str(job_id)):
                 if address:
                     self._state.waiters.unwatch(ident_of(key, job_id), address)
+                    if (earlier := replaced(ident_of(key, job_id))) in self._state.waiters.watchers:
+                        self._state.waiters.unwatch(earlier, address)
             case control.Withdraw():
                 self._callbacks.withdraw(key, address)
             case control.Signal():

@@ -12,6 +12,7 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.recent import PastStep, write_detail
+from inturn.machine.state.waiters import replaced
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import dead
 from inturn.wire.callbacks import withdrawals
@@ -40,7 +41,10 @@ class Outcomes:
             detail = write_detail(name, started, now, finish.result, finish.error, active and steps_of(active))
         else:
             detail = _bare_detail(name, started, now)
-        state.recent.remember(ident, outcome_state, job.generation, detail)
+        # A job and its replacement share an id, which goes on naming the one that is left.
+        is_last = not (state.lanes.holds(key, job.id) or ident in state.delays.stubs)
+        if is_last:
+            state.recent.remember(ident, outcome_state, job.generation, detail)
         effects.batch.ended.append((name, outcome_state))
 
         if outcome_state == "failed":
@@ -53,11 +57,11 @@ class Outcomes:
         if active and active.records:
             for withdrawal in withdrawals(key, job.id, active.records, active.signals):
                 effects.send(withdrawal)
-        if ident in state.waiters.watchers:
-            outcome = _outcome(key, job, finish)
-            for address in state.waiters.watchers[ident]:
-                effects.reply(address, outcome)
-            state.waiters.unwatch(ident, None)
+        if watchers := state.waiters.watchers:
+            if ident in watchers and (is_last or not active):
+                self._tell_watchers(ident, _outcome(key, job, finish))
+            if active and replaced(ident) in watchers:
+                self._tell_watchers(replaced(ident), _outcome(key, job, finish))
         topic = f"{outcome_state}.{name}"
         if self._worker.should_publish(topic, now) and not name.startswith(INTERNAL):
             effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
@@ -99,6 +103,11 @@ class Outcomes:
                 headers={dead.REASON: reason, dead.AT: format_instant(now)},
             )
         )
+
+    def _tell_watchers(self, ident: str, outcome: bytes) -> None:
+        for address in self._state.waiters.watchers[ident]:
+            self._effects.reply(address, outcome)
+        self._state.waiters.unwatch(ident, None)
 
     def _dead_letter(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
         self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)

@@ -95,6 +95,12 @@ class LaneScheduler:
         if key in lanes.queues or key in lanes.urgent:
             self.review(key)
 
+    def withdraw_queued(self, key: str, job: Job) -> None:
+        if self._lanes.begun(key, job.id):
+            self._lanes.drop_queued(key, job.id)
+        else:
+            self.withdraw(key, job)
+
     def tick(self, now: int) -> None:
         for key in self.timers.due(now):
             self.review(key)

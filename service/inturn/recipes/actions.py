@@ -40,6 +40,8 @@ def _write_job(
         fields = with_job_name(fields, app.name)
     if default_id and fields.get("id") in (None, "") and not fields.get("replace"):
         fields["id"] = default_id
+    elif default_id and fields.get("replace"):
+        fields.setdefault("token", default_id)
     message, job_id = write_checked_submission(app.names, fields, now, properties, None)
     # As the job will read them, since they may be any Python values.
     app.job_named(fields["job"]).arguments.read(message.body.decode())

@@ -23,6 +23,7 @@ class Result(Request):
 
     op: Literal["result"] = "result"
     id: JobId
+    latest: Flag = Field(default=False, description="After a replace: read the backlog first, as that may hold it.")
 
 
 class Cancel(Request):

@@ -38,14 +38,15 @@ class Layout(Generic[T]):
 
 
 write_job: Callable[[Job], tuple[Any, ...]] = attrgetter(
-    "id", "name", "body", "due", "expires", "urgent", "generation", "trace", "steps", "priority", "tenant", "delayed"
+    *("id", "name", "body", "due", "expires", "urgent", "generation", "trace", "steps"),
+    *("priority", "tenant", "delayed", "token"),
 )
 
 
 def read_job(fields: Sequence[Any]) -> Job:
     job_id, name, body, due, expires, urgent, generation, trace, steps, *added = fields
     # Format 1 ends at the steps.
-    priority, tenant, delayed = added or (None, None, False)
+    priority, tenant, delayed, token = added or (None, None, False, None)
     return Job(
         id=job_id,
         name=name,
@@ -59,6 +60,7 @@ def read_job(fields: Sequence[Any]) -> Job:
         priority=priority,
         tenant=tenant,
         delayed=delayed,
+        token=token,
     )
 
 

@@ -1,5 +1,6 @@
 """The message that submits a job, and the job as a partition keeps it."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from os import urandom
 from typing import Annotated, Any, NamedTuple, Self
@@ -31,6 +32,9 @@ INTERNAL = "inturn."
 # With a webhook's name after it, the job that posts outcomes there.
 WEBHOOK_JOB = f"{INTERNAL}webhook."
 
+# With a job's name after it, the id of its debounced submits.
+DEBOUNCED = "debounce."
+
 # Jobs that only keep inturn's own books. They take none of a worker's slots.
 BOOKKEEPING = tuple(f"{INTERNAL}{name}" for name in ("calendar", "alarm", "manifest.", "campaign.", "dry-run.", "wait"))
 
@@ -60,7 +64,13 @@ class Submission(Request):
     at: Instant = None
     expires: Deadline = None
     urgent: Flag = Field(default=False, description="Go next, without interrupting the key's running job.")
-    replace: Flag = Field(default=False, description="Move the job with this id, if it has not started.")
+    replace: Flag = Field(
+        default=False, description="Take the place of the job with this id, or run after it if it has begun."
+    )
+    debounce: Millis = Field(
+        default=None, description="Run this long after the last such submit of this job and key, with its arguments."
+    )
+    token: Annotated[JobId, Field(description="With replace or debounce: the same token again is a resend.")] = None
     priority: GivenPriority = Field(default=None, description="Who gets a free slot first. It never reorders a key.")
     tenant: Tenant = None
     meta: Meta = Field(default=None, description="Your own notes, which the job's status shows.")
@@ -69,7 +79,17 @@ class Submission(Request):
     def _has_one_due_time(self) -> Self:
         if self.delay and self.at is not None:
             raise ValueError('Give "delay" or "at", not both')
+        if self.debounce is not None and (self.delay or self.at is not None or self.replace):
+            raise ValueError('"debounce" is the delay, and replaces by itself. Leave out "delay", "at" and "replace"')
+        if self.token and not (self.replace or self.debounce is not None):
+            raise ValueError('"token" goes with "replace" or "debounce". Otherwise the id tells a resend')
         return self
+
+    def as_replacement(self, message_id: str | None = None) -> Self:
+        """A debounced submit replaces the one job that is kept for its name. Its own id only tells a resend."""
+        token = self.token or self.id or message_id or new_id()
+        replacement = {"id": f"{DEBOUNCED}{self.job}", "token": token, "replace": True}
+        return self.model_copy(update=replacement | {"delay": self.debounce, "debounce": None})
 
     def due(self, sent: int) -> int | None:
         """When a delayed job comes due, given when it was sent."""
@@ -99,6 +119,8 @@ class Job(NamedTuple):
     tenant: str | None = None
     delayed: bool = False
     """It was submitted for a later time."""
+    token: str | None = None
+    """Tells it from the other jobs that have replaced one another under its id. Part of its idempotency keys."""
 
 
 def arguments_of(job: Job) -> dict[str, Any]:
@@ -131,6 +153,10 @@ def is_plain(fields: dict[str, Any]) -> bool:
     )
 
 
+def replaces(fields: Mapping[str, Any]) -> bool:
+    return bool(fields.get("replace")) or fields.get("debounce") not in (None, "")
+
+
 def read_plain(body: bytes, sent: int) -> Job | None:
     """The job of a plain submission. None for any message that needs a closer look."""
     if len(body) > SHALLOW_BYTES and (len(body) > MAX_BODY or may_be_too_deep(body)):
@@ -142,7 +168,9 @@ def read_plain(body: bytes, sent: int) -> Job | None:
         return None
     if type(fields) is dict and is_plain(fields):
         job_id, name = fields["id"], _shared(fields["job"])
-        return tuple.__new__(Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False))
+        return tuple.__new__(
+            Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False, None)
+        )
     return None
 
 

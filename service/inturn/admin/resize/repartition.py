@@ -48,6 +48,7 @@ class Repartitioning:
         self._numbered: list[tuple[int, str, Any]] = []
         self._endings: list[tuple[int, list[str], str, int]] = []
         self._details: dict[str, str] = {}
+        self._tokens: list[tuple[str, str]] = []
         # Oldest first. With a disturbed ring, what is at home was sent before what was being forwarded
         # there, and that before what had yet to be.
         self._carried: list[_Unread] = []
@@ -85,6 +86,8 @@ class Repartitioning:
                 self._minutes[source] = minute
             case ["endings", idents, state, generation, minute]:
                 self._endings.append((minute - self._minutes[source], idents, state, generation))
+            case ["token", ident, token, _]:
+                self._tokens.append((ident, token))
             case ["details", details]:
                 self._details.update(details)
             case ["inquire", _, inquiry]:
@@ -116,6 +119,8 @@ class Repartitioning:
         now = max(self._minutes.values(), default=0)
         for changes in self._changes:
             changes.append(("minute", now))
+        for ident, token in self._tokens:
+            self._changes_for(_key_of_ident(ident)).append(("token", ident, token, now))
         for ago, idents, state, generation in sorted(self._endings, key=itemgetter(0)):
             batches: dict[int, list[str]] = {}
             homes = partitions_of(map(_key_of_ident, idents), self._after)

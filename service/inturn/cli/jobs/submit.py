@@ -32,6 +32,7 @@ async def submit(
     expires: str | None = None,
     urgent: bool = False,
     replace: bool = False,
+    debounce: str | None = None,
     priority: str | None = None,
     tenant: str | None = None,
     meta: str | None = None,
@@ -64,7 +65,8 @@ async def submit(
         at: Start at this time, with its UTC offset.
         expires: Do not start after this time, or this long after the job is due.
         urgent: Go next, without interrupting the key's running job.
-        replace: Take the place of the job with this id, if it has not started.
+        replace: Take the place of the job with this id, or run after it if it has begun or ended.
+        debounce: Run this long after the last such submit of this job and key, with that one's arguments.
         priority: low, normal or high. It decides which key gets a free slot, and never reorders a key.
         tenant: Whose job it is. Tenants take turns at free slots.
         meta: Your own notes as one JSON object, which the job's status shows.
@@ -80,7 +82,7 @@ async def submit(
     names, arguments = split_words(words, 1 if file or key is not None else 2)
     arguments = (read_json_object(args) if args else {}) | arguments
     job, key = next(iter(names), None), names[1] if len(names) > 1 else key
-    options = _checked_options(delay, at, expires, urgent, replace)
+    options = _checked_options(delay, at, debounce, expires, urgent, replace)
     with bad_input("--priority"):
         labels = {"priority": checked_priority(priority), "tenant": tenant, "meta": meta and read_json_object(meta)}
     options |= {name: value for name, value in labels.items() if value}
@@ -122,7 +124,7 @@ async def submit(
 
 
 def _checked_options(
-    delay: str | None, at: str | None, expires: str | None, urgent: bool, replace: bool
+    delay: str | None, at: str | None, debounce: str | None, expires: str | None, urgent: bool, replace: bool
 ) -> dict[str, Any]:
     if delay is not None and at is not None:
         raise CommandError("Give --delay or --at, not both.")
@@ -130,6 +132,7 @@ def _checked_options(
     for name, value, read in (
         ("delay", delay, to_millis),
         ("at", at, to_instant),
+        ("debounce", debounce, to_millis),
         ("expires", expires, lambda text: to_deadline(text, 0)),
     ):
         if value is not None:

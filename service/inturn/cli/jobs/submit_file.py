@@ -15,11 +15,11 @@ from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import counted, note, plain, print_json, print_submission, progress_console, say
 from inturn.cli.common.target import bad_input
 from inturn.cli.jobs.known_jobs import KnownJobs
-from inturn.client import Client
+from inturn.client import Client, JobHandle
 from inturn.client.errors import JobEnded, JobNotFound
 from inturn.jobfile import is_table, read_jobs
 from inturn.wire.errors import InvalidRequest
-from inturn.wire.submission import new_id
+from inturn.wire.submission import DEBOUNCED, new_id, replaces
 
 _BATCH_JOBS = 1_000
 _BATCH_BYTES = 4_000_000
@@ -95,7 +95,8 @@ class JobFile:
                 f"{self.path}: row {number}: To replace a job, the row needs an id. Add one, or give --id."
             )
         job_id = f"{self.id_prefix}-{number}" + (f".{place}" if place > 1 else "")
-        return row | _without({"id": job_id, **options}, *row)
+        token = {"token": job_id} if "id" in row and row.get("replace", options.get("replace")) else {}
+        return row | _without({"id": job_id, **token, **options}, *row)
 
 
 async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patience: float | None, json: bool) -> Exit:
@@ -161,7 +162,9 @@ async def _wait(file: JobFile, client: Client, total: int, patience: float | Non
 
     async def await_row(number: int, fields: dict[str, Any]) -> None:
         try:
-            outcome = await client.job(fields["key"], fields["id"]).outcome()
+            job_id = f"{DEBOUNCED}{fields['job']}" if fields.get("debounce") not in (None, "") else fields["id"]
+            job = client.job(fields["key"], job_id)
+            outcome = await JobHandle[Any](client, job.key, job.id, replaces=replaces(fields)).outcome()
         except JobNotFound:
             states["forgotten"] += 1
         else:

@@ -12,6 +12,7 @@ from inturn.machine.state.mailboxes import Mailboxes
 from inturn.machine.state.messages import Outbox, ResizeBacklog
 from inturn.machine.state.recent import Recent
 from inturn.machine.state.sequence import SequenceNumbers
+from inturn.machine.state.tokens import Tokens
 from inturn.machine.state.waiters import Waiters
 from inturn.wire.journal import Change
 
@@ -23,6 +24,7 @@ class State:
         self.lanes = Lanes(self.log)
         self.keys = Keys(self.log)
         self.recent = Recent(self.log)
+        self.tokens = Tokens(self.log)
         self.delays = Delays(self.log)
         self.waiters = Waiters(self.log)
         self.mailboxes = Mailboxes(self.log)

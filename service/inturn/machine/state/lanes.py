@@ -145,11 +145,14 @@ class Lanes(Part):
     def drop(self, key: str, job_id: str) -> None:
         self._log.append(("drop", key, job_id))
         active = self.active.get(key)
-        job = self.active.pop(key).job if active and active.job.id == job_id else self._dequeue(key, job_id)
-        self.count -= 1
-        self.bytes -= len(job.body)
-        if job.priority:
-            self._count_priority(key, job.priority, -1)
+        self._uncount(
+            key, self.active.pop(key).job if active and active.job.id == job_id else self._dequeue(key, job_id)
+        )
+
+    @journaled("unqueue")
+    def drop_queued(self, key: str, job_id: str) -> None:
+        """For a job that was to replace the one that has begun, and so has the same id."""
+        self._uncount(key, self._dequeue(key, job_id))
 
     @journals_itself("start")
     def start(self, key: str, job_id: str, fence: int, worker: str, lease: int, now: int) -> None:
@@ -223,6 +226,12 @@ class Lanes(Part):
         begun = [("active", key, write_job(active.job), _fields_of(active)) for key, active in self.active.items()]
         queues = [(key, list(queue.values())) for lanes in (self.urgent, self.queues) for key, queue in lanes.items()]
         return chain(begun, (("add", key, write_job(job)) for key, jobs in queues for job in jobs))
+
+    def _uncount(self, key: str, job: Job) -> None:
+        self.count -= 1
+        self.bytes -= len(job.body)
+        if job.priority:
+            self._count_priority(key, job.priority, -1)
 
     def _count_priority(self, key: str, priority: Priority | None, change: int) -> None:
         if priority in ("high", "low"):

@@ -10,7 +10,8 @@ from inturn.wire.limits import MAX_WATCHERS_PER_JOB
 
 
 class Inquiry(NamedTuple):
-    op: Literal["status", "history", "result", "cancel"]
+    op: Literal["status", "history", "result", "latest_result", "cancel"]
+    """A "latest_result" becomes a "result" once the backlog has been read, which may hold a replacement."""
     key: str
     job_id: str | None
     address: Address | None
@@ -23,6 +24,11 @@ def _write_inquiry(inquiry: Inquiry) -> tuple[Any, ...]:
 def _read_inquiry(fields: Sequence[Any]) -> Inquiry:
     op, key, job_id, address = fields
     return Inquiry(op=op, key=key, job_id=job_id, address=address)
+
+
+def replaced(ident: str) -> str:
+    """Under this the watchers of a job are kept once a replacement has its ident."""
+    return f"{ident}\1"
 
 
 class Waiters(Part):
@@ -47,6 +53,13 @@ class Waiters(Part):
         others = [other for other in self.watchers.pop(ident, ()) if address and other != address]
         if others:
             self.watchers[ident] = others
+
+    def set_aside(self, ident: str) -> None:
+        """Keep the watchers of a job that has begun apart from those of its replacement."""
+        if addresses := self.watchers.get(ident):
+            self.unwatch(ident, None)
+            for address in addresses:
+                self.watch(replaced(ident), address)
 
     @journals_itself("inquire", None, _read_inquiry)
     def inquire(self, seqno: int, inquiry: Inquiry) -> None:
