@@ -4,7 +4,6 @@ import random
 import pytest
 
 from inturn import Context, Fail, JobExpired, JobFailed, Retry
-from inturn.wire import limits
 from tests.support.signals import eventually, reaches
 
 
@@ -133,7 +132,9 @@ async def test_a_stuck_key_does_not_delay_its_neighbours(app, workers, client):
 async def test_past_the_budget_nothing_is_lost_and_the_log_names_the_key(
     app, workers, client, trail, logs, monkeypatch
 ):
-    monkeypatch.setattr(limits, "BUDGET_JOBS", 0)
+    monkeypatch.setattr("inturn.machine.memory._QUEUED_BYTES", 0)
+    monkeypatch.setattr("inturn.machine.memory._MOST_QUEUED_BYTES", 1_000)
+    monkeypatch.setattr("inturn.machine.memory._ENTRY_BYTES", 20_000)
     go = asyncio.Event()
 
     @app.job
@@ -141,7 +142,7 @@ async def test_past_the_budget_nothing_is_lost_and_the_log_names_the_key(
         await go.wait()
         trail.add(number)
 
-    await workers.start(app)
+    await workers.start(app, memory="16MB")
     jobs = await client.submit_many({"job": "note", "key": "sw-9", "args": {"number": n}} for n in range(1_100))
     full = await eventually(lambda: [line for line in logs if line["event"] == "partition_full"])
     assert 'Key "sw-9"' in full[0]["problem"]

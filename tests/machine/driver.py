@@ -6,13 +6,15 @@ from random import Random
 
 import orjson
 
-from inturn.machine import QUARANTINE_SLOTS, Machine, Policy, State
+from inturn.machine import QUARANTINE_SLOTS, Machine, Memory, Policy, State
 from inturn.machine.events import read_event
+from inturn.machine.state.overflow import Entries
 from inturn.partition.outbox import address
 from inturn.wire import dead
 from inturn.wire.envelope import KIND_HEADER, Delivery, Message, Outgoing, Properties
 from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspend, Wake, write_internal
 from inturn.wire.journal import read_changes, write_changes
+from inturn.wire.lots import read_from_lot
 from inturn_topology import Names
 
 NAMES = Names("app")
@@ -53,33 +55,64 @@ def contents(value):
     """Everything in a state, read from its fields and not through its own snapshot, as JSON would give it."""
     if isinstance(value, State):
         return {name: contents(part) for name, part in vars(value).items() if hasattr(part, "snapshot")}
+    if isinstance(value, Entries):
+        return sorted([key, list(value.of(key))] for key in value.by_key)
     if hasattr(value, "snapshot"):
         fields = {name: contents(each) for name, each in vars(value).items() if name not in _NOT_STATE}
         # Lanes keep their order inside a key. Which key comes first means nothing.
         return fields | {name: sorted(fields[name]) for name in _UNORDERED if name in fields}
     if hasattr(value, "__dataclass_fields__"):
         return {name: contents(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, set):
+        return sorted(value)
     if isinstance(value, dict):
         return [[key, contents(each)] for key, each in value.items()]
     return [contents(each) for each in value] if isinstance(value, list | tuple | deque) else value
 
 
-_NOT_STATE = ("_log", "_chunks", "_by_due", "_shared", "_saved")
-_UNORDERED = ("queues", "urgent", "_high", "_low")
+_NOT_STATE = (
+    "_log",
+    "_chunks",
+    "_by_due",
+    "_count_priority",
+    "_unsaved",
+    "dropped_ids",
+    "overflowed",
+    "_shared",
+    "_saved",
+)
+_UNORDERED = ("queues", "urgent", "_high", "low", "lots")
+
+
+class Lots:
+    """An overflow queue. A lot is at hand one commit after it was asked for."""
+
+    def __init__(self):
+        self.stored, self.wanted, self.at_hand, self.unconfirmed = {}, [], set(), []
+
+    def read(self, lot_id, place):
+        if lot_id in self.at_hand:
+            return read_from_lot(lambda start, end: self.stored[lot_id][start:end], place).job
+        self.wanted.append(lot_id)
+        return None
+
+    def is_missing(self, lot_id):
+        return False
 
 
 class Driver:
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, memory=2**32):
         self.random = Random(seed)
         self.now = START
         self.journal, self.in_flight, self.launches, self.replies = [], [], [], []
         self._seqs = count(1)
+        self.memory, self.lots = Memory(memory, 1), Lots()
         self.take_over(State())
 
     def take_over(self, state):
-        self.state, self.machine = state, Machine(state, Worker(), 0, 1)
+        self.state, self.machine = state, Machine(state, Worker(), 0, 1, self.memory, self.lots)
         self.machine.take_over(self.now)
-        self._unconfirmed = []
+        self._unconfirmed, self.lots.unconfirmed = [], []
         self.commit()
 
     def receive(self, key, body, **properties):
@@ -91,7 +124,18 @@ class Driver:
         self.machine.handle(read_event(delivery, self.now), self.now)
 
     def commit(self):
+        lots = self.lots
+        while lots.unconfirmed:
+            self.machine.lot_stored(lots.unconfirmed.pop(0))
+        while lots.wanted:
+            lots.at_hand.add(lots.wanted[-1])
+            self.machine.lot_fetched(lots.wanted.pop())
+        if self.machine.write_lots():
+            lots.unconfirmed = self.machine.take(committed=True).lots
+            lots.stored |= {lot.summary.lot_id: lot.content for lot in lots.unconfirmed}
         batch = self.machine.take()
+        for lot_id in batch.dropped_lots:
+            del lots.stored[lot_id]
         self.journal.append(write_changes(batch.changes))
         self.launches += batch.launches
         self.machine.committed(batch, 0.0)

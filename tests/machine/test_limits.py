@@ -88,18 +88,18 @@ def test_a_message_is_taken_at_its_limit_and_refused_past_it(limit, message):
     assert (is_refused(limit), is_refused(limit + 1)) == (False, True)
 
 
-def test_a_partition_is_full_at_its_budget_of_jobs(driver, monkeypatch):
-    monkeypatch.setattr(limits, "BUDGET_JOBS", 500)
+def test_a_partition_is_full_once_even_the_entries_of_overflowed_jobs_fill_the_memory():
+    driver = Driver(memory=1_000_000)
     while not driver.machine.is_full:
         driver.receive("key", {"job": "plain"})
-        assert driver.state.lanes.count <= 1_501
-    assert driver.state.lanes.count >= 500
+        driver.commit()
+    assert 2_000 < driver.machine.job_count < 5_000
 
 
-@pytest.mark.parametrize("delay", [None, "1s", "1h"], ids=["queued", "held", "in the outbox"])
-def test_a_partition_is_full_at_its_budget_of_bytes(driver, monkeypatch, delay):
-    monkeypatch.setattr(limits, "BUDGET_BYTES", 100_000)
-    for _ in range(10):
+@pytest.mark.parametrize("delay", [None, "1s", "1h"], ids=["unconfirmed lots", "held", "in the outbox"])
+def test_a_partition_is_full_at_its_budget_of_bytes(delay):
+    driver = Driver(memory=400_000)
+    for _ in range(12 if delay is None else 10):
         assert not driver.machine.is_full
         driver.receive("key", {"job": "plain", "args": {"text": "x" * 10_000}, "delay": delay})
     assert driver.machine.is_full

@@ -13,10 +13,21 @@ SEEDS = range(12)
 STEPS = 400
 
 
+@pytest.fixture(autouse=True)
+def small_lots(monkeypatch):
+    monkeypatch.setattr("inturn.machine.paging.LOT_BYTES", 400)
+    monkeypatch.setattr("inturn.machine.state.overflow._SHORT_LANE", 2)
+
+
+def driver_for(seed):
+    """With every other seed, all but a few jobs overflow."""
+    return Driver(seed, memory=2**32 if seed % 2 else 30_000)
+
+
 def test_replaying_the_changes_gives_the_owners_state():
     names = set()
     for seed in SEEDS:
-        driver = Driver(seed)
+        driver = driver_for(seed)
         follower = driver.replayed()
         for step in range(STEPS):
             changes = driver.step().changes
@@ -30,7 +41,7 @@ def test_replaying_the_changes_gives_the_owners_state():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_snapshot_read_while_the_state_moves_on_is_of_its_moment_and_later_changes_follow_from_it(seed):
-    driver = Driver(seed)
+    driver = driver_for(seed)
     for _ in range(8):
         moment, snapshot = contents(driver.state), driver.state.snapshot()
         read, later = [], []

@@ -10,7 +10,6 @@ from inturn.admin import audit
 from inturn.admin.doctor import examine, judge_clocks, judge_version
 from inturn.broker import Verdict, declare
 from inturn.machine import machine
-from inturn.wire import limits
 from inturn.wire.envelope import Message
 from inturn.wire.times import wall_clock
 from inturn_topology import Names, partition_of
@@ -67,7 +66,7 @@ async def test_a_sound_app_passes_and_a_full_partition_or_a_wrong_clock_does_not
     async with Client(app.name, broker.url, clock=lambda: wall_clock() + 600_000) as fast:
         assert "The clock of this machine is at least" in said(await examine(fast, broker.management_url))
 
-    monkeypatch.setattr(limits, "BUDGET_BYTES", 100)
+    monkeypatch.setattr("inturn.machine.memory._QUEUED_BYTES", 2**50)
     monkeypatch.setattr("inturn.admin.rings._ANSWER_SECONDS", 0.2)
     await client.pause("stuck")
     await client.submit_many({"job": "note", "key": "stuck"} for _ in range(20))

@@ -48,6 +48,7 @@ def leaks(sim):
             "jobs": sorted(state.lanes.active.keys() - alarms.keys()) or state.lanes.count - len(alarms),
             "bytes of jobs": state.lanes.bytes - sum(len(job.body) for job in alarms.values()),
             "stubs": state.delays.stubs or state.delays.held_bytes,
+            "overflow": state.overflow.lots or queues[names.overflow_queue(number)].messages,
             "outbox": state.outbox.messages or state.outbox.bytes,
             "watchers": state.waiters.watchers,
             "inquiries": state.waiters.inquiries or state.waiters.cancels,

@@ -131,6 +131,11 @@ class Simulation:
             "inturn.partition.journal.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
             "inturn.partition.journal._CHANGES_PER_LINE": 5,
             "inturn.partition.intake.PREFETCH": rng.choice((3, 500)),
+            "inturn.machine.memory._MOST_QUEUED_BYTES": rng.choice((0, 0, 3_000, 10**9)),
+            "inturn.machine.paging.LOT_BYTES": rng.choice((1, 1, 500)),
+            "inturn.machine.state.overflow._SHORT_LANE": 2,
+            "inturn.partition.overflow.LOT_BYTES": rng.choice((1, 10**6)),
+            "inturn.partition.overflow.RENEW_AFTER_BYTES": rng.choice((-(10**6), 10**9, 10**9)),
         }
         with ExitStack() as stack:
             for target, replacement in replacements.items():

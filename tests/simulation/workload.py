@@ -64,7 +64,9 @@ class Workload:
         return order
 
     def _fields(self, order):
-        return {name: getattr(order, name) for name in ("key", "id", "job", "args", "delay", "urgent")}
+        fields = {name: getattr(order, name) for name in ("key", "id", "job", "args", "delay", "urgent")}
+        pick = self._random.choice
+        return fields | {"priority": pick((None, None, "low", "high")), "tenant": pick((None, None, "a", "b"))}
 
     async def _submit_again(self, fields):
         await asyncio.sleep(self._random.uniform(0, 3))

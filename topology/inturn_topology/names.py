@@ -37,8 +37,12 @@ class Names:
     def journal(self, partition: int) -> str:
         return f"{self.app}.journal.{partition:02}"
 
-    def queues_of(self, partition: int) -> tuple[str, str, str]:
-        return self.jobs_queue(partition), self.control_queue(partition), self.journal(partition)
+    def overflow_queue(self, partition: int) -> str:
+        return f"{self.app}.overflow.{partition:02}"
+
+    def queues_of(self, partition: int) -> tuple[str, str, str, str]:
+        jobs, control = self.jobs_queue(partition), self.control_queue(partition)
+        return jobs, control, self.journal(partition), self.overflow_queue(partition)
 
     def subscription(self, name: str) -> str:
         """The queue that is bound to somebody else's exchange."""

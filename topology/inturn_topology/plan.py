@@ -80,6 +80,8 @@ def plan(names: Names, partitions: int) -> Plan:
     for partition in range(partitions):
         jobs, control = names.jobs_queue(partition), names.control_queue(partition)
         queues += [Queue(jobs, inbox), Queue(control, inbox), Queue(names.journal(partition), _OWNED)]
+        # Its messages are fetched one by one, which a queue with a single active consumer refuses.
+        queues.append(Queue(names.overflow_queue(partition), _OWNED | {"x-single-active-consumer": False}))
         bindings += [
             Binding(names.partitions, control),
             # On a hash exchange the binding key is the queue's weight.

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from aiormq.abc import AbstractChannel
@@ -57,6 +57,8 @@ class AmqpChannel:
         self._closing: asyncio.Task[None] | None = None
         self._queue = ""
         self._on_deliveries: OnDeliveries | None = None
+        self._on_answer: Callable[[Delivery | None], None] | None = None
+        self._got_none = False
 
         self._published = self._settled = 0
         self._unconfirmed: dict[int, tuple[Message, OnVerdict | None]] = {}
@@ -91,6 +93,11 @@ class AmqpChannel:
             if prefetch:
                 await self._channel.basic_qos(prefetch_count=prefetch)
             await self._channel.basic_consume(queue, _never_called, no_ack=not prefetch, consumer_tag=name)
+
+    def get(self, queue: str, on_answer: Callable[[Delivery | None], None]) -> None:
+        if self._open:
+            self._on_answer, self._on_deliveries = on_answer, lambda deliveries: on_answer(deliveries[0])
+            self._socket.write([frames.get_frame(self._number, queue)])
 
     async def private_queue(self, name: str, bindings: Sequence[tuple[str, str]] = ()) -> None:
         async with plain_errors():
@@ -142,12 +149,17 @@ class AmqpChannel:
         deliveries, self._deliveries = self._deliveries, []
         if deliveries and self._open and self._on_deliveries:
             self._on_deliveries(deliveries)
+        elif self._got_none and self._open and self._on_answer:
+            self._got_none = False
+            self._on_answer(None)
 
     def _take_method(self, data: bytes, start: int) -> bool:
         (method,) = METHOD_ID.unpack_from(data, start)
         at = start + 4
-        if method == DELIVER:
-            at += 1 + data[at]  # The consumer tag.
+        if method == frames.GET_EMPTY:
+            self._got_none = True
+        elif method == DELIVER or method == frames.GET_OK:
+            at += 1 + data[at] if method == DELIVER else 0  # The consumer tag.
             tag, redelivered = TAG_AND_FLAG.unpack_from(data, at)
             at += 10 + data[at + 9]  # Those two, and the exchange.
             self._start = tag, redelivered == 1, data[at + 1 : at + 1 + data[at]]

@@ -19,6 +19,7 @@ HEARTBEAT = b"\x08\x00\x00\x00\x00\x00\x00\xce"
 BLOCKED, UNBLOCKED = 0x000A003C, 0x000A003D
 CHANNEL_CLOSE = 0x00140028
 CANCEL, PUBLISH, RETURN, DELIVER = 0x003C001E, 0x003C0028, 0x003C0032, 0x003C003C
+GET, GET_OK, GET_EMPTY = 0x003C0046, 0x003C0047, 0x003C0048
 ACK, NACK = 0x003C0050, 0x003C0078
 
 FRAME_START = Struct(">BHI")
@@ -52,6 +53,12 @@ def publish_frames(channel: int, message: Message, frame_max: int, *, mandatory:
         piece = body[start : start + most]
         frames += (FRAME_START.pack(BODY, channel, len(piece)), piece, _END)
     return frames
+
+
+def get_frame(channel: int, queue: str) -> bytes:
+    name = queue.encode()
+    # The last argument says that the message will be acked.
+    return b"%b%c%b\0%b" % (_PUBLISH_START.pack(METHOD, channel, 8 + len(name), GET, 0), len(name), name, _END)
 
 
 def ack_frame(channel: int, tag: int, multiple: bool) -> bytes:

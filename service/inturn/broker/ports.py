@@ -31,6 +31,9 @@ class Channel(Protocol):
     async def consume(self, queue: str, on_deliveries: OnDeliveries, *, name: str, prefetch: int | None) -> None:
         """With no prefetch, deliveries need no ack. If the queue is deleted, the channel is lost."""
 
+    def get(self, queue: str, on_answer: Callable[[Delivery | None], None]) -> None:
+        """Fetch one message to be acked, or None if none is ready. One at a time, on a channel with no consumer."""
+
     async def private_queue(self, name: str, bindings: Sequence[tuple[str, str]] = ()) -> None:
         """Declare a queue that goes with this channel's consumer, bound to (exchange, key) pairs."""
 

@@ -5,12 +5,14 @@ Its owner calls `Machine` and carries out the batches that `Machine.take` return
 - A **lane** is the jobs of one key, in order. A **run** is one stretch of a job on a worker, under one **fence**.
 - A run ends by reporting `Suspend` or `Finish`. A job that has finished has an **outcome**.
 - A **seqno** is a number from the partition's one counter. An **ident** is a key and a job id in one string.
+- A **flow** is the ready keys that share a turn at a free slot. A **lot** is one message of overflowed jobs.
 - A **probe** is a message that the owner sends itself, to learn that all which was queued before it has come.
 """
 
-from inturn.machine.effects import Batch, Launch, Quarantine
+from inturn.machine.effects import Batch, Launch, LotToStore, Quarantine
 from inturn.machine.events import Event, is_about_a_key, read_event
 from inturn.machine.machine import Machine
+from inturn.machine.memory import Memory
 from inturn.machine.ready import Flow
 from inturn.machine.scheduler import QUARANTINE_SLOTS
 from inturn.machine.state import State
@@ -24,7 +26,9 @@ __all__ = [
     "Event",
     "Flow",
     "Launch",
+    "LotToStore",
     "Machine",
+    "Memory",
     "Policy",
     "Quarantine",
     "State",

@@ -103,7 +103,7 @@ class Admission:
             is_retry = bool(latest.generation) if latest else bool(past and (past.generation or past.state == "failed"))
             return is_retry and not is_delayed
         # With no token, only a copy of the latest message is taken for a resend. It still moves a delayed job.
-        is_copy = state.tokens.latest.get(ident) == replacing.token or (latest is not None and latest.body == job.body)
+        is_copy = state.tokens.latest.get(ident) == replacing.token or state.lanes.has_same_body(key, job)
         return replacing.is_given or is_delayed or not is_copy
 
     def _make_way(self, key: str, job_id: str, replacing: Replacing) -> str:

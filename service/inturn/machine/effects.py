@@ -7,6 +7,7 @@ import orjson
 
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
+from inturn.machine.state.overflow import Summary
 from inturn.wire.envelope import Address, Outgoing, reply
 from inturn.wire.internal import Notice, Record
 from inturn.wire.journal import Change
@@ -36,6 +37,14 @@ class Launch:
     """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 
 
+class LotToStore(NamedTuple):
+    """For the overflow queue. Give it to `Machine.lot_stored` once the broker has confirmed it."""
+
+    number: int
+    summary: Summary
+    content: bytes
+
+
 class LogLine(NamedTuple):
     level: Literal["info", "warning", "error"]
     event: str
@@ -51,6 +60,9 @@ class Batch:
     sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)
     """Each with its seqno in the outbox, or None if losing it does no harm."""
     notices: list[tuple[str, Notice]] = field(default_factory=list)
+    lots: list[LotToStore] = field(default_factory=list)
+    dropped_lots: list[str] = field(default_factory=list)
+    """The ids of stored lots that hold no job any more."""
     logs: list[LogLine] = field(default_factory=list)
     ended: list[tuple[str, str]] = field(default_factory=list)
     """The name and state of each job that ended."""
@@ -74,7 +86,8 @@ class Effects:
             batch, self.committed = self.committed, Batch()
             return batch
         batch, self.batch = self.batch, Batch()
-        batch.changes = self._state.take_changes()
+        batch.changes, overflow = self._state.take_changes(), self._state.overflow
+        batch.dropped_lots, overflow.dropped_ids = overflow.dropped_ids, []
         return batch
 
     def send(self, message: Outgoing) -> None:

@@ -1,6 +1,6 @@
 """The one way into a partition's state: it takes events and the time, and `take` hands back the effects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Literal
 
 from pydantic_core import to_json
@@ -8,11 +8,13 @@ from pydantic_core import to_json
 from inturn.machine.admission import Admission
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
-from inturn.machine.effects import Batch, Effects
+from inturn.machine.effects import Batch, Effects, LotToStore
 from inturn.machine.events import Asked, Bad, BodyReturned, CallbackArrived, Event, Signalled, Submit, read_event
 from inturn.machine.inquiries import Inquiries
 from inturn.machine.leases import Leases
+from inturn.machine.memory import Memory
 from inturn.machine.outcomes import Outcomes
+from inturn.machine.paging import LotReader, Paging
 from inturn.machine.permits import Grants
 from inturn.machine.ready import Flow
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
@@ -30,12 +32,12 @@ from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report
 _CATCH_UP_JOBS = 20_000
 _MINUTE_MS = 60_000
 LOST_BODY_MS = 60_000
-# Room beyond the budget, so that other keys still get through when a stuck one has used all of it.
-_SPARE = 1_000
 
 
 class Machine:
-    def __init__(self, state: State, worker: WorkerInfo, partition: int, partitions: int) -> None:
+    def __init__(
+        self, state: State, worker: WorkerInfo, partition: int, partitions: int, memory: Memory, lots: LotReader
+    ) -> None:
         self._state = state
         self.unread = 0
         """Jobs that the owner has been sent but has not read, for its status."""
@@ -43,13 +45,14 @@ class Machine:
         self._worker = worker
         self._place = {"partition": partition, "partitions": partitions}
         self._outcomes = outcomes = Outcomes(state, effects, worker)
-        self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes)
+        self._paging = Paging(state, effects, memory, lots, partition)
+        self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes, self._paging)
         self._leases = Leases(state, effects, scheduler)
         self._delay_scheduler = DelayScheduler(state, effects, scheduler)
         self._callbacks = Callbacks(state, effects, outcomes)
         self._grants = Grants(state, effects)
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
-        self._views = Views(state, worker, self._leases, partition)
+        self._views = Views(state, worker, self._leases, scheduler, partition)
         self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views)
         self._backlog_probe = self._control_probe = 0
         self._minute_ends: int | None = None
@@ -58,6 +61,7 @@ class Machine:
         """Begin as the owner. Commit this batch before starting any run, so no fence is ever used twice."""
         self._state.seqnos.skip_ahead(now)
         self._effects.batch.sends.extend(self._state.outbox.messages.items())
+        self._paging.take_over()
         self._scheduler.take_over(now)
         self._grants.take_over(now)
         self._backlog_probe = self._inquiries.take_over(now)
@@ -125,6 +129,7 @@ class Machine:
         """Call it a few times a lease. Leases and the age of ids go by `monotonic`, not the wall clock."""
         self._leases.sweep(now, monotonic)
         self._scheduler.review_unknown()
+        self._scheduler.sweep()
         if self._minute_ends is None or not self._state.recent.outcomes:
             self._minute_ends = monotonic + _MINUTE_MS
         elif monotonic >= self._minute_ends:
@@ -143,7 +148,7 @@ class Machine:
         return self._scheduler.ready.take_new()
 
     def is_ready(self, flow: Flow) -> bool:
-        return flow in self._scheduler.ready.by_flow
+        return self._scheduler.ready.is_ready(flow)
 
     def start_suspect(self, slots: int, now: int) -> int:
         """Start the next suspect if it fits in this many quarantine slots, and say how many it takes."""
@@ -171,6 +176,23 @@ class Machine:
         """The broker has these of the messages that were sent."""
         self._state.outbox.confirm(seqnos)
 
+    def write_lots(self) -> bool:
+        """Call it after the starts. Complete lots, if it says there are any, become effects that need no commit."""
+        self._paging.write_lots()
+        return bool(self._effects.committed.lots)
+
+    def lot_stored(self, lot: LotToStore) -> None:
+        self._paging.stored(lot)
+
+    def lot_fetched(self, lot_id: str) -> None:
+        """The lot that its `LotReader` lacked is at hand now, or has been found missing."""
+        self._scheduler.ready.lot_fetched(lot_id)
+
+    @property
+    def lot_ids(self) -> Set[str]:
+        """Those of the stored lots that it needs."""
+        return self._state.overflow.stored_ids
+
     def leave(self) -> None:
         """The owner is about to give the partition up."""
         self._scheduler.reservations.withdraw_all()
@@ -196,7 +218,7 @@ class Machine:
 
     @property
     def job_count(self) -> int:
-        return self._state.lanes.count
+        return self._state.lanes.count + self._state.overflow.count
 
     @property
     def delayed_count(self) -> int:
@@ -210,12 +232,12 @@ class Machine:
 
     @property
     def is_full(self) -> bool:
-        """Whether it holds all the jobs it may. The rest must wait in the broker."""
-        state = self._state
-        return (
-            state.lanes.count + len(state.delays.held) + len(state.outbox.messages) > limits.BUDGET_JOBS + _SPARE
-            or state.lanes.bytes + state.delays.held_bytes + state.outbox.bytes > limits.BUDGET_BYTES
-        )
+        """Whether it holds all that the worker's memory allows. The rest must wait unread."""
+        return self._paging.is_full
+
+    @property
+    def wants_jobs(self) -> bool:
+        return not (self._paging.is_behind or self._paging.is_full)
 
     def lost_body(self, now: int) -> tuple[str, str] | None:
         return None if self._delay_scheduler.catching_up else self._delay_scheduler.lost_body(now - LOST_BODY_MS)
@@ -234,6 +256,8 @@ class Machine:
             "mailboxes": len(state.mailboxes.answers) + len(state.mailboxes.waiting),
             "paused_keys": len(state.keys.paused),
             "full": full,
+            "overflowed": state.overflow.count,
+            "short_of_memory": bool(self._scheduler.ready.short_of_memory),
             "diverged": len(diverged),
             "stuck": views.stuck(diverged, state.lanes.keys_with_queues() if full else views.blocked_keys()),
         }

@@ -1,7 +1,10 @@
 """The keys that may have a run to start, grouped by what decides their turn at a free slot."""
 
 from collections import deque
-from typing import NamedTuple
+from itertools import islice
+from typing import Literal, NamedTuple
+
+Source = Literal["queued", "overflow", "begun"]
 
 
 class Flow(NamedTuple):
@@ -12,6 +15,8 @@ class Flow(NamedTuple):
     name: str
     timed: bool
     """Its jobs were delayed or had to wait. They have a turn of their own, so that older bulk does not hold them up."""
+    source: Source
+    """It earns no turn. It keeps jobs that have all they need from standing behind one that waits for memory."""
 
 
 class ReadyKeys:
@@ -19,15 +24,34 @@ class ReadyKeys:
 
     def __init__(self) -> None:
         self.by_flow: dict[Flow, deque[str]] = {}
+        self.short_of_memory: dict[Flow, None] = {}
+        self._awaiting_lot: dict[Flow, str] = {}
         self._new: list[Flow] = []
 
     def add(self, flow: Flow, key: str) -> None:
         if (keys := self.by_flow.get(flow)) is None:
             keys = self.by_flow[flow] = deque()
             self._new.append(flow)
-        keys.append(key)
+        if not keys or keys[-1] != key:
+            keys.append(key)
+
+    def is_ready(self, flow: Flow) -> bool:
+        return flow in self.by_flow and flow not in self.short_of_memory and flow not in self._awaiting_lot
 
     def take_new(self) -> list[Flow]:
-        """The flows that have got keys since the last call."""
+        """The flows that have become ready since the last call."""
         new, self._new = self._new, []
         return new
+
+    def await_lot(self, flow: Flow, lot_id: str) -> None:
+        self._awaiting_lot[flow] = lot_id
+
+    def lot_fetched(self, lot_id: str) -> None:
+        for flow in [flow for flow, awaited in self._awaiting_lot.items() if awaited == lot_id]:
+            del self._awaiting_lot[flow]
+            self._new.append(flow)
+
+    def retry_memory(self, most: int | None = None) -> None:
+        for flow in list(islice(self.short_of_memory, most)):
+            del self.short_of_memory[flow]
+            self._new.append(flow)

@@ -15,11 +15,12 @@ from dataclasses import replace
 
 from inturn.machine.effects import Effects, Launch, Quarantine
 from inturn.machine.outcomes import Outcomes
+from inturn.machine.paging import Paging
 from inturn.machine.permits import Claims
-from inturn.machine.ready import Flow, ReadyKeys
+from inturn.machine.ready import Flow, ReadyKeys, Source
 from inturn.machine.reservations import Reservations
 from inturn.machine.state import State
-from inturn.machine.state.lanes import Active
+from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
 from inturn.machine.worker_info import Policy, WorkerInfo
 from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend
@@ -35,18 +36,23 @@ QUARANTINE_SLOTS = 100
 FIRST_QUARANTINE_SECONDS = 1.0
 # The value of the signal that lets a diverged job past the mismatch of that name.
 ACCEPTED = "true"
+# A job with fewer keys than this ahead of it in its flow will start soon.
+_FEW_KEYS = 16
 
 
 class LaneScheduler:
-    def __init__(self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes) -> None:
+    def __init__(self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes, paging: Paging) -> None:
         self._state = state
         self._lanes, self._keys, self._reserved = state.lanes, state.keys, state.delays.reserved
         self._effects = effects
         self._worker = worker
         self._outcomes = outcomes
+        self._paging = paging
         self._claims = Claims(state, effects)
         self.reservations = Reservations(state, effects, worker)
         self.ready = ReadyKeys()
+        self._lot_missing: set[str] = set()
+        self._jobs_seen = (0, 0)
         self.suspects: deque[str] = deque()
         self.unknown: set[str] = set()
         self.timers = Timers()
@@ -75,13 +81,32 @@ class LaneScheduler:
             self.review(key)
         self.unknown.clear()
 
+    def sweep(self) -> None:
+        """Look again at what waits for something that sends no news."""
+        self.ready.retry_memory()
+        for key in self._lot_missing:
+            self.review(key)
+        self._lot_missing.clear()
+
+    def lacks_its_lot(self, key: str) -> bool:
+        is_overflowed = (flow := self._flow_of(key)) is not None and flow.source == "overflow"
+        return is_overflowed and self._paging.is_missing(self._paging.lot_of_first(key) or "")
+
+    def is_short_of_memory(self, key: str) -> bool:
+        return self._flow_of(key) in self.ready.short_of_memory
+
     def enqueue(self, key: str, job: Job) -> None:
-        lanes = self._lanes
-        before = self._flow_of(key)
+        lanes, paging = self._lanes, self._paging
+        is_first = not (key in lanes.queues or key in lanes.active or key in lanes.overflowed or key in lanes.urgent)
+        may_move = not is_first and (job.urgent or job.priority or key in lanes.low)
+        before = self._flow_of(key) if may_move else None
         if key in self._reserved:
             self.reservations.withdraw(key, unless_for=job.id)
-        lanes.add(key, job)
-        if (flow := self._flow_of(key)) and (flow != before or job.urgent):
+        if job.urgent or (key not in lanes.overflowed and (paging.fits(job) or (is_first and self._is_next(key, job)))):
+            lanes.add(key, job)
+        else:
+            paging.overflow(key, job)
+        if (is_first or may_move) and (flow := self._flow_of(key)) and (flow != before or job.urgent):
             self.ready.add(flow, key)
 
     def withdraw(self, key: str, job: Job) -> None:
@@ -92,7 +117,7 @@ class LaneScheduler:
             self.reservations.withdraw(key)
         if key in self._keys.claims and self._keys.claims[key].job_id == job.id:
             self._claims.give_up(key)
-        if key in lanes.queues or key in lanes.urgent:
+        if key in lanes.queues or key in lanes.urgent or key in lanes.overflowed:
             self.review(key)
 
     def withdraw_queued(self, key: str, job: Job) -> None:
@@ -102,20 +127,30 @@ class LaneScheduler:
             self.withdraw(key, job)
 
     def tick(self, now: int) -> None:
+        if self.ready.short_of_memory and (jobs := (self._lanes.count, self._lanes.begun_bytes)) != self._jobs_seen:
+            self._jobs_seen = jobs
+            self.ready.retry_memory(_FEW_KEYS)
         for key in self.timers.due(now):
             self.review(key)
 
     def start(self, flow: Flow, slots: int, now: int) -> int:
         """Start up to this many of the flow's runs, and say how many that was."""
-        started, keys = 0, self.ready.by_flow.get(flow)
+        if not self.ready.is_ready(flow):
+            return 0
+        self._paging.measure()
+        started, keys = 0, self.ready.by_flow[flow]
         while keys and started < slots:
             key = keys.popleft()
-            if (current := self._flow_of(key)) == flow:
+            if (current := self._flow_of(key)) != flow:
+                if current:
+                    self.ready.add(current, key)
+            elif flow.source == "begun" or self._make_room(key, flow):
                 started += self._try_start(key, now)
-            elif current:
-                self.ready.add(current, key)
+            elif not self.ready.is_ready(flow):
+                keys.appendleft(key)
+                break
         if not keys:
-            self.ready.by_flow.pop(flow, None)
+            del self.ready.by_flow[flow]
         return started
 
     def start_suspect(self, slots: int, now: int) -> int:
@@ -202,11 +237,41 @@ class LaneScheduler:
     def _flow_of(self, key: str) -> Flow | None:
         """None if the key has nothing to start."""
         lanes = self._lanes
+        source: Source
         if active := lanes.active.get(key):
-            job, timed = None if active.fence else active.job, True
+            job, timed, source = None if active.fence else active.job, True, "begun"
         else:
             timed = (job := lanes.head(key)) is not None and job.delayed
-        return job and tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed))
+            source = "queued" if key in lanes.queues or key in lanes.urgent else "overflow"
+        return job and tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed, source))
+
+    def _is_next(self, key: str, job: Job) -> bool:
+        """Whether a key's only job should stay in memory though the share is used up, as it will start soon."""
+        if key in self._reserved:
+            return True
+        if not self._paging.fits(job, starts_soon=True) or self._keys.is_held(key):
+            return False
+        flow, ahead = Flow(rank_of(job), job.tenant, job.name, job.delayed, "queued"), self.ready.by_flow
+        return len(ahead.get(flow, ())) < _FEW_KEYS and flow._replace(source="overflow") not in ahead
+
+    def _make_room(self, key: str, flow: Flow) -> bool:
+        """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
+        paging, overflowed = self._paging, flow.source == "overflow"
+        if self._keys.all_paused or key in self._keys.paused:
+            return not overflowed
+        job = paging.read_first(key) if overflowed else self._lanes.head(key)
+        if job is None:
+            if (lot_id := paging.lot_of_first(key)) and not paging.is_missing(lot_id):
+                self.ready.await_lot(flow, lot_id)
+            else:
+                self._lot_missing.add(key)
+            return False
+        if not paging.may_begin(key, job) or (overflowed and not paging.may_bring_back(key, job.name)):
+            self.ready.short_of_memory[flow] = None
+            return False
+        if overflowed:
+            paging.bring_back(key, job)
+        return True
 
     def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
         active, resumes = self._lanes.active.get(key), 0

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from inturn.machine.leases import Leases
 from inturn.machine.outcomes import fragment, steps_of
+from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
@@ -30,10 +31,13 @@ _LISTED_RESULT_CHARS = 1_000
 
 
 class Views:
-    def __init__(self, state: State, worker: WorkerInfo, leases: Leases, partition: int) -> None:
+    def __init__(
+        self, state: State, worker: WorkerInfo, leases: Leases, scheduler: LaneScheduler, partition: int
+    ) -> None:
         self._state = state
         self._worker = worker
         self._leases = leases
+        self._scheduler = scheduler
         self._partition = partition
 
     def job(self, key: str, job_id: str, now: int, *, steps: bool = False, brief: bool = False) -> View | None:
@@ -76,7 +80,7 @@ class Views:
     def counts(self) -> dict[str, int]:
         lanes = self._state.lanes
         counts = Counter(state_of(active) for active in lanes.active.values() if not _is_internal(active.job.name))
-        counts["queued"] += lanes.count - len(lanes.active)
+        counts["queued"] += lanes.count - len(lanes.active) + lanes.overflow.count
         counts["scheduled"] = len(self._state.delays.stubs)
         return counts
 
@@ -117,6 +121,10 @@ class Views:
             return f'waiting for a permit: "{claim.name}" is at its concurrency or rate'
         if (head := lanes.head(key)) and head.name not in self._worker.policies:
             return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
+        if self._scheduler.lacks_its_lot(key):
+            return "its first job is missing from the overflow queue; if that was deleted or purged, cancel the job"
+        if self._scheduler.is_short_of_memory(key):
+            return "waiting for memory: jobs that have begun or wait for a limit fill the worker's budget (--memory)"
         return "waiting for a free worker slot"
 
     def _has_diverged(self, key: str) -> bool:
@@ -134,9 +142,14 @@ class Views:
                 yield ident_of(key, active.job.id)
         if wanted in (None, "queued"):
             first_key = split_ident(query.after)[0]
-            for key, queue in chain(state.lanes.urgent.items(), state.lanes.queues.items()):
-                if key >= first_key:
-                    yield from [f"{key}\0{job.id}" for job in queue.values() if named(job.name)]
+            found = 0
+            for key in sorted(key for key in state.lanes.keys_with_queues() if key >= first_key):
+                for job in state.lanes.queue_of(key):
+                    if named(job.name):
+                        found += key > first_key
+                        yield ident_of(key, job.id)
+                if found >= query.limit:
+                    break
         if wanted in (None, "scheduled"):
             yield from (stub.ident for stub in state.delays.all_stubs() if named(stub.name))
         if wanted in FINAL_STATES:
@@ -208,7 +221,7 @@ def _is_internal(name: str) -> bool:
 def _is_blocking(active: Active, state: State, key: str) -> bool:
     held = state_of(active)
     return not _is_internal(active.job.name) and (
-        held == "retrying" or (held != "running" and key in state.lanes.queues)
+        held == "retrying" or (held != "running" and state.lanes.length(key) > 0)
     )
 
 
@@ -218,7 +231,7 @@ def _of_key(idents: Iterable[str], prefix: str) -> Iterator[str]:
 
 def _queued(key: str, job: Job, reason: str) -> View:
     view = {"key": key, "id": job.id, "job": job.name, "state": "queued"}
-    return view | {"due": format_instant(job.due), "reason": reason} | _labels(job)
+    return view | {"due": format_instant(job.due) if job.body else None, "reason": reason} | _labels(job)
 
 
 def _labels(job: Job) -> View:

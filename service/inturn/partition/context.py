@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from inturn.machine import Launch, WorkerInfo
+from inturn.machine import Launch, Memory, WorkerInfo
+from inturn.partition.buffer import MessageBuffer
 from inturn.partition.slots import Slots
 from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
@@ -115,6 +116,11 @@ class PartitionContext:
     """Report a fault that an operator has to hear of: an event name, and a message with the remedy."""
     repair: Callable[[], None]
     """Declare the topology again."""
+    memory: Memory
+    buffer: MessageBuffer = field(init=False)
     read_budget: ReadBudget = field(default_factory=ReadBudget)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Jobs that ended here, by name and state."""
+
+    def __post_init__(self) -> None:
+        self.buffer = MessageBuffer(self.memory.queued_share * self.partitions, self.alert)

@@ -5,6 +5,7 @@ from itertools import chain
 
 from inturn.broker import BrokerError, Channel, Link
 from inturn.machine import Machine, read_event
+from inturn.partition.buffer import Buffered, MessageBuffer
 from inturn.partition.context import PartitionContext
 from inturn.partition.routing import RoutingCheck, forwarded
 from inturn.wire.envelope import Delivery, Target
@@ -16,12 +17,15 @@ _SCANS_PER_PASS = 500_000
 # Jobs are read about this much at a time, between looks at the clock and at whether there is room for more.
 _READ_JOBS = 48
 _READ_BYTES = 50_000
+_LARGE_BODY = 1_024
 
 
 class Inbox:
     """One of the two queues. What is not taken stays unacked, and so holds the rest back in the broker."""
 
-    def __init__(self, target: Target, on_arrival: Callable[[], None]) -> None:
+    def __init__(self, target: Target, buffer: MessageBuffer, on_arrival: Callable[[], None]) -> None:
+        self._buffer = buffer
+        self._large_bodies: dict[int, Buffered] = {}
         self.target = target
         self.delivered: list[Delivery] = []
         self.read_up_to = self._acked = 0
@@ -37,9 +41,15 @@ class Inbox:
         return self.read_up_to > self._acked
 
     def take(self, most: int) -> list[Delivery]:
-        taken = self.delivered[:most]
+        taken, size = self.delivered[:most], 0
+        for count, delivery in enumerate(taken if self._large_bodies else (), 1):
+            if body := self._large_bodies.pop(delivery.tag, None):
+                delivery.body = body.read()
+                if (size := size + body.size) > _READ_BYTES:
+                    taken = taken[:count]
+                    break
         if taken:
-            del self.delivered[:most]
+            del self.delivered[: len(taken)]
             self.read_up_to = taken[-1].tag
         return taken
 
@@ -49,10 +59,14 @@ class Inbox:
             self._channel.ack(tag, multiple=True)
 
     def close(self) -> None:
+        self._large_bodies.clear()
         if self._channel:
             self._channel.close()
 
     def _receive(self, deliveries: list[Delivery]) -> None:
+        # The prefetch window counts messages, not bytes.
+        for delivery in [each for each in deliveries if len(each.body) > _LARGE_BODY]:
+            self._large_bodies[delivery.tag], delivery.body = self._buffer.put(delivery.body), b""
         self.delivered += deliveries
         self._on_arrival()
 
@@ -61,7 +75,10 @@ class Intake:
     def __init__(
         self, context: PartitionContext, machine: Machine, number: int, on_arrival: Callable[[], None]
     ) -> None:
-        self.jobs, self.control = Inbox("jobs", on_arrival), Inbox("control", on_arrival)
+        self.jobs, self.control = (
+            Inbox("jobs", context.buffer, on_arrival),
+            Inbox("control", context.buffer, on_arrival),
+        )
         self._context = context
         self._machine = machine
         self._number = number
@@ -91,8 +108,7 @@ class Intake:
             if not self._context.read_budget.allow(read_later):
                 self._awaits_budget = True
                 break
-            size = sum([len(delivery.body) for delivery in self.jobs.delivered[:_READ_JOBS]])
-            self._read(self.jobs, _READ_JOBS if size <= _READ_BYTES else 1 + _READ_JOBS * _READ_BYTES // size, now)
+            self._read(self.jobs, _READ_JOBS, now)
         machine.unread = self._unread(self.jobs)
 
     def report_trouble(self) -> None:
@@ -102,7 +118,8 @@ class Intake:
             cause = 'Key "{key}" has {queued:,} jobs waiting: {reason}.'.format(**longest) if longest else ""
             context.alert(
                 f"partition_full:{number}",
-                f"Partition {number} holds all the jobs it may, so the rest wait in the broker. {cause}",
+                f"Partition {number} holds all that this worker's memory allows, so the rest wait unread. "
+                f"Give it more with --memory, or add workers. {cause}",
             )
         elif not machine.unread and (lost := machine.lost_body(context.clock())):
             context.alert(
@@ -115,7 +132,7 @@ class Intake:
         return self._machine.resize_backlog(inbox.target) + len(inbox.delivered)
 
     def _wants_jobs(self) -> bool:
-        return self._unread(self.jobs) > 0 and not self._machine.is_full
+        return self._unread(self.jobs) > 0 and self._machine.wants_jobs
 
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
         if self._machine.resize_backlog(inbox.target):

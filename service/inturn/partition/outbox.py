@@ -26,8 +26,9 @@ class Outbox:
         self._held: dict[int, list[tuple[int | None, Outgoing]]] = {}
         self._proven: set[int] = set()
 
-    async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
+    async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> Channel:
         self._channel = await link.channel(on_lost, confirms=True)
+        return self._channel
 
     def send(self, seqno: int | None, outgoing: Outgoing) -> None:
         self.unconfirmed += 1

@@ -12,6 +12,7 @@ from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
+from inturn.partition.overflow import OverflowQueue
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
@@ -35,6 +36,7 @@ class _Commit:
     jobs_tag: int = 0
     control_tag: int = 0
     waiting: list[_RunMessage] = field(default_factory=list)
+    lot_tags: list[int] = field(default_factory=list)
 
 
 class Partition:
@@ -48,7 +50,10 @@ class Partition:
         """Why it ended, or None if it was given up."""
 
         self._journal = Journal(link, context.names.journal(number), context.partitions, self.end)
-        self.machine = Machine(self._journal.state, context.worker, number, context.partitions)
+        self._overflow = OverflowQueue(context, number, self._flush_soon)
+        self.machine = Machine(
+            self._journal.state, context.worker, number, context.partitions, context.memory, self._overflow
+        )
         self._intake = Intake(context, self.machine, number, self._flush_soon)
         self._outbox = Outbox(context, number, self._confirmed)
 
@@ -95,8 +100,7 @@ class Partition:
     def start_runs(self, flow: Flow, slots: int) -> int:
         self._flush_soon()
         started = self.machine.start(flow, slots, self._context.clock())
-        for launch in self.machine.take(committed=True).launches:
-            self._context.runs.launch([launch], self, launch.lease_began or 0.0)
+        self._act_at_once()
         return started
 
     def start_suspect(self, slots: int) -> int:
@@ -132,11 +136,12 @@ class Partition:
         self.ended.set_result(reason)
         was_serving, self.is_serving = self.is_serving, False
         self._context.slots.leave(self)
+        self._context.memory.forget(self.number)
         for timer in (self._opening, self._sweeper, self._timer, self._linger):
             if timer:
                 timer.cancel()
         # The journal last: whoever gets it next should find the inboxes free.
-        for part in (self._intake.jobs, self._intake.control, self._outbox, self._journal):
+        for part in (self._intake.jobs, self._intake.control, self._overflow, self._outbox, self._journal):
             part.close()
         commit = self._in_flight or _Commit(Batch())
         self._context.runs.disown([*commit.batch.launches, *self.machine.take().launches], self.number)
@@ -151,7 +156,8 @@ class Partition:
         try:
             await self._journal.take_over(consumer)
             self._on_owned()
-            await self._outbox.open(link, self.end)
+            # They share a channel, since some brokers allow few.
+            self._overflow.open(await self._outbox.open(link, self.end), self.machine)
             self.machine.take_over(self._context.clock())
             batch = self.machine.take()
             await self._journal.commit_and_wait(batch.changes)
@@ -174,7 +180,7 @@ class Partition:
             if self.is_serving and not self._leaving:
                 self._advance()
             self._flush_scheduled = False
-            if not self.is_serving or self._in_flight:
+            if not self.is_serving or self._in_flight or self._overflow.holds_up_commit:
                 return
             if self._is_commit_awaited():
                 self._commit()
@@ -192,6 +198,8 @@ class Partition:
             slots.want(self, flows)
         if machine.has_suspects:
             slots.want_quarantine(self)
+        if machine.write_lots():
+            self._act_at_once()
         if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
 
@@ -202,7 +210,7 @@ class Partition:
             handle(each.key, each.message, now)
 
     def _is_commit_awaited(self) -> bool:
-        is_owed = self._waiting or self._intake.owes_an_ack
+        is_owed = self._waiting or self._intake.owes_an_ack or self._overflow.owes_an_ack
         is_due = self._leaving or self._linger_over or self._journal.wants_compaction
         return bool(is_owed or is_due or self.machine.has_effects)
 
@@ -223,10 +231,10 @@ class Partition:
             self._outbox.confirmed = []
         batch, intake = self.machine.take(), self._intake
         commit = _Commit(batch, self._loop.time(), intake.jobs.read_up_to, intake.control.read_up_to, self._waiting)
-        self._waiting = []
+        self._waiting, commit.lot_tags = [], self._overflow.take_unneeded(batch.dropped_lots)
         # Even an empty commit proves that the partition is still here. Runs need that, and so does an ack: a
         # deposed owner that still has an inbox would swallow what was meant for its successor.
-        needs_proof = commit.waiting or intake.owes_an_ack
+        needs_proof = commit.waiting or intake.owes_an_ack or commit.lot_tags
         if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
             self._journal.commit(batch.changes, self._committed)
@@ -249,6 +257,7 @@ class Partition:
             self._outbox.send(seqno, message)
         self._intake.jobs.ack_up_to(commit.jobs_tag)
         self._intake.control.ack_up_to(commit.control_tag)
+        self._overflow.ack(commit.lot_tags)
         for each in commit.waiting:
             each.on_durable()
         self.machine.committed(batch, commit.sent)
@@ -260,6 +269,13 @@ class Partition:
             getattr(log, level)(event, **fields)
         if batch.ended:
             context.ended.update(batch.ended)
+
+    def _act_at_once(self) -> None:
+        batch = self.machine.take(committed=True)
+        for launch in batch.launches:
+            self._context.runs.launch([launch], self, launch.lease_began or 0.0)
+        for lot in batch.lots:
+            self._overflow.store(lot)
 
     def _confirmed(self) -> None:
         if self._leaving:
@@ -285,6 +301,7 @@ class Partition:
         if self.is_serving and not self._leaving:
             self._sweep_leases()
             self._intake.report_trouble()
+            self._overflow.sweep()
 
     def _sweep_leases(self) -> None:
         self.machine.sweep(self._context.clock(), int(self._loop.time() * 1000))

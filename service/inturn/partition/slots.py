@@ -1,10 +1,10 @@
 """A worker's slots for runs. A free one goes to the best rank, and there in turns among tenants, then among a
-tenant's flows, then among the partitions in which that flow has work."""
+tenant's job names, then among the partitions in which that name has work."""
 
 import asyncio
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from inturn.machine import QUARANTINE_SLOTS, RANKS, Flow
 from inturn.wire.submission import BOOKKEEPING
@@ -21,7 +21,17 @@ class Starter(Protocol):
     def has_suspects(self) -> bool: ...
 
 
-_Flows = OrderedDict[Flow, OrderedDict[Starter, None]]
+class _Turn(NamedTuple):
+    name: str
+    timed: bool
+
+
+class _Request(NamedTuple):
+    starter: Starter
+    flow: Flow
+
+
+_Turns = OrderedDict[_Turn, OrderedDict[_Request, None]]
 
 
 class Slots:
@@ -29,7 +39,7 @@ class Slots:
         self.free = count
         self._quarantine_slots = QUARANTINE_SLOTS
         # For each rank, by tenant. At every level the first has the next turn.
-        self._waiting: list[OrderedDict[str | None, _Flows]] = [OrderedDict() for _ in RANKS]
+        self._waiting: list[OrderedDict[str | None, _Turns]] = [OrderedDict() for _ in RANKS]
         self._waiting_count = 0
         self._waiting_suspects: dict[Starter, None] = {}
         self._assign_scheduled = False
@@ -40,9 +50,9 @@ class Slots:
                 self.free -= starter.start_runs(flow, 2**31)
                 continue
             of_tenant = self._waiting[flow.rank].setdefault(flow.tenant, OrderedDict())
-            starters = of_tenant.setdefault(flow, OrderedDict())
-            self._waiting_count += starter not in starters
-            starters[starter] = None
+            requests = of_tenant.setdefault(_Turn(flow.name, flow.timed), OrderedDict())
+            self._waiting_count += (request := _Request(starter, flow)) not in requests
+            requests[request] = None
         self._assign()
 
     def want_quarantine(self, starter: Starter) -> None:
@@ -52,9 +62,9 @@ class Slots:
 
     def leave(self, starter: Starter) -> None:
         self._waiting_suspects.pop(starter, None)
-        of_tenants = [flows for tenants in self._waiting for flows in tenants.values()]
-        for flow in [flow for flows in of_tenants for flow, starters in flows.items() if starter in starters]:
-            self._remove(flow, starter)
+        of_turns = [requests for tenants in self._waiting for turns in tenants.values() for requests in turns.values()]
+        for request in [request for requests in of_turns for request in requests if request.starter is starter]:
+            self._remove(request)
 
     def release(self) -> None:
         self.free += 1
@@ -84,24 +94,25 @@ class Slots:
                 del self._waiting_suspects[starter]
         for tenants in self._waiting:
             while self.free > 0 and tenants:
-                tenant, flows = next(iter(tenants.items()))
-                flow, starters = next(iter(flows.items()))
-                starter = next(iter(starters))
+                tenant, turns = next(iter(tenants.items()))
+                turn, requests = next(iter(turns.items()))
+                starter, flow = request = next(iter(requests))
                 started = starter.start_runs(flow, max(1, self.free // self._waiting_count))
                 self.free -= started
-                starters.move_to_end(starter)
+                requests.move_to_end(request)
                 if started:
                     tenants.move_to_end(tenant)
-                    flows.move_to_end(flow)
+                    turns.move_to_end(turn)
                 if not starter.is_ready(flow):
-                    self._remove(flow, starter)
+                    self._remove(request)
 
-    def _remove(self, flow: Flow, starter: Starter) -> None:
-        tenants = self._waiting[flow.rank]
-        flows = tenants[flow.tenant]
-        del flows[flow][starter]
+    def _remove(self, request: _Request) -> None:
+        flow = request.flow
+        tenants, turn = self._waiting[flow.rank], _Turn(flow.name, flow.timed)
+        turns = tenants[flow.tenant]
+        del turns[turn][request]
         self._waiting_count -= 1
-        if not flows[flow]:
-            del flows[flow]
-        if not flows:
+        if not turns[turn]:
+            del turns[turn]
+        if not turns:
             del tenants[flow.tenant]

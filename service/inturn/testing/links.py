@@ -67,6 +67,22 @@ class MemoryChannel:
 
         await self.call(subscribe)
 
+    def get(self, queue: str, on_answer: Callable[[Delivery | None], None]) -> None:
+        def fetch() -> None:
+            if not self.open_at_broker:
+                return
+            try:
+                source = self._broker.queue(queue)
+            except BrokerError as error:
+                self._refuse(error)
+                return
+            self.consumer = self.consumer or Consumer(source, None, lambda _: None)
+            delivery = source.get(self.consumer)
+            self.to_client(lambda: on_answer(delivery) if self.open_at_client else None)
+
+        if self._can_send:
+            self.to_broker(fetch)
+
     async def private_queue(self, name: str, bindings: Sequence[tuple[str, str]] = ()) -> None:
         def declare() -> None:
             self._broker.queues[name] = Queue(name, {})

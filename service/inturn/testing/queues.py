@@ -44,12 +44,13 @@ class Queue:
         self.arguments = arguments
         self.ready: deque[Stored] = deque()
         self.consumers: list[Consumer] = []
+        self._getters: list[Consumer] = []
         self._positions = count()
 
     @property
     def messages(self) -> list[Message]:
         """All that it holds, delivered or not."""
-        held = [stored for consumer in self.consumers for stored in consumer.unacked.values()]
+        held = [stored for consumer in self.consumers + self._getters for stored in consumer.unacked.values()]
         return [stored.message for stored in sorted([*held, *self.ready])]
 
     def put(self, message: Message) -> None:
@@ -60,9 +61,18 @@ class Queue:
         self.consumers.append(consumer)
         self.dispatch()
 
+    def get(self, getter: Consumer) -> Delivery | None:
+        if not self.ready:
+            return None
+        if getter not in self._getters:
+            self._getters.append(getter)
+        getter.last_tag += 1
+        _, message, redelivered = getter.unacked[getter.last_tag] = self.ready.popleft()
+        return Delivery(getter.last_tag, redelivered, message.key, message.body, message.properties)
+
     def detach(self, consumer: Consumer) -> None:
-        if consumer in self.consumers:
-            self.consumers.remove(consumer)
+        if consumer in (holders := self._getters if consumer in self._getters else self.consumers):
+            holders.remove(consumer)
             returned = [stored._replace(redelivered=True) for stored in consumer.unacked.values()]
             consumer.unacked.clear()
             self.ready = deque(sorted([*returned, *self.ready]))

@@ -100,7 +100,9 @@ class PartitionStatus(BaseModel):
     unread: int = Field(description="Jobs that the owner has from the broker but has not read yet.")
     mailboxes: int
     paused_keys: int
-    full: bool = Field(description="It holds all the jobs it may, so its backlog is not being read.")
+    full: bool = Field(description="It holds all that its worker's memory allows, so its backlog is not being read.")
+    overflowed: int = Field(default=0, description="Queued jobs whose bodies wait in its overflow queue.")
+    short_of_memory: bool = Field(default=False, description="Jobs wait to begin until its worker has room for them.")
     diverged: int = Field(default=0, description="Jobs whose replay does not match what they did before.")
     stuck: list[StuckKey] = Field(
         description="The keys of diverged jobs, then the paused or blocked keys with the most jobs behind them."

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from inturn.app.jobs import checked_count
 from inturn.wire.times import Duration, to_seconds
+from inturn.worker.memory import memory_budget
 
 SHORTEST_LEASE_SECONDS = 1.0
 
@@ -17,7 +18,11 @@ class Settings:
     max_waiting: int = 10_000
     """The most waiting jobs that stay in memory. The others are replayed when their wait is over."""
 
+    memory: int | str | None = None
+    """The budget for the jobs that it holds, such as "1GB". By default half of the container's or machine's memory."""
+
     def __post_init__(self) -> None:
+        memory_budget(self.memory)
         checked_count(self.concurrency, "concurrency")
         if type(self.max_waiting) is not int or self.max_waiting < 0:
             raise ValueError(f"max_waiting must be a whole number of 0 or more, not {self.max_waiting!r}.")

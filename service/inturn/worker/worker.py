@@ -28,6 +28,7 @@ from inturn.broker import (
     Session,
 )
 from inturn.broker.session import Dial
+from inturn.machine import Memory
 from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.runner import AppCode, Observer, RemoteReporter, Runner, RunnerContext, tracing
 from inturn.wire.internal import Notice
@@ -36,6 +37,7 @@ from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
 from inturn.worker.host import WorkerHost
+from inturn.worker.memory import memory_budget
 from inturn.worker.ownership import OwnedPartitions
 from inturn.worker.peers import Peers
 from inturn.worker.settings import Settings
@@ -100,6 +102,7 @@ class Worker:
             notify=self._notify,
             alert=self.alerts.report,
             repair=self._repair_soon,
+            memory=Memory(memory_budget(settings.memory), app.partitions),
         )
 
     async def run(self) -> None:

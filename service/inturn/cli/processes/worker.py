@@ -22,6 +22,7 @@ def worker(
     concurrency: int = DEFAULTS.concurrency,
     lease: str = str(DEFAULTS.lease),
     grace: str = str(DEFAULTS.grace),
+    memory: str | None = None,
     port: Annotated[int | None, IS_PORT] = None,
     host: Host = "127.0.0.1",
     log_level: LogLevel = "info",
@@ -36,9 +37,10 @@ def worker(
         concurrency: The most jobs running at once in this process.
         lease: How long the running keys of a worker that has vanished stay held.
         grace: How long running steps get to finish at shutdown.
+        memory: The budget for the jobs that it holds, such as 1GB. By default half of the memory there is.
         port: Serve /healthz, /readyz and /metrics on this port.
     """
-    settings = checked_settings(concurrency, lease, grace)
+    settings = checked_settings(concurrency, lease, grace, memory)
     configure_logging(log_level)
     loaded = load_app(app)
     if port:
@@ -46,12 +48,12 @@ def worker(
     run_loop(_work(loaded, url, settings, host, port))
 
 
-def checked_settings(concurrency: int, lease: str, grace: str) -> Settings:
+def checked_settings(concurrency: int, lease: str, grace: str, memory: str | None = None) -> Settings:
     for option, duration in (("--lease", lease), ("--grace", grace)):
         with bad_input(option):
             to_seconds(duration)
     with bad_input():
-        return Settings(concurrency, lease, grace)
+        return Settings(concurrency, lease, grace, memory=memory)
 
 
 async def _work(app: App, url: str | None, settings: Settings, host: str, port: int | None) -> None:

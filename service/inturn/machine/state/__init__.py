@@ -22,6 +22,7 @@ class State:
         self.log: list[Change] = []
         self.seqnos = SequenceNumbers(self.log)
         self.lanes = Lanes(self.log)
+        self.overflow = self.lanes.overflow
         self.keys = Keys(self.log)
         self.recent = Recent(self.log)
         self.tokens = Tokens(self.log)
@@ -61,6 +62,7 @@ class State:
 
     def take_changes(self) -> list[Change]:
         self.seqnos.save()
+        self.overflow.save()
         changes = self.log.copy()
         self.log.clear()
         return changes

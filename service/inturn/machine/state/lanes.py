@@ -1,4 +1,4 @@
-"""Each key's lane: the one job that has begun, and the jobs queued behind it."""
+"""Each key's lane: the one job that has begun, and the jobs queued behind it, in memory and then in the overflow."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.machine.state.overflow import Overflow
 from inturn.wire.fields import Priority
 from inturn.wire.internal import SUSPEND, Record, Suspend
 from inturn.wire.journal import Change
@@ -82,11 +83,13 @@ class Lanes(Part):
         self.active: dict[str, Active] = {}
         self.queues: dict[str, dict[str, Job]] = {}
         self.urgent: dict[str, dict[str, Job]] = {}
-        self.count = 0
-        self.bytes = 0
+        self.overflow = Overflow(log, self._count_priority)
+        self.overflowed = self.overflow.entries.by_key
+        # These count only the jobs in memory.
+        self.count = self.bytes = self.begun_bytes = 0
         # How many jobs of that priority each key has, the one that has begun included.
         self._high: dict[str, int] = {}
-        self._low: dict[str, int] = {}
+        self.low: dict[str, int] = {}
 
     def rank(self, key: str, first: Job) -> int:
         """The best of the lane's jobs, since none of them can start before the first has ended."""
@@ -94,36 +97,53 @@ class Lanes(Part):
             return URGENT
         if key in self._high:
             return HIGH
-        return LOW if key in self._low and self._low[key] == self.length(key) + (key in self.active) else NORMAL
+        return LOW if key in self.low and self.low[key] == self.length(key) + (key in self.active) else NORMAL
 
     def head(self, key: str) -> Job | None:
         queue = self.urgent[key] if key in self.urgent else self.queues.get(key)
-        return queue[next(iter(queue))] if queue else None
+        if queue:
+            return queue[next(iter(queue))]
+        return self.overflow.job(self.overflow.entries.first(key)) if key in self.overflowed else None
 
     def holds(self, key: str, job_id: str) -> bool:
         return (
             (key in self.queues and job_id in self.queues[key])
             or (key in self.active and self.active[key].job.id == job_id)
             or (key in self.urgent and job_id in self.urgent[key])
+            or (key in self.overflowed and self.overflow.entries.find(key, job_id) is not None)
         )
 
     def queued(self, key: str, job_id: str) -> Job | None:
+        """Here, in `head` and in `queue_of`, a job whose body is in the overflow queue has an empty one."""
+        if key in self.overflowed and (entry := self.overflow.entries.find(key, job_id)):
+            return self.overflow.job(entry)
         if (queue := self.queues.get(key)) and job_id in queue:
             return queue[job_id]
         return queue.get(job_id) if (queue := self.urgent.get(key)) else None
+
+    def has_same_body(self, key: str, job: Job) -> bool:
+        """Whether the last job with its id has the same body."""
+        if key in self.overflowed and (entry := self.overflow.entries.find(key, job.id)):
+            return self.overflow.has_body(entry, job)
+        active = self.begun(key, job.id)
+        last = self.queued(key, job.id) or (active.job if active else None)
+        return last is not None and last.body == job.body
 
     def begun(self, key: str, job_id: str) -> Active | None:
         active = self.active.get(key)
         return active if active and active.job.id == job_id else None
 
     def queue_of(self, key: str) -> Iterator[Job]:
-        return chain.from_iterable(lanes[key].values() for lanes in (self.urgent, self.queues) if key in lanes)
+        in_memory = [lanes[key].values() for lanes in (self.urgent, self.queues) if key in lanes]
+        return chain(*in_memory, map(self.overflow.job, self.overflow.entries.of(key)))
 
     def length(self, key: str) -> int:
-        return len(self.queues.get(key, ())) + len(self.urgent.get(key, ()))
+        return len(self.queues.get(key, ())) + len(self.urgent.get(key, ())) + self.overflow.entries.length(key)
 
     def keys_with_queues(self) -> Iterator[str]:
-        return chain(self.queues, (key for key in self.urgent if key not in self.queues))
+        queues, urgent = self.queues, self.urgent
+        overflowed = (key for key in self.overflowed if key not in queues and key not in urgent)
+        return chain(queues, (key for key in urgent if key not in queues), overflowed)
 
     @journals_itself("add", None, read_job)
     def add(self, key: str, job: Job) -> None:
@@ -145,14 +165,16 @@ class Lanes(Part):
     def drop(self, key: str, job_id: str) -> None:
         self._log.append(("drop", key, job_id))
         active = self.active.get(key)
-        self._uncount(
-            key, self.active.pop(key).job if active and active.job.id == job_id else self._dequeue(key, job_id)
-        )
+        if active and active.job.id == job_id:
+            self.begun_bytes -= len(active.job.body)
+            self._uncount(key, self.active.pop(key).job)
+        else:
+            self._take_queued(key, job_id)
 
     @journaled("unqueue")
     def drop_queued(self, key: str, job_id: str) -> None:
-        """For a job that was to replace the one that has begun, and so has the same id."""
-        self._uncount(key, self._dequeue(key, job_id))
+        """It leaves the job that has begun alone, which has the same id if this one was to replace it."""
+        self._take_queued(key, job_id)
 
     @journals_itself("start")
     def start(self, key: str, job_id: str, fence: int, worker: str, lease: int, now: int) -> None:
@@ -160,6 +182,7 @@ class Lanes(Part):
         active = self.active.get(key)
         if active is None:
             job = self._dequeue(key, job_id)
+            self.begun_bytes += len(job.body)
             # A dead letter of format 1 can be retried long after its journal was upgraded.
             records = mark_as_format_1(orjson.loads(job.steps), now) if job.steps else {}
             self.active[key] = Active(job, now, now, records, {}, fence, worker, lease)
@@ -220,12 +243,19 @@ class Lanes(Part):
         active.wait = fields["wait"] and SUSPEND.read(fields["wait"])
         self.count += 1
         self.bytes += len(active.job.body)
+        self.begun_bytes += len(active.job.body)
         self._count_priority(key, active.job.priority, 1)
 
     def snapshot(self) -> Iterator[Change]:
         begun = [("active", key, write_job(active.job), _fields_of(active)) for key, active in self.active.items()]
         queues = [(key, list(queue.values())) for lanes in (self.urgent, self.queues) for key, queue in lanes.items()]
         return chain(begun, (("add", key, write_job(job)) for key, jobs in queues for job in jobs))
+
+    def _take_queued(self, key: str, job_id: str) -> None:
+        if key in self.overflowed and self.overflow.entries.find(key, job_id):
+            self.overflow.remove(key, job_id)
+        else:
+            self._uncount(key, self._dequeue(key, job_id))
 
     def _uncount(self, key: str, job: Job) -> None:
         self.count -= 1
@@ -235,7 +265,7 @@ class Lanes(Part):
 
     def _count_priority(self, key: str, priority: Priority | None, change: int) -> None:
         if priority in ("high", "low"):
-            counts = self._high if priority == "high" else self._low
+            counts = self._high if priority == "high" else self.low
             counts[key] = counts.get(key, 0) + change
             if not counts[key]:
                 del counts[key]
@@ -247,6 +277,10 @@ class Lanes(Part):
         if not queue:
             del lanes[key]
         return job
+
+
+def rank_of(job: Job) -> int:
+    return URGENT if job.urgent else HIGH if job.priority == "high" else LOW if job.priority == "low" else NORMAL
 
 
 def mark_as_format_1(records: dict[str, Record], started: int) -> dict[str, Record]:

@@ -1,0 +1,62 @@
+"""A worker's budget for the jobs that its partitions hold. The sizes are estimates, on the safe side."""
+
+from typing import NamedTuple
+
+from inturn.machine.state import State
+from inturn.wire.limits import MB
+
+# What one costs besides its body.
+_QUEUED_BYTES = 600
+_BEGUN_BYTES = 1_500
+_ENTRY_BYTES = 200
+# A body is copied on its way to the journal and back.
+_COPIES = 4
+# More queued jobs than this in memory would make snapshots and takeovers slow, and gain nothing.
+_MOST_QUEUED_BYTES = 32 * MB
+SMALL_BODY = 1_024
+
+
+class _Usage(NamedTuple):
+    begun_bodies: int = 0
+    begun: int = 0
+    total: int = 0
+
+
+def queued_bytes(state: State) -> int:
+    lanes = state.lanes
+    return lanes.bytes - lanes.begun_bytes + (lanes.count - len(lanes.active)) * _QUEUED_BYTES
+
+
+class Memory:
+    def __init__(self, limit: int, partitions: int) -> None:
+        self.limit = limit
+        self.queued_share = min(limit // 16, _MOST_QUEUED_BYTES) // partitions
+        """Of each partition. It does not grow when a worker owns few, since any worker may come to own them all."""
+        self._partitions = partitions
+        self._usage: dict[int, _Usage] = {}
+        self._begun_bodies = self._begun = self.used = 0
+
+    def measure(self, partition: int, state: State) -> None:
+        lanes, delays, overflow = state.lanes, state.delays, state.overflow
+        begun = lanes.begun_bytes * _COPIES + len(lanes.active) * _BEGUN_BYTES
+        passing = delays.held_bytes + state.outbox.bytes + overflow.unstored_bytes
+        passing = passing * _COPIES + (len(delays.held) + len(state.outbox.messages)) * _QUEUED_BYTES
+        waiting = queued_bytes(state) + overflow.count * _ENTRY_BYTES + overflow.summary_bytes
+        self._note(partition, _Usage(lanes.begun_bytes, begun, begun + passing + waiting))
+
+    def forget(self, partition: int) -> None:
+        self._note(partition, _Usage())
+
+    def has_room_to_begin(self, body: int) -> bool:
+        """Large bodies have a smaller budget, so that they cannot shut small jobs out."""
+        return self._begun < self.limit // 2 and (body <= SMALL_BODY or self._begun_bodies + body <= self.limit // 16)
+
+    def is_full(self, partition: int) -> bool:
+        """Whether the partition must stop reading. One that holds little goes on, whatever the others hold."""
+        return self.used > self.limit and self._usage[partition].total > self.limit // (2 * self._partitions)
+
+    def _note(self, partition: int, usage: _Usage) -> None:
+        before, self._usage[partition] = self._usage.get(partition, _Usage()), usage
+        self._begun_bodies += usage.begun_bodies - before.begun_bodies
+        self._begun += usage.begun - before.begun
+        self.used += usage.total - before.total
