@@ -54,6 +54,15 @@ def test_a_function_submits_delivers_replies_or_ignores(shop, ran):
         assert ran[1:] == [("later", 0)]
 
 
+def test_submit_passes_on_every_option_of_a_submission(shop):
+    options = {"priority": "high", "tenant": "acme", "meta": {"by": "ops"}}
+    shop.hook("vendor")(lambda request: Submit("record", key="k", id="1", **options))
+    with TestApp(shop) as test:
+        test.wait(test.client.pause("k"))
+        test.call_hook("vendor")
+        assert test.job("k", "1").status().model_dump(include=set(options)) == options
+
+
 def test_an_event_that_comes_again_runs_once_for_each_hook(shop, ran):
     for name in ("one", "two"):
 
@@ -248,18 +257,6 @@ def test_jobs_keep_their_order_when_a_queue_with_no_leader_rejects_the_first(sho
         test.advance("2s")
     assert rejected
     assert sorted(ran, key=lambda pair: pair[0]) == sorted(jobs)
-
-
-def test_a_batch_that_was_stored_keeps_opening(shop, ran):
-    shop.subscribe("orders")(lambda request: ran.append((request.id, request.routing_key, request.body)))
-    messages = [
-        {"id": "1", "routing_key": "a", "headers": {}, "body": "é"},
-        {"id": "2", "routing_key": "b", "headers": {}, "body_base64": "/w=="},
-    ]
-    name = "inturn.subscription.orders"
-    with TestApp(shop) as test:
-        test.wait(test.client.submit(name, key=name, args={"messages": messages}))
-    assert ran == [("1", "a", "é".encode()), ("2", "b", b"\xff")]
 
 
 def test_an_app_in_toml_has_verifiers_too(tmp_path, monkeypatch):

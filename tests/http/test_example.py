@@ -47,7 +47,8 @@ async def test_the_picture_example_shakes_hands_and_schedules_one_picture_for_ea
     app, workers, client, serve_api, monkeypatch
 ):
     monkeypatch.setenv("WECHAT_TOKEN", "any-text")
-    app.jobs, app.hooks = picture_later.app.jobs, picture_later.app.hooks
+    app.job(picture_later.send_picture)
+    app.hook("wechat", verify=picture_later.wechat)(picture_later.on_message)
     await workers.start(app)
     await picture_later.main(20, str((await serve_api(app)).base_url))
     keys = await asyncio.gather(*(client.status(f"user-{number}") for number in range(20)))

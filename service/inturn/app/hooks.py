@@ -38,11 +38,6 @@ class Hook:
     def url_secrets(self) -> list[str]:
         return read_secrets(self.secret_env, f'Hook "{self.name}"') if self.secret_env else []
 
-    def check_secrets(self) -> None:
-        self.url_secrets()
-        if self.verify:
-            self.verify.check()
-
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionHook(Hook):

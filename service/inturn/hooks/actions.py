@@ -60,8 +60,9 @@ class Reply:
         self.status = status
         self.content_type = content_type or ("text/plain" if is_text else JSON)
         self.headers = dict(headers or {})
-        if not "".join([self.content_type, *self.headers, *self.headers.values()]).isprintable():
-            raise ValueError("A reply's headers may hold no line break or other control character.")
+        head = "".join([self.content_type, *self.headers, *self.headers.values()])
+        if not (head.isascii() and head.isprintable()):
+            raise ValueError("A reply's headers must be printable ASCII. Percent-encode anything else.")
 
     @property
     def text(self) -> str:

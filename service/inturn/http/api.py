@@ -39,8 +39,8 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
     token = _checked_token(token)
     parse_urls(configured_url(url))
     app.check()
-    for hook in app.hooks.values():
-        hook.check_secrets()
+    for verifier in filter(None, (hook.verify for hook in app.hooks.values())):
+        verifier.check()
     client = ApiClient(app.name, url, timeout=timeout)
 
     @asynccontextmanager
@@ -63,6 +63,7 @@ def create_api(app: App, url: str | None = None, *, token: str | None = None, ti
         telemetry={"exclude": carries_secret},
     )
     api.state.app, api.state.client = app, client
+    api.state.hook_secrets = {name: hook.url_secrets() for name, hook in app.hooks.items()}
     overviews = OverviewReader(app, client)
     metrics = ApiMetrics(app.name, overviews)
 

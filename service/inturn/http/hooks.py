@@ -8,6 +8,7 @@ from typing import Any
 
 import structlog
 from fastapi import APIRouter, Request, Response
+from starlette.requests import ClientDisconnect
 
 from inturn import hooks
 from inturn.http.access import app_of, connected_client
@@ -49,18 +50,18 @@ async def call_hook(request: Request, name: Segment, secret: Segment) -> Respons
 async def _call(request: Request, name: str, secret: str | None) -> Response:
     app = app_of(request)
     hook = app.hooks.get(name)
-    if not hook or not _is_right(secret, hook.url_secrets()):
+    if not hook or not _is_right(secret, request.app.state.hook_secrets[name]):
         raise HttpError(404, "There is no hook with this name and secret.")
-    headers = {header: ", ".join(request.headers.getlist(header)) for header in request.headers}
-    event = hooks.Request(
-        await read_body(request), headers=headers, query=request.scope["query_string"], method=request.method
-    )
-    now = request.app.state.client.clock()
     try:
+        event, now = await _read_event(request), request.app.state.client.clock()
         reply = await answer(app, hook, event, hook.verify, now, partial(connected_client, request), _threads)
-    except hooks.Unverified as error:
-        raise HttpError(401, str(error)) from None
-    except InturnError:
+    except InturnError as error:
+        # The provider gets the error, but it is the app's owner who needs to see it.
+        log.warning("hook_refused", hook=name, error=str(error))
+        if isinstance(error, hooks.Unverified):
+            raise HttpError(401, str(error)) from None
+        raise
+    except ClientDisconnect:
         raise
     except Exception as error:
         # As text, since a log's own rendering of an exception may show the frames' variables, secrets among them.
@@ -68,6 +69,12 @@ async def _call(request: Request, name: str, secret: str | None) -> Response:
         raise HttpError(500, "The hook's function failed. The API's log has the details.") from None
     own = {header.lower(): value for header, value in reply.headers.items()}
     return Response(reply.body, reply.status, _HEADERS | own, reply.content_type)
+
+
+async def _read_event(request: Request) -> hooks.Request:
+    headers = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
+    body = await read_body(request)
+    return hooks.Request(body, headers=headers, query=request.scope["query_string"], method=request.method)
 
 
 def _is_right(given: str | None, secrets: list[str]) -> bool:

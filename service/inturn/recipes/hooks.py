@@ -7,8 +7,6 @@ from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 
-import structlog
-
 from inturn.app.app import App
 from inturn.app.hooks import CallbackHook, FunctionHook, JobHook
 from inturn.client import Client
@@ -18,9 +16,6 @@ from inturn.hooks.verifiers import Verified, Verifier
 from inturn.recipes.actions import write_actions
 from inturn.recipes.field_hooks import action_for
 from inturn.wire import tracing
-from inturn.wire.errors import InturnError
-
-log = structlog.get_logger()
 
 
 async def answer(
@@ -37,33 +32,26 @@ async def answer(
     Args:
         threads: For the function. The event loop's own are few, and it needs them to reach the broker.
     """
-    try:
-        verified = await asyncio.to_thread(verifier.verify, request, now) if verifier else Verified(request, request.id)
-        if isinstance(verified, Reply):
-            return verified
-        request = verified.request
-        request.id = verified.id
-        function = hook.function if isinstance(hook, FunctionHook) else partial(action_for, app, hook)
-        returned = (
-            function(request)
-            if iscoroutinefunction(function)
-            else await _in_thread(threads, partial(function, request))
-        )
-        actions = actions_in(await returned if isawaitable(returned) else returned)
-        replies = [action for action in actions if isinstance(action, Reply)]
-        if len(replies) > 1:
-            raise TypeError(f'The function of hook "{hook.name}" returned {len(replies)} replies. A call has one.')
-        reply = verified.wrap_reply(replies[0] if replies else hook.reply)
-        if len(actions) > len(replies):
-            client = await connect()
-            with tracing.sending("submit" if any(isinstance(it, Submit) for it in actions) else "deliver", app.name):
-                now = client.clock()
-                written = write_actions(app, hook.name, request, actions, now, client.properties(now))
-                await client.transport.send([message for message, _ in written], [name for _, name in written])
-    except InturnError as error:
-        # The provider gets the error, but it is the app's owner who needs to see it.
-        log.warning("hook_refused", hook=hook.name, error=str(error))
-        raise
+    verified = await asyncio.to_thread(verifier.verify, request, now) if verifier else Verified(request, request.id)
+    if isinstance(verified, Reply):
+        return verified
+    request = verified.request
+    request.id = verified.id
+    function = hook.function if isinstance(hook, FunctionHook) else partial(action_for, app, hook)
+    returned = (
+        function(request) if iscoroutinefunction(function) else await _in_thread(threads, partial(function, request))
+    )
+    actions = actions_in(await returned if isawaitable(returned) else returned)
+    replies = [action for action in actions if isinstance(action, Reply)]
+    if len(replies) > 1:
+        raise TypeError(f'The function of hook "{hook.name}" returned {len(replies)} replies. A call has one.')
+    reply = verified.wrap_reply(replies[0] if replies else hook.reply)
+    if len(actions) > len(replies):
+        client = await connect()
+        with tracing.sending("submit" if any(isinstance(it, Submit) for it in actions) else "deliver", app.name):
+            now = client.clock()
+            written = write_actions(app, hook.name, request, actions, now, client.properties(now))
+            await client.transport.send([message for message, _ in written], [name for _, name in written])
     return reply
 
 
