@@ -363,3 +363,26 @@ def test_a_timeout_is_raised_after_a_task_group_in_it_has_failed(bench):
 
     assert bench.run(job).result == "too late"
     assert bench.trail == ["fall back"]
+
+
+def test_a_call_whose_record_a_crash_lost_and_that_the_jobs_end_stops_is_no_mismatch(bench):
+    async def helper():
+        try:
+            await bench.do("drain", 1)
+            await bench.do("flash", 60)
+        finally:
+            await bench.do("undrain")
+
+    @bench.app.job
+    async def job():
+        background = asyncio.create_task(helper())
+        await asyncio.sleep(0)
+        await bench.do("report", 1)
+        assert not background.done()
+
+    with TestApp(bench.app) as test:
+        running = test.submit(job, key="k")
+        test.advance("2s")
+        test.crash()
+        assert running.outcome().state == "succeeded"
+    assert bench.trail == ["drain", "report", "flash", "undrain"]

@@ -43,8 +43,8 @@ class Playback:
     def take_timer(self, timer: Timer, record: Record) -> None:
         self._claims[record] = timer
 
-    def drop(self, call: "Call") -> None:
-        self._put_off.pop(call, None)
+    def drop(self, call: "Call") -> Asked | None:
+        return self._put_off.pop(call, None)
 
     def advance(self) -> bool:
         """Take the next step through the history, if the job is ready for it."""

@@ -349,8 +349,12 @@ class Sequencer:
             if not call.is_cleanup and call.phase != "delivered":
                 call.stop(interrupt=interrupt)
                 if call.record is None and self.playback:
-                    self.playback.drop(call)
-                    call.deliver() if call.phase == "held" else None
+                    asked = self.playback.drop(call)
+                    if asked and STOP not in self.history.records and not self.execution.is_shadow:
+                        # The end of the job's function has no record, so only the call's own tells a replay of it.
+                        self.admit(call, asked.label)
+                    elif call.phase == "held":
+                        call.deliver()
         if recorded and recorded.data.places:
             stopping.was_raised = True
         self._wake_blocked()
