@@ -19,7 +19,7 @@ import httpx
 import psutil
 import uvloop
 
-from bench.processes import Child, RunFailed, running
+from bench.processes import Child, RunFailed, family, running, total_rss
 from bench.servers import free_port
 from bench.trial import CHECKOUT, START_SECONDS, Figures, Trial
 from inturn import Client, InturnError
@@ -41,6 +41,8 @@ class Lab(AsyncExitStack):
         self.token = secrets.token_hex(16)
         self._children: list[Child] = []
         self._peaks: dict[int, int] = {}
+        self._families: dict[int, list[psutil.Process]] = {}
+        self._families_stale = 0.0
 
     async def open_app(self, **app_spec: Any) -> None:
         """From here on, the client and new workers are those of a new app."""
@@ -136,7 +138,12 @@ class Lab(AsyncExitStack):
     def _look(self) -> None:
         for child in self._children:
             child.check()
-            self._peaks[child.pid] = max(self._peaks.get(child.pid, 0), psutil.Process(child.pid).memory_info().rss)
+            # Finding children reads the whole process table, so it is done only now and then.
+            if child.pid not in self._families or time.monotonic() > self._families_stale:
+                self._families[child.pid] = family(child.pid)
+            self._peaks[child.pid] = max(self._peaks.get(child.pid, 0), total_rss(self._families[child.pid]))
+        if time.monotonic() > self._families_stale:
+            self._families_stale = time.monotonic() + 0.5
 
 
 def job(name: str, key: int, place: int = 0, payload: str = "", **options: Any) -> dict[str, Any]:

@@ -85,6 +85,14 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
+def total_rss(processes: list[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
+
+
 def largest_rss(processes: list[psutil.Process]) -> int:
     """The largest, not the sum: a peer's idle supervisor is not held against it."""
     largest = 0

@@ -3,7 +3,7 @@
 inturn takes part in every case, and a peer in those that its `worker` table names.
 """
 
-from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay
+from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay, runners
 
-TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, endurance)
+TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, runners, endurance)
 CASES = tuple(case for topic in TOPICS for case in topic.CASES)

@@ -122,8 +122,8 @@ CASES = (
         "An idle worker with 16 partitions",
         idle,
         (Column("worker", "Worker CPU, % of a core", 2), Column("broker", "Broker CPU, % of a core", 2), RSS),
-        (Limit("worker", 1),),
+        (Limit("worker", 1), Limit("rss_mb", 130)),
         runs=1,
-        method=f"Over {IDLE_SECONDS} s.",
+        method=f"Over {IDLE_SECONDS} s. Both figures are sums over the engine, its runner and the guard.",
     ),
 )

@@ -101,8 +101,8 @@ CASES = (
                 Column(f"{name}_now", f"The {name}: jobs/s now"),
             )
         ),
-        tuple(Limit(name, 10) for name in WORKLOADS),
-        runs=7,
+        tuple(Limit(name, 20) for name in WORKLOADS),
+        runs=15,
         method=f"Each run is a pair, in alternating order. The commit is {BASELINE}, or that of `--baseline`.",
         by_default=False,
     ),

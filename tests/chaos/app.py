@@ -17,7 +17,7 @@ record = Recorder(os.environ["CHAOS_RECORDS"])
 
 SECONDS = {plans.SLOW: 0.5, plans.OUTLASTS_LEASE: 1.5 * float(os.environ["CHAOS_LEASE"])}
 QUICK_SECONDS = 0.005
-PID = os.getpid()
+PID = f"{os.getppid()}-{os.getpid()}"
 serials = itertools.count()
 
 

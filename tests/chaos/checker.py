@@ -11,12 +11,13 @@ Written by the submitter:
     generated_ended ID STATE RESULT ERROR
 Written by steps:
     trail ID EVENT        of a generated job, for the judge in tests/replay
-    begin KEY ID INDEX TOKEN GIVEN FENCE TIME   GIVEN is the token that the step before it returned
+    begin KEY ID INDEX TOKEN GIVEN FENCE TIME   GIVEN is the token that the step before it returned.
+                          A token is "WORKER-RUNNER.SERIAL", with the ids of both processes
     end KEY TOKEN FINISHED TIME
     heard SERIAL BODY
     item NUMBER
 Written by the harness:
-    killing PID           the process is still alive
+    killing PID           of a worker or a runner, which is still alive
     dead KEY ID REASON    found in the dead queue
     fault KIND TIME
     crashed WHAT
@@ -200,7 +201,7 @@ class Checker:
 
     def _on_killing(self, pid):
         for token, (name, job_id) in self._open.items():
-            if _pid_of(token) == str(pid):
+            if str(pid) in _pid_of(token).split("-"):
                 self._check_alone(name, job_id, token)
                 self.counts["steps killed"] += 1
 

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from collections import Counter, deque
 
-from inturn.runner.watchdog import LEASE_EXIT_CODE
 from tests.support.processes import Processes, flags
 from tests.support.proxy import Proxy
 
@@ -75,7 +74,7 @@ class Workers:
         """Wait for a worker's end, and take note of how it went."""
         code = await asyncio.to_thread(worker.wait, 180)
         # A worker that is told to stop before it has set its signal handlers just dies.
-        if code not in (0, -9, LEASE_EXIT_CODE) and (code != -15 or worker.events("worker_started")):
+        if code not in (0, -9) and (code != -15 or worker.events("worker_started")):
             self._record("crashed", f"process {worker.pid} exited with {code}: {worker.output[-500:]}")
         for line in worker.lines:
             if line.get("level") in ("warning", "error", "critical"):

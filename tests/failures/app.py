@@ -16,12 +16,13 @@ from tests.chaos.records import Recorder, now
 app = App(os.environ["RIG_APP"], partitions=int(os.environ["RIG_PARTITIONS"]))
 FOLDER = Path(os.environ["RIG_FOLDER"])
 IS_NEW_CODE = "RIG_NEW_CODE" in os.environ
+WORKER = os.getppid()
 recorder = Recorder(FOLDER / "records")
 
 
 def record(event, name):
     ctx = current()
-    recorder(event, ctx.key, ctx.id, name, os.getpid(), ctx.fence, ctx.attempt, now())
+    recorder(event, ctx.key, ctx.id, name, WORKER, ctx.fence, ctx.attempt, now(), os.getpid())
 
 
 @contextmanager
@@ -43,14 +44,14 @@ async def perform(name: str) -> int:
     with recorded(name):
         while is_held(name):
             await asyncio.sleep(0.02)
-    return os.getpid()
+    return WORKER
 
 
 def perform_blocking(name: str) -> int:
     with recorded(name):
         while is_held(name):
             time.sleep(0.02)
-    return os.getpid()
+    return WORKER
 
 
 # With one attempt, a job fails if an interruption spends it.
@@ -70,7 +71,7 @@ async def hog(name: str) -> int:
 
 @app.job
 async def steps(names: list[str], kind: str = "plain") -> list[int]:
-    """Gives the process that ran each step."""
+    """Gives the worker that ran each step."""
     step = {"plain": plain, "once": once, "thread": thread, "hog": hog}[kind]
     try:
         return [await step(name) for name in names]
@@ -103,7 +104,8 @@ async def sleeper(ctx: Context, seconds: float) -> None:
 @app.job
 async def poison() -> None:
     record("begin", "poison")
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(WORKER, signal.SIGKILL)
+    await asyncio.Event().wait()
 
 
 changed = app.step(name="added" if IS_NEW_CODE else "removed")(perform)

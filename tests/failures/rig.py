@@ -6,6 +6,8 @@ import secrets
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+import psutil
+
 from inturn import Client
 from inturn.broker import declare
 from inturn_topology import partition_of
@@ -25,9 +27,11 @@ class Record(NamedTuple):
     id: str
     step: str
     pid: int
+    """The worker's."""
     fence: int
     attempt: int
     time: int
+    runner: int
 
 
 class Rig:
@@ -39,10 +43,10 @@ class Rig:
         self._reader = Reader(folder / "records")
         self._records = []
 
-    async def worker(self, url=None, *, env=None, lease=LONG_LEASE, **options):
+    async def worker(self, url=None, *, env=None, lease=LONG_LEASE, app=APP, **options):
         ours = {"RIG_APP": self.name, "RIG_PARTITIONS": self.partitions, "RIG_FOLDER": self._folder}
         options = ({"lease": lease} if lease else {}) | options
-        return await asyncio.to_thread(self._processes.worker, APP, url or self.url, env=ours | (env or {}), **options)
+        return await asyncio.to_thread(self._processes.worker, app, url or self.url, env=ours | (env or {}), **options)
 
     async def submit(self, key, *names, kind="plain", **options):
         return await self.client.submit("steps", key=key, args={"names": names, "kind": kind}, **options)
@@ -99,6 +103,13 @@ async def results(*jobs):
 
 async def logged(process, event, **fields):
     return await asyncio.to_thread(process.wait_for, event, **fields)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 async def exit_code(process):

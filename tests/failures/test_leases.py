@@ -1,12 +1,11 @@
 """Workers that live on, but cannot keep their leases."""
 
-from datetime import datetime
+from contextlib import suppress
 
+import psutil
 import pytest
 
-from inturn.runner.watchdog import LEASE_EXIT_CODE
-from tests.failures.rig import SHORT_LEASE, exit_code, logged, results, undisturbed
-from tests.support.signals import eventually
+from tests.failures.rig import SHORT_LEASE, exit_code, is_gone, logged, results, undisturbed
 
 
 async def test_a_worker_that_is_cut_off_stops_its_runs_before_another_starts_them_but_lets_at_most_once_finish(
@@ -38,24 +37,24 @@ async def test_a_worker_that_is_cut_off_stops_its_runs_before_another_starts_the
 
 
 @pytest.mark.parametrize("kind", ["thread", "hog"])
-async def test_a_worker_exits_rather_than_let_code_it_cannot_stop_outlive_its_lease(rig, proxy, kind):
+async def test_a_worker_kills_its_runner_rather_than_let_code_it_cannot_stop_outlive_its_lease(rig, proxy, kind):
     stuck = await rig.worker(proxy.url, lease=SHORT_LEASE)
     job = await rig.submit("key", "hold", "b", kind=kind)
-    await rig.begun("key")
+    first = await rig.begun("key")
 
     proxy.refuse()
     other = await rig.worker()
-    again = await rig.begun("key", pid=other.pid)
+    await rig.begun("key", pid=other.pid)
 
-    # Its own log line is the last thing it does, so that has the time of its exit.
-    assert await exit_code(stuck) == LEASE_EXIT_CODE
-    (farewell,) = stuck.events("exiting_to_keep_order")
+    assert is_gone(first.runner)
+    line = await logged(stuck, "runner_killed")
+    assert "lease was about to end" in line["reason"]
     # A new worker also runs a job of its own, to announce its schedules, and the cut can catch that too.
-    runs = [(run["key"], run["step"]) for run in farewell["runs"] if run["job"] != "inturn.calendar"]
-    assert runs == [("key", kind)]
-    assert datetime.fromisoformat(farewell["timestamp"]).timestamp() * 1000 < again.time
+    assert [run["key"] for run in line["runs"] if run["job"] != "inturn.calendar"] == ["key"]
     rig.open()
     assert await results(job) == [[other.pid] * 2]
+    proxy.restore()
+    await rig.even(stuck, other)
 
 
 async def test_a_step_that_blocks_the_event_loop_is_named_in_the_log_with_the_remedy(rig):
@@ -71,20 +70,44 @@ async def test_a_step_that_blocks_the_event_loop_is_named_in_the_log_with_the_re
     assert rig.story("key") == undisturbed("hold")
 
 
-async def test_a_worker_frozen_past_its_lease_has_a_smaller_fence_and_begins_no_further_step(rig, proxy):
+@pytest.mark.parametrize("kind", ["plain", "thread"])
+async def test_the_steps_of_a_frozen_engine_stop_before_another_worker_starts_them(rig, proxy, kind):
     frozen = await rig.worker(proxy.url, lease=SHORT_LEASE)
-    job = await rig.submit("key", "hold", "hold-next", "c")
-    await rig.begun("key")
+    job = await rig.submit("key", "hold", "b", kind=kind)
+    first = await rig.begun("key")
     other = await rig.worker()
 
     frozen.freeze()
     # As the broker does after three missed heartbeats.
     proxy.drop()
-    rig.open()
-    successor = await rig.begun("key", "hold-next", pid=other.pid)
-    before_thaw = len(rig.records(pid=frozen.pid))
+    await rig.begun("key", pid=other.pid)
+
+    assert is_gone(first.runner)
+    assert rig.story("key") == ["begin hold", *["cancelled hold"] * (kind == "plain"), "begin hold"]
     frozen.thaw()
-    await eventually(lambda: rig.records(pid=frozen.pid)[before_thaw:] or not frozen.alive)
+    rig.open()
+    assert await results(job) == [[other.pid] * 2]
+    await rig.even(frozen, other)
+
+
+async def test_a_machine_frozen_past_its_lease_has_a_smaller_fence_and_begins_no_further_step(rig, proxy):
+    frozen = await rig.worker(proxy.url, lease=SHORT_LEASE)
+    job = await rig.submit("key", "hold", "hold-next", "c")
+    await rig.begun("key")
+    other = await rig.worker()
+
+    engine = psutil.Process(frozen.pid)
+    machine = [*engine.children(), engine]
+    try:
+        for process in machine:
+            process.suspend()
+        proxy.drop()
+        rig.open()
+        successor = await rig.begun("key", "hold-next", pid=other.pid)
+    finally:
+        for process in reversed(machine):
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
     frozen.terminate()
     await exit_code(frozen)
     rig.open("hold-next")

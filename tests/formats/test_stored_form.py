@@ -194,7 +194,10 @@ INTERNAL = [
         {"op": "report", "fence": 1, "seq": 2, "records": STORED_RECORDS, "forget": ["x"], "sends": [STORED_MESSAGE]}
         | {"memo": "{}", "hold": 3, "acquitted": True, "finish": STORED_FINISH, "suspend": STORED_WAIT},
     ),
-    (Renew(worker="w", runs=[("key", 1, "step")]), {"op": "renew", "worker": "w", "runs": [["key", 1, "step"]]}),
+    (
+        Renew(worker="w", runs=[("key", 1, "step")], progress={"key": "5%"}),
+        {"op": "renew", "worker": "w", "runs": [["key", 1, "step"]], "progress": {"key": "5%"}},
+    ),
     (Wake(fence=1), {"op": "wake", "fence": 1}),
     (Probe(seqno=1, inbox="jobs"), {"op": "probe", "serial": 1, "inbox": "jobs"}),
     (

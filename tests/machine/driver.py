@@ -37,7 +37,7 @@ class Worker:
     def rejection(self, job):
         return None if job.name in self.policies else "No such job."
 
-    def step_of(self, key, fence):
+    def activity_of(self, key, fence):
         return None
 
     def should_publish(self, topic, now):

@@ -33,8 +33,8 @@ def leaks(sim):
     owners = {}
     for member in sim.living:
         worker = member.worker
-        if worker.runner.executions or worker.slots.free != sim.settings.concurrency:
-            yield f"worker {member.number} has {worker.slots.free} free slots and runs {list(worker.runner.executions)}"
+        if worker.tracker.runs or worker.slots.free != sim.settings.concurrency:
+            yield f"worker {member.number} has {worker.slots.free} free slots and runs {list(worker.tracker.runs)}"
         partitions = worker.ownership.partitions if worker.ownership else {}
         owners |= {number: partition for number, partition in partitions.items() if partition.is_serving}
     for number in range(sim.app.partitions):

@@ -56,6 +56,12 @@ class Backing(OfJob, Protocol):
 
     def varies(self, text: str) -> str: ...
 
+    def should_stop(self) -> bool: ...
+
+    def read_checkpoint(self) -> Any: ...
+
+    def tell_progress(self, text: str | None, checkpoint: Any) -> None: ...
+
 
 # The name under which a job with no steps counts its attempts.
 WHOLE_JOB = "job"
@@ -106,6 +112,23 @@ class Context(Generic[Resources]):
     def log(self) -> FilteringBoundLogger:
         logger: FilteringBoundLogger = structlog.get_logger().bind(key=self.key, job=self.job, id=self.id)
         return logger
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether this code should stop: after a cancel or its timeout, or because its job moves to another worker.
+
+        What a step returns after it has seen True is not recorded.
+        """
+        return self._run.should_stop()
+
+    @property
+    def checkpoint(self) -> Any:
+        """What this step last gave `progress`, in this attempt or an earlier one. Otherwise None."""
+        return self._run.read_checkpoint()
+
+    def progress(self, text: str | None = None, *, checkpoint: Any = None) -> None:
+        """Show `text` in the job's status, and save `checkpoint` for a later attempt. It does not wait for that."""
+        self._run.tell_progress(text, checkpoint)
 
     def now(self) -> datetime:
         """The time in UTC. Between steps it is recorded, so the code sees the same time when it runs again."""

@@ -52,6 +52,7 @@ class JobDefinition:
     webhook: str | None = None
     priority: Priority | None = None
     tenant_by: str | None = None
+    isolated: bool = False
 
     @cached_property
     def in_thread(self) -> bool:

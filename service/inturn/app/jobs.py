@@ -62,6 +62,7 @@ class Jobs:
         webhook: str | None = None,
         priority: Priority | None = None,
         tenant_by: str | None = None,
+        isolated: bool = False,
     ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
     def job(
         self,
@@ -78,6 +79,7 @@ class Jobs:
         webhook: str | None = None,
         priority: Priority | None = None,
         tenant_by: str | None = None,
+        isolated: bool = False,
     ) -> Any:
         """Make a function a job. Its arguments are checked against its annotations.
 
@@ -91,6 +93,7 @@ class Jobs:
             webhook: The name of the app's webhook that gets each outcome.
             priority: "low", "normal" or "high", for jobs that are submitted with none.
             tenant_by: The argument that names the tenant, or "key", for jobs that are submitted with none.
+            isolated: Give each run a process of its own.
         """
         if on_failure not in ("continue", "pause"):
             raise ValueError(f'on_failure is "continue" or "pause", not {on_failure!r}.')
@@ -106,6 +109,7 @@ class Jobs:
             "webhook": webhook,
             "priority": checked_priority(priority),
             "tenant_by": tenant_by,
+            "isolated": bool(isolated),
         }
 
         def register(function: Callable[..., Any]) -> Any:

@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 import sqlite3
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -34,7 +35,9 @@ class AppSpec(BaseModel):
         return {APP_SPEC_VARIABLE: self.model_dump_json()}
 
     def build(self) -> App:
-        app = App(self.name, partitions=self.partitions, lifespan=lambda: _end_with(self.parent))
+        if os.getppid() == self.parent:
+            threading.Thread(target=_end_with, args=(self.parent,), daemon=True).start()
+        app = App(self.name, partitions=self.partitions)
         seconds = self.step_seconds
 
         @app.job
@@ -96,17 +99,8 @@ def read_audience(path: Path, after: int | None, size: int) -> list[Row]:
         return database.execute(query, (-1 if after is None else after, size)).fetchall()
 
 
-@asynccontextmanager
-async def _end_with(parent: int) -> AsyncIterator[None]:
+def _end_with(parent: int) -> None:
     """A load test that is killed must not leave its workers running."""
-
-    async def watch() -> None:
-        while os.getppid() == parent:
-            await asyncio.sleep(1)
-        signal.raise_signal(signal.SIGKILL)
-
-    watching = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        watching.cancel()
+    while os.getppid() == parent:
+        time.sleep(1)
+    signal.raise_signal(signal.SIGKILL)

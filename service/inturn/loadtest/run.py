@@ -53,7 +53,7 @@ async def run(
         await until_balanced(client, workers, options.partitions)
 
         listener.phase(f"Running {options.size:,} {scenario.unit}")
-        processes_of = {"workers": [worker.usage for worker in workers]}
+        processes_of = {"workers": [each for worker in workers for each in worker.processes]}
         if broker_pid:
             processes_of["broker"] = [psutil.Process(broker_pid)]
         before = {who: _cpu_seconds(processes) for who, processes in processes_of.items()}
@@ -79,7 +79,7 @@ async def _drive(
             for worker in workers:
                 worker.check()
             before, finished, now = finished, scenario.finished(), time.time()
-            memory = max(worker.usage.memory_info().rss for worker in workers) / 1e6
+            memory = max(worker.megabytes for worker in workers)
             seconds, done = round(now - scenario.start, 3), min(int(finished), options.size)
             samples.append(Sample(seconds=seconds, sent=scenario.sent, finished=done, worker_mb=round(memory, 1)))
             show(samples[-1])
@@ -126,4 +126,6 @@ def _result(scenario: Scenario, name: str, broker: str, samples: list[Sample], c
 
 
 def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(times.user + times.system for times in (process.cpu_times() for process in processes))
+    return sum(
+        times.user + times.system for times in (process.cpu_times() for process in processes if process.is_running())
+    )

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -30,7 +31,16 @@ class LoadTestError(InturnError):
 class WorkerProcess:
     def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
         self._process, self._log = process, log
-        self.usage = psutil.Process(process.pid)
+        self._engine = psutil.Process(process.pid)
+
+    @cached_property
+    def processes(self) -> list[psutil.Process]:
+        """The engine and those that it has started. Ask once the worker serves."""
+        return [self._engine, *self._engine.children()]
+
+    @property
+    def megabytes(self) -> float:
+        return sum(each.memory_info().rss for each in self.processes if each.is_running()) / 1e6
 
     def check(self) -> None:
         if (status := self._process.poll()) is not None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from inturn.machine.effects import Effects
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
-from inturn.wire.internal import Notice, Probe, Renew, outgoing
+from inturn.wire.internal import Activity, Notice, Probe, Renew, outgoing
 
 # Of a lease. A live run renews sooner than this, so it costs no journal entries.
 _NOTABLE_SILENCE = 0.2
@@ -33,7 +33,8 @@ class Leases:
         self._scheduler = scheduler
         # By fence. A run has no entry until the sweep after its start or renewal, which errs on its side.
         self._leases: dict[int, _Lease] = {}
-        self.steps: dict[int, str | None] = {}
+        self.activities: dict[int, Activity] = {}
+        """By fence, of the runs on other workers."""
 
     def renew(self, renewal: Renew) -> None:
         for key, fence, step in renewal.runs:
@@ -44,7 +45,8 @@ class Leases:
             self._leases.pop(fence, None)
             if active.silent:
                 self._state.lanes.silence(key, 0)
-            self.steps[fence] = step
+            if step or renewal.progress or fence in self.activities:
+                self.activities[fence] = Activity(step, (renewal.progress or {}).get(key))
             if active.cancelled or active.signals:
                 notice = Notice(
                     key, fence, cancelled=active.cancelled, signals=active.signals.copy(), forced=active.forced
@@ -66,7 +68,7 @@ class Leases:
             if lease.probe is None and monotonic > lease.ends and now > active.held_until:
                 lease.probe = probe = probe or self._state.seqnos.next()
         self._leases = leases
-        self.steps = {fence: step for fence, step in self.steps.items() if fence in leases}
+        self.activities = {fence: each for fence, each in self.activities.items() if fence in leases}
         if probe:
             self._effects.send(outgoing("control", "", Probe(probe, "control")))
 

@@ -179,8 +179,12 @@ class Views:
         elif wait and wait.diverged:
             view["error"] = None
         if active.fence:
-            step = self._worker.step_of(key, active.fence) or self._leases.steps.get(active.fence)
-            view |= {"worker": active.worker, "step": step}
+            doing = self._worker.activity_of(key, active.fence) or self._leases.activities.get(active.fence)
+            view |= {"worker": active.worker, "step": doing and doing.step}
+            if doing and doing.progress:
+                view["progress"] = doing.progress
+            if doing and doing.reason:
+                view["reason"] = doing.reason
         elif wait:
             until = format_instant(wait.until) if wait.until else None
             view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from inturn.wire.fields import Priority
+from inturn.wire.internal import Activity
 from inturn.wire.limits import MAX_TENANT_BYTES
 from inturn.wire.submission import Job, arguments_of
 from inturn.wire.times import Duration, Moment
@@ -39,8 +40,8 @@ class WorkerInfo(Protocol):
         """Why no worker can run this job. None if this one can, or if another might."""
 
     @property
-    def step_of(self) -> Callable[[str, int], str | None]:
-        """By key and fence: the step that a run in this process is in."""
+    def activity_of(self) -> Callable[[str, int], Activity | None]:
+        """By key and fence: what a run of this worker is doing."""
 
     @property
     def should_publish(self) -> Callable[[str, int], bool]:

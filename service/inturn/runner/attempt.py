@@ -6,11 +6,13 @@ Steps, plain `def` jobs, campaign items and campaign sources all run this way.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from inspect import isawaitable
+from math import inf
+from threading import Lock
 from typing import Any, Literal
 
-from inturn.app.context import running_step
+from inturn.app.context import running_job, running_step
 from inturn.app.errors import RetryAfter
 from inturn.app.retry import Retry
 from inturn.runner.context import RunnerContext
@@ -23,6 +25,8 @@ Interruption = Literal["timeout", "stop", "evict", "force"]
 
 _ERRORS = (Exception, asyncio.CancelledError, SystemExit)
 
+running_attempt: ContextVar["Attempt | None"] = ContextVar("inturn_attempt", default=None)
+
 
 class Attempt:
     """Await `run`, then read `value` and `error`.
@@ -33,18 +37,20 @@ class Attempt:
         on_overdue: Called when the timeout passes while the code is in a thread, which cannot be interrupted.
     """
 
-    __slots__ = (
-        "_interruptible",
-        "_is_shielded",
-        "_on_overdue",
-        "_put_off",
-        "_seconds",
-        "_shared",
-        "cancel",
-        "error",
-        "interrupted",
-        "value",
-    )
+    # What most attempts never change.
+    value: Any = None
+    error: BaseException | None = None
+    interrupted: Interruption | None = None
+    cancel: asyncio.CancelledError | None = None
+    """Set if something else than this object cancelled the task meanwhile."""
+    overdue_since = inf
+    """When its thread should have ended: at its timeout, or at a forced cancel."""
+    _interruptible: asyncio.Task[Any] | None = None
+    _put_off: Interruption | None = None
+    _thread: "asyncio.Future[tuple[Any, BaseException | None]] | None" = None
+    _asked_for_thread = 0.0
+    _got_thread: float | None = None
+    _code_saw_stop = False
 
     def __init__(
         self,
@@ -53,17 +59,10 @@ class Attempt:
         is_shielded: bool = False,
         on_overdue: Callable[[], object] | None = None,
     ) -> None:
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self.interrupted: Interruption | None = None
-        self.cancel: asyncio.CancelledError | None = None
-        """Set if something else than this object cancelled the task meanwhile."""
         self._shared = shared
         self._seconds = seconds
         self._is_shielded = is_shielded
         self._on_overdue = on_overdue
-        self._interruptible: asyncio.Task[Any] | None = None
-        self._put_off: Interruption | None = None
 
     async def run(
         self,
@@ -74,7 +73,7 @@ class Attempt:
     ) -> None:
         """`step` is the name and number that the code finds in its context."""
         shared, token = self._shared, running_step.set(step)
-        task = asyncio.current_task(shared.loop)
+        task, own_token = asyncio.current_task(shared.loop), running_attempt.set(self)
         assert task is not None
         cancels = task.cancelling()
         check_async_connections(step[1])
@@ -90,7 +89,11 @@ class Attempt:
             self.error = error
         finally:
             running_step.reset(token)
+            running_attempt.reset(own_token)
             shared.timeouts.clear(self)
+        if self._code_saw_stop and self.error is None:
+            # It may have returned early, so its work cannot count as done.
+            self.value, self.error = None, asyncio.CancelledError()
         if self.interrupted and self._interruptible is task:
             task.uncancel()
         self._interruptible = None
@@ -98,10 +101,19 @@ class Attempt:
             self.cancel = self.error if isinstance(self.error, asyncio.CancelledError) else asyncio.CancelledError()
 
     async def in_thread(self, code: Callable[[], Any]) -> Any:
-        """Returns only once the thread has, however often the task is cancelled."""
-        loop, context = self._shared.loop, copy_context()
+        """Returns only once the thread has, however often the task is cancelled.
+
+        Raises CancelledError if the code never began, or was told to stop and may have.
+        """
+        shared, context, job = self._shared, copy_context(), running_job.get()
+        loop, self._claim, self._asked_for_thread = shared.loop, Lock(), shared.loop.time()
+        context.run(running_attempt.set, self)
 
         def work() -> tuple[Any, BaseException | None]:
+            # The loop takes this claim to call the work off, so it is either reported as not run, or run.
+            if not self._claim.acquire(blocking=False):
+                return None, None
+            self._got_thread = loop.time()
             if self._seconds is not None:
                 loop.call_soon_threadsafe(self._start_timer)
             try:
@@ -110,14 +122,42 @@ class Attempt:
                 # As a value, since a future cannot carry StopIteration.
                 return None, error
 
-        value, error = await self._outlast_cancels(loop.run_in_executor(self._shared.threads, work))
+        self._thread = thread = loop.run_in_executor(shared.threads, work)
+        shared.in_threads[self] = job and job._run
+        try:
+            await self._outlast_cancels(thread)
+        finally:
+            del shared.in_threads[self]
+        if thread.cancelled() or self._code_saw_stop:
+            self.interrupted = self.interrupted or self._put_off
+            raise asyncio.CancelledError
+        value, error = thread.result()
         if error is not None:
             raise error
         if isawaitable(value):
             # It was a plain wrapper around an async function, which should see what the wrapper has set.
             for variable, setting in context.items():
-                variable.set(setting)
+                if variable is not running_attempt:
+                    variable.set(setting)
         return value
+
+    @property
+    def has_thread(self) -> bool:
+        return self._got_thread is not None
+
+    @property
+    def waited_for_thread(self) -> float:
+        return (self._shared.loop.time() if self._got_thread is None else self._got_thread) - self._asked_for_thread
+
+    def should_stop(self) -> bool:
+        """Only its own code asks, in any thread."""
+        self._code_saw_stop = bool(self.interrupted or self._put_off or (self.cancel and not self._is_shielded))
+        return self._code_saw_stop
+
+    def abandon_thread(self) -> None:
+        """Go on as if its thread had ended. That is true only once this process has."""
+        if self._thread:
+            self._thread.cancel()
 
     @property
     def timeout_error(self) -> BaseException:
@@ -129,15 +169,22 @@ class Attempt:
         if self._interruptible:
             self.interrupted = reason
             self._interruptible.cancel()
-        elif reason == "timeout":
+            return
+        if reason == "timeout":
             self.interrupted = reason
             if self._on_overdue:
                 self._on_overdue()
         else:
             self._put_off = reason
+        if not self._call_off() and reason in ("timeout", "force"):
+            self.overdue_since = min(self.overdue_since, self._shared.loop.time())
 
     def time_out(self) -> None:
         self.interrupt("timeout")
+
+    def _call_off(self) -> bool:
+        """Whether its code was still waiting for a thread, and now will never run."""
+        return bool(self._thread and self._claim.acquire(blocking=False) and self._thread.cancel())
 
     def _start_timer(self) -> None:
         if self._seconds is not None:
@@ -166,25 +213,30 @@ class Attempt:
             self._interruptible = task
             return await value
         self._interruptible = own = self._shared.hooks.create_task(_as_value(value))
-        result, error = await self._outlast_cancels(own)
+        await self._outlast_cancels(own)
+        result, error = own.result()
         if error is not None:
             raise error
         return result
 
-    async def _outlast_cancels(self, future: "asyncio.Future[tuple[Any, BaseException | None]]") -> Any:
-        self.cancel = await outlast_cancels(future) or self.cancel
-        return future.result()
+    async def _outlast_cancels(self, future: asyncio.Future[Any]) -> None:
+        await outlast_cancels(future, self._was_cancelled)
+
+    def _was_cancelled(self, cancel: asyncio.CancelledError) -> None:
+        self.cancel = cancel
+        if not self._is_shielded:
+            self._call_off()
 
 
-async def outlast_cancels(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
-    """Wait for it however often the waiter is cancelled, and return the last such cancel."""
-    cancel = None
+async def outlast_cancels(
+    future: asyncio.Future[Any], on_cancel: Callable[[asyncio.CancelledError], None] = lambda cancel: None
+) -> None:
+    """Wait for it however often the waiter is cancelled."""
     while not future.done():
         try:
             await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancel = error
-    return cancel
+        except asyncio.CancelledError as cancel:
+            on_cancel(cancel)
 
 
 async def _as_value(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

@@ -45,10 +45,9 @@ class Cache:
             self.unwinding.add(execution)
             execution.unwind(None)
 
-    def discard_all(self, partition: int | None = None) -> None:
-        for key, (execution, _) in list(self._kept.items()):
-            if partition in (None, execution.run.target.number):
-                self.discard(key)
+    def discard_all(self) -> None:
+        for key in list(self._kept):
+            self.discard(key)
 
     def _pop(self, key: str) -> Execution:
         execution, size = self._kept.pop(key)

@@ -231,6 +231,7 @@ class StepCall(Call):
             observed = all_of([each.step(execution, step.name, number) for each in observers]) if observers else None
             self.phase, self._began = "executing", sequencer.loop.time() if execution.shared.stats.is_timing else 0
             sequencer.working += 1
+            execution.activity_changed()
             self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
             return self.attempt.run((record.id, number), self._code, step.in_thread, observed)
         return None
@@ -245,6 +246,9 @@ class StepCall(Call):
         sequencer.attempt_ended(self)
         if self._has_announced:
             sequencer.execution.run.release_hold(self)
+        sequencer.execution.activity_changed()
+        if progress := sequencer.execution.progress:
+            progress.attempt_ended(record.id, is_last=attempt.error is None and not attempt.interrupted)
         if self._began:
             sequencer.execution.shared.stats.steps[step.name].add(sequencer.loop.time() - self._began)
         error = attempt.timeout_error if attempt.interrupted == "timeout" else attempt.error
@@ -314,7 +318,7 @@ class StepCall(Call):
             self.sequencer.execution.run.release_hold(self)
 
     def _warn_overdue(self) -> None:
-        remedy = "a thread cannot be stopped, so its key stays held until it returns; give its I/O a timeout"
+        remedy = "its key stays held until its thread has returned or been stopped; give its I/O a timeout"
         log.warning("step_overdue", **self.sequencer.execution.log_fields, step=self.name, remedy=remedy)
 
 

@@ -1,4 +1,4 @@
-"""What all the executions of one worker share."""
+"""What all the executions of one runner share."""
 
 import asyncio
 import contextvars
@@ -37,6 +37,11 @@ class RunnerContext:
     """For the runner's own callbacks, which must not pass for a job's."""
     variables: contextvars.Context = field(default_factory=contextvars.copy_context)
     """What each job's context variables start as, so that none leaks from the job that ran before."""
+
+    in_threads: dict[Any, Any] = field(default_factory=dict)
+    """Each attempt that has a thread or waits for one, with its execution."""
+    changed: dict[Any, None] | None = None
+    """The executions whose step or progress has changed, if the engine has to be told."""
 
     def current_task(self) -> asyncio.Task[Any] | None:
         """None in a callback, and in any other thread than the event loop's."""

@@ -27,7 +27,7 @@ from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
 from inturn.runner import values
-from inturn.runner.attempt import Attempt, backing_off, next_attempt
+from inturn.runner.attempt import Attempt, backing_off, next_attempt, running_attempt
 from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
 from inturn.runner.context import RunnerContext
 from inturn.runner.digests import BUILT_IN
@@ -35,13 +35,14 @@ from inturn.runner.failures import describe, timed_out, trace
 from inturn.runner.history import History
 from inturn.runner.mismatch import Mismatch
 from inturn.runner.observer import all_of
+from inturn.runner.progress import Progress, read_checkpoint, record_name
 from inturn.runner.records import SPENT, Record, Retrying
 from inturn.runner.run import Run, handover
 from inturn.runner.sequencer import Sequencer
 from inturn.runner.tasks import forget_task
 from inturn.wire.callbacks import Callback, Ticket, mailbox_key
 from inturn.wire.errors import InvalidRequest
-from inturn.wire.internal import Finish, Suspend
+from inturn.wire.internal import Activity, Finish, Suspend
 from inturn.wire.limits import MAX_DELAY_MS, MAX_ERROR_CHARS
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
@@ -83,6 +84,10 @@ class Execution:
     mismatch: Mismatch | None = None
     suspension: Suspend | None = None
     """Why it is unwinding, unless its task was cancelled from outside."""
+    progress: Progress | None = None
+    _thread: Attempt | None = None
+    """Of a plain `def` job."""
+    _waited_for_thread = 0.0
     _on_news: Callable[[], None] | None = None
     _sequencer: Sequencer | None = None
     _outcome: tuple[Any, BaseException | None] = (None, None)
@@ -127,6 +132,14 @@ class Execution:
     def current_step(self) -> str | None:
         steps = (call for call in self.calls if isinstance(call, StepCall))
         return ", ".join(dict.fromkeys(c.name for c in steps if c.phase in ("saving", "executing", "ending"))) or None
+
+    @property
+    def activity(self) -> Activity:
+        return Activity(self.current_step, self.progress.text if self.progress else None)
+
+    def activity_changed(self) -> None:
+        if self.shared.changed is not None:
+            self.shared.changed[self] = None
 
     # What a Context asks for.
 
@@ -184,6 +197,32 @@ class Execution:
     def timeout(self, millis: int) -> AbstractAsyncContextManager[object]:
         return values.timeout(self, millis)
 
+    def should_stop(self) -> bool:
+        if attempt := running_attempt.get():
+            return attempt.should_stop()
+        # Between steps the answer has to be the same on a replay.
+        stopping = self._sequencer and self._sequencer.stopping
+        return bool(stopping and stopping.was_raised and stopping.reason in ("cancel", "timeout"))
+
+    def read_checkpoint(self) -> Any:
+        step = running_step.get()
+        return read_checkpoint(self.run, step[0] if step else WHOLE_JOB)
+
+    def tell_progress(self, text: str | None, checkpoint: Any) -> None:
+        step = running_step.get()
+        if checkpoint is not None and not (self._has_history and (step or not self._has_stepped)):
+            raise Fail("A checkpoint can be saved in a step, or in a job that has no steps.")
+        if self._has_run and not self.is_shadow:
+            # Two threads of one job may come here at once.
+            progress = self.progress or vars(self).setdefault(
+                "progress", Progress(self.shared, lambda: self.run, self._save)
+            )
+            progress.update(step[0] if step else WHOLE_JOB, text, checkpoint, self.activity_changed)
+
+    def _save(self, on_durable: Callable[[], None]) -> None:
+        if self._has_run and self.may_go_on:
+            self.sequencer.save((), on_durable)
+
     def _built_in(self, call: Call, old_arguments: object, **arguments: object) -> Coroutine[Any, Any, Any]:
         if self.is_tracked:
             call.sequencer.make(call, BUILT_IN + call.sequencer.digester.of_values(arguments.items()), old_arguments)
@@ -226,9 +265,9 @@ class Execution:
         """Interrupt whatever can be interrupted."""
         if self.state in ("active", "leaving", "halting"):
             self._enter("halting")
-            for call in self.calls:
-                if call.attempt:
-                    call.attempt.interrupt("force" if force else "evict")
+            for attempt in (self._thread, *(call.attempt for call in self.calls)):
+                if attempt:
+                    attempt.interrupt("force" if force else "evict")
             self.sequencer.review()
 
     def resume(self, run: Run) -> None:
@@ -254,8 +293,8 @@ class Execution:
     # What the sequencer does with it.
 
     def may_begin(self) -> bool:
-        # Checked here too, as the process may have been frozen since the runner last looked.
-        if self.is_active and self.shared.loop.time() >= self.run.usable_until:
+        # Checked here too, as the process may have been frozen since the engine last looked.
+        if self.is_active and not self.run.engine.has_lease(self.key, self.run.fence):
             self.evict()
         return self.is_active
 
@@ -332,6 +371,13 @@ class Execution:
 
     def time_out(self) -> None:
         sequencer, now = self.sequencer, self.shared.loop.time()
+        if thread := self._thread:
+            # The wait for a thread does not count.
+            if (owed := thread.waited_for_thread - self._waited_for_thread) > 0.01 or not thread.has_thread:
+                self._waited_for_thread += owed
+                self.shared.timeouts.set(self, max(owed, 0.01), now)
+                return
+            thread.interrupt("timeout")
         left = DEFAULT_TIMEOUT_SECONDS - (0 if sequencer.calls or self.is_held else now - sequencer.idle_since)
         if not sequencer.stopping and (self.definition.timeout or self.is_in_thread or left <= 0.001):
             self._request_stop("timeout")
@@ -347,6 +393,8 @@ class Execution:
             self._clock_started = None
 
     def _request_stop(self, reason: str) -> None:
+        if self._thread:
+            self._thread.interrupt("stop")
         if not self.is_held:
             self.sequencer.request_stop(reason, _RETURN_SECONDS if self._is_resumed and reason == "cancel" else 0)
 
@@ -420,11 +468,22 @@ class Execution:
         with all_of([] if self.is_shadow else [observer.run(self) for observer in self.shared.observers]):
             if not self.definition.in_thread:
                 return await code()
+            if self.cancelled and not (self.history and self.history.records):
+                raise Cancelled
+            self._thread = thread = Attempt(self.shared, None)
             self.is_in_thread, token = True, running_step.set((WHOLE_JOB, self.attempt))
             try:
-                value = await Attempt(self.shared, None).in_thread(code)
+                value = await thread.in_thread(code)
+            except asyncio.CancelledError:
+                if thread.interrupted == "timeout":
+                    raise timed_out(self.definition.timeout or DEFAULT_TIMEOUT_SECONDS, None) from None
+                if thread.interrupted == "stop":
+                    raise Cancelled from None
+                if thread.interrupted:
+                    self.unwind(handover())
+                raise
             finally:
-                self.is_in_thread = False
+                self.is_in_thread, self._thread = False, None
                 running_step.reset(token)
             if not isawaitable(value):
                 return value
@@ -587,7 +646,7 @@ class Execution:
         next_try = format_instant(again.next_try)
         log.warning("job_retrying", **self.log_fields, attempt=self.attempt, error=again.error, next_try=next_try)
         self.shared.stats.retries[self.job.name, ""] += 1
-        self.run.forget(list(records))
+        self.run.forget([name for name in records if name != record_name(WHOLE_JOB)])
         self.run.note(WHOLE_JOB, ("retrying", now, again.write()))
         return backing_off(again, None)
 

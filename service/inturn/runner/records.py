@@ -22,6 +22,7 @@ The records that are no calls have no order:
     code       data is the fingerprint of the code that made the history, and the format that its ids follow
     task       a task's label; data is a Label, with "added" if a replay first started the task
     patch      data is what ctx.patched() said
+    checkpoint data is the JSON that a step, or a job with no steps, last gave ctx.progress()
     spent      data is the seconds that count toward the job's timeout
     job        (kind "retrying") the attempts of a job that has no steps
 """
@@ -47,7 +48,7 @@ Kind = Literal[
 ]
 
 CODE, SPENT, STOP = "code", "spent", "stop"
-TASK, PATCH = "task:", "patch:"
+TASK, PATCH, CHECKPOINT = "task:", "patch:", "checkpoint:"
 
 
 class Retrying(NamedTuple):

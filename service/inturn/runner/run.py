@@ -1,4 +1,4 @@
-"""A run's dealings with its partition: its lease, and the reports that make its progress durable."""
+"""A run, as its runner sees it: the reports that make its progress durable."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -6,23 +6,28 @@ from typing import Protocol
 
 from inturn.machine import Launch
 from inturn.wire.envelope import Outgoing
-from inturn.wire.internal import Finish, Internal, Record, Report, Suspend, Wake
+from inturn.wire.internal import Finish, Record, Report, Suspend
 
 
 def handover() -> Suspend:
     return Suspend("queued", "its worker let go of it; it goes on from its last recorded step", until=0)
 
 
-class ReportTarget(Protocol):
-    """Where a run reports: the partition that started it, or the way to that partition through the broker."""
+class Engine(Protocol):
+    """What holds a runner's leases and numbers its reports, in this process or at the other end of a pipe."""
 
-    @property
-    def number(self) -> int: ...
+    def has_lease(self, key: str, fence: int) -> bool: ...
 
-    @property
-    def is_here(self) -> bool: ...
+    def report(self, key: str, report: Report, on_durable: Callable[[], None]) -> None: ...
 
-    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None: ...
+    def end(self, key: str, fence: int, report: Report | None) -> None:
+        """The run's code has stopped. With no report its lease runs out."""
+
+    def wake(self, key: str, fence: int) -> None:
+        """The job that is cached under this fence can go on."""
+
+    def discarded(self, key: str, fence: int) -> None:
+        """It is no longer cached."""
 
 
 class Run:
@@ -30,8 +35,7 @@ class Run:
         "_forgotten",
         "_holds",
         "_notes",
-        "_seq",
-        "cleared",
+        "engine",
         "fence",
         "held_until",
         "job",
@@ -40,31 +44,18 @@ class Run:
         "memo",
         "records",
         "signals",
-        "target",
-        "usable_until",
     )
 
-    def __init__(
-        self, launch: Launch, target: ReportTarget, loop: asyncio.AbstractEventLoop, usable_until: float
-    ) -> None:
+    def __init__(self, launch: Launch, engine: Engine, loop: asyncio.AbstractEventLoop) -> None:
         self.key, self.job, self.fence = launch.key, launch.job, launch.fence
         self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
-        self.target = target
+        self.engine = engine
         self.loop = loop
-        self.usable_until = usable_until
-        """When it must be stopped, unless its lease is renewed."""
         self.held_until = 0.0
         """When the at-most-once steps that are under way time out."""
-        self.cleared = False
-        self._seq = 0
         self._holds: dict[object, float] | None = None
         self._notes: dict[str, Record] | None = None
         self._forgotten: list[str] | None = None
-
-    def prolong(self, until: float, now: float) -> None:
-        # Proof that comes after a lapse is worthless: the owner's probe may have been ahead of it.
-        if now < self.usable_until < until:
-            self.usable_until = until
 
     def note(self, name: str, record: Record) -> None:
         """Record something that need not be durable before the next report."""
@@ -72,6 +63,10 @@ class Run:
         if self._notes is None:
             self._notes = {}
         self._notes[name] = record
+
+    def note_again(self, name: str) -> None:
+        """For a record that a thread replaces, and may be replacing now."""
+        self._notes = (self._notes or {}) | {name: self.records[name]}
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop records and signals, with the next report."""
@@ -106,24 +101,23 @@ class Run:
             self.memo = report.memo = memo
         if self.held_until:
             report.hold = max(1, int((self.held_until - self.loop.time()) * 1000))
-        self.target.tell(self.key, report, on_durable)
+        self.engine.report(self.key, report, on_durable)
 
     def wake(self) -> None:
         """End the wait in which this run left its job."""
-        self.target.tell(self.key, Wake(self.fence), lambda: None)
+        self.engine.wake(self.key, self.fence)
 
-    def end(self, ending: Finish | Suspend, on_durable: Callable[[], None]) -> None:
-        if isinstance(ending, Suspend):
+    def end(self, ending: Finish | Suspend | None) -> None:
+        report = None
+        if isinstance(ending, Finish):
+            report = self._next_report() if self._notes else Report(self.fence, 0)
+            report.finish = ending
+        elif ending:
             report = self._next_report()
             report.suspend = ending
-        else:
-            report = self._next_report() if self._notes else Report(self.fence, self._seq + 1)
-            report.finish = ending
-        self.target.tell(self.key, report, on_durable)
+        self.engine.end(self.key, self.fence, report)
 
     def _next_report(self) -> Report:
-        self._seq += 1
-        report = Report(self.fence, self._seq, self._notes, self._forgotten)
-        report.cleared, self.cleared = self.cleared, False
+        report = Report(self.fence, 0, self._notes, self._forgotten)
         self._notes = self._forgotten = None
         return report

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from copy import copy
 
 # From a no-op to flashing firmware.
 BUCKET_SECONDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
@@ -31,3 +32,18 @@ class RunStats:
         self.steps: defaultdict[str, Durations] = defaultdict(Durations)
         self.retries: Counter[tuple[str, str]] = Counter()
         """By job and step. The step is empty for a job that has none."""
+
+    def take(self) -> "RunStats | None":
+        """What has been counted since the last call, if anything."""
+        if not (self.start_delays or self.runs or self.steps or self.retries):
+            return None
+        taken, empty = copy(self), RunStats()
+        self.start_delays, self.runs, self.steps, self.retries = empty.start_delays, empty.runs, empty.steps, Counter()
+        return taken
+
+    def add(self, other: "RunStats") -> None:
+        self.retries += other.retries
+        for ours, theirs in (self.start_delays, other.start_delays), (self.runs, other.runs), (self.steps, other.steps):
+            for name, durations in theirs.items():
+                ours[name].counts = [sum(pair) for pair in zip(ours[name].counts, durations.counts, strict=True)]
+                ours[name].total += durations.total

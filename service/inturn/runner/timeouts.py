@@ -1,4 +1,4 @@
-"""The timeouts of all of a worker's jobs and steps."""
+"""The timeouts of all of a runner's jobs and steps."""
 
 import asyncio
 from typing import Protocol
@@ -32,6 +32,9 @@ class Timeouts:
         is_armed = self._far.pop(owner, None) is None and self._lasting.pop(owner, None) is None
         if is_armed and (timer := self._timers.pop(owner, None)):
             timer.cancel()
+
+    def owners(self) -> list[Timed]:
+        return [*self._far, *self._lasting, *self._timers]
 
     def arm(self) -> None:
         if self._far and not self._lasting:

@@ -12,6 +12,7 @@ from inturn.client import Client
 from inturn.client.connection import Connection
 from inturn.partition import Partition
 from inturn.runner import Runner
+from inturn.runner.tracker import RunTracker
 from inturn.testing.clients import MemoryClients
 from inturn.testing.links import MemoryLink
 from inturn.testing.queues import MemoryBroker
@@ -25,7 +26,7 @@ from inturn.worker.subscriptions import Relay
 
 R = TypeVar("R")
 
-_PERIODIC = (Peers._heartbeat, Partition.sweep, Runner._look, Relay.bind_again)
+_PERIODIC = (Peers._heartbeat, Partition.sweep, Runner._tick, RunTracker._check_leases, Relay.bind_again)
 # So long that no jump of the clock outruns it. Runs that vanish are declared lost by hand.
 _LEASE = "3650d"
 _LIFESPAN_SECONDS = 600
@@ -186,7 +187,7 @@ class Harness:
 
     def _runs_users_code(self) -> bool:
         return bool(self._workers) and (
-            bool(self._worker.runner.executions or self.replays.shadows) or not self._worker.ready.is_set()
+            bool(self._worker.tracker.runs or self.replays.shadows) or not self._worker.ready.is_set()
         )
 
     def _close(self) -> None:
@@ -202,7 +203,7 @@ class Harness:
         finally:
             # No step may begin while the crashed workers' jobs unwind.
             for worker in self._workers:
-                worker.runner.evict()
+                worker.tracker.runners.evict_all()
             for shadow in list(self.replays.shadows):
                 shadow.evict()
             self.world.close()

@@ -2,21 +2,30 @@
 
 from collections import deque
 from collections.abc import Callable
-from math import inf
 
 from inturn.app.errors import Diverged
 from inturn.machine import Launch
 from inturn.runner import Execution, Observer, Run
-from inturn.wire.internal import Finish, Internal, Suspend
+from inturn.wire.internal import Finish, Report, Suspend
 
 _ON_THE_SIDE = " It was replayed on the side after it had ended, as it would be after a crash or a deploy."
 
 
+class _NoEngine:
+    def has_lease(self, key: str, fence: int) -> bool:
+        return True
+
+    def report(self, key: str, report: Report, on_durable: Callable[[], None]) -> None: ...
+
+    def end(self, key: str, fence: int, report: Report | None) -> None: ...
+
+    def wake(self, key: str, fence: int) -> None: ...
+
+    def discarded(self, key: str, fence: int) -> None: ...
+
+
 class Replays(Observer):
     """With `check`, each job with steps is replayed once when it ends. No step runs, and nothing is stored."""
-
-    number = 0
-    is_here = False
 
     def __init__(self, check: bool) -> None:
         self.found: deque[Diverged] = deque()
@@ -29,11 +38,11 @@ class Replays(Observer):
         history, run = execution.history, execution.run
         if self._check and isinstance(ending, Finish) and history and history.calls and not execution.is_abandoned:
             launch = Launch(run.key, run.job, run.fence + 1, history.write(), dict(run.signals), False, None, None)
-            shadow = Execution(execution.shared, Run(launch, self, run.loop, inf), self)
+            shadow = Execution(execution.shared, Run(launch, _NoEngine(), run.loop), self)
             shadow.is_shadow = True
             self.shadows.add(shadow)
 
-    # As a shadow's owner and partition.
+    # As a shadow's owner.
 
     def run_ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         self.shadows.discard(execution)
@@ -43,8 +52,6 @@ class Replays(Observer):
         return False
 
     def discarded(self, execution: Execution) -> None: ...
-
-    def tell(self, key: str, message: Internal, on_durable: Callable[[], None]) -> None: ...
 
     def _note(self, execution: Execution, remark: str) -> None:
         """Each mismatch is raised once, so that a test can go on to mend it."""

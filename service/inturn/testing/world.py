@@ -13,6 +13,8 @@ from math import inf
 from selectors import BaseSelector
 from typing import Any
 
+from inturn.runner.threads import Threads
+
 _MICROS = 1_000_000
 # Code that polls with sleep(0) would stop the clock, so this many passes count as a millisecond.
 _PASSES_PER_MILLISECOND = 10_000
@@ -46,7 +48,7 @@ class Process(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = super().run_in_executor(executor, func, *args)
-        if executor is None or isinstance(executor, ThreadPoolExecutor):
+        if executor is None or isinstance(executor, ThreadPoolExecutor | Threads):
             self.threads += 1
             future.add_done_callback(self._thread_done)
         return future

@@ -77,12 +77,30 @@ class Report:
     op: Literal["report"] = "report"
 
 
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """What a run is doing, for its status. It is not stored."""
+
+    step: str | None = None
+    progress: str | None = None
+    reason: str | None = None
+    """Why it has not begun, or runs apart."""
+
+
 @dataclass(slots=True)
 class Renew:
     worker: str
     runs: list[tuple[str, Count, str | None]]
     """Key, fence and current step."""
+    progress: dict[str, str] | None = None
+    """By key, for the runs that have told theirs."""
     op: Literal["renew"] = "renew"
+
+    def add(self, key: str, fence: int, activity: Activity | None) -> None:
+        self.runs.append((key, fence, activity.step if activity else None))
+        if activity and activity.progress:
+            self.progress = self.progress or {}
+            self.progress[key] = activity.progress
 
 
 @dataclass(slots=True)
@@ -176,7 +194,7 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         suspend="suspend",
         op="op",
     ),
-    Renew: Layout(Renew, worker="worker", runs="runs", op="op"),
+    Renew: Layout(Renew, worker="worker", runs="runs", progress="progress", op="op"),
     Wake: Layout(Wake, fence="fence", op="op"),
     Probe: Layout(Probe, seqno="serial", inbox="inbox", op="op"),
     Acquire: Layout(Acquire, job="job", token="token", key="key", concurrency="concurrency", rate="rate", op="op"),

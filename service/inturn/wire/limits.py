@@ -14,6 +14,8 @@ MAX_META_BYTES = 4_096
 MAX_RESULT = MB // 2
 MAX_STEPS = 10_000
 MAX_STEP_BYTES = 8 * MB
+MAX_CHECKPOINT_BYTES = 16_000
+MAX_PROGRESS_CHARS = 200
 MAX_DELAY_MS = 366 * 86_400_000
 # An error and its traceback travel in headers, which must all fit one 128 KB frame.
 MAX_ERROR_CHARS = 2_000

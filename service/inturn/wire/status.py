@@ -44,6 +44,7 @@ class JobStatus(BaseModel):
     state: JobState
     reason: str | None = Field(default=None, description="Why it waits.")
     step: str | None = None
+    progress: str | None = Field(default=None, description="What its running code last gave `ctx.progress`.")
     attempt: int | None = None
     worker: str | None = None
     due: datetime | None = None

@@ -74,6 +74,13 @@ class Peers:
             peer.jobs is None or job in peer.jobs for peer in self._peers.values()
         )
 
+    def known_jobs(self) -> frozenset[str] | None:
+        """The names that other workers know, or None while that is uncertain."""
+        known = {peer.jobs for peer in self._peers.values()}
+        if self._returned <= MISSED_HEARTBEATS or None in known:
+            return None
+        return frozenset().union(*filter(None, known))
+
     async def join(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
         self._peers, self._sent, self._returned = {}, 0, 0
         self._channel = channel = await link.channel(on_lost, confirms=True)

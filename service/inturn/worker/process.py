@@ -2,14 +2,11 @@
 
 import asyncio
 import gc
-import inspect
-import os
 import signal
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from inturn.runner import Watchdog
 from inturn.worker.worker import Worker
 
 T = TypeVar("T")
@@ -39,20 +36,4 @@ async def serve(worker: Worker) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, worker.stop)
     tune_gc()
-
-    app = worker.app
-    functions = [(each.function, each.name) for each in app.jobs.values()] + [
-        (each.function, each.name) for each in app.steps
-    ]
-    code_names = {
-        code: name for function, name in functions if (code := getattr(inspect.unwrap(function), "__code__", None))
-    }
-    stop_watching = Watchdog(worker.runner, code_names).start()
-    try:
-        await worker.run()
-    finally:
-        if worker.runner.executions:
-            # A thread or a step that ignores its cancel would keep the process alive past its lease.
-            sys.stdout.flush()
-            os._exit(0)
-        stop_watching()
+    await worker.run()

@@ -1,12 +1,11 @@
 """Wires an app to the broker, keeps it there through lost connections, and shuts it down in order."""
 
 import asyncio
-import contextvars
 import os
 import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import AsyncExitStack, ExitStack, suppress
 from importlib.metadata import version
 from typing import Any
@@ -16,7 +15,6 @@ import structlog
 from inturn import recipes
 from inturn.admin.audit import audit
 from inturn.app.app import App
-from inturn.app.codecs import parameters_of
 from inturn.broker import (
     BrokerError,
     BrokerRefused,
@@ -30,13 +28,17 @@ from inturn.broker import (
 from inturn.broker.session import Dial
 from inturn.machine import Memory
 from inturn.partition import OutcomeSampler, PartitionContext, Slots
-from inturn.runner import AppCode, Observer, RemoteReporter, Runner, RunnerContext, tracing
+from inturn.processes.pool import ProcessPool, ProcessSettings
+from inturn.runner import AppCode, Observer, RunnerContext
+from inturn.runner.embedded import EmbeddedRunner
+from inturn.runner.threads import Threads
+from inturn.runner.tracker import RunTracker
 from inturn.wire.internal import Notice
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
-from inturn.worker.host import WorkerHost
+from inturn.worker.info import LocalWorker
 from inturn.worker.memory import memory_budget
 from inturn.worker.ownership import OwnedPartitions
 from inturn.worker.peers import Peers
@@ -50,7 +52,10 @@ _LAST_REPORTS_SECONDS = 3.0
 
 
 class Worker:
-    """Create it in a running event loop, then await `run()` until `stop()`."""
+    """Create it in a running event loop, then await `run()` until `stop()`.
+
+    With `processes`, jobs run in runner processes. Otherwise they run in this event loop.
+    """
 
     def __init__(
         self,
@@ -58,6 +63,7 @@ class Worker:
         url: str | None = None,
         settings: Settings | None = None,
         *,
+        processes: ProcessSettings | None = None,
         dial: Dial | None = None,
         clock: Callable[[], int] = wall_clock,
         threads: Executor | None = None,
@@ -79,24 +85,27 @@ class Worker:
         self._repair: asyncio.Task[None] | None = None
 
         jobs = app.jobs | recipes.internal_jobs(app)
-        threads = threads or ThreadPoolExecutor(settings.concurrency, "inturn-step")
-        self._shared = RunnerContext(app.name, jobs, AppCode(app), threads, clock, observers=list(observers))
-        self.stats = self._shared.stats
         self.slots, sampler = Slots(settings.concurrency), OutcomeSampler()
-        remote = RemoteReporter(Publisher(self.session), app.names)
-        self.runner = runner = Runner(
-            self._shared, self.id, to_seconds(settings.lease), self.slots, remote, settings.max_waiting
+        self.tracker = tracker = RunTracker(
+            self.id, to_seconds(settings.lease), self.slots, Publisher(self.session), app.names
         )
-        self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, runner.notice, self.status)
-        self._shared.known_elsewhere = peers.may_know
+        self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, tracker.notice, self.status)
+        if processes:
+            most = settings.max_waiting
+            tracker.runners = ProcessPool(app, jobs, processes, most, tracker, self.alerts, peers.known_jobs)
+        else:
+            shared = RunnerContext(app.name, jobs, AppCode(app), threads or Threads(), clock, observers=list(observers))
+            shared.known_elsewhere = peers.may_know
+            tracker.runners = EmbeddedRunner(app, shared, tracker, settings.max_waiting)
+        self.stats = tracker.runners.stats
         lease = to_millis(settings.lease)
-        host = WorkerHost(app.name, self.id, lease, jobs, peers.may_know, runner.step_of, sampler.should_publish)
+        info = LocalWorker(app.name, self.id, lease, jobs, peers.may_know, tracker.activity_of, sampler.should_publish)
         self.context = PartitionContext(
             names=app.names,
             partitions=app.partitions,
-            worker=host,
+            worker=info,
             slots=self.slots,
-            runs=runner,
+            runs=tracker,
             sampler=sampler,
             clock=clock,
             notify=self._notify,
@@ -107,25 +116,20 @@ class Worker:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            if lifespan := self.app.lifespan:
-                opener: Callable[..., Any] = lifespan
-                arguments = [self.app] if parameters_of(lifespan) else []
-                self._shared.resources = await stack.enter_async_context(opener(*arguments))
-            # Tracing is looked for after the lifespan, which may be what sets it up.
-            self._shared.observers += tracing.observers()
-            self._shared.variables = contextvars.copy_context()
-            stack.enter_context(self._shared.hooks.installed())
-            stack.callback(self._shared.threads.shutdown, wait=False)
+            fatal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+            await stack.enter_async_context(self.tracker.runners.running(fatal))
             stack.push_async_callback(self.session.close)
-            stack.callback(self.runner.close)
+            stack.callback(self.tracker.close)
             serving = asyncio.create_task(self._serve(stack.enter_context(ExitStack())))
             stack.push_async_callback(_cancel, serving)
             auditing = asyncio.create_task(audit(self.context, self.session, self._owned, self.alerts.clear))
             stack.push_async_callback(_cancel, auditing)
-            await _first_of(asyncio.shield(serving), self._stopping.wait())
+            await _first_of(asyncio.shield(serving), asyncio.shield(fatal), self._stopping.wait())
             await self._drain()
             if serving.done():
                 serving.result()
+            if fatal.done():
+                raise fatal.result()
 
     def stop(self) -> None:
         """Hand the partitions over and let running steps finish. A second call ends the grace early."""
@@ -208,20 +212,26 @@ class Worker:
 
     async def _drain(self) -> None:
         self._stopping.set()
-        log.info("worker_stopping", worker=self.id, running=len(self.runner.executions))
-        self.runner.leave()
+        tracker = self.tracker
+        log.info("worker_stopping", worker=self.id, running=len(tracker.runs))
+        tracker.leave()
         if ownership := self.ownership:
             ownership.leave()
             await asyncio.gather(*(partition.ended for partition in ownership.partitions.values()))
-        await _first_of(self.runner.idle(), self._grace_skipped.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
-        self.runner.evict()
+        await _first_of(tracker.idle(), self._grace_skipped.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
+        tracker.runners.evict_all()
         await _first_of(self._at_most_once_steps_done(), self._grace_skipped.wait())
-        await _first_of(self.runner.idle(), asyncio.sleep(_LAST_REPORTS_SECONDS))
-        log.info("worker_stopped", worker=self.id, abandoned=len(self.runner.executions))
+        await _first_of(tracker.idle(), asyncio.sleep(_LAST_REPORTS_SECONDS))
+        abandoned = len(tracker.runs)
+        await tracker.runners.stop()
+        if len(tracker.runs) < abandoned:
+            # Their processes have been killed, so these jobs need not wait for their leases to end.
+            await _first_of(tracker.idle(), asyncio.sleep(_LAST_REPORTS_SECONDS))
+        log.info("worker_stopped", worker=self.id, abandoned=abandoned)
 
     async def _at_most_once_steps_done(self) -> None:
         loop = asyncio.get_running_loop()
-        while any(execution.run.held_until > loop.time() for execution in self.runner.executions.values()):
+        while any(run.held_until > loop.time() for run in self.tracker.runs.values()):
             await asyncio.sleep(0.1)
 
     def _owned(self) -> list[int]:
@@ -237,7 +247,7 @@ class Worker:
 
     def _notify(self, worker: str, notice: Notice) -> None:
         if worker == self.id:
-            self.runner.notice(notice)
+            self.tracker.notice(notice)
         else:
             self._peers.notify(worker, notice)
 

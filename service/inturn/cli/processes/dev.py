@@ -22,6 +22,8 @@ from inturn.dev.broker.process import LOOPBACK, Port
 from inturn.dev.broker.settings import write_private
 from inturn.dev.running import RunningDev, announce, dev_home
 from inturn.http import create_api
+from inturn.processes.pool import ProcessSettings
+from inturn.processes.process import AppLocation
 from inturn.worker import Settings, Worker
 from inturn.worker.logs import configure_logging
 from inturn.worker.process import run_loop, serve
@@ -60,6 +62,7 @@ def dev(
         raise CommandError("Give --data or --temporary, not both.")
     settings = checked_settings(concurrency, lease, grace)
     configure_logging(log_level)
+    runners = ProcessSettings(AppLocation(app, log_level))
     loaded = load_app(app)
     with ExitStack() as stack:
         if port is None:
@@ -80,7 +83,7 @@ def dev(
         ):
             os.environ[name] = os.environ.get(name) or default
         try:
-            run_loop(_develop(loaded, broker, settings, host, port, None if temporary else home))
+            run_loop(_develop(loaded, broker, settings, runners, host, port, None if temporary else home))
         except TopologyError as error:
             raise CommandError(f"{error} To start empty, use --temporary or delete {home}.", Exit.FAILED) from None
 
@@ -98,9 +101,15 @@ def _reachable(host: str) -> str:
 
 
 async def _develop(
-    app: App, broker: EmbeddedBroker, settings: Settings, host: str, port: int, home: Path | None
+    app: App,
+    broker: EmbeddedBroker,
+    settings: Settings,
+    runners: ProcessSettings,
+    host: str,
+    port: int,
+    home: Path | None,
 ) -> None:
-    worker = Worker(app, broker.url, settings)
+    worker = Worker(app, broker.url, settings, processes=runners)
     with bad_input():
         asgi = create_api(app, broker.url)
 

@@ -7,6 +7,8 @@ from inturn.app.app import App
 from inturn.cli.common.loading import AppSource, load_app
 from inturn.cli.common.target import Url, bad_input
 from inturn.cli.processes.serving import IS_PORT, Host, LogLevel, check_address, serving_http
+from inturn.processes.pool import MAX_ISOLATED, ProcessSettings
+from inturn.processes.process import AppLocation
 from inturn.wire.times import to_seconds
 from inturn.worker import Settings, Worker
 from inturn.worker.logs import configure_logging
@@ -19,7 +21,10 @@ def worker(
     app: AppSource,
     /,
     *,
+    processes: int = 1,
     concurrency: int = DEFAULTS.concurrency,
+    max_isolated: int = MAX_ISOLATED,
+    max_waiting: int = DEFAULTS.max_waiting,
     lease: str = str(DEFAULTS.lease),
     grace: str = str(DEFAULTS.grace),
     memory: str | None = None,
@@ -34,30 +39,39 @@ def worker(
     away. SIGTERM or Ctrl-C lets running steps finish, and a second one ends that wait.
 
     Args:
-        concurrency: The most jobs running at once in this process.
+        processes: How many runner processes share the jobs. More of them use more cores.
+        concurrency: The most jobs running at once in this worker.
+        max_isolated: The most runs at once that have a process of their own.
+        max_waiting: The most waiting jobs that stay in memory. The others are replayed.
         lease: How long the running keys of a worker that has vanished stay held.
         grace: How long running steps get to finish at shutdown.
         memory: The budget for the jobs that it holds, such as 1GB. By default half of the memory there is.
         port: Serve /healthz, /readyz and /metrics on this port.
     """
-    settings = checked_settings(concurrency, lease, grace, memory)
+    settings = checked_settings(concurrency, lease, grace, memory, max_waiting)
+    with bad_input():
+        runners = ProcessSettings(AppLocation(app, log_level), processes, max_isolated)
     configure_logging(log_level)
     loaded = load_app(app)
     if port:
         check_address(host, port)
-    run_loop(_work(loaded, url, settings, host, port))
+    run_loop(_work(loaded, url, settings, runners, host, port))
 
 
-def checked_settings(concurrency: int, lease: str, grace: str, memory: str | None = None) -> Settings:
+def checked_settings(
+    concurrency: int, lease: str, grace: str, memory: str | None = None, max_waiting: int = DEFAULTS.max_waiting
+) -> Settings:
     for option, duration in (("--lease", lease), ("--grace", grace)):
         with bad_input(option):
             to_seconds(duration)
     with bad_input():
-        return Settings(concurrency, lease, grace, memory=memory)
+        return Settings(concurrency, lease, grace, max_waiting=max_waiting, memory=memory)
 
 
-async def _work(app: App, url: str | None, settings: Settings, host: str, port: int | None) -> None:
-    running = Worker(app, url, settings)
+async def _work(
+    app: App, url: str | None, settings: Settings, runners: ProcessSettings, host: str, port: int | None
+) -> None:
+    running = Worker(app, url, settings, processes=runners)
     async with AsyncExitStack() as stack:
         if port:
             from inturn.http.probes import worker_probes

@@ -41,7 +41,7 @@ async def upgrade(ctx: Context, version: int) -> None:
 async def command(device: str, version: int, step: str) -> None:
     reader, writer = await asyncio.open_connection("127.0.0.1", int(os.environ[FLEET_PORT]))
     try:
-        writer.write(orjson.dumps([device, version, step, os.getpid()]) + b"\n")
+        writer.write(orjson.dumps([device, version, step, os.getppid()]) + b"\n")
         answer = (await reader.readline()).decode().strip()
     finally:
         writer.close()

@@ -92,7 +92,7 @@ class ItemSender:
         running_job.set(context)
         attempt = self._job.attempt(definition.timeout, self._warn)
         await attempt.run(("item", item.attempts + 1), partial(self._handle, context, item.json), definition.in_thread)
-        # A thread cannot be stopped. If it succeeds late, a retry would only repeat it.
+        # If a thread succeeds late, a retry would only repeat it.
         was_interrupted = not definition.in_thread or isinstance(attempt.error, asyncio.CancelledError)
         return attempt.error and (attempt.timeout_error if attempt.interrupted and was_interrupted else attempt.error)
 
@@ -122,7 +122,7 @@ class ItemSender:
         return Outgoing.of("dead", job, body, message_id=job_id, headers=headers)
 
     def _warn(self) -> None:
-        remedy = "a thread cannot be stopped; give its I/O a timeout"
+        remedy = "its thread is stopped only with its process; give its I/O a timeout"
         log.warning("item_overdue", campaign=self._definition.name, run=self._run, remedy=remedy)
 
 

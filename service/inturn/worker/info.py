@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from inturn.app.definitions import JobDefinition
 from inturn.machine import Policy
 from inturn.wire.errors import InvalidRequest, unknown_job
+from inturn.wire.internal import Activity
 from inturn.wire.submission import INTERNAL, WEBHOOK_JOB, Job
 
 
 @dataclass
-class WorkerHost:
+class LocalWorker:
     app: str
     id: str
     lease: int
     jobs: Mapping[str, JobDefinition]
     known_elsewhere: Callable[[str], bool]
-    step_of: Callable[[str, int], str | None]
+    activity_of: Callable[[str, int], Activity | None]
     should_publish: Callable[[str, int], bool]
     policies: Mapping[str, Policy] = field(init=False)
 

@@ -1,0 +1,178 @@
+"""The tests' app, with jobs that make the mistakes that real ones do."""
+
+import asyncio
+import ctypes
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager, suppress
+
+from inturn import Context, Firing, Page, Retry, StepFailed, current
+from tests.failures.app import FOLDER, app, is_held, once, perform_blocking, plain, record, recorded, thread
+
+ONCE = Retry(attempts=1)
+TWICE = Retry(attempts=2, backoff="10ms")
+
+
+@asynccontextmanager
+async def lifespan():
+    if (FOLDER / "broken").exists():
+        raise ConnectionError("the database is away")
+    (FOLDER / f"entered-{os.getpid()}").touch()
+    yield os.getpid()
+    (FOLDER / f"left-{os.getpid()}").touch()
+
+
+app.lifespan = lifespan
+
+if most := int(os.environ.get("RIG_MOST_THREADS", 0)):
+    start_thread = threading.Thread.start
+
+    def start_or_refuse(self):
+        """As under `ulimit -u`, which does not bind root."""
+        if threading.active_count() > most:
+            raise RuntimeError("can't start new thread")
+        start_thread(self)
+
+    threading.Thread.start = start_or_refuse
+
+
+@app.job
+async def where(ctx: Context) -> int:
+    assert ctx.resources == os.getpid()
+    return os.getpid()
+
+
+@app.job(isolated=True)
+async def apart(name: str, at_most_once: bool = False) -> int:
+    await (once if at_most_once else plain)(name)
+    return os.getpid()
+
+
+@app.job(retry=ONCE)
+def in_thread(name: str) -> None:
+    perform_blocking(name)
+
+
+@app.step
+def keep_the_gil(seconds: int) -> None:
+    with recorded("gil"):
+        ctypes.PyDLL(None).sleep(seconds)
+
+
+@app.step
+async def block_the_loop(seconds: int) -> None:
+    with recorded("block"):
+        time.sleep(seconds)
+
+
+@app.step(timeout="1s", retry=ONCE)
+async def block_for_ever(seconds: int) -> None:
+    time.sleep(3600)
+
+
+@app.job
+async def hog(how: str, seconds: int = 0) -> None:
+    await {"gil": keep_the_gil, "loop": block_the_loop, "for ever": block_for_ever}[how](seconds)
+
+
+@app.job
+async def killer() -> None:
+    record("begin", "killer")
+    await asyncio.sleep(0.3)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.step(retry=ONCE)
+def end_a_pool() -> int:
+    with multiprocessing.get_context("fork").Pool(1) as pool, suppress(multiprocessing.TimeoutError):
+        child = pool.apply(os.getpid)
+        pool.apply_async(time.sleep, (3600,)).get(timeout=0.1)
+    return child
+
+
+@app.step(retry=ONCE)
+async def exit_in_a_task() -> int:
+    async def leave():
+        sys.exit(0)
+
+    return await asyncio.create_task(leave())
+
+
+@app.job
+async def careless(how: str) -> int:
+    return await {"pool": end_a_pool, "exit": exit_in_a_task}[how]()
+
+
+@app.step
+def keep_a_child() -> None:
+    with subprocess.Popen(["sleep", "3600"]) as child:
+        record("child", str(child.pid))
+        perform_blocking("hold")
+        child.kill()
+
+
+@app.job
+async def parent() -> None:
+    await keep_a_child()
+
+
+@app.step(timeout="200ms", retry=ONCE)
+def hang() -> None:
+    perform_blocking("hold-never")
+
+
+@app.job
+async def hanging_step() -> str:
+    try:
+        await hang()
+    except (StepFailed, TimeoutError) as error:
+        await thread("told")
+        return str(error)
+    return "it returned"
+
+
+@app.job(timeout="200ms", retry=ONCE)
+def hanging_job() -> None:
+    perform_blocking("hold-never")
+
+
+def one_item(cursor: int | None, size: int, firing: Firing) -> Page[int]:
+    return Page([1], next=None)
+
+
+@app.campaign(source=one_item, timeout="200ms", retry=ONCE)
+def hanging_item(item: int) -> None:
+    perform_blocking("hold-never")
+
+
+@app.step(retry=TWICE)
+def upload() -> int:
+    ctx = current()
+    first = ctx.checkpoint or 0
+    record("begin", f"from {first}")
+    for chunk in range(first, 10):
+        ctx.progress(f"{chunk * 10}%", checkpoint=chunk)
+        while chunk == 5 and is_held("hold"):
+            if ctx.cancelled:
+                return -1
+            time.sleep(0.02)
+    return first
+
+
+@app.job
+async def uploader() -> int:
+    return await upload()
+
+
+@app.job
+async def counter(ctx: Context, rounds: int) -> int:
+    """It records a second beginning only if it is replayed."""
+    record("begin", "counter")
+    for _ in range(rounds):
+        await ctx.sleep("5ms")
+    return rounds
