@@ -74,7 +74,8 @@ def test_a_worker_waits_for_its_broker_and_starts_none(module, tmp_path, closed_
     source, url = module(LOGGING_APP.format(name="alone")), f"amqp://me:s3cret@127.0.0.1:{closed_port}/"
     with Process(tmp_path / "log", "worker", source, "--url", url, cwd=tmp_path) as worker:
         worker.wait_for("broker_unreachable")
-        assert worker.descendants() == []
+        # Its runner and its guard.
+        assert len(worker.descendants()) == 2
         assert worker.ctrl_c() == 0
     assert "s3cret" not in worker.output
 
