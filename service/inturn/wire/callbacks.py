@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message as MimeHeaders
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import orjson
@@ -17,8 +17,10 @@ from pydantic_core import from_json
 from inturn.wire.envelope import WAITER_HEADER, Outgoing, job_address
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.fields import whole_number_as_text
-from inturn.wire.internal import Record
 from inturn.wire.limits import MAX_KEY_BYTES
+
+if TYPE_CHECKING:
+    from inturn.wire.internal import Record
 
 WITHDRAW = b'{"op":"withdraw"}'
 
@@ -181,7 +183,7 @@ class JobWait(NamedTuple):
         return Outgoing.of("control", self.key, body, headers=headers)
 
 
-def withdrawals(key: str, job_id: str, records: Mapping[str, Record], signals: Container[str]) -> list[Outgoing]:
+def withdrawals(key: str, job_id: str, records: Mapping[str, "Record"], signals: Container[str]) -> list[Outgoing]:
     """What ends the unanswered waits of a job that is over."""
     requests = []
     for record in records.values():

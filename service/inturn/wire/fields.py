@@ -16,7 +16,8 @@ Priority = Literal["low", "normal", "high"]
 class Request(BaseModel):
     """A message that users write. A field that inturn does not know is a mistake, never ignored."""
 
-    model_config = ConfigDict(extra="forbid")
+    # Built on first use, since a short command uses few of them.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 T = TypeVar("T", bound=Request)

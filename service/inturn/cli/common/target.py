@@ -6,19 +6,21 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from inturn.app.app import App
 from inturn.cli.common.exits import CommandError, Exit
-from inturn.cli.common.loading import load_app, names_code
 from inturn.cli.common.output import note, plain
 from inturn.client import Client
 from inturn.client.errors import AppNotFound
 from inturn.dev.running import RunningDev, running_devs
+from inturn.wire.lazy_log import log
 from inturn.wire.presence import WorkerStatus
 from inturn_topology import Names
+
+if TYPE_CHECKING:
+    from inturn.app.app import App
 
 Url = Annotated[str | None, Parameter(help="The broker's AMQP URL, or several with commas. By default INTURN_URL.")]
 
@@ -36,7 +38,7 @@ class Target:
     def resolve(self) -> "ResolvedTarget":
         """Settle which app and broker are meant. A running `inturn dev` fills in whichever is not given."""
         given, url = self.app or os.environ.get("INTURN_APP"), self.url or os.environ.get("INTURN_URL")
-        code = load_app(given) if given and names_code(given) else None
+        code = _code_of(given) if given else None
         name = code.name if code else given
         running = [dev for dev in running_devs() if not url or url == dev.url]
         devs = [dev for dev in running if name in (None, dev.app)]
@@ -65,13 +67,24 @@ class Target:
 DEFAULT_TARGET = Target()
 
 
+def _code_of(given: str) -> "App | None":
+    """None for an app's name, which can hold none of these characters."""
+    if not any(mark in given for mark in ":./"):
+        return None
+    from inturn.cli.common.loading import load_app
+
+    # The app's modules may log as they load.
+    log.configure_now()
+    return load_app(given)
+
+
 @dataclass(frozen=True)
 class ResolvedTarget:
     """An app on a broker."""
 
     name: str
     url: str | None
-    code: App | None
+    code: "App | None"
     """The app itself, if `--app` named its code."""
     dev: RunningDev | None
 

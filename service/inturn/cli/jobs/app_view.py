@@ -1,5 +1,6 @@
 """The whole app at a glance, for `inturn status` with no key."""
 
+import asyncio
 from collections import Counter
 from itertools import groupby
 
@@ -29,8 +30,11 @@ class AppStatus(BaseModel):
 
 
 async def read_app_status(client: Client) -> AppStatus:
-    workers, backlog = await client.workers(), await client.backlog()
-    partitions = await client.partitions() if workers else []
+    async def ask_workers() -> tuple[list[WorkerStatus], list[PartitionStatus]]:
+        workers = await client.workers()
+        return workers, await client.partitions() if workers else []
+
+    (workers, partitions), backlog = await asyncio.gather(ask_workers(), client.backlog())
     jobs: Counter[str] = Counter()
     for partition in partitions:
         jobs.update(partition.jobs)
