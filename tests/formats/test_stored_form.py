@@ -64,7 +64,7 @@ KEPT = [
     ["memo", "key", "{}"],
     ["minute", 20],
     ["token", "key\0id", "token", 19],
-    ["stub", "key\0id", "name", 21, 22],
+    ["stub", "key\0id", "name", 21, 22, "digests"],
     ["hold", "key\0id", STORED_JOB],
     ["reserve", "key", "id", 23, "worker", 24, 25],
     ["inquire", 26, ["cancel", "key", "id", "address"]],
@@ -95,7 +95,7 @@ def state():
     keys.memorize("key", "{}")
     state.recent.age(20)
     state.tokens.add("key\0id", "token", 19)
-    delays.add("key\0id", "name", 21, 22)
+    delays.add("key\0id", "name", 21, 22, "digests")
     delays.hold("key\0id", JOB)
     delays.reserve("key", "id", 23, "worker", 24, 25)
     state.waiters.inquire(26, Inquiry(op="cancel", key="key", job_id="id", address="address"))

@@ -253,6 +253,7 @@ class Driver:
                 {"op": pick(("pause", "resume", "resume", "resume"))},
                 {"op": pick(("pause_app", "resume_app", "resume_app", "resume_app"))},
                 {"op": pick(("stats", "find"))},
+                {"op": "cancel_where", "args": {"n": 2}, "job": pick((None, "plain")), "dry_run": pick((True, False))},
                 {"op": "signal", "name": pick("xy"), "value": [1.5]},
             )
         )

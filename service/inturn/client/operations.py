@@ -2,20 +2,24 @@
 
 import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from inturn.broker import BrokerRefused, NotFound
 from inturn.client.base import ClientBase
-from inturn.client.errors import AppNotFound
+from inturn.client.errors import AppNotFound, NoWorker, Refused
 from inturn.client.requests import OpenRequest, Reply
-from inturn.wire.control import Find
+from inturn.wire.control import Find, JobFilter
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.presence import EVERYONE, WorkerStatus
-from inturn.wire.status import JobPage, JobState, JobStatus, KeyStatus, PartitionStatus
+from inturn.wire.status import CancelReport, JobPage, JobState, JobStatus, KeyStatus, PartitionStatus, UnfinishedState
+from inturn.wire.times import format_instant
+from inturn.wire.values.packing import pack_arguments
 from inturn_topology import RUNGS
 
 # How long to wait for a worker or partition that may be gone, when the others' answers are of use.
@@ -47,17 +51,50 @@ class OperationsMixin(ClientBase):
         limit: int = 100,
         after: str | None = None,
     ) -> JobPage:
-        """Find jobs across all keys, in order of key and id. With no state, all that are unfinished.
-
-        Jobs still in the broker's backlog are not seen.
-        """
+        """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
         query = validated(Find, {"state": state, "job": job, "limit": limit, "after": _read_cursor(after)})
         replies = await self.transport.ask_partitions(query.model_dump())
         found = sorted((each for reply in replies for each in reply["jobs"]), key=_position)
         page = found[:limit]
         more = len(found) > limit or any(len(reply["jobs"]) == limit for reply in replies)
         cursor = urlsafe_b64encode(_position(page[-1]).encode()).decode() if more else None
-        return JobPage(jobs=[JobStatus.model_validate(each) for each in page], next=cursor)
+        unread = any(reply.get("unread") for reply in replies)
+        return JobPage(jobs=[JobStatus.model_validate(each) for each in page], next=cursor, unread=unread)
+
+    async def cancel_where(
+        self,
+        *,
+        job: str | None = None,
+        key: str | int | None = None,
+        tenant: str | int | None = None,
+        state: UnfinishedState | None = None,
+        args: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> CancelReport:
+        """Cancel every unfinished job that passes all the filters, also those that no worker has read yet.
+
+        Args:
+            args: Arguments that a job was submitted with. Values are compared as text, so "2" matches 2.
+            dry_run: Only count them.
+        """
+        filters = {"job": job, "key": key, "tenant": tenant, "state": state, "args": args and pack_arguments(args)}
+        # Left in the broker, the request would later catch jobs that were submitted after it.
+        expires = format_instant(self.clock() + round(self.transport.timeout * 1000))
+        request = validated(JobFilter, filters).model_dump() | {"op": "cancel_where", "dry_run": dry_run}
+        try:
+            replies = await self.transport.ask_partitions(request | {"expires": expires})
+        except NoWorker:
+            raise NoWorker(
+                f'Not every partition of app "{self.app}" answered in time, so matching jobs may be left. '
+                "Make sure that workers are running, and try again."
+            ) from None
+        if any(reply.get("expired") for reply in replies):
+            raise Refused("The request had expired by a worker's clock, so jobs may be left. Run `inturn doctor`.")
+        return CancelReport(
+            count=sum(reply["count"] for reply in replies),
+            unread=any(reply["unread"] for reply in replies),
+            unchecked=sum(reply["unchecked"] for reply in replies),
+        )
 
     async def pause(self, key: str | int) -> KeyStatus:
         """Let no further job of this key begin. One that has begun runs to its end."""

@@ -19,7 +19,7 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
     async def retry(
         self, key: str | int, id: str | int, *, resume: bool = False, accept: bool = False, mismatch: str | None = None
     ) -> JobHandle:
-        """Run a failed job again with new idempotency keys, or replay a diverged job now.
+        """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged.
 
         If the job's failure paused the key, that ends the pause.
 
@@ -35,7 +35,7 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
     async def retry_or_replay(
         self, job: JobHandle, *, resume: bool, accept: bool, mismatch: str | None
     ) -> JobStatus | None:
-        """As `retry`. Gives the job's status if it had diverged, and None if it had failed."""
+        """As `retry`. Gives the job's status if it is unfinished, and None if it had failed."""
         if accept or mismatch is not None:
             if resume:
                 raise InvalidRequest(
@@ -51,13 +51,19 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
             if report.skipped:
                 raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {report.skipped[-1].why}')
         try:
-            return await self.replay_diverged(job)
+            return await self.try_now(job)
         except (JobNotFound, Refused):
-            why = "Only a failed or diverged job can be retried, and not after its letter was retried or dropped."
+            why = "Only a job that has failed, backs off or has diverged can be retried, and a letter only once."
         except NoWorker as error:
             why = str(error)
         beyond = f" The newest {report.unseen:,} letters are out of reach until older ones go." if report.unseen else ""
         raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}". {why}{beyond}')
+
+    async def try_now(self, job: JobHandle) -> JobStatus:
+        """For a job that backs off or has diverged."""
+        status = await self._status_from_a_worker(job)
+        request = validated(Retry, {"id": job.id, "mismatch": status.mismatch})
+        return JobStatus.model_validate(await self.transport.ask(job.key, request.model_dump()))
 
     async def replay_diverged(self, job: JobHandle, *, accept: bool = False, mismatch: str | None = None) -> JobStatus:
         # The request always names its mismatch, so that a resend after a reconnect cannot accept the next one.
@@ -66,14 +72,17 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
         request = validated(Retry, {"id": job.id, "accept": accept, "mismatch": mismatch})
         return JobStatus.model_validate(await self.transport.ask(job.key, request.model_dump()))
 
-    async def _mismatch_of(self, job: JobHandle) -> str:
+    async def _status_from_a_worker(self, job: JobHandle) -> JobStatus:
         no_worker = NoWorker(f'No worker answered whether job "{job.id}" has diverged, so nothing was changed.')
         if not await self.workers():
             raise no_worker
         try:
-            status = await job.status()
+            return await job.status()
         except NoWorker:
             raise no_worker from None
+
+    async def _mismatch_of(self, job: JobHandle) -> str:
+        status = await self._status_from_a_worker(job)
         if status.mismatch is None:
             raise Refused(f'Job "{job.id}" of key "{job.key}" has not diverged. Its state is "{status.state}".')
         return status.mismatch

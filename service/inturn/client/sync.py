@@ -112,6 +112,7 @@ class SyncClient:
     status = _blocking(Client.status)
     deliver = _blocking(Client.deliver)
     jobs = _blocking(Client.jobs)
+    cancel_where = _blocking(Client.cancel_where)
     pause = _blocking(Client.pause)
     resume = _blocking(Client.resume)
     pause_app = _blocking(Client.pause_app)

@@ -4,15 +4,18 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
+from pydantic import Field, StrictBool
 
 from inturn.client.errors import ResultTimeout
 from inturn.http.access import Connected
+from inturn.http.bodies import described_by, read_model
 from inturn.http.parameters import Resume, Segment, Wait, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
 from inturn.http.waiting import while_connected
+from inturn.wire.control import JobFilter
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
-from inturn.wire.status import FINAL_STATES, JobPage, JobState, JobStatus, KeyStatus
+from inturn.wire.status import FINAL_STATES, CancelReport, JobPage, JobState, JobStatus, KeyStatus
 
 router = APIRouter(prefix="/v1", tags=["Jobs and keys"], dependencies=[Depends(only_known_parameters)])
 
@@ -27,6 +30,26 @@ async def find_jobs(
 ) -> JobPage:
     """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
     return await client.jobs(state=state, job=job or None, limit=limit, after=after)
+
+
+class BulkCancel(JobFilter):
+    """A job has to pass every filter that is given."""
+
+    confirm: StrictBool = Field(default=False, description="Without it the jobs are only counted.")
+
+
+class BulkCancelReport(CancelReport):
+    """What was done, or would be."""
+
+    done: bool = Field(description="False if the jobs were only counted.")
+
+
+@router.post("/jobs/cancel", openapi_extra=described_by(BulkCancel))
+async def cancel_jobs(request: Request, client: Connected) -> BulkCancelReport:
+    """Count the unfinished jobs that pass the filters, read or not. To cancel them, call again with `confirm`."""
+    order = await read_model(request, BulkCancel)
+    report = await client.cancel_where(dry_run=not order.confirm, **order.model_dump(exclude={"confirm"}))
+    return BulkCancelReport(**dict(report), done=order.confirm)
 
 
 @router.get("/keys/{key}")
@@ -81,7 +104,7 @@ async def retry_job(
     accept: Annotated[bool, Query(description="Let a diverged job past the `mismatch`, which must be given.")] = False,
     mismatch: Annotated[str | None, Query(description="From the job's status. 409 if it has another by now.")] = None,
 ) -> Receipt:
-    """Run a failed job again with new idempotency keys, or replay a diverged job now."""
+    """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged."""
     if accept and not mismatch:
         raise InvalidRequest(
             '"accept" needs the parameter "mismatch", from the status whose error you read. '

@@ -57,6 +57,8 @@ class Admission:
             job = self._worker.policies[job.name].with_defaults(key, job)
         if ident in state.waiters.cancels:
             self._outcomes.end(key, job, Finish("cancelled"), now)
+        elif state.bulk_cancels.by_seqno and self._is_cancelled_in_bulk(key, job):
+            self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
         elif not job.delayed:
             if job.generation and state.keys.paused.get(key) == job.id:
                 # The jobs behind it were held for this very retry.
@@ -72,10 +74,18 @@ class Admission:
 
     def cancel(self, key: str, job_id: str, now: int, *, force: bool = False) -> None:
         """Both the job that has begun under this id and the one that is to replace it."""
-        if job := self._take_out(key, job_id):
-            self._outcomes.end(key, job, Finish("cancelled"), now)
+        self.cancel_pending(key, job_id, now)
         if active := self._state.lanes.begun(key, job_id):
             self._scheduler.cancel_begun(key, active, now, force=force)
+
+    def cancel_pending(self, key: str, job_id: str, now: int, *, log: bool = True) -> None:
+        if job := self._take_out(key, job_id):
+            self._outcomes.end(key, job, Finish("cancelled"), now, log=log)
+
+    def _is_cancelled_in_bulk(self, key: str, job: Job) -> bool:
+        # Urgent jobs and retries come by the control queue, as the cancel did, so these were sent after it.
+        is_later = job.urgent or job.generation
+        return not is_later and self._state.bulk_cancels.catch(key, job, "scheduled" if job.delayed else "queued")
 
     def _take_out(self, key: str, job_id: str) -> Job | None:
         """The job with this id that has not begun."""

@@ -18,6 +18,7 @@ from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
+from inturn.machine.state.digests import digests_of
 from inturn.wire.envelope import KIND_HEADER, Outgoing
 from inturn.wire.stored import write_job
 from inturn.wire.submission import Job
@@ -51,7 +52,7 @@ class DelayScheduler:
     def add(self, key: str, job: Job, now: int) -> None:
         ident, seqno = ident_of(key, job.id), self._state.seqnos.next()
         self._scheduler.reservations.withdraw(key)
-        self._delays.add(ident, job.name, job.due, seqno)
+        self._delays.add(ident, job.name, job.due, seqno, digests_of(job))
         self._place(key, ident, seqno, job, now)
 
     def body_returned(self, event: BodyReturned, now: int) -> None:

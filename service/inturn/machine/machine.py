@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic_core import to_json
 
 from inturn.machine.admission import Admission
+from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
 from inturn.machine.effects import Batch, Effects, LotToStore
@@ -22,7 +23,7 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
 from inturn.machine.state.waiters import Inquiry, replaced
-from inturn.machine.views import View, Views
+from inturn.machine.views import View, Views, state_of
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import control, limits
 from inturn.wire.envelope import Address, Outgoing, Target
@@ -54,6 +55,7 @@ class Machine:
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
         self._views = Views(state, worker, self._leases, scheduler, partition)
         self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views)
+        self._bulk = BulkRequests(state, effects, self._admission, scheduler, self._views, self._place)
         self._backlog_probe = self._control_probe = 0
         self._minute_ends: int | None = None
 
@@ -64,6 +66,7 @@ class Machine:
         self._paging.take_over()
         self._scheduler.take_over(now)
         self._grants.take_over(now)
+        self._bulk.take_over(now)
         self._backlog_probe = self._inquiries.take_over(now)
         self._control_probe = self._state.seqnos.next()
         self._effects.send(outgoing("control", "", Probe(self._control_probe, "control")))
@@ -101,6 +104,7 @@ class Machine:
                 pass
             case Probe(seqno, "jobs"):
                 self._inquiries.probe_returned(seqno, now)
+                self._bulk.probe_returned(seqno, now)
                 if seqno == self._backlog_probe:
                     self._delay_scheduler.caught_up(now)
             case Probe(seqno):
@@ -118,12 +122,22 @@ class Machine:
         """Fire the timers that are due."""
         if self._delay_scheduler.catching_up and (len(self._state.delays.held) > _CATCH_UP_JOBS or self.is_full):
             self._delay_scheduler.caught_up(now)
-        for part in (self._delay_scheduler, self._scheduler, self._callbacks, self._grants, self._inquiries):
+        for part in (
+            self._delay_scheduler,
+            self._scheduler,
+            self._callbacks,
+            self._grants,
+            self._inquiries,
+            self._bulk,
+        ):
             part.tick(now)
 
     def next_tick(self) -> int | None:
         times = [part.timers.earliest() for part in (self._scheduler, self._callbacks, self._grants, self._inquiries)]
-        return min((time for time in (*times, self._delay_scheduler.earliest()) if time is not None), default=None)
+        return min(
+            (time for time in (*times, self._delay_scheduler.earliest(), self._bulk.earliest()) if time is not None),
+            default=None,
+        )
 
     def sweep(self, now: int, monotonic: int) -> None:
         """Call it a few times a lease. Leases and the age of ids go by `monotonic`, not the wall clock."""
@@ -297,7 +311,9 @@ class Machine:
                     self._scheduler.signal(key, active, request.name, to_json(request.value).decode(), now)
                 self._effects.answer(address, self._views.key(key, now), must_arrive=True)
             case control.Find():
-                self._effects.answer(address, self._place | {"jobs": self._views.find(request, now)})
+                self._bulk.find(request, address, now)
+            case control.CancelWhere():
+                self._bulk.cancel_where(request, address, now)
             case control.PauseApp():
                 self._state.keys.pause_all(request.op == "pause_app")
                 self._scheduler.reservations.withdraw_all()
@@ -313,11 +329,13 @@ class Machine:
             return
         if active and active.diverged and named in (None, active.mismatch):
             self._scheduler.replay_diverged(key, active, accept=request.accept)
+        elif active and state_of(active) == "retrying" and not (active.diverged or named or request.accept):
+            self._scheduler.end_back_off(key, active, now)
         elif not (active and named and active.signals.get(named) == ACCEPTED):
             if active and active.diverged:
                 why = "has diverged at another point than the one named. Read its error again."
             else:
-                why = "has neither failed nor diverged, so there is nothing to retry."
+                why = "has neither failed nor diverged, and is not backing off, so there is nothing to retry."
             refuse(address, "conflict", f'Job "{job_id}" of key "{key}" {why}')
             return
         self._effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)

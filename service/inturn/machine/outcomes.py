@@ -32,7 +32,9 @@ class Outcomes:
         self._effects = effects
         self._worker = worker
 
-    def end(self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None) -> None:
+    def end(
+        self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None, *, log: bool = True
+    ) -> None:
         """Record the outcome of a job that has left its lane, or never joined it."""
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
@@ -49,7 +51,7 @@ class Outcomes:
 
         if outcome_state == "failed":
             self._dead_letter(key, job, finish, now, active)
-        elif outcome_state != "succeeded":
+        elif outcome_state != "succeeded" and log:
             effects.log("info", f"job_{outcome_state}", key=key, job=name, id=job.id)
 
         if active and not active.fence:

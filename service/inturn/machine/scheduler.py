@@ -23,7 +23,7 @@ from inturn.machine.state import State
 from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
 from inturn.machine.worker_info import Policy, WorkerInfo
-from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend
+from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend, with_next_try
 from inturn.wire.limits import MAX_MEMOS, MAX_STEPS
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
@@ -144,7 +144,7 @@ class LaneScheduler:
             if (current := self._flow_of(key)) != flow:
                 if current:
                     self.ready.add(current, key)
-            elif flow.source == "begun" or self._make_room(key, flow):
+            elif flow.source == "begun" or self._make_room(key, flow, now):
                 started += self._try_start(key, now)
             elif not self.ready.is_ready(flow):
                 keys.appendleft(key)
@@ -230,6 +230,14 @@ class LaneScheduler:
             self._lanes.signal(key, active.mismatch, ACCEPTED)
         self._make_due(key, active)
 
+    def end_back_off(self, key: str, active: Active, now: int) -> None:
+        """It is replayed with its next tries moved to now. A coroutine that was kept knows only the old times."""
+        assert active.wait is not None
+        self._effects.revoke_kept(key, active)
+        self._lanes.record(key, active.seq, with_next_try(active.records, now), (), 0)
+        self._lanes.suspend(key, replace(active.wait, until=now, fence=0), active.crashes, now)
+        self.review(key)
+
     def granted(self, key: str, permit: Permit) -> None:
         if self._claims.accept(key, permit):
             self.review(key)
@@ -254,7 +262,7 @@ class LaneScheduler:
         flow, ahead = Flow(rank_of(job), job.tenant, job.name, job.delayed, "queued"), self.ready.by_flow
         return len(ahead.get(flow, ())) < _FEW_KEYS and flow._replace(source="overflow") not in ahead
 
-    def _make_room(self, key: str, flow: Flow) -> bool:
+    def _make_room(self, key: str, flow: Flow, now: int) -> bool:
         """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
         paging, overflowed = self._paging, flow.source == "overflow"
         if self._keys.all_paused or key in self._keys.paused:
@@ -265,6 +273,10 @@ class LaneScheduler:
                 self.ready.await_lot(flow, lot_id)
             else:
                 self._lot_missing.add(key)
+            return False
+        if self._state.bulk_cancels.by_seqno and self._state.bulk_cancels.catch(key, job, "queued", at_hand=True):
+            self.withdraw(key, job)
+            self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
             return False
         if not paging.may_begin(key, job) or (overflowed and not paging.may_bring_back(key, job.name)):
             self.ready.short_of_memory[flow] = None

@@ -18,7 +18,7 @@ from inturn.wire.envelope import Delivery
 from inturn.wire.errors import did_you_mean
 from inturn.wire.fields import Priority
 from inturn.wire.recurring import CampaignStatus
-from inturn.wire.status import KeyStatus
+from inturn.wire.status import CancelReport, KeyStatus
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
 from inturn.worker import Settings
 
@@ -117,6 +117,11 @@ class TestApp:
     def status(self, key: str | int) -> KeyStatus:
         return self.wait(self.client.status(key, history=True))
 
+    def cancel_where(self, *, job: str | Callable[..., Any] | None = None, **filters: Any) -> CancelReport:
+        """As `Client.cancel_where`."""
+        name = None if job is None else self.app.job_named(job).name
+        return self.wait(self.client.cancel_where(job=name, **filters))
+
     def deliver(self, source: str, serial: str | int, body: bytes | str, *, content_type: str | None = None) -> None:
         """Deliver a callback."""
         self.wait(self.client.deliver(source, serial, body, content_type=content_type))
@@ -184,9 +189,9 @@ class TestApp:
                 )
                 return job
         try:
-            self.wait(self.client.replay_diverged(self.client.job(key, id)))
+            self.wait(self.client.try_now(self.client.job(key, id)))
         except (JobNotFound, Refused):
-            raise JobNotFound(f'Key "{job.key}" has no dead letter or diverged job with the id "{job.id}".') from None
+            raise JobNotFound(f'Key "{job.key}" has no failed, retrying or diverged job "{job.id}".') from None
         return job
 
     # Time.

@@ -1,13 +1,13 @@
 """The public messages on `<app>.control`, and those on `<app>.partitions`, which reach every partition."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from inturn.wire.errors import InvalidRequest, did_you_mean
-from inturn.wire.fields import Flag, JobId, Millis, Request, validated
+from inturn.wire.fields import Flag, Instant, JobId, JobName, Millis, Request, Tenant, validated, whole_number_as_text
 from inturn.wire.limits import MAX_PAGE
-from inturn.wire.status import JobState
+from inturn.wire.status import JobState, UnfinishedState
 
 
 class Status(Request):
@@ -35,7 +35,7 @@ class Cancel(Request):
 
 
 class Retry(Request):
-    """Replays a job that has diverged now. The reply is its status."""
+    """Tries a job that is backing off now, or replays one that has diverged. The reply is its status."""
 
     op: Literal["retry"] = "retry"
     id: JobId
@@ -93,6 +93,32 @@ class Find(Request):
     limit: int = Field(default=100, ge=1, le=MAX_PAGE)
 
 
+class JobFilter(Request):
+    """A job has to pass every filter that is given."""
+
+    job: JobName | None = None
+    key: Annotated[str | None, BeforeValidator(whole_number_as_text)] = None
+    tenant: Tenant = None
+    state: UnfinishedState | None = None
+    args: dict[str, Any] | None = Field(default=None, description="Arguments that it was submitted with.")
+
+    @model_validator(mode="after")
+    def _has_a_filter(self) -> Self:
+        if not (self.job or self.key or self.tenant or self.state or self.args):
+            raise ValueError("Give a job, key, tenant, state or arguments, so that not every job is cancelled")
+        if self.key == "":
+            raise ValueError("The key is empty")
+        return self
+
+
+class CancelWhere(JobFilter):
+    """Asks each partition to cancel its matching jobs, also those that the broker has confirmed and it has not read."""
+
+    op: Literal["cancel_where"] = "cancel_where"
+    dry_run: Flag = Field(default=False, description="Only count them.")
+    expires: Instant = Field(default=None, description="A partition that reads the request later does nothing.")
+
+
 class Stats(Request):
     """Asks each partition for its counts."""
 
@@ -106,7 +132,7 @@ class PauseApp(Request):
 
 
 KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
-PartitionRequest = Find | Stats | PauseApp
+PartitionRequest = Find | CancelWhere | Stats | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -120,6 +146,7 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "deliver": Deliver,
     "signal": Signal,
     "find": Find,
+    "cancel_where": CancelWhere,
     "stats": Stats,
     "pause_app": PauseApp,
     "resume_app": PauseApp,

@@ -4,8 +4,9 @@ A later release must still read them, since they can sit in a queue through a de
 fields they do not know, so adding one with a default is safe. The tables at the end give each its name.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import orjson
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
@@ -21,6 +22,15 @@ Time = Annotated[int, Field(ge=0, lt=2**47)]
 # What a job remembers of one step, sleep or wait: its kind, when it was made, its data, and perhaps its place
 # in the order of calls, which only the runner reads.
 Record = tuple[str, Time, Any] | tuple[str, Time, Any, Any]
+
+
+def with_next_try(records: Mapping[str, Record], at: int) -> dict[str, Record]:
+    """Those that are backing off, changed to try again at this time."""
+    return {
+        name: cast(Record, (kind, made, data | {"next": at}, *order))
+        for name, (kind, made, data, *order) in records.items()
+        if kind == "retrying" and isinstance(data, dict)
+    }
 
 
 @dataclass(slots=True)

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from inturn.wire.fields import Priority
 
 FinalState = Literal["succeeded", "failed", "cancelled", "expired"]
-JobState = Literal["scheduled", "queued", "running", "waiting", "retrying", FinalState]
+UnfinishedState = Literal["scheduled", "queued", "running", "waiting", "retrying"]
+JobState = Literal[UnfinishedState, FinalState]
 FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled", "expired")
 
 
@@ -83,6 +84,17 @@ class KeyStatus(BaseModel):
 class JobPage(BaseModel):
     jobs: list[JobStatus]
     next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
+    unread: bool = Field(default=False, description="More may be in a backlog that its partition has not read yet.")
+
+
+class CancelReport(BaseModel):
+    """What `cancel_where` did, or in a dry run would do."""
+
+    count: int = Field(description="Jobs that were cancelled. Those that had begun may still run `finally` steps.")
+    unread: bool = Field(description="A backlog is still being read. Its matches are cancelled too, but not counted.")
+    unchecked: int = Field(
+        description="Delayed jobs from version 0.1, whose arguments are not known. They are left alone."
+    )
 
 
 class StuckKey(BaseModel):

@@ -68,14 +68,17 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
     if overview.diverged:
         say(f"Diverged: {counted(overview.diverged, 'job')}. Each holds its key; `inturn status KEY` says what to do.")
     backlog = overview.backlog
+    unread = backlog.jobs + sum(each.unread for each in partitions)
     delayed = "" if overview.workers else f" {backlog.delayed:,} delayed,"
-    say(f"In the broker: {backlog.jobs:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
+    say(f"In the broker: {unread:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
     if backlog.missing:
         say(f"These queues are missing: {', '.join(backlog.missing)}. Run `inturn doctor`.")
     if overview.workers and overview.unowned:
         say(f"No owner answered for these partitions, so their jobs wait: {_numbers(overview.unowned)}.")
     if full := [each.partition for each in partitions if each.full]:
-        say(f"These partitions hold all the jobs they may, so their backlog is not being read: {_numbers(full)}.")
+        say(f"These partitions hold all that --memory allows, so their backlog is not being read: {_numbers(full)}.")
+    if short := [each.partition for each in partitions if each.short_of_memory]:
+        say(f"In these partitions jobs wait to begin until their worker has --memory to spare: {_numbers(short)}.")
     if overview.workers:
         _show_workers(overview.workers)
         _show_stuck(overview.stuck, everything)

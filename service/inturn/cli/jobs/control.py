@@ -1,28 +1,71 @@
 """`inturn cancel`, `pause`, `resume` and `retry`."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from inturn.cli.common.arguments import split_words
 from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import counted, note, plain, print_json, say
-from inturn.cli.common.target import DEFAULT_TARGET, Target
-from inturn.wire.status import FINAL_STATES, JobStatus
+from inturn.cli.common.target import DEFAULT_TARGET, Target, bad_input, confirm
+from inturn.wire.control import JobFilter
+from inturn.wire.fields import validated
+from inturn.wire.status import FINAL_STATES, JobStatus, UnfinishedState
 
 WholeApp = Annotated[bool, Parameter(name="--all", help="The whole app, in place of one key.")]
 
 
-async def cancel(key: str, id: str, /, *, force: bool = False, target: Target = DEFAULT_TARGET) -> Exit:
-    """Cancel a job.
+@Parameter(name="*", group="Many jobs")
+@dataclass(frozen=True)
+class CancelFilter:
+    job: str | None = None
+    """Jobs of this name."""
+    key: str | None = None
+    """Jobs of this key."""
+    tenant: str | None = None
+    """Jobs of this tenant."""
+    state: UnfinishedState | None = None
+    """Jobs in this state."""
+    arg: tuple[str, ...] = ()
+    """Jobs that were submitted with this argument, as `name=text` or `name:=JSON`. It can be repeated."""
+    dry_run: bool = False
+    """Only count them."""
+    yes: Annotated[bool, Parameter(name=["--yes", "-y"])] = False
+    """Do not ask first."""
+
+
+_NO_FILTER = CancelFilter()
+
+
+async def cancel(
+    key: Annotated[str | None, Parameter(name="KEY")] = None,
+    id: str | None = None,
+    /,
+    *,
+    force: bool = False,
+    where: CancelFilter = _NO_FILTER,
+    target: Target = DEFAULT_TARGET,
+) -> Exit:
+    """Cancel a job, or all that pass some filters.
+
+    ```
+    inturn cancel sw-17 change-4711
+    inturn cancel --job upgrade --arg version=2.10
+    ```
 
     A queued or delayed job never starts. One that has begun is interrupted, and still runs its `finally` steps.
-    The exit code is 1 if the job had already ended in another way.
+    The exit code is 1 if the job had already ended in another way. With filters it counts the jobs, and asks first.
 
     Args:
         key: The job's key.
         id: The job's id, which `inturn status KEY` shows.
         force: If the job has begun, end it with no further step, not even a `finally`, and pause its key.
     """
+    if key is None and where != _NO_FILTER and not force:
+        return await _cancel_many(where, target)
+    if key is None or id is None or where != _NO_FILTER:
+        raise CommandError("Give a key and an id, or else filters such as --job. --force is for one job.")
     async with target.connect() as client:
         job = await client.job(key, id).cancel(force=force)
         is_paused = force and job.state == "cancelled" and (await client.status(key)).paused
@@ -44,6 +87,26 @@ async def cancel(key: str, id: str, /, *, force: bool = False, target: Target = 
         news = "is being cancelled. Its finally steps still run"
     _report(target, job, f'Job "{job.id}" of key "{job.key}" {news}.')
     return Exit.FAILED if too_late else Exit.OK
+
+
+async def _cancel_many(where: CancelFilter, target: Target) -> Exit:
+    filters = {"job": where.job, "key": where.key, "tenant": where.tenant, "state": where.state}
+    with bad_input():
+        given = validated(JobFilter, filters | {"args": split_words(where.arg, 0)[1]}).model_dump()
+    async with target.connect() as client:
+        report = await client.cancel_where(**given, dry_run=True)
+        if is_done := not where.dry_run and bool(report.count or report.unread):
+            more = ", and any more in the backlog that is still being read" if report.unread else ""
+            confirm(f"Cancel {counted(report.count, 'job')}{more}?", yes=where.yes)
+            report = await client.cancel_where(**given)
+    if report.unchecked:
+        note(f"{counted(report.unchecked, 'delayed job')} from version 0.1 could not be checked, and stay.")
+    jobs = counted(report.count, "job")
+    news = f"Cancelled {jobs}." if is_done else f"{jobs} would be cancelled." if report.count else "No job matches."
+    if report.unread:
+        news += f" A backlog is still being read, and its matches {'are cancelled too' if is_done else 'come on top'}."
+    _report(target, report.model_dump() | {"done": is_done}, news)
+    return Exit.OK
 
 
 async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:
@@ -108,7 +171,7 @@ async def retry(
     mismatch: str | None = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
-    """Run a failed job again, or replay a diverged job now.
+    """Run a failed job again, or try one now that backs off or has diverged.
 
     A failed job runs from the start, with new idempotency keys. If its failure paused the key, it goes first and the
     pause ends. `inturn dead retry` retries many at once.
@@ -128,6 +191,8 @@ async def retry(
     if target.json:
         replay = {"accepted": accept, "mismatch": mismatch or diverged.mismatch} if diverged else {}
         print_json({"key": job.key, "id": job.id, "resumed": resume} | replay)
+    elif diverged and not (diverged.diverged or accept or mismatch):
+        say(plain(f'Job "{job.id}" of key "{job.key}" was backing off, and is tried now.'))
     elif diverged:
         _report_replay(diverged, accept, mismatch or diverged.mismatch)
     else:

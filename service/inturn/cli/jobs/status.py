@@ -52,7 +52,7 @@ async def jobs(
 ) -> None:
     """Find jobs by state and name.
 
-    They come in order of key and id. Jobs that are still in the broker's backlog are not seen.
+    They come in order of key and id.
 
     Args:
         state: Only jobs in this state. By default all that are unfinished.
@@ -76,3 +76,5 @@ async def jobs(
         print_table(("key", "id", "job", "state", "when", "detail"), rows)
         if page.next:
             note(f"For the next page, add: --after={page.next}")
+    if page.unread:
+        note("A backlog is still being read, so there may be more.")

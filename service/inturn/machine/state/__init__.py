@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from inturn.machine.state.bulk_cancels import BulkCancels
 from inturn.machine.state.changes import Part, ident_of
 from inturn.machine.state.delays import Delays
 from inturn.machine.state.keys import Keys
@@ -28,6 +29,7 @@ class State:
         self.tokens = Tokens(self.log)
         self.delays = Delays(self.log)
         self.waiters = Waiters(self.log)
+        self.bulk_cancels = BulkCancels(self.log)
         self.mailboxes = Mailboxes(self.log)
         self.limiters = Limiters(self.log)
         self.outbox = Outbox(self.log)

@@ -19,6 +19,8 @@ class Stub(NamedTuple):
     seqno: int
     ident: str
     name: str
+    digests: str | None
+    """Of its tenant and arguments. None in format 1."""
 
     @property
     def key(self) -> str:
@@ -27,13 +29,13 @@ class Stub(NamedTuple):
 
 # A partition keeps up to a million stubs. As plain tuples with one number for the due time and the seqno they
 # are smaller, and the garbage collector stops tracking them.
-_Packed = tuple[int, str, str]
+_Packed = tuple[int, str, str, str | None]
 _SEQNO_BITS = 60
 
 
 def _unpack(packed: _Packed) -> Stub:
-    place, ident, name = packed
-    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name)
+    place, ident, name, digests = packed
+    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name, digests)
 
 
 class Reservation(NamedTuple):
@@ -73,8 +75,8 @@ class Delays(Part):
         heappop(self._by_due)
 
     @journaled("stub")
-    def add(self, ident: str, name: str, due: int, seqno: int) -> None:
-        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name))
+    def add(self, ident: str, name: str, due: int, seqno: int, digests: str | None = None) -> None:
+        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name), digests)
         heappush(self._by_due, packed)
 
     @journals_itself("hold", None, read_job)
@@ -103,7 +105,7 @@ class Delays(Part):
     def snapshot(self) -> Iterator[Change]:
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
-            (("stub", stub.ident, stub.name, stub.due, stub.seqno) for stub in map(_unpack, stubs)),
+            (("stub", stub.ident, stub.name, stub.due, stub.seqno, stub.digests) for stub in map(_unpack, stubs)),
             (("hold", ident, write_job(job)) for ident, job in held.items()),
             [("reserve", key, r.job_id, r.fence, r.worker, r.lease, r.due) for key, r in self.reserved.items()],
         )

@@ -137,6 +137,9 @@ class Lanes(Part):
         in_memory = [lanes[key].values() for lanes in (self.urgent, self.queues) if key in lanes]
         return chain(*in_memory, map(self.overflow.job, self.overflow.entries.of(key)))
 
+    def queued_ids(self, key: str) -> list[str]:
+        return [*self.urgent.get(key, ()), *self.queues.get(key, ()), *self.overflow.entries.ids(key)]
+
     def length(self, key: str) -> int:
         return len(self.queues.get(key, ())) + len(self.urgent.get(key, ())) + self.overflow.entries.length(key)
 

@@ -65,6 +65,9 @@ class Entries:
     def of(self, key: str) -> Iterator[Entry]:
         return (_unpack(*item) for item in _as_dict(self.by_key.get(key, "")).items())
 
+    def ids(self, key: str) -> list[str]:
+        return list(_as_dict(self.by_key.get(key, "")))
+
     def length(self, key: str) -> int:
         lane = self.by_key.get(key, "")
         return lane.count("\0") // 2 if isinstance(lane, str) else len(lane)
