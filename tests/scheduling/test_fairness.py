@@ -119,7 +119,7 @@ def test_retry_tries_a_job_that_is_backing_off_now():
         if tries.count(name) < 3:
             raise ConnectionError
 
-    slowly = Retry(attempts=5, delay="1h", max_delay="1d")
+    slowly = Retry(attempts=5, backoff="1h", max_backoff="1d")
     app.job(name="whole", retry=slowly)(lambda: fail_twice("whole"))
     step = app.step(name="step", retry=slowly)(lambda: fail_twice("step"))
 

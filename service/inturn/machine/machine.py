@@ -161,6 +161,9 @@ class Machine:
         """The flows that have got something to start since the last call."""
         return self._scheduler.ready.take_new()
 
+    def awaits_lot(self, flow: Flow) -> bool:
+        return flow in self._scheduler.ready.awaiting_lot
+
     def is_ready(self, flow: Flow) -> bool:
         return self._scheduler.ready.is_ready(flow)
 

@@ -25,7 +25,7 @@ class ReadyKeys:
     def __init__(self) -> None:
         self.by_flow: dict[Flow, deque[str]] = {}
         self.short_of_memory: dict[Flow, None] = {}
-        self._awaiting_lot: dict[Flow, str] = {}
+        self.awaiting_lot: dict[Flow, str] = {}
         self._new: list[Flow] = []
 
     def add(self, flow: Flow, key: str) -> None:
@@ -36,7 +36,7 @@ class ReadyKeys:
             keys.append(key)
 
     def is_ready(self, flow: Flow) -> bool:
-        return flow in self.by_flow and flow not in self.short_of_memory and flow not in self._awaiting_lot
+        return flow in self.by_flow and flow not in self.short_of_memory and flow not in self.awaiting_lot
 
     def take_new(self) -> list[Flow]:
         """The flows that have become ready since the last call."""
@@ -44,11 +44,11 @@ class ReadyKeys:
         return new
 
     def await_lot(self, flow: Flow, lot_id: str) -> None:
-        self._awaiting_lot[flow] = lot_id
+        self.awaiting_lot[flow] = lot_id
 
     def lot_fetched(self, lot_id: str) -> None:
-        for flow in [flow for flow, awaited in self._awaiting_lot.items() if awaited == lot_id]:
-            del self._awaiting_lot[flow]
+        for flow in [flow for flow, awaited in self.awaiting_lot.items() if awaited == lot_id]:
+            del self.awaiting_lot[flow]
             self._new.append(flow)
 
     def retry_memory(self, most: int | None = None) -> None:

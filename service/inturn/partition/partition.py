@@ -80,6 +80,9 @@ class Partition:
     def is_here(self) -> bool:
         return not self.ended.done()
 
+    def awaits_lot(self, flow: Flow) -> bool:
+        return self.machine.awaits_lot(flow)
+
     def is_ready(self, flow: Flow) -> bool:
         return self.machine.is_ready(flow)
 

@@ -9,6 +9,9 @@ from typing import NamedTuple, Protocol
 from inturn.machine import QUARANTINE_SLOTS, RANKS, Flow
 from inturn.wire.submission import BOOKKEEPING
 
+# A flow whose turn finds its next job still on the way from the overflow queue keeps one slot for this long.
+_KEEP_SECONDS = 0.25
+
 
 class Starter(Protocol):
     def start_runs(self, flow: Flow, slots: int) -> int: ...
@@ -16,6 +19,8 @@ class Starter(Protocol):
     def start_suspect(self, slots: int) -> int: ...
 
     def is_ready(self, flow: Flow) -> bool: ...
+
+    def awaits_lot(self, flow: Flow) -> bool: ...
 
     @property
     def has_suspects(self) -> bool: ...
@@ -37,10 +42,12 @@ _Turns = OrderedDict[_Turn, OrderedDict[_Request, None]]
 class Slots:
     def __init__(self, count: int) -> None:
         self.free = count
+        self._loop = asyncio.get_running_loop()
         self._quarantine_slots = QUARANTINE_SLOTS
         # For each rank, by tenant. At every level the first has the next turn.
         self._waiting: list[OrderedDict[str | None, _Turns]] = [OrderedDict() for _ in RANKS]
         self._waiting_count = 0
+        self._kept: dict[_Request, asyncio.TimerHandle] = {}
         self._waiting_suspects: dict[Starter, None] = {}
         self._assign_scheduled = False
 
@@ -49,6 +56,9 @@ class Slots:
             if flow.name.startswith(BOOKKEEPING):
                 self.free -= starter.start_runs(flow, 2**31)
                 continue
+            if self._kept and _Request(starter, flow) in self._kept:
+                self._give_up_kept(_Request(starter, flow))
+                self.free -= starter.start_runs(flow, 1)
             of_tenant = self._waiting[flow.rank].setdefault(flow.tenant, OrderedDict())
             requests = of_tenant.setdefault(_Turn(flow.name, flow.timed), OrderedDict())
             self._waiting_count += (request := _Request(starter, flow)) not in requests
@@ -78,8 +88,7 @@ class Slots:
         if (self._waiting_count or self._waiting_suspects) and not self._assign_scheduled:
             self._assign_scheduled = True
             # A pass later than the partitions hear of the runs that ended, so that their keys' next jobs compete too.
-            loop = asyncio.get_running_loop()
-            loop.call_soon(loop.call_soon, self._assign)
+            self._loop.call_soon(self._loop.call_soon, self._assign)
 
     def _assign(self) -> None:
         self._assign_scheduled = False
@@ -99,12 +108,20 @@ class Slots:
                 starter, flow = request = next(iter(requests))
                 started = starter.start_runs(flow, max(1, self.free // self._waiting_count))
                 self.free -= started
+                if not started and starter.awaits_lot(flow) and request not in self._kept:
+                    self._kept[request] = self._loop.call_later(_KEEP_SECONDS, self._give_up_kept, request)
+                    self.free, started = self.free - 1, 1
                 requests.move_to_end(request)
                 if started:
                     tenants.move_to_end(tenant)
                     turns.move_to_end(turn)
                 if not starter.is_ready(flow):
                     self._remove(request)
+
+    def _give_up_kept(self, request: _Request) -> None:
+        self._kept.pop(request).cancel()
+        self.free += 1
+        self._assign_soon()
 
     def _remove(self, request: _Request) -> None:
         flow = request.flow
