@@ -23,7 +23,7 @@ from inturn.wire.values.numbers import with_exact_numbers
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_AFTER = 86_400
-RETRY_AFTER_PATIENCE_MS = 3_600_000
+RETRY_AFTER_LIMIT_MS = 3_600_000
 _EXCERPT = 300
 # Of a callback's URL, which a service that refuses a request may quote.
 _SIGNATURE = re.compile(r"(signature(?:=|%3D|\\u003d))[0-9a-f]{64}")
@@ -37,8 +37,8 @@ class CallRetry(Retry):
     """A Retry-After spends no attempt, so without an end to it a service could hold the key for ever."""
 
     def next_try(self, attempts: int, first_failure: int, now: int, asked_for: int | None = None) -> int | None:
-        out_of_patience = self.within is None and now >= first_failure + RETRY_AFTER_PATIENCE_MS
-        if asked_for is not None and (out_of_patience or self.attempts == 1):
+        is_past_limit = self.within is None and now >= first_failure + RETRY_AFTER_LIMIT_MS
+        if asked_for is not None and (is_past_limit or self.attempts == 1):
             return None
         return super().next_try(attempts, first_failure, now, asked_for)
 
