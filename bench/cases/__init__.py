@@ -3,7 +3,7 @@
 inturn takes part in every case, and a peer in those that its `worker` table names.
 """
 
-from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay, runners
+from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay, runners, startup
 
-TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, runners, endurance)
+TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, runners, startup, endurance)
 CASES = tuple(case for topic in TOPICS for case in topic.CASES)

@@ -54,7 +54,7 @@ print(len(set(opened)))
 
 @pytest.mark.parametrize(
     ("kind", "max_age", "connections"),
-    [("step", 0, 3), ("job", None, 2), ("async step", 0, 2)],
+    [("step", 0, 3), ("job", None, 2), ("async step", 0, 2), ("async job", 0, 2)],
 )
 def test_a_dropped_connection_is_replaced_and_a_working_one_kept_as_django_would(tmp_path, kind, max_age, connections):
     ran = subprocess.run(

@@ -76,7 +76,7 @@ class Attempt:
         task, own_token = asyncio.current_task(shared.loop), running_attempt.set(self)
         assert task is not None
         cancels = task.cancelling()
-        check_async_connections(step[1])
+        check_async_connections(step[1] > 1)
         try:
             if in_thread or observed or self._is_shielded:
                 self.value = await self._run_in_full(task, code, in_thread, observed)

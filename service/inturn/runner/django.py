@@ -31,12 +31,12 @@ class _AsyncQueries:
         self._checking: Future[None] | None = None
         self._checked_at = 0.0
 
-    def check_connections(self, attempt: int) -> None:
+    def check_connections(self, is_retry: bool) -> None:
         """Call it before async code starts. The check is then ahead of that code's queries in the thread's queue."""
         if "django.db" not in sys.modules or (self._checking and not self._checking.done()):
             return
         now = time.monotonic()
-        if attempt > 1 or now - self._checked_at >= _CHECK_EVERY_SECONDS:
+        if is_retry or now - self._checked_at >= _CHECK_EVERY_SECONDS:
             self._checked_at = now
             thread = sys.modules["asgiref.sync"].SyncToAsync.single_thread_executor
             self._checking = thread.submit(_close_broken_connections)

@@ -10,11 +10,13 @@ from typing import Any
 import structlog
 
 from inturn.app.codecs import parameters_of
+from inturn.app.context import WHOLE_JOB
 from inturn.app.jobs import Jobs
 from inturn.machine import Launch
 from inturn.runner import tracing
 from inturn.runner.cache import Cache
 from inturn.runner.context import RunnerContext
+from inturn.runner.django import check_async_connections
 from inturn.runner.execution import Execution
 from inturn.runner.run import Engine, Run
 from inturn.runner.threads import Threads
@@ -147,6 +149,7 @@ class Runner:
             else:
                 execution = Execution(self._shared, run, self)
             self.executions[run.key, run.fence] = execution
+            check_async_connections(WHOLE_JOB in run.records)
             if launch.cancelled:
                 execution.cancel(at_launch=True)
             if self.is_leaving:
