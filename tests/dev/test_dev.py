@@ -24,6 +24,7 @@ def test_dev_runs_the_example_is_found_by_other_commands_and_keeps_its_data(tmp_
     with Process(tmp_path / "first.log", *words) as dev:
         dev.wait_for("inturn status")
         token = re.search(r"Token +(\S+)", dev.output)[1]
+        assert re.search(r"export INTURN_URL=amqp://\S+:\d+ ", dev.output), "Java reads a last slash as a vhost"
         upgraded = run("submit", "upgrade", "--file", ROOT / "examples/devices.csv", "--wait")
         assert (upgraded.code, upgraded.out) == (0, "Submitted 4 jobs.\n4 succeeded.\n")
         rejected = run("submit", "upgrade", "sw-17", "version=3-bad", "--wait")
@@ -67,5 +68,5 @@ def test_only_a_live_dev_is_found_and_never_in_place_of_a_given_url():
         assert "inturn dev" not in run("status", "--app", "b", "--url", f"{url}other").err
         assert Target(app="other").resolve().dev is None
     with announce(notes[0]):
-        assert Target(url=url).resolve().name == "a"
+        assert Target(url=url).resolve().name == Target(url=url.removesuffix("/")).resolve().name == "a"
     ours.release()

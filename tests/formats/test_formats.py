@@ -192,7 +192,7 @@ async def test_a_journal_that_cannot_be_used_is_refused_and_left_untouched(broke
             entries = [body for body in found if not body.startswith((b"end", b'{"kind":"poke"', b'{"kind":"marker"'))]
             assert entries == bodies
             await admin.wait_until_unread(queue)
-            async with link.connection.channel() as channel:
+            async with link.connection.channel(publisher_confirms=True) as channel:
                 await (await channel.get_queue(queue)).purge()
     finally:
         await link.close()

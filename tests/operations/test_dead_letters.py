@@ -160,16 +160,21 @@ async def _is_read(admin, app):
     return (await admin.depths([app.names.dead]))[app.names.dead].consumers
 
 
-async def test_letters_beyond_the_window_are_counted_and_come_within_reach(app, client, admin, monkeypatch):
+async def test_letters_past_the_largest_prefetch_are_reached_and_keep_their_order(app, client, admin, monkeypatch):
     monkeypatch.setattr(dead_queue, "WINDOW", 10)
-    await bury(admin, app, range(30))
-    page = await client.dead_letters(limit=1)
-    assert (page.matched, page.total, page.unseen) == (10, 30, 20)
+    await bury(admin, app, range(35))
+    assert await ids(client) == await ids(client) == list(range(35))
+    assert (await client.retry_dead(id="34")).count == 1
 
-    report = await client.drop_dead(key="key-0")
-    assert (report.count, report.unseen) == (10, 10)
-    assert await ids(client) == list(range(1, 20, 2))
-    assert (await client.drop_dead()).count == 20
+    async def drop_even_while_more_come(batch):
+        if batch[0][0].id == "0":
+            await bury(admin, app, [35, 37])
+        return [each for each in batch if each[0].key == "key-0"]
+
+    async with client._dead_queue() as queue:
+        await queue.scan(drop_even_while_more_come)
+    assert await ids(client) == list(range(1, 38, 2))
+    assert (await client.drop_dead()).count == 19
     assert (await client.backlog()).dead == 0
 
 

@@ -13,7 +13,7 @@ from inturn.machine import machine
 from inturn.wire.envelope import Message
 from inturn.wire.times import wall_clock
 from inturn_topology import Names, partition_of
-from inturn_topology.plan import plan
+from inturn_topology.plan import Binding, plan
 from inturn_topology.policies import harms
 from tests.support.management import path
 from tests.support.signals import eventually, reaches
@@ -55,7 +55,7 @@ async def test_a_sound_app_passes_and_a_full_partition_or_a_wrong_clock_does_not
     report = json.loads(out)
     assert (code, report["healthy"]) == (0, True)
     unchecked = {each["check"] for each in report["findings"] if each["level"] == "not_checked"}
-    assert unchecked == {"bindings", "policies", "clocks"}
+    assert unchecked - {"failover", "store"} == {"bindings", "policies", "clocks"}
     assert {each.level for each in (await examine(client, broker.management_url)).findings} == {"ok"}
 
     address = urlsplit(broker.management_url)
@@ -210,11 +210,29 @@ async def test_an_unknown_app_is_a_fault(inturn):
         ("dead-letter-strategy", "at-most-once", ""),
         ("dead-letter-routing-key", "other", "delay jobs"),
         ("target-group-size", 3, ""),
+        ("max-length", 8_000_000, "dead journal"),
+        ("delayed-retry-type", "all", ""),
     ],
 )
 def test_a_setting_is_harmful_only_where_it_beats_an_argument(setting, value, harmed):
     kinds = {queue.name.split(".")[1] for queue in plan(Names("a"), 1).queues if harms(queue, {setting: value})}
-    assert sorted(kinds - {"control"}) == harmed.split()
+    assert sorted(kinds - {"control", "overflow"}) == harmed.split()
+    assert ("overflow" in kinds) == ("journal" in kinds)
+
+
+@pytest.mark.parametrize(
+    ("policy", "harmful"),
+    [
+        ({"max-length": 8_000_000, "overflow": "reject-publish", "queue-version": 2}, None),
+        ({"max-length": 1_000, "overflow": "reject-publish"}, "max-length"),
+        ({"delayed-retry-type": "all", "delayed-retry-min": 1000}, "delayed-retry-type"),
+        ({"delayed-retry-type": "failed", "delayed-retry-min": 1000}, "delayed-retry-type"),
+        ({"delayed-retry-type": "disabled", "delayed-retry-min": 1000}, None),
+    ],
+)
+def test_some_settings_are_harmful_only_together(policy, harmful):
+    for queue in plan(Names("a"), 1).queues:
+        assert list(harms(queue, policy)) == ([harmful] if harmful else [])
 
 
 def test_only_a_cluster_needs_4_2_6():
@@ -227,3 +245,23 @@ def test_a_slow_answer_is_no_skew():
     assert judge_clocks(here | {"worker a": (-9000, 9000)}).level == "ok"
     assert judge_clocks(here | {"worker a": (700, 710), "worker b": (-710, -700)}).level == "warning"
     assert judge_clocks(here | {"the broker": (-9000, -7000)}).level == "fault"
+
+
+async def test_a_job_sent_while_the_ring_was_being_bound_raises_no_alarm_but_a_ring_left_short_does(
+    app, noting, workers, client, admin, trail, logs, monkeypatch
+):
+    key = next(key for key in map(str, range(100)) if partition_of(key, 2) == 1)
+    last = Binding(app.names.jobs, app.names.jobs_queue(1), "1")
+    await admin.unbind(last)
+    await client.submit("note", key=key)
+
+    worker = await workers.start(app)
+    await trail.has((key, 0))
+    assert (await examine(client)).healthy
+    assert [line["key"] for line in logs if line["event"] == "message_forwarded"] == [key]
+
+    await workers.stop(worker)
+    monkeypatch.setattr(audit, "PERIOD_SECONDS", 0.5)
+    worker = await workers.start(app)
+    await admin.unbind(last)
+    await complains(worker, "routes keys to the wrong queues")

@@ -12,6 +12,8 @@ from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
 from inturn.broker.channel import AmqpChannel
+from inturn.broker.internals import Negotiated
+from inturn.broker.properties import write_properties
 from inturn.broker.socket import Socket
 from inturn.wire.envelope import KIND_HEADER, Properties
 
@@ -27,10 +29,11 @@ def frames_of(channel, tag, key, body, redelivered=False, **properties):
 
 
 async def received(reads):
-    socket, found = Socket(lambda _: None, lambda: None), {1: [], 2: []}
+    socket, found = Socket(lambda: None, lambda: None), {1: [], 2: []}
+    connection = SimpleNamespace(socket=socket, negotiated=Negotiated("4.3.0", 2047, 4096))
     for number, deliveries in found.items():
         opened = SimpleNamespace(number=number, closing=asyncio.Future())
-        AmqpChannel(socket, opened, 4096, False, pytest.fail)._on_deliveries = deliveries.extend
+        AmqpChannel(connection, opened, False, pytest.fail, pytest.fail)._on_deliveries = deliveries.extend
     for data in reads:
         socket.data_received(data)
     return {
@@ -89,3 +92,37 @@ async def test_only_the_delay_queues_own_deaths_are_left_out(kind, queue, is_kep
     stream = b"".join(frames_of(1, 1, "key", b"{}", headers=ours | theirs, content_encoding="identity", **others))
     [(*_, properties, fault)] = (await received([stream]))[1]
     assert (properties, fault) == (Properties(headers=ours | theirs if is_kept else ours, **others), None)
+
+
+async def test_every_property_is_found_among_all_the_others_and_is_written_as_pamqp_would():
+    ours = {"content_type": "a/b", "correlation_id": "é", "reply_to": "r", "message_id": "m", "headers": {"n": 1}}
+    others = {"content_encoding": "x", "priority": 9, "expiration": "1", "message_type": "t", "app_id": "app"}
+    rng = Random(1)
+    for _ in range(200):
+        given = dict(rng.sample(sorted(ours.items()), rng.randint(0, len(ours))))
+        sent = rng.choice((None, SENT))
+        expected = Properties(**given, timestamp=sent and int(sent.timestamp()))
+        extra = dict(rng.sample(sorted(others.items()), rng.randint(0, len(others))))
+        [(*_, properties, fault)] = (await received(frames_of(1, 1, "k", b"1", timestamp=sent, **given, **extra)))[1]
+        assert (properties, fault) == (expected, None)
+        theirs = Basic.Properties(**given, timestamp=sent, delivery_mode=2, priority=extra.get("priority"))
+        assert write_properties(expected, extra.get("priority")) == theirs.marshal()
+
+
+@pytest.mark.parametrize(
+    ("encoded", "body"),
+    [
+        (b"\0\x53\x77\xa1\x05hello", b"hello"),
+        (b"\0\x53\x77\xa1\0", b""),
+        (b"\0\x53\x77\xb1\0\0\x01\x0a" + b"\n" * 266, b"\n" * 266),
+        (b"\0\x80\0\0\0\0\0\0\0\x77\xa0\x02\xff\0", b"\xff\0"),
+        (b"\0\x53\x77\xa1\x02{}\0\x53\x78\xc1\x01\0", b"{}"),
+        (b"\0\x53\x77\xc1\x01\0", None),
+    ],
+    ids=["string", "empty", "long", "bytes with a long descriptor", "footer", "map"],
+)
+async def test_an_amqp_1_string_is_taken_as_its_text_and_a_map_is_refused(encoded, body):
+    stream = frames_of(1, 1, "k", encoded, message_type="amqp-1.0") + frames_of(1, 2, "k", encoded, reply_to="amqp-1.0")
+    converted, untouched = [(each[3], each[5]) for each in (await received([b"".join(stream)]))[1]]
+    assert converted == (body, None) if body is not None else "Send the JSON as a string" in converted[1]
+    assert untouched == (encoded, None)

@@ -9,6 +9,7 @@ import pytest
 
 from inturn.dev.broker import EmbeddedBroker, shared_config_dir
 from inturn.dev.broker.install import chosen_series
+from inturn_topology.versions import version_number
 from tests.support.cluster import Cluster
 from tests.support.management import Management
 from tests.support.proxy import Proxy
@@ -97,6 +98,12 @@ def broker(pytestconfig):
 def management(broker):
     with Management(broker.management_url) as api:
         yield api
+
+
+@pytest.fixture(scope="session")
+def series(management):
+    """The shared broker's version, as in `(4, 3)`. INTURN_RABBITMQ_SERIES chooses it."""
+    return version_number(management.get("overview")["rabbitmq_version"])[:2]
 
 
 @pytest.fixture

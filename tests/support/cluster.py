@@ -8,6 +8,7 @@ from pathlib import Path
 from inturn.dev.broker import EmbeddedBroker, Identity
 from inturn.dev.broker.install import ensure_installed
 from inturn.dev.broker.process import Port, start_epmd
+from inturn_topology.versions import KHEPRI_BY_DEFAULT, version_number
 
 
 class Cluster:
@@ -48,6 +49,8 @@ class Cluster:
             for node in self.nodes:
                 stack.callback(node.close)
             self.start()
+            if version_number(ensure_installed().name) < KHEPRI_BY_DEFAULT:
+                self.nodes[0].enable_khepri()
             self._stack = stack.pop_all()
         return self
 

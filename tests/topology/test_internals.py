@@ -34,21 +34,21 @@ async def test_aio_pika_connects_through_our_socket_and_gives_it_the_tls_setting
 
 
 async def test_the_brokers_version_and_limits_are_read_from_the_handshake(link, management):
-    version, channel_max, frame_max = internals.negotiated(link.connection)
+    version, channel_max, frame_max = link.connection.negotiated
     assert version == management.get("overview")["rabbitmq_version"]
     assert (channel_max, frame_max) == (2047, 131_072)
 
 
 async def test_a_channel_number_is_taken_at_once_and_free_again_when_the_channel_has_closed(link):
-    opening = asyncio.create_task(internals.open_channel(link.connection, 7, confirms=True))
+    opening = asyncio.create_task(internals.open_channel(link.connection._pika, 7, confirms=True))
     await asyncio.sleep(0)
-    assert internals.channels_in_use(link.connection) == {7}
+    assert internals.channels_in_use(link.connection._pika) == {7}
 
     channel, closed = await opening, asyncio.Event()
     internals.when_closed(channel, closed.set)
     await channel.close()
     await closed.wait()
-    await eventually(lambda: not internals.channels_in_use(link.connection))
+    await eventually(lambda: not internals.channels_in_use(link.connection._pika))
 
 
 async def test_channel_numbers_do_not_climb_while_channels_come_and_go(link):
@@ -56,5 +56,5 @@ async def test_channel_numbers_do_not_climb_while_channels_come_and_go(link):
     for _ in range(10):
         previous, channel = channel, await link.channel(print)
         previous.close()
-        await eventually(lambda: len(internals.channels_in_use(link.connection)) == 1)
-    assert internals.channels_in_use(link.connection) <= {1, 2}
+        await eventually(lambda: len(internals.channels_in_use(link.connection._pika)) == 1)
+    assert internals.channels_in_use(link.connection._pika) <= {1, 2}

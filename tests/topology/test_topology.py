@@ -7,8 +7,8 @@ import pytest
 from inturn import App, Client
 from inturn.broker import declare
 from inturn_topology import RUNGS, Names, TopologyError, partition_of, partitions_of, rung_for
-from inturn_topology.declare import require_version
 from inturn_topology.rungs import MARGIN_MS
+from inturn_topology.versions import require_version
 from tests.support.amqp import PlainService
 
 
@@ -32,7 +32,8 @@ async def test_workers_that_start_together_declare_one_ring_that_matches_ours(br
             assert found == partitions_of(keys, partitions)
 
 
-async def test_a_worker_declares_the_app_by_itself(broker, app_name, workers):
+async def test_a_worker_declares_the_app_by_itself(broker, app_name, workers, monkeypatch):
+    monkeypatch.setenv("INTURN_MANAGEMENT_URL", broker.management_url)
     app = App(app_name, partitions=1)
 
     @app.job

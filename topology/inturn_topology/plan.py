@@ -7,6 +7,8 @@ from inturn_topology.names import Names
 from inturn_topology.rungs import RUNGS
 
 HASH_EXCHANGE = "x-consistent-hash"
+# Not on queues from 0.1.0, and RabbitMQ cannot add an argument to a queue.
+QUICK_FAILOVER = "x-consumer-disconnected-timeout"
 
 _QUORUM: dict[str, Any] = {
     "x-queue-type": "quorum",
@@ -18,6 +20,8 @@ _OWNED = _QUORUM | {
     "x-single-active-consumer": True,
     # Owners hold messages unacked for as long as they like. This is 49 days; 0 and -1 do not mean "never".
     "x-consumer-timeout": 2**32 - 1,
+    # RabbitMQ 4.3 would wait a minute for an owner whose node has died. The journal makes that needless.
+    QUICK_FAILOVER: 0,
 }
 
 
@@ -64,8 +68,6 @@ class Plan:
 def plan(names: Names, partitions: int) -> Plan:
     inbox = _OWNED | _dead_letters_to(names.dead)
     exchanges = [
-        Exchange(names.jobs, HASH_EXCHANGE),
-        Exchange(names.control, HASH_EXCHANGE),
         Exchange(names.partitions, "fanout"),
         Exchange(names.outcomes, "topic"),
         Exchange(names.dead, "fanout"),
@@ -88,6 +90,8 @@ def plan(names: Names, partitions: int) -> Plan:
             Binding(names.control, control, "1"),
             Binding(names.jobs, jobs, "1"),
         ]
+    # Last, so that no job arrives before there is a place for its dead letter.
+    exchanges += [Exchange(names.control, HASH_EXCHANGE), Exchange(names.jobs, HASH_EXCHANGE)]
     return Plan(layout(names, partitions), exchanges, queues, bindings, ready=Exchange(names.workers, "direct"))
 
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 
-from aio_pika.abc import AbstractConnection
-
+from inturn_topology.channels import Connection
 from inturn_topology.names import Names
 from inturn_topology.plan import plan
 
 
-async def remove(
-    connection: AbstractConnection, names: Names, partitions: int, subscriptions: Iterable[str] = ()
-) -> None:
+async def remove(connection: Connection, names: Names, partitions: int, subscriptions: Iterable[str] = ()) -> None:
     """Stop the app's workers first, or they will declare it again.
 
     Args:

@@ -12,6 +12,8 @@ from functools import lru_cache
 from itertools import count
 from struct import pack, unpack
 
+PROBE_PREFIX = "inturn.ring."
+
 _BLOCK_BYTES = 12
 _SEEDING_FACTOR = 2685821657736338717
 
@@ -38,7 +40,7 @@ def partitions_of(keys: Iterable[str], partitions: int) -> dict[str, int]:
 def probe_keys(places: int) -> tuple[str, ...]:
     """A key for each place on a ring of this size. On a smaller ring, those whose place is left keep it."""
     found: dict[int, str] = {}
-    keys = (f"inturn.ring.{number}" for number in count())
+    keys = (f"{PROBE_PREFIX}{number}" for number in count())
     while len(found) < places:
         key = next(keys)
         found.setdefault(partition_of(key, places), key)

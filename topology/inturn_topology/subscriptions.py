@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Iterable
 
-from aio_pika.abc import AbstractConnection
 from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from aiormq.exceptions import ChannelAccessRefused
 
 from inturn_topology import declare
+from inturn_topology.channels import Connection
 from inturn_topology.errors import TopologyError
 from inturn_topology.names import Names
 from inturn_topology.plan import subscription_queue
 from inturn_topology.verify import depths
 
 
-async def declare_subscription(connection: AbstractConnection, names: Names, name: str) -> None:
+async def declare_subscription(connection: Connection, names: Names, name: str) -> None:
     queue = subscription_queue(names, name)
     is_new = not await depths(connection, [queue.name])
     try:
@@ -27,7 +27,7 @@ async def declare_subscription(connection: AbstractConnection, names: Names, nam
 
 
 async def bind_subscription(
-    connection: AbstractConnection, names: Names, name: str, exchange: str, keys: Iterable[str]
+    connection: Connection, names: Names, name: str, exchange: str, keys: Iterable[str]
 ) -> None:
     try:
         async with connection.channel(publisher_confirms=False) as channel:

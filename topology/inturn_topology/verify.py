@@ -7,10 +7,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
-from aio_pika.abc import AbstractChannel, AbstractConnection
+from aio_pika.abc import AbstractChannel
 from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from aiormq.exceptions import ChannelAccessRefused
 
+from inturn_topology.channels import Connection
 from inturn_topology.names import MAX_PARTITIONS, Names
 from inturn_topology.plan import HASH_EXCHANGE, layout
 
@@ -24,7 +25,7 @@ class Depth(NamedTuple):
     consumers: int
 
 
-async def depths(connection: AbstractConnection, queues: Iterable[str]) -> dict[str, Depth]:
+async def depths(connection: Connection, queues: Iterable[str]) -> dict[str, Depth]:
     """Queues that do not exist are left out."""
     found, unasked = {}, deque(queues)
     while unasked:
@@ -47,7 +48,7 @@ async def _depth(channel: AbstractChannel, queue: str) -> Depth:
             return depth
 
 
-async def missing_exchanges(connection: AbstractConnection, exchanges: Iterable[str]) -> list[str]:
+async def missing_exchanges(connection: Connection, exchanges: Iterable[str]) -> list[str]:
     missing, unasked = [], deque(exchanges)
     while unasked:
         async with connection.channel(publisher_confirms=False) as channel:
@@ -60,7 +61,7 @@ async def missing_exchanges(connection: AbstractConnection, exchanges: Iterable[
     return missing
 
 
-async def has_hash_plugin(connection: AbstractConnection) -> bool:
+async def has_hash_plugin(connection: Connection) -> bool:
     """An exchange of its type proves nothing, since that outlives the plugin."""
     async with connection.channel(publisher_confirms=False) as channel:
         try:
@@ -72,7 +73,7 @@ async def has_hash_plugin(connection: AbstractConnection) -> bool:
     return True
 
 
-async def partition_count(connection: AbstractConnection, names: Names) -> int:
+async def partition_count(connection: Connection, names: Names) -> int:
     """As recorded, or else as far as the queues go. 0 if the app does not exist."""
     if not await missing_exchanges(connection, [names.layout]):
         impossible = layout(names, 0)

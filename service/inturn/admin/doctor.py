@@ -1,15 +1,16 @@
 """Everything that can be wrong with an app's broker and workers, each with its remedy."""
 
 import os
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from inturn.admin.checks import harmful_policies, missing_objects, wrong_bindings
+from inturn.admin.failover import slow_failover
 from inturn.admin.findings import Finding, Report, fault, listed, not_checked, ok, warning
 from inturn.admin.management import Management, ManagementError
 from inturn.admin.rings import check_ring
+from inturn.admin.store import check_store
 from inturn.admin.subscriptions import check_subscriptions
 from inturn.broker import BrokerError
 from inturn.broker.admin import BrokerAdmin
@@ -18,9 +19,8 @@ from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import PartitionStatus
-from inturn_topology.declare import OLDEST_RABBITMQ
+from inturn_topology.versions import KHEPRI_ALWAYS, OLDEST, OLDEST_FOR_CLUSTERS, SLOW_FAILOVER, version_number
 
-OLDEST_FOR_CLUSTERS = (4, 2, 6)
 # Delays, schedules and expiry go by each machine's own clock.
 SKEW_WARNING_MS, SKEW_FAULT_MS = 1_000, 5_000
 
@@ -61,12 +61,16 @@ class _Checks:
         self._partitions = await self._admin.partitions(self._names)
         await self._check("version", self._version)
         await self._check("plugins", self._plugins)
+        if version_number(self._admin.version) < KHEPRI_ALWAYS:
+            await self._check("store", self._store)
         is_writable = await self._check("alarms", self._alarms)
         if not await self._check("app", self._app):
             return self._findings
         await self._check("queues", self._objects)
         await self._check("bindings", self._bindings)
         await self._check("policies", self._policies)
+        if version_number(self._admin.version) >= SLOW_FAILOVER:
+            await self._check("failover", self._failover)
         asking = {
             "workers": self._fleet,
             "partitions": self._owners,
@@ -118,6 +122,9 @@ class _Checks:
         remedy = "Run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node."
         return [fault("plugins", "The consistent-hash exchange is not enabled.", remedy)]
 
+    async def _store(self) -> list[Finding]:
+        return [await check_store(self._api)]
+
     async def _alarms(self) -> list[Finding]:
         try:
             alarms = await self._api.alarms()
@@ -160,6 +167,10 @@ class _Checks:
     async def _policies(self) -> list[Finding]:
         findings = harmful_policies(await self._queue_details(), self._names, self._partitions)
         return findings or [ok("policies", "None overrides a safety argument.")]
+
+    async def _failover(self) -> list[Finding]:
+        findings = slow_failover(await self._queue_details(), self._names, self._admin.vhost)
+        return findings or [ok("failover", "No replicated queue waits for a dead node's consumer.")]
 
     async def _fleet(self) -> list[Finding]:
         asked = self._client.clock()
@@ -232,8 +243,8 @@ class _Checks:
 
 def judge_version(version: str, replicas: int) -> Finding:
     """`replicas` is 0 if it is not known."""
-    number = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
-    if number < OLDEST_RABBITMQ:
+    number = version_number(version)
+    if number < OLDEST:
         return fault("version", f"RabbitMQ {version} is too old.", "Upgrade it to 4.0 or later, best to 4.3.")
     if number < OLDEST_FOR_CLUSTERS and replicas != 1:
         message = f"In a cluster, RabbitMQ {version} can redeliver out of order after a leader change."

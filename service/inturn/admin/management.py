@@ -13,7 +13,7 @@ import httpx
 from inturn.wire.errors import InturnError
 
 _TIMEOUT_SECONDS = 20
-_QUEUE_COLUMNS = "name,policy,operator_policy,effective_policy_definition,members,online"
+_QUEUE_COLUMNS = "name,arguments,policy,operator_policy,effective_policy_definition,members,online"
 
 
 class ManagementError(InturnError):
@@ -65,6 +65,9 @@ class Management:
         """The exchange and key of each of a queue's bindings, but for the one that every queue has."""
         found = await self._json(f"queues/{self._vhost}/{queue}/bindings")
         return {(binding["source"], binding["routing_key"]) for binding in found if binding["source"]}
+
+    async def has_feature(self, name: str) -> bool:
+        return any(flag["name"] == name and flag["state"] == "enabled" for flag in await self._json("feature-flags"))
 
     async def alarms(self) -> list[str]:
         alarms = (await self._json("health/checks/alarms", also=503)).get("alarms", [])

@@ -1,7 +1,7 @@
 """The way to RabbitMQ. Everything above sees only `Link` and `Channel`."""
 
 from inturn.broker.amqp import AmqpLink, Dialer, declare
-from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost, NotFound
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost, MessageTooLarge, NotFound
 from inturn.broker.ports import Channel, Link, Verdict
 from inturn.broker.publisher import Publisher
 from inturn.broker.session import Session
@@ -15,6 +15,7 @@ __all__ = [
     "Dialer",
     "Link",
     "LinkLost",
+    "MessageTooLarge",
     "NotFound",
     "Publisher",
     "Session",

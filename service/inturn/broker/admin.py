@@ -10,8 +10,8 @@ from aio_pika.abc import AbstractChannel
 from aiormq.exceptions import ChannelLockedResource
 
 from inturn.broker.amqp import AmqpLink
-from inturn.broker.channel import AmqpChannel, plain_errors
-from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound
+from inturn.broker.channel import AmqpChannel
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound, plain_errors
 from inturn.broker.ports import Link, Verdict
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, declare, verify
@@ -30,9 +30,15 @@ class QueueReader:
         self._arrivals: asyncio.Queue[list[Delivery] | BrokerError] = asyncio.Queue()
         self.channel: AmqpChannel
 
-    async def open(self, prefetch: int) -> None:
+    async def open(self, prefetch: int, consumers: int) -> None:
+        """Each consumer takes `prefetch` messages. The broker returns them in the order the consumers began."""
         self.channel = await self._admin.link.channel(self._arrivals.put_nowait)
-        await self.channel.consume(self._queue, self._arrivals.put_nowait, name="inturn operator", prefetch=prefetch)
+        for number in range(consumers):
+            # By its higher priority, the last one gets whatever is published later.
+            name = f"inturn operator {number:03}"
+            await self.channel.consume(
+                self._queue, self._arrivals.put_nowait, name=name, prefetch=prefetch, priority=number
+            )
 
     async def more(self) -> list[Delivery]:
         """What has arrived, once anything has."""
@@ -81,7 +87,7 @@ class BrokerAdmin:
 
     @property
     def version(self) -> str:
-        return self.link.negotiated.version
+        return self.link.connection.negotiated.version
 
     @property
     def vhost(self) -> str:
@@ -128,10 +134,10 @@ class BrokerAdmin:
         raise NotFound(f'The queue "{queue}" does not exist.')
 
     @asynccontextmanager
-    async def reading(self, queue: str, prefetch: int) -> AsyncIterator[QueueReader]:
+    async def reading(self, queue: str, prefetch: int, consumers: int = 1) -> AsyncIterator[QueueReader]:
         reader = QueueReader(self, queue)
         async with self._request():
-            await reader.open(prefetch)
+            await reader.open(prefetch, consumers)
         try:
             yield reader
         finally:

@@ -1,68 +1,59 @@
-"""A connection to a real broker."""
+"""The link to a real broker."""
 
 import asyncio
-import logging
 import random
-import ssl
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from itertools import count
+from contextlib import asynccontextmanager
 
-import structlog
-from aiormq.exceptions import AuthenticationError, ConnectionClosed, ProbableAuthenticationError
 from yarl import URL
 
-from inturn.broker import internals
-from inturn.broker.channel import AmqpChannel, plain_errors
-from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost
+from inturn.broker.channel import AmqpChannel, OnRefusal
+from inturn.broker.connection import AmqpConnection
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost, MessageTooLarge, plain_errors
 from inturn.broker.ports import OnLost
-from inturn.broker.socket import Socket
-from inturn.broker.urls import configured_url, parse_urls, place_of
+from inturn.broker.urls import configured_url, parse_urls
+from inturn.wire.envelope import Message
+from inturn.wire.lazy_log import log
 from inturn_topology import DEFAULT_PARTITIONS, Names, subscriptions
 from inturn_topology import declare as topology
+from inturn_topology.versions import require_version
 
-log = structlog.get_logger()
-# It logs a traceback for every lost connection, which inturn reports in its own words.
-logging.getLogger("aiormq").addHandler(logging.NullHandler())
+# A shutdown or an operator's order, and a fault inside the broker, as when a node dies.
+_NOT_REFUSALS = (320, 541)
 
-_CONNECT_SECONDS = 5
-_CLOSE_SECONDS = 2
-_NOT_ALLOWED = 530
+
+def log_refusal(reason: str) -> None:
+    log.warning("broker_refused", reason=reason)
 
 
 class AmqpLink:
-    def __init__(self, url: URL, name: str) -> None:
+    """One connection to one node, or several if the broker allows too few channels on one. They end together."""
+
+    def __init__(self, url: URL, name: str, on_refusal: OnRefusal = log_refusal) -> None:
         self.blocked: str | None = None
-        self.place = place_of(url)
-        self._lost: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
+        self._url = url
+        self._name = name
+        self._on_refusal = on_refusal
+        self._lost: asyncio.Future[LinkLost] = asyncio.get_running_loop().create_future()
         self._calls: set[asyncio.Timeout] = set()
-        self._socket = Socket(self._set_blocked, self._lose)
-        self.negotiated: internals.Negotiated
-        self.connection = internals.new_connection(url, name, self._socket)
-        self.connection.close_callbacks.add(lambda *_: self._socket.abort())
+        self._connections: list[AmqpConnection] = []
+        self._growing = asyncio.Lock()
+        self._largest_accepted = 0
+        self._size_limit: int | None = None
+
+    @property
+    def connection(self) -> AmqpConnection:
+        """The first, which also carries the declarations."""
+        return self._connections[0]
 
     async def open(self) -> None:
-        try:
-            await self.connection.connect(timeout=_CONNECT_SECONDS)
-            self.negotiated = internals.negotiated(self.connection)
-        except BaseException as error:
-            self._socket.abort()
-            await self.connection.close()
-            if isinstance(error, Exception):
-                raise self._explain(error) from None
-            async with plain_errors():
-                raise
+        await self._add_connection(self._name)
 
     async def channel(self, on_lost: OnLost, *, confirms: bool = False) -> AmqpChannel:
-        async with self._until_lost():
-            # aiormq would count on from the highest number in use, and in time pass the broker's limit.
-            taken = internals.channels_in_use(self.connection)
-            number = next(number for number in count(1) if number not in taken)
-            channel = await internals.open_channel(self.connection, number, confirms=confirms)
-        return AmqpChannel(self._socket, channel, self.negotiated.frame_max, confirms, on_lost)
+        return await self._channel(on_lost, confirms, self._on_refusal)
 
     async def declare(self, names: Names, partitions: int, settle: float = topology.SETTLE_SECONDS) -> None:
-        topology.require_version(self.negotiated.version)
+        require_version(self.connection.negotiated.version)
         async with self._until_lost():
             await topology.declare(self.connection, names, partitions, settle=settle)
 
@@ -78,20 +69,57 @@ class AmqpLink:
         async with self._until_lost():
             await subscriptions.bind_subscription(self.connection, names, name, exchange, keys)
 
+    async def size_limit(self, exchange: str, size: int) -> int | None:
+        if self._size_limit is None and size > self._largest_accepted:
+            errors: list[BrokerError] = []
+            # A refusal is the answer that was asked for, and no fault to report.
+            channel = await self._channel(errors.append, False, lambda _: None)
+            try:
+                async with self._until_lost():
+                    await channel.try_publish(Message(exchange, "inturn.size", bytes(size)))
+                self._largest_accepted = size
+            except BrokerError:
+                if not (errors and isinstance(errors[0], MessageTooLarge)):
+                    raise
+                self._size_limit = errors[0].limit
+            finally:
+                channel.close()
+        return self._size_limit if self._size_limit and size > self._size_limit else None
+
     async def lost(self) -> BrokerError:
         return await asyncio.shield(self._lost)
 
     async def close(self) -> None:
-        self._socket.flush()
-        self._lose_channels(LinkLost("the connection was closed"))
-        closing = asyncio.ensure_future(self.connection.close())
-        try:
-            await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
-        finally:
-            self._socket.abort()
-        with suppress(BrokerError):
-            async with plain_errors():
-                await closing
+        for connection in self._connections:
+            connection.socket.flush()
+        self._end(LinkLost("the connection was closed"))
+        await asyncio.gather(*(connection.close() for connection in self._connections))
+
+    async def _channel(self, on_lost: OnLost, confirms: bool, on_refusal: OnRefusal) -> AmqpChannel:
+        async with self._until_lost():
+            while not (connection := self._with_room()):
+                await self._grow()
+            channel = await connection.open_channel(confirms=confirms)
+        return AmqpChannel(connection, channel, confirms, on_lost, on_refusal)
+
+    def _with_room(self) -> AmqpConnection | None:
+        return next((connection for connection in self._connections if connection.has_room), None)
+
+    async def _grow(self) -> None:
+        async with self._growing:
+            try:
+                if not self._with_room():
+                    await self._add_connection(f"{self._name} ({len(self._connections) + 1})")
+            except BrokerRefused as refusal:
+                most = self.connection.negotiated.channel_max
+                reason = f"{refusal}. One more is needed, as the broker allows {most} channels on each."
+                self._on_refusal(reason)
+                raise LinkLost(reason) from refusal
+
+    async def _add_connection(self, name: str) -> None:
+        connection: AmqpConnection = AmqpConnection(self._url, name, self._note_alarm, lambda: self._lose(connection))
+        await connection.open()
+        self._connections.append(connection)
 
     @asynccontextmanager
     async def _until_lost(self) -> AsyncIterator[None]:
@@ -110,49 +138,42 @@ class AmqpLink:
             raise self._loss() from None
 
     def _loss(self) -> LinkLost:
-        return LinkLost(f"the connection to {self.place} was lost")
+        return LinkLost(str(self._lost.result())) if self._lost.done() else self.connection.loss()
 
-    def _set_blocked(self, reason: str | None) -> None:
-        self.blocked = reason
-        if reason:
-            log.warning("broker_alarm", reason=reason, remedy="free memory or disk on the broker; work resumes then")
-        else:
+    def _note_alarm(self) -> None:
+        before = self.blocked
+        self.blocked = next((each.socket.blocked for each in self._connections if each.socket.blocked), None)
+        if self.blocked and self.blocked != before:
+            remedy = "free memory or disk on the broker; work resumes then"
+            log.warning("broker_alarm", reason=self.blocked, remedy=remedy)
+        elif before and not self.blocked:
             log.info("broker_alarm_cleared")
 
-    def _lose(self) -> None:
+    def _lose(self, connection: AmqpConnection) -> None:
+        if connection not in self._connections or self._lost.done():
+            return
+        if (closed := connection.socket.closed_by_broker) and closed.code not in _NOT_REFUSALS:
+            self._on_refusal(f"The broker closed the connection: {closed.text}")
+        self._end(connection.loss())
+        # The others hold partitions' queues, which must be freed at once.
+        for other in self._connections:
+            other.socket.abort()
+
+    def _end(self, error: LinkLost) -> None:
         if not self._lost.done():
-            self._lost.set_result(self._loss())
+            self._lost.set_result(error)
             for limit in self._calls:
                 limit.reschedule(0)
-            self._lose_channels(self._lost.result())
-
-    def _lose_channels(self, error: BrokerError) -> None:
-        for channel in list(self._socket.readers.values()):
-            if isinstance(channel, AmqpChannel):
-                channel.lose(error)
-
-    def _explain(self, error: Exception) -> BrokerError:
-        if isinstance(error, ProbableAuthenticationError | AuthenticationError):
-            return BrokerRefused(f"The broker at {self.place} refused the login. Check the user and password.")
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return BrokerRefused(
-                f"The certificate of the broker at {self.place} is not trusted: {error.verify_message}. "
-                "For a private authority, add ?cafile=/path/to/ca.pem to the URL."
-            )
-        if "NOT_ALLOWED" in str(error) or (isinstance(error, ConnectionClosed) and _NOT_ALLOWED in error.args):
-            return BrokerRefused(f"The broker at {self.place} refused the connection: {error}")
-        if isinstance(error, StopAsyncIteration):
-            # How aiormq reports a peer that accepts and hangs up, as a proxy before a stopped broker does.
-            return BrokerUnavailable(f"Cannot reach the broker at {self.place}: the connection was closed at once.")
-        if isinstance(error, FileNotFoundError):
-            return BrokerRefused("A certificate or key file named in the broker URL does not exist.")
-        return BrokerUnavailable(f"Cannot reach the broker at {self.place}: {str(error) or 'no answer in time'}.")
+            for channel in [each for connection in self._connections for each in connection.socket.readers.values()]:
+                if isinstance(channel, AmqpChannel):
+                    channel.lose(error)
 
 
 class Dialer:
     """Connects to the first of several brokers that answers, starting after the one it used last."""
 
-    def __init__(self, url: str | None, name: str) -> None:
+    def __init__(self, url: str | None, name: str, on_refusal: OnRefusal = log_refusal) -> None:
+        self._on_refusal = on_refusal
         self._urls = parse_urls(configured_url(url))
         random.shuffle(self._urls)
         self._name = name
@@ -162,7 +183,7 @@ class Dialer:
         for _ in self._urls:
             url = self._urls.pop(0)
             self._urls.append(url)
-            link = AmqpLink(url, self._name)
+            link = AmqpLink(url, self._name, self._on_refusal)
             try:
                 await link.open()
             except BrokerError as error:

@@ -2,41 +2,23 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
 
 from aiormq.abc import AbstractChannel
-from aiormq.exceptions import AMQPError, ChannelAccessRefused, ChannelInvalidStateError, ChannelNotFoundEntity
 
 from inturn.broker import frames, internals
-from inturn.broker.errors import BrokerError, BrokerRefused, LinkLost, NotFound
+from inturn.broker.connection import AmqpConnection
+from inturn.broker.errors import BrokerError, LinkLost, NotFound, channel_error, plain_errors
 from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
 from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
 from inturn.broker.properties import Undecoded
-from inturn.broker.socket import Socket
 from inturn.wire.envelope import Delivery, Message
+from inturn_topology.verify import depths
 
 _BAD_KEY = "The routing key is not UTF-8 text."
-_REFUSALS: dict[int, type[BrokerError]] = {403: BrokerRefused, 404: NotFound}
+_ANSWER_SECONDS = 2
 
-
-@asynccontextmanager
-async def plain_errors() -> AsyncIterator[None]:
-    """Turns what aio-pika raises into inturn's own errors."""
-    try:
-        yield
-    except ChannelNotFoundEntity as error:
-        raise NotFound(str(error)) from error
-    except ChannelAccessRefused as error:
-        raise BrokerRefused(str(error)) from error
-    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError, StopAsyncIteration) as error:
-        raise LinkLost(str(error) or type(error).__name__) from error
-    except asyncio.CancelledError:
-        # A lost connection cancels the calls that wait on it.
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise
-        raise LinkLost("the connection was lost") from None
+OnRefusal = Callable[[str], None]
 
 
 async def _never_called(_: object) -> None:
@@ -45,16 +27,25 @@ async def _never_called(_: object) -> None:
 
 class AmqpChannel:
     def __init__(
-        self, socket: Socket, channel: AbstractChannel, frame_max: int, confirms: bool, on_lost: OnLost
+        self,
+        connection: AmqpConnection,
+        channel: AbstractChannel,
+        confirms: bool,
+        on_lost: OnLost,
+        on_refusal: OnRefusal,
     ) -> None:
-        self._socket = socket
+        self._connection = connection
+        self._socket = connection.socket
         self._channel = channel
         self._number = channel.number
-        self._frame_max = frame_max
+        self._frame_max = connection.negotiated.frame_max
+        self._usual_priorities = connection.negotiated.usual_priorities
         self._confirms = confirms
         self._on_lost = on_lost
+        self._on_refusal = on_refusal
         self._open = True
         self._closing: asyncio.Task[None] | None = None
+        self._explaining: asyncio.Task[None] | None = None
         self._queue = ""
         self._on_deliveries: OnDeliveries | None = None
         self._on_answer: Callable[[Delivery | None], None] | None = None
@@ -73,7 +64,7 @@ class AmqpChannel:
         self._pieces: list[bytes] = []
         self._missing = 0
 
-        socket.readers[self._number] = self
+        self._socket.readers[self._number] = self
         internals.when_closed(channel, self._closed)
 
     def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
@@ -87,12 +78,20 @@ class AmqpChannel:
         if self._open:
             self._socket.write([frames.ack_frame(self._number, tag, multiple)])
 
-    async def consume(self, queue: str, on_deliveries: OnDeliveries, *, name: str, prefetch: int | None) -> None:
+    async def consume(
+        self, queue: str, on_deliveries: OnDeliveries, *, name: str, prefetch: int | None, priority: int = 0
+    ) -> None:
         self._queue, self._on_deliveries = queue, on_deliveries
         async with plain_errors():
             if prefetch:
                 await self._channel.basic_qos(prefetch_count=prefetch)
-            await self._channel.basic_consume(queue, _never_called, no_ack=not prefetch, consumer_tag=name)
+            await self._channel.basic_consume(
+                queue,
+                _never_called,
+                no_ack=not prefetch,
+                consumer_tag=name,
+                arguments={"x-priority": priority} if priority else None,
+            )
 
     def get(self, queue: str, on_answer: Callable[[Delivery | None], None]) -> None:
         if self._open:
@@ -113,7 +112,17 @@ class AmqpChannel:
         async with plain_errors():
             await self._channel.basic_qos(prefetch_count=1)
 
+    async def try_publish(self, message: Message) -> None:
+        """Have the broker check a message in a transaction that is rolled back. The channel is then fit for no more."""
+        async with plain_errors():
+            await self._channel.tx_select()
+            self.publish(message)
+            self._socket.flush()
+            await self._channel.tx_rollback()
+
     def close(self) -> None:
+        if self._explaining:
+            self._explaining.cancel()
         if self._open:
             self._open = False
             self._socket.flush()
@@ -126,7 +135,7 @@ class AmqpChannel:
             self._on_lost(error)
 
     def take_deliveries(self, data: bytes, at: int) -> int:
-        return frames.read_deliveries(data, at, self._number, self._deliveries)
+        return frames.read_deliveries(data, at, self._number, self._deliveries, self._usual_priorities)
 
     def take(self, kind: int, data: bytes, start: int, end: int) -> bool:
         if kind == BODY:
@@ -173,19 +182,41 @@ class AmqpChannel:
         elif method == frames.CANCEL:
             if self._open:
                 self.close()
-                self._on_lost(NotFound(f'the broker ended the consumer of "{self._queue}"; was the queue deleted?'))
+                self._explaining = asyncio.create_task(self._explain_cancel())
         else:
-            if method == frames.CHANNEL_CLOSE:
+            if method == frames.CHANNEL_CLOSE and self._open:
                 # Noted here, since one more frame on a closed channel would cost the whole connection.
-                code, text = int.from_bytes(data[at : at + 2]), short_string(data, at + 2)[0]
-                self.lose(_REFUSALS.get(code, LinkLost)(text.decode(errors="replace")))
+                error = channel_error(*frames.read_close(data, at))
+                # Whoever misses a queue or an exchange says so in words that fit the case.
+                if not isinstance(error, NotFound):
+                    self._on_refusal(f"The broker closed a channel: {error}")
+                self.lose(error)
             return False
         return True
+
+    async def _explain_cancel(self) -> None:
+        """The broker gives no reason. It does this when a queue is deleted, and from 4.3 at a consumer timeout."""
+        error: BrokerError = LinkLost(f'the broker ended the consumer of "{self._queue}"')
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS), plain_errors():
+                if not await depths(self._connection, [self._queue]):
+                    error = NotFound(f'the queue "{self._queue}" was deleted')
+                else:
+                    self._on_refusal(
+                        f'The broker ended the consumer of "{self._queue}", as it does at a consumer timeout. '
+                        "The queue is still there, nothing is lost, and it is being read again. If this recurs, "
+                        "remove consumer-timeout from the queue's policy."
+                    )
+        except (TimeoutError, BrokerError) as failure:
+            self._on_refusal(f'The broker ended the consumer of "{self._queue}", and then failed: {failure!r}')
+        self._explaining = None
+        self._on_lost(error)
 
     def _complete_message(self) -> None:
         (tag, redelivered, raw_key), body = self._start, b"".join(self._pieces)
         self._pieces.clear()
-        delivery: Delivery = Undecoded(tag, redelivered, raw_key.decode(errors="ignore"), body, self._properties)
+        key = raw_key.decode(errors="ignore")
+        delivery: Delivery = Undecoded(tag, redelivered, key, body, self._properties, self._usual_priorities)
         if delivery.key.encode() != raw_key:
             delivery = Delivery(tag, redelivered, delivery.key, body, delivery.properties, _BAD_KEY)
         if tag:

@@ -7,6 +7,7 @@ more on a message than all the rest of a job costs.
 
 import struct
 from struct import Struct
+from typing import NamedTuple
 
 from inturn.broker.properties import Undecoded, read_if_common, write_properties
 from inturn.wire.envelope import Delivery, Message
@@ -16,7 +17,7 @@ FRAME_OVERHEAD = 8
 HEARTBEAT = b"\x08\x00\x00\x00\x00\x00\x00\xce"
 
 # Class and method ids, as one big-endian number.
-BLOCKED, UNBLOCKED = 0x000A003C, 0x000A003D
+CONNECTION_CLOSE, BLOCKED, UNBLOCKED = 0x000A0032, 0x000A003C, 0x000A003D
 CHANNEL_CLOSE = 0x00140028
 CANCEL, PUBLISH, RETURN, DELIVER = 0x003C001E, 0x003C0028, 0x003C0032, 0x003C003C
 GET, GET_OK, GET_EMPTY = 0x003C0046, 0x003C0047, 0x003C0048
@@ -40,7 +41,7 @@ _END = b"\xce"
 
 def publish_frames(channel: int, message: Message, frame_max: int, *, mandatory: bool) -> list[bytes]:
     exchange, key, body = message.exchange.encode(), message.key.encode(), message.body
-    properties = write_properties(message.properties)
+    properties = write_properties(message.properties, message.priority)
     frames = [
         _PUBLISH_START.pack(METHOD, channel, 9 + len(exchange) + len(key), PUBLISH, 0),
         b"%c%b%c%b%c\xce" % (len(exchange), exchange, len(key), key, mandatory),
@@ -71,7 +72,18 @@ def short_string(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at + 1 : end], end
 
 
-def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Delivery]) -> int:
+class Close(NamedTuple):
+    """Why the broker closed a channel or a connection."""
+
+    code: int
+    text: str
+
+
+def read_close(data: bytes, at: int) -> Close:
+    return Close(int.from_bytes(data[at : at + 2]), short_string(data, at + 2)[0].decode(errors="replace"))
+
+
+def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Delivery], usual_priorities: range) -> int:
     """Read on while there are whole deliveries of three frames each, and return the offset after them."""
     encoded, properties = b"", None
     try:
@@ -94,7 +106,7 @@ def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Deliver
             if properties:
                 deliveries.append(Delivery(tag, redelivered, key, data[body + 7 : end - 1], properties))
             else:
-                deliveries.append(Undecoded(tag, redelivered, key, data[body + 7 : end - 1], encoded))
+                deliveries.append(Undecoded(tag, redelivered, key, data[body + 7 : end - 1], encoded, usual_priorities))
             at = end
     except (struct.error, UnicodeDecodeError):
         return at

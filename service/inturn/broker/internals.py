@@ -13,6 +13,8 @@ from aiormq import TransportFactory
 from aiormq.abc import AbstractChannel, AbstractConnection
 from yarl import URL
 
+from inturn_topology.versions import STRICT_PRIORITIES, version_number
+
 _MOST_CHANNELS = 65_535
 _USUAL_FRAME_BYTES = 131_072
 
@@ -23,6 +25,11 @@ class Negotiated(NamedTuple):
     version: str
     channel_max: int
     frame_max: int
+
+    @property
+    def usual_priorities(self) -> range:
+        """Those that a quorum queue ranks the same as none."""
+        return range(4, 5) if version_number(self.version) >= STRICT_PRIORITIES else range(5)
 
 
 def new_connection(url: URL, name: str, socket: TransportFactory) -> aio_pika.Connection:

@@ -42,7 +42,7 @@ class Channel(Protocol):
 
 
 class Link(Protocol):
-    """One connection. It is never restored: whoever needs another asks for it, and starts over."""
+    """A connection. It is never restored: whoever needs another asks for it, and starts over."""
 
     blocked: str | None
     """Why the broker has stopped reading from it."""
@@ -57,6 +57,9 @@ class Link(Protocol):
 
     async def bind_subscription(self, names: Names, name: str, exchange: str, keys: Sequence[str]) -> None:
         """Raises TopologyError if the exchange is missing, or may not be read."""
+
+    async def size_limit(self, exchange: str, size: int) -> int | None:
+        """The largest body that the broker takes, if that is below `size`. Nothing is stored to find out."""
 
     async def lost(self) -> BrokerError:
         """Wait until the connection has gone."""

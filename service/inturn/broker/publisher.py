@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound
+from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, MessageTooLarge, NotFound
 from inturn.broker.ports import Channel, Link, Verdict
 from inturn.broker.session import Session
 from inturn.wire.envelope import Message
-from inturn.wire.errors import InturnError
+from inturn.wire.errors import InturnError, TooLargeForBroker
 
 OnSettled = Callable[[InturnError | None], None]
 _Route = tuple[str, str]
@@ -129,9 +129,17 @@ class Publisher:
     def _lose(self, lost: list[BrokerError], error: BrokerError) -> None:
         lost.append(error)
         self._channel = None
-        if isinstance(error, BrokerRefused):
+        if isinstance(error, MessageTooLarge):
+            self._fail_larger_than(error.limit)
+        elif isinstance(error, BrokerRefused):
             self._fail_all(error)
         self._reopen()
+
+    def _fail_larger_than(self, limit: int) -> None:
+        for token, (message, on_settled) in list(self._pending.items()):
+            if len(message.body) > limit and token in self._pending:
+                del self._pending[token]
+                on_settled(TooLargeForBroker(f'The message for "{message.key}"', len(message.body), limit))
 
     def _fail_all(self, error: InturnError) -> None:
         pending, self._pending = self._pending, {}

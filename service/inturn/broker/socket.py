@@ -22,10 +22,12 @@ class FrameReader(Protocol):
 
 
 class Socket(asyncio.StreamReaderProtocol, TransportFactory):
-    def __init__(self, on_blocked: Callable[[str | None], None], on_closed: Callable[[], None]) -> None:
+    def __init__(self, on_blocked: Callable[[], None], on_closed: Callable[[], None]) -> None:
         self._reader = asyncio.StreamReader()
         super().__init__(self._reader)
         self.readers: dict[int, FrameReader] = {}
+        self.blocked: str | None = None
+        self.closed_by_broker: frames.Close | None = None
         self._on_blocked = on_blocked
         self._on_closed = on_closed
         self._events = asyncio.get_running_loop()
@@ -38,6 +40,10 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
         tls = await internals.tls_context(options) if url.scheme == "amqps" else None
         self._socket, _ = await self._events.create_connection(lambda: self, url.host or "", url.port or 0, ssl=tls)
         return self._reader, asyncio.StreamWriter(self._socket, self, self._reader, self._events)
+
+    @property
+    def is_open(self) -> bool:
+        return self._socket is not None
 
     def write(self, pieces: list[bytes]) -> None:
         """Everything written in one pass of the event loop leaves in one system call."""
@@ -80,7 +86,7 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
             else:
                 others.append(data[at:end])
                 if channel == 0 and kind == frames.METHOD:
-                    self._note_alarm(data, at + 7)
+                    self._note_connection_method(data, at + 7)
             at = end
         self._incomplete = data[at:]
 
@@ -92,9 +98,11 @@ class Socket(asyncio.StreamReaderProtocol, TransportFactory):
         for reader in touched.values():
             reader.dispatch()
 
-    def _note_alarm(self, data: bytes, start: int) -> None:
+    def _note_connection_method(self, data: bytes, start: int) -> None:
         (method,) = frames.METHOD_ID.unpack_from(data, start)
-        if method == frames.BLOCKED:
-            self._on_blocked(frames.short_string(data, start + 4)[0].decode(errors="replace"))
-        elif method == frames.UNBLOCKED:
-            self._on_blocked(None)
+        if method == frames.CONNECTION_CLOSE:
+            self.closed_by_broker = frames.read_close(data, start + 4)
+        elif method in (frames.BLOCKED, frames.UNBLOCKED):
+            is_blocked = method == frames.BLOCKED
+            self.blocked = frames.short_string(data, start + 4)[0].decode(errors="replace") if is_blocked else None
+            self._on_blocked()

@@ -48,7 +48,6 @@ class DeadLetterPage(BaseModel):
     letters: list[DeadLetter] = Field(description="Oldest first.")
     matched: int = Field(description="How many pass the filter, on this page or not.")
     total: int = Field(description="How many the queue holds.")
-    unseen: int = Field(description="The newest ones, out of reach until older ones are retried or dropped.")
 
 
 class Skipped(BaseModel):
@@ -64,7 +63,6 @@ class DeadLetterReport(BaseModel):
     count: int = Field(description="How many letters were retried or dropped.")
     refs: list[str] = Field(description="Pass those of a dry run as `refs`, to touch no letter that came since.")
     skipped: list[Skipped] = Field(description="Letters that match but cannot be retried. They stay in the queue.")
-    unseen: int = Field(description="The newest letters, out of reach until older ones are retried or dropped.")
 
 
 class DeadFilter(Request):

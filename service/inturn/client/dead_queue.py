@@ -1,18 +1,20 @@
 """The part of `Client` that lists, retries and drops dead letters, without disturbing their order.
 
 A quorum queue puts returned messages behind those that were returned earlier and not taken again. So order holds
-only if every reader takes all of those and returns them at once. There is therefore one reader at a time, each has
-the same prefetch, and each ends by closing its channel, never with a nack or a cancel.
+only if every reader takes all of those and returns them at once. There is therefore one reader at a time, each
+takes every letter at once, through as many consumers on one channel as that needs, and each ends by closing its
+channel, never with a nack or a cancel.
 
 With one channel, the broker walks past all the older letters that stay for each letter that is removed. Several
 channels would be quicker, but a lost connection returns their letters in any order.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import NamedTuple, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from inturn.broker import NotFound
 from inturn.broker.admin import BrokerAdmin
@@ -32,7 +34,7 @@ from inturn.wire.envelope import Delivery
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 
-# The largest prefetch there is. Never to be lowered.
+# The largest prefetch there is.
 WINDOW = 65_535
 _BATCH = 500
 
@@ -42,11 +44,6 @@ Batch = list[tuple[DeadLetter, Delivery]]
 Visit = Callable[[Batch], Awaitable[Batch]]
 
 
-class ScanTotals(NamedTuple):
-    total: int
-    unseen: int
-
-
 class DeadQueue:
     """Its user holds the lock."""
 
@@ -54,25 +51,27 @@ class DeadQueue:
         self._admin = admin
         self._queue = queue
 
-    async def scan(self, visit: Visit) -> ScanTotals:
-        """Show `visit` the letters that are there now, oldest first."""
-        scan, removed = await self._once(visit)
-        gone, left = set(removed), scan.total
+    async def scan(self, visit: Visit) -> int:
+        """Show `visit` the letters that are there now, oldest first, and return their number."""
+        total, removed = await self._once(visit)
+        gone, left = set(removed), total
 
         async def again(batch: Batch) -> Batch:
             return [(letter, delivery) for letter, delivery in batch if letter.ref in gone]
 
         # Nothing confirms an ack, and a busy channel drops its last ones when it closes.
         while removed and await self._admin.wait_until_unread(self._queue) > left - len(removed):
-            (left, _), removed = await self._once(again)
-        return scan
+            left, removed = await self._once(again)
+        return total
 
-    async def _once(self, visit: Visit) -> tuple[ScanTotals, list[str]]:
+    async def _once(self, visit: Visit) -> tuple[int, list[str]]:
         total, seen = await self._admin.wait_until_unread(self._queue), 0
         removed: list[str] = []
         if total:
-            async with self._admin.reading(self._queue, WINDOW) as reader:
-                while seen < min(total, WINDOW + len(removed)):
+            # The last consumer has room for the letters that come meanwhile, which keeps them behind the others.
+            consumers = math.ceil((total + WINDOW / 2) / WINDOW)
+            async with self._admin.reading(self._queue, WINDOW, consumers) as reader:
+                while seen < total:
                     deliveries = (await reader.more())[: total - seen]
                     seen += len(deliveries)
                     for start in range(0, len(deliveries), _BATCH):
@@ -81,7 +80,7 @@ class DeadQueue:
                             await reader.remove([delivery.tag for _, delivery in chosen])
                             removed += (letter.ref for letter, _ in chosen)
                         await asyncio.sleep(0)
-        return ScanTotals(total, total - seen), removed
+        return total, removed
 
 
 class Filters(TypedDict, total=False):
@@ -114,8 +113,8 @@ class DeadQueueMixin(ClientBase):
             return []
 
         async with self._dead_queue() as queue:
-            total, unseen = await queue.scan(collect)
-        return DeadLetterPage(letters=letters, matched=matched, total=total, unseen=unseen)
+            total = await queue.scan(collect)
+        return DeadLetterPage(letters=letters, matched=matched, total=total)
 
     async def retry_dead(
         self, *, resume: bool = False, dry_run: bool = False, **filters: Unpack[Filters]
@@ -149,8 +148,8 @@ class DeadQueueMixin(ClientBase):
             return chosen
 
         async with self._dead_queue() as queue:
-            scan = await queue.scan(remove)
-        return DeadLetterReport(count=len(refs), refs=refs, skipped=skipped, unseen=scan.unseen)
+            await queue.scan(remove)
+        return DeadLetterReport(count=len(refs), refs=refs, skipped=skipped)
 
     @asynccontextmanager
     async def _dead_queue(self) -> AsyncIterator[DeadQueue]:

@@ -56,8 +56,7 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
             why = "Only a job that has failed, backs off or has diverged can be retried, and a letter only once."
         except NoWorker as error:
             why = str(error)
-        beyond = f" The newest {report.unseen:,} letters are out of reach until older ones go." if report.unseen else ""
-        raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}". {why}{beyond}')
+        raise JobNotFound(f'Key "{job.key}" has no dead letter with the id "{job.id}". {why}')
 
     async def try_now(self, job: JobHandle) -> JobStatus:
         """For a job that backs off or has diverged."""

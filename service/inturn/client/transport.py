@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,13 +14,16 @@ from inturn.client.connection import Connection
 from inturn.client.errors import AppNotFound, NoWorker, SubmitTimeout
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.envelope import Message
-from inturn.wire.errors import InturnError
+from inturn.wire.errors import InturnError, TooLargeForBroker
 from inturn.wire.times import format_duration
 from inturn_topology import Names
 
 _FLUSH_SECONDS = 1.0
+_RETRY_SECONDS = 0.1
 _QUESTIONS = ("status", "find", "stats")
 WINDOW = 5_000
+# No broker is set to take less, so smaller messages are sent without asking.
+_SURELY_FITS = 16_384
 
 
 class Transport:
@@ -30,6 +34,7 @@ class Transport:
         connection.users += 1
         self._publisher = Publisher(connection.session, self._require_app)
         self._open: set[OpenRequest] = set()
+        self._in_order = asyncio.Lock()
 
     @property
     def session(self) -> Session:
@@ -51,6 +56,9 @@ class Transport:
     async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
         """Return once the broker has confirmed them all."""
         try:
+            async with self._in_order:
+                if len(messages) > 1:
+                    await self._refuse_if_too_large(messages, ids)
             unconfirmed = await _Batch(self._publisher, messages).run(self.timeout)
         except NotFound as error:
             raise AppNotFound(self.names.app) from error
@@ -118,6 +126,29 @@ class Transport:
             f'No worker of app "{self.names.app}" answered for {subject} within {self._patience}. Is one running? '
             "The request is in the broker, and takes effect when one does."
         )
+
+    async def _refuse_if_too_large(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
+        """Ask first, so that a batch is refused whole and no key's later job goes on without an earlier one."""
+        sizes = [len(message.body) for message in messages]
+        if (size := max(sizes)) <= _SURELY_FITS:
+            return
+        position, limit, answered = sizes.index(size), None, False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.timeout):
+                while not answered:
+                    try:
+                        link = await self.session.link(patient=False)
+                        limit, answered = await link.size_limit(messages[position].exchange, size), True
+                    except BrokerUnavailable:
+                        await asyncio.sleep(_RETRY_SECONDS)
+        if not answered:
+            raise SubmitTimeout(
+                f"The broker did not answer within {self._patience}, and nothing was sent. {self._publisher.obstacle}",
+                [(message.key, job_id) for message, job_id in zip(messages, ids, strict=True)],
+            )
+        if limit:
+            subject = f'Job "{ids[position]}" of key "{messages[position].key}"'
+            raise TooLargeForBroker(subject, size, limit, "None of the batch was sent. ")
 
     async def _require_app(self, link: Link) -> None:
         if not await link.is_declared(self.names):

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from inturn.broker import BrokerError
 from inturn.client.errors import AppNotFound, NoWorker, Refused, ResultTimeout, SubmitTimeout
-from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.errors import InturnError, InvalidRequest, TooLargeForBroker
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -63,6 +63,8 @@ async def problem_for(request: Request, error: Exception) -> Response:
     match error:
         case HttpError():
             return problem(error.status, str(error))
+        case TooLargeForBroker():
+            return problem(413, str(error))
         case InvalidRequest():
             return problem(422, str(error), field=error.field)
         case RequestValidationError():

@@ -14,7 +14,7 @@ import psutil
 
 from inturn import BrokerError, Client, InturnError
 from inturn.broker import Dialer, declare
-from inturn.broker.channel import plain_errors
+from inturn.broker.errors import plain_errors
 from inturn.loadtest.app_spec import WORKER, AppSpec
 from inturn.loadtest.recorder import RECORD_VARIABLE
 from inturn_topology import Names

@@ -7,6 +7,7 @@ from inturn.broker import BrokerError, Channel, Link
 from inturn.machine import Machine, read_event
 from inturn.partition.buffer import Buffered, MessageBuffer
 from inturn.partition.context import PartitionContext
+from inturn.partition.priorities import PriorityCheck
 from inturn.partition.routing import RoutingCheck, forwarded
 from inturn.wire.envelope import Delivery, Target
 
@@ -79,6 +80,7 @@ class Intake:
             Inbox("jobs", context.buffer, on_arrival),
             Inbox("control", context.buffer, on_arrival),
         )
+        self.priorities = PriorityCheck(context.alert)
         self._context = context
         self._machine = machine
         self._number = number
@@ -148,10 +150,14 @@ class Intake:
                 self._forward(event.key, delivery, inbox)
             else:
                 handle(event, now)
+        if inbox is self.jobs:
+            self.priorities.see(taken)
 
     def _forward(self, key: str, delivery: Delivery, inbox: Inbox) -> None:
         context = self._context
         self._machine.forward(forwarded(key, delivery, inbox.target))
+        if self._routing.was_sent_early(key):
+            return
         context.alert(
             "ring_disturbed",
             f'"{context.names.app}.{inbox.target}" routes keys to the wrong queues, so they are forwarded. '

@@ -6,6 +6,7 @@ from functools import partial
 
 from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.partition.context import PartitionContext
+from inturn.partition.priorities import PriorityCheck
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
@@ -14,11 +15,14 @@ _RETRY_SECONDS = 1.0
 
 
 class Outbox:
-    def __init__(self, context: PartitionContext, number: int, on_confirmed: Callable[[], None]) -> None:
+    def __init__(
+        self, context: PartitionContext, number: int, priorities: PriorityCheck, on_confirmed: Callable[[], None]
+    ) -> None:
         self.confirmed: list[int] = []
         self.unconfirmed = 0
         self._context = context
         self._number = number
+        self._priorities = priorities
         self._on_confirmed = on_confirmed
         self._channel: Channel | None = None
         # A queue with no leader rejects a channel's first message, yet may take its second. So the first job for
@@ -55,6 +59,9 @@ class Outbox:
     def _publish(self, seqno: int | None, outgoing: Outgoing) -> None:
         if self._channel:
             message = address(outgoing, self._context.names, self._context.partitions, self._number)
+            if outgoing.to == "jobs" and not outgoing.key:
+                # A probe shows that the backlog has been read, so it must not overtake any of it.
+                message = message._replace(priority=self._priorities.latest)
             self._channel.publish(message, partial(self._settle, seqno, outgoing))
 
     def _settle(self, seqno: int | None, outgoing: Outgoing, verdict: Verdict) -> None:

@@ -55,7 +55,7 @@ class Partition:
             self._journal.state, context.worker, number, context.partitions, context.memory, self._overflow
         )
         self._intake = Intake(context, self.machine, number, self._flush_soon)
-        self._outbox = Outbox(context, number, self._confirmed)
+        self._outbox = Outbox(context, number, self._intake.priorities, self._confirmed)
 
         self.is_serving = False
         self._leaving = False

@@ -195,6 +195,9 @@ class MemoryLink:
         for key in keys:
             self.broker.bind(exchange, key, names.subscription(name))
 
+    async def size_limit(self, exchange: str, size: int) -> int | None:
+        return None
+
     async def lost(self) -> BrokerError:
         return await asyncio.shield(self._lost)
 

@@ -37,6 +37,8 @@ class Message(NamedTuple):
     key: str
     body: bytes
     properties: Properties = Properties()
+    priority: int | None = None
+    """Only for markers, whose place among other publishers' messages depends on it."""
 
 
 @dataclass(slots=True)
@@ -48,6 +50,8 @@ class Delivery:
     properties: Properties
     fault: str | None = None
     """Why the key or the properties could not be read."""
+    priority: int | None = None
+    """The AMQP priority, if the broker ranks it apart from messages that have none."""
 
 
 Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay"]

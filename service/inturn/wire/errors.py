@@ -20,6 +20,16 @@ class InvalidRequest(InturnError, ValueError):
         self.field = field
 
 
+class TooLargeForBroker(InvalidRequest):
+    """A job or callback is within inturn's limit, but past the broker's."""
+
+    def __init__(self, subject: str, size: int, limit: int, also: str = "") -> None:
+        super().__init__(
+            f"{subject} is {size:,} bytes, and this broker takes {limit:,} at most (its max_message_size). "
+            f"{also}Keep large data elsewhere and send its address, or raise that limit."
+        )
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A hint to append to an error, or nothing if no choice is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -1,6 +1,7 @@
 """Faults that an operator has to hear of: logged without flooding, and listed while they last."""
 
 import asyncio
+import re
 
 import structlog
 
@@ -22,6 +23,10 @@ class Alerts:
         if name not in self._logged or now - self._logged[name] > _REPEAT_SECONDS:
             self._logged[name] = now
             log.error(name.partition(":")[0], problem=message)
+
+    def report_refusal(self, reason: str) -> None:
+        """Reasons that differ only in a number, such as a size or a partition, count as one."""
+        self.report(f"broker_refused:{re.sub(r'[0-9]+', '', reason)}", reason)
 
     def clear(self, name: str) -> None:
         self._latest.pop(name, None)

@@ -38,6 +38,7 @@ PREFETCH = 500
 # With the prefetch used up, acking a marker is what makes room for the next one. The broker may give that
 # room to a plain message, but not twice in a row.
 _MARKERS = 3
+_HIGHEST_PRIORITY = 31
 _BATCH_BYTES = 256_000
 _RETRY_SECONDS, _BIND_AGAIN_SECONDS = 2.0, 30.0
 # One queue with no leader must not keep the worker from being ready.
@@ -206,7 +207,8 @@ class Relay:
         return tag is not None
 
     async def _mark(self, marker: str) -> None:
-        await self._send(Message("", self._queue, marker.encode(), Properties(headers={KIND_HEADER: MARKER})))
+        properties = Properties(headers={KIND_HEADER: MARKER})
+        await self._send(Message("", self._queue, marker.encode(), properties, _HIGHEST_PRIORITY))
 
     async def _dead_letter(self, delivery: Delivery, why: str) -> None:
         headers = {

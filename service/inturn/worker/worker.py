@@ -14,6 +14,7 @@ import structlog
 
 from inturn import recipes
 from inturn.admin.audit import audit
+from inturn.admin.store import refuse_mnesia
 from inturn.app.app import App
 from inturn.broker import (
     BrokerError,
@@ -77,7 +78,7 @@ class Worker:
         self.ready = asyncio.Event()
         """Set while the topology is declared and this worker is connected."""
         self.ownership: OwnedPartitions | None = None
-        self.session = Session(dial or Dialer(url, f"inturn worker {app.name} {self.id}"))
+        self.session = Session(dial or Dialer(url, f"inturn worker {app.name} {self.id}", self.alerts.report_refusal))
         self._started = clock()
         self._stopping, self._grace_skipped = asyncio.Event(), asyncio.Event()
         self._needs_declaring = True
@@ -175,6 +176,7 @@ class Worker:
             try:
                 link = await self.session.link(patient=False)
                 if self._needs_declaring:
+                    await refuse_mnesia(link, self.app.names)
                     await link.declare(self.app.names, self.app.partitions)
                     self._needs_declaring = False
                 if not has_served:

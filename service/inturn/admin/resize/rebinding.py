@@ -27,6 +27,8 @@ _PROBE_HEADER = "x-inturn-survey"
 _HARMLESS = b'{"op":"stats"}'
 # For a message that was routed just before a binding changed to reach its queue.
 _IN_TRANSIT_SECONDS = 0.25
+# An end mark goes out with each of these priorities, so that one is behind every message, whatever priority that has.
+_END_RANKS = (0, 9)
 
 
 class Move(NamedTuple):
@@ -93,7 +95,10 @@ class Rebinding:
         keys, properties = probe_keys(self._queues + 1), Properties(JSON, headers={_PROBE_HEADER: new_id()})
         verdicts = await self._admin.publish([Message(self._exchange, key, _HARMLESS, properties) for key in keys])
         order = [number for number in range(self._queues) if number not in key_path] + key_path
-        await self._admin.store([Message("", self._queue(number), _HARMLESS, properties) for number in order])
+        marks = [
+            Message("", self._queue(number), _HARMLESS, properties, rank) for number in order for rank in _END_RANKS
+        ]
+        await self._admin.store(marks)
         landed = {key: number for number in order for key in await self._empty(number, properties)}
         if set(verdicts) == {Verdict.UNROUTABLE}:
             return []
@@ -105,8 +110,8 @@ class Rebinding:
         return ring
 
     async def _empty(self, number: int, ours: Properties) -> list[str]:
-        """Move messages to the progress log up to this probe's end mark. Returns the probes among them."""
-        queue, seen, is_done = self._queue(number), [], False
+        """Move messages to the progress log up to this probe's end marks. Returns the probes among them."""
+        queue, seen, marks, is_done = self._queue(number), [], 0, False
         async with self._admin.reading(queue, PREFETCH) as reader:
             while not is_done:
                 window: list[Delivery] = []
@@ -114,9 +119,12 @@ class Rebinding:
                     for delivery in await reader.more():
                         window.append(delivery)
                         if delivery.properties.headers.get(_PROBE_HEADER) == ours.headers[_PROBE_HEADER]:
-                            if is_done := delivery.key == queue:
+                            if delivery.key == queue:
+                                marks += 1
+                            else:
+                                seen.append(delivery.key)
+                            if is_done := marks == len(_END_RANKS):
                                 break
-                            seen.append(delivery.key)
                 if taken := [each for each in window if _PROBE_HEADER not in each.properties.headers]:
                     records = [
                         ("taken", number, write_outgoing(forwarded(each.key, each, self._inbox)), each.fault)

@@ -40,7 +40,7 @@ class Target:
         given, url = self.app or os.environ.get("INTURN_APP"), self.url or os.environ.get("INTURN_URL")
         code = _code_of(given) if given else None
         name = code.name if code else given
-        running = [dev for dev in running_devs() if not url or url == dev.url]
+        running = [dev for dev in running_devs() if not url or url.removesuffix("/") == dev.url.removesuffix("/")]
         devs = [dev for dev in running if name in (None, dev.app)]
         choices = f" `inturn dev` is running for: {', '.join(each.app for each in running)}." if running else ""
         dev = devs[0] if len(devs) == 1 else None

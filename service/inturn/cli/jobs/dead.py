@@ -72,7 +72,6 @@ async def list_letters(
     shown = offset + len(page.letters)
     more = f" The next page is --offset {shown}." if shown < page.matched else ""
     say(f"{page.matched:,} of {counted(page.total, 'dead letter')} match.{more}")
-    _mention_unseen(page.unseen)
 
 
 @dead.command
@@ -87,7 +86,6 @@ async def show(ref_or_key: str, id: str | None = None, /, *, target: Target = DE
     async with target.connect(needs_worker=False) as client:
         page = await client.dead_letters(**filters)
     if not page.letters:
-        _mention_unseen(page.unseen)
         raise CommandError(
             "There is no such dead letter. Give a ref from `inturn dead list`, or KEY ID.", Exit.NOT_FOUND
         )
@@ -145,7 +143,7 @@ async def _ask_and_act(
         done = await act(refs=found.refs)
     finally:
         remark.cancel()
-    return done.model_copy(update={"skipped": found.skipped, "unseen": found.unseen})
+    return done.model_copy(update={"skipped": found.skipped})
 
 
 def _tell(report: DeadLetterReport, verb: str, target: Target) -> Exit:
@@ -156,7 +154,6 @@ def _tell(report: DeadLetterReport, verb: str, target: Target) -> Exit:
         if report.skipped:
             say(f"Left {len(report.skipped):,} in the queue:")
             print_table([], [(each.ref, each.key, each.why) for each in report.skipped[:_SKIPPED_SHOWN]], indent=2)
-        _mention_unseen(report.unseen)
     return Exit.FAILED if report.skipped else Exit.OK
 
 
@@ -167,11 +164,6 @@ def _print_letter(letter: DeadLetter) -> None:
     for title, text in (("Reason", letter.reason), ("Body", letter.body), ("Traceback", letter.traceback)):
         if text:
             say(f"\n{title}:\n{text.rstrip()}")
-
-
-def _mention_unseen(unseen: int) -> None:
-    if unseen:
-        note(f"The newest {unseen:,} were out of reach. They come within it as older ones are retried or dropped.")
 
 
 def _brief(reason: str) -> str:

@@ -129,11 +129,13 @@ async def _develop(
 
 def _greet(app: App, broker: EmbeddedBroker, address: str, home: Path | None) -> None:
     say(f'\nApp "{app.name}" is running. Ctrl-C stops it.\n')
+    # To Java's client, a trailing slash names an empty virtual host.
+    portable_url = broker.url.removesuffix("/")
     rows = [
         ("Dashboard", f"{address}/#token={quote(os.environ['INTURN_TOKEN'], safe='')}"),
         ("HTTP API", f"{address}/docs"),
         ("Token", os.environ["INTURN_TOKEN"]),
-        ("Broker", broker.url),
+        ("Broker", portable_url),
         ("RabbitMQ UI", broker.management_url),
         ("Data", home or "not kept"),
     ]
@@ -144,4 +146,4 @@ def _greet(app: App, broker: EmbeddedBroker, address: str, home: Path | None) ->
         words = [f"{name}=..." for name, field in required.items() if field.get("required")]
         say("  " + shlex.join(["inturn", "submit", example.name, "my-key", *words, "--wait"]))
     say("  inturn status")
-    say(f"  export INTURN_URL={broker.url}  # for programs of your own\n")
+    say(f"  export INTURN_URL={portable_url}  # for programs of your own\n")

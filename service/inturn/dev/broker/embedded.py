@@ -23,6 +23,7 @@ from inturn.dev.broker.settings import (
     write_config,
     write_private,
 )
+from inturn_topology.versions import KHEPRI_BY_DEFAULT, version_number
 
 CTL_TIMEOUT = 120
 
@@ -160,6 +161,10 @@ class EmbeddedBroker:
             raise EmbeddedBrokerError(f"rabbitmqctl failed:\n{done.stdout}{done.stderr}".strip())
         return done.stdout
 
+    def enable_khepri(self) -> None:
+        """Leave Mnesia, which shuffles the rings at a restart. A cluster must be whole first."""
+        self.ctl("enable_feature_flag", "--experimental", "khepri_db")
+
     def _address(self, scheme: str, port: int) -> str:
         if not port:
             raise EmbeddedBrokerError("The embedded broker has no address until it is started.")
@@ -224,6 +229,8 @@ class EmbeddedBroker:
             server.wait_for_port(self._identity.tls_port)
         if has_management(self.plugins):
             server.wait_until(self._management_answers)
+        if version_number(prefix.name) < KHEPRI_BY_DEFAULT and self._runs_epmd:
+            self.enable_khepri()
 
     def _management_answers(self) -> bool:
         """The API listens early, but fails requests about nodes until the boot has quite finished."""

@@ -60,8 +60,6 @@ export function render(page, { key, job, reason, offset: given = 0 }) {
       offset > 0 && turn("Previous page", offset - PAGE_SIZE),
       end < page.matched && turn("Next page", end),
     ),
-    page.unseen > 0 &&
-      empty(`The newest ${count(page.unseen)} are out of reach until older ones are retried or dropped.`),
   ];
 }
 

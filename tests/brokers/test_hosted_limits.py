@@ -1,0 +1,164 @@
+"""A broker with the limits of hosted ones: Amazon MQ's message size and policy, and CloudAMQP's channels."""
+
+import asyncio
+import json
+import secrets
+
+import httpx
+import pytest
+
+from inturn import App, Client, Context, SyncClient
+from inturn.admin.doctor import examine
+from inturn.broker import Dialer, declare
+from inturn.dev.broker import EmbeddedBroker
+from inturn.http import create_api
+from inturn.wire.envelope import Message
+from inturn.wire.errors import InvalidRequest
+from inturn_topology import TopologyError, partition_of
+from tests.support.apps import Workers
+from tests.support.commands import isolate, run_beside
+from tests.support.management import Management, path
+from tests.support.signals import PATIENCE, eventually
+
+pytestmark = [pytest.mark.xdist_group("hosted"), pytest.mark.usefixtures("logs")]
+
+MOST_BYTES, MOST_CHANNELS = 524_288, 16
+TOO_LARGE = "x" * 600_000
+REFUSAL = r"is 600,\d+ bytes, and this broker takes 524,288 at most"
+
+
+@pytest.fixture(scope="module")
+def hosted():
+    config = [f"max_message_size = {MOST_BYTES}", f"channel_max = {MOST_CHANNELS}", "frame_max = 0"]
+    with EmbeddedBroker(config=config) as broker, Management(broker.management_url) as broker.api:
+        definition = {"max-length": 8_000_000, "overflow": "reject-publish"}
+        policy = {"pattern": ".*", "apply-to": "queues", "definition": definition}
+        broker.api.put(path("operator-policies", "/", "managed"), policy)
+        yield broker
+
+
+@pytest.fixture
+async def workers(hosted):
+    started = Workers(hosted.url)
+    yield started
+    await started.close()
+
+
+@pytest.fixture
+async def app(request, hosted, trail):
+    marker = request.node.get_closest_marker("partitions")
+    built = App(f"t{secrets.token_hex(5)}", partitions=marker.args[0] if marker else 1)
+
+    @built.job
+    async def note(ctx: Context, text: str = "") -> int:
+        trail.add((ctx.key, text[:1]))
+        return len(text)
+
+    await declare(hosted.url, built.name, built.partitions, settle=0)
+    return built
+
+
+@pytest.fixture
+async def client(hosted, app):
+    async with Client(app.name, hosted.url, timeout=PATIENCE) as connected:
+        yield connected
+
+
+def note(text, key="k"):
+    return {"job": "note", "key": key, "args": {"text": text}}
+
+
+async def test_a_job_too_large_for_the_broker_is_refused_and_holds_up_no_other(app, workers, client, trail):
+    await workers.start(app)
+    submits = [client.submit(**note(text)) for text in ("a", TOO_LARGE, "b" * 200_000, "c")]
+    _, refusal, large, last = await asyncio.gather(*submits, return_exceptions=True)
+    with pytest.raises(InvalidRequest, match=REFUSAL):
+        raise refusal
+    with pytest.raises(InvalidRequest, match=f'Job "big" of key "k" {REFUSAL}.*None of the batch was sent'):
+        await client.submit_many([note("d"), note(TOO_LARGE) | {"id": "big"}, note("e")])
+    *_, last = await client.submit_many([note("f" * 200_000), note("g")])
+
+    assert (await large.result(), await last.result()) == (200_000, 1)
+    assert "".join(text for _, text in trail) == "abcfg"
+
+
+async def test_every_interface_says_that_the_broker_takes_no_such_size(app, hosted, client, tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    with pytest.raises(InvalidRequest, match=REFUSAL):
+        await client.deliver("vendor", "1", TOO_LARGE)
+
+    def submit_without_a_loop():
+        with SyncClient(app.name, hosted.url) as plain, pytest.raises(InvalidRequest, match=REFUSAL):
+            plain.submit(**note(TOO_LARGE))
+
+    await asyncio.to_thread(submit_without_a_loop)
+
+    api = create_api(app, hosted.url, token="token-of-the-test")
+    options = {"base_url": "http://127.0.0.1", "headers": {"authorization": "Bearer token-of-the-test"}}
+    async with (
+        api.router.lifespan_context(api),
+        httpx.AsyncClient(transport=httpx.ASGITransport(api), **options) as http,
+    ):
+        for route, body in [
+            ("/v1/jobs", note(TOO_LARGE)),
+            ("/v1/jobs", [note("a"), note(TOO_LARGE)]),
+            ("/v1/callbacks/vendor/1", TOO_LARGE),
+        ]:
+            response = await http.post(route, json=body)
+            assert (response.status_code, "max_message_size" in response.json()["detail"]) == (413, True)
+
+    (tmp_path / "jobs.json").write_text(json.dumps([note("a"), note(TOO_LARGE)]))
+    for words in (["note", "k", f"text={TOO_LARGE}"], ["--file", tmp_path / "jobs.json"]):
+        ran = await run_beside("submit", *words, "--app", app.name, "--url", hosted.url)
+        assert (ran.code, "max_message_size" in ran.err) == (2, True), ran.err
+    assert (await client.backlog()).jobs == 0
+
+
+@pytest.mark.partitions(5)
+async def test_a_worker_opens_more_connections_for_its_channels_and_loses_them_together(
+    app, hosted, workers, client, logs
+):
+    keys = {partition_of(key, 5): key for key in map(str, range(100))}.values()
+    worker = await workers.start(app)
+    await asyncio.gather(*(job.result() for job in await client.submit_many(note("a", key) for key in keys)))
+    assert len(await asyncio.gather(*(client.backlog() for _ in range(2 * MOST_CHANNELS)))) == 2 * MOST_CHANNELS
+    report = await examine(client, hosted.management_url)
+    assert {each.level for each in report.findings} == {"ok"}, "nor is the host's policy a fault"
+    assert not [line for line in logs if line["log_level"] in ("warning", "error")]
+
+    def second_connection():
+        found = hosted.api.get("connections")
+        return [each["name"] for each in found if each.get("user_provided_name", "").endswith(f"{worker.id} (2)")]
+
+    (name,) = await eventually(second_connection)
+    hosted.api.http.delete(path("connections", name), headers={"X-Reason": "maintenance"}).raise_for_status()
+    await eventually(lambda: any("maintenance" in line.get("error", "") for line in logs))
+    await asyncio.gather(*(job.result() for job in await client.submit_many(note("b", key) for key in keys)))
+
+
+async def test_the_brokers_own_reason_for_a_refusal_reaches_the_log_and_the_doctor(app, workers, client, logs):
+    worker = await workers.start(app)
+    channel = await (await worker.session.link(patient=False)).channel(lambda _: None)
+    channel.publish(Message(app.names.dead, "k", TOO_LARGE.encode()))
+
+    reason = "message size 600000 is larger than configured max size 524288"
+    await eventually(lambda: any(line["log_level"] == "error" and reason in line["problem"] for line in logs))
+    assert any(each.level == "fault" and reason in each.message for each in (await examine(client)).findings)
+
+
+@pytest.mark.parametrize(("limit", "reason"), [("max-queues", "queue limit"), ("max-connections", "connection limit")])
+async def test_a_plan_that_is_too_small_is_named_as_the_broker_names_it(hosted, limit, reason):
+    hosted.api.put(path("vhosts", limit), {})
+    hosted.api.put(path("vhost-limits", limit, limit), {"value": 1})
+    refusals = []
+    link = await Dialer(hosted.url + limit, "inturn tests", refusals.append)()
+    try:
+        with pytest.raises((TopologyError, ConnectionError), match=reason) as raised:
+            if limit == "max-queues":
+                await link.declare(App("small").names, 1, settle=0)
+            for _ in range(MOST_CHANNELS):
+                await link.channel(lambda _: None)
+    finally:
+        await link.close()
+    assert "other settings" not in str(raised.value)
+    assert len(refusals) == (limit == "max-connections")
