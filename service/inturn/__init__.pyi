@@ -32,6 +32,9 @@ from .client.errors import Refused as Refused
 from .client.errors import ResultForgotten as ResultForgotten
 from .client.errors import ResultTimeout as ResultTimeout
 from .client.errors import SubmitTimeout as SubmitTimeout
+from .client.failures import CampaignFailure as CampaignFailure
+from .client.failures import CampaignFailures as CampaignFailures
+from .client.schedules import ScheduleNotFound as ScheduleNotFound
 from .wire.callbacks import Callback as Callback
 from .wire.callbacks import CallbackTimeout as CallbackTimeout
 from .wire.callbacks import Ticket as Ticket

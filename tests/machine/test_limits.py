@@ -135,11 +135,11 @@ def test_pauses_past_the_cap_are_refused(driver, monkeypatch):
     assert (len(driver.state.keys.paused), refusals(driver)) == (3, ["busy"] * 2)
 
 
-def test_memos_past_the_cap_are_not_kept(driver, monkeypatch):
+def test_a_job_whose_memo_is_past_the_cap_fails(driver, monkeypatch):
     monkeypatch.setattr("inturn.machine.scheduler.MAX_MEMOS", 3)
     for key in "abcde":
         driver.machine.handle_internal(key, Report(started(driver, key).fence, 1, memo="1"), driver.now)
-    assert list(driver.state.keys.memos) == list("abc")
+    assert list(driver.state.keys.memos) == list(driver.state.lanes.active) == list("abc")
 
 
 def test_a_job_keeps_no_more_signals_than_it_may_have_steps(driver, monkeypatch):

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from inturn.app.cron import Cron
+from inturn.wire.cron import Cron
 from tests.parsers.mutations import mutations
 
 MINUTE = timedelta(minutes=1)
@@ -43,6 +43,14 @@ FORMS = {
     "0 0 1 NOV-FEB *": ["02-01 00:00", "11-01 00:00"],
     "0 0 L * *": ["01-31 00:00", "02-28 00:00"],
     "0 0 0 LW * ?": ["01-30 00:00", "02-27 00:00"],
+    "0 0 9 15W * ?": ["01-15 09:00", "02-16 09:00", "03-16 09:00", "04-15 09:00"],
+    "0 0 9 15w AUG ?": ["08-14 09:00"],
+    "0 0 9 1W AUG ?": ["08-03 09:00"],
+    "0 0 9 31W * ?": ["01-30 09:00", "03-31 09:00", "05-29 09:00"],
+    "0 0 9 L-3 * ?": ["01-28 09:00", "02-25 09:00"],
+    "0 0 9 L-3W * ?": ["01-28 09:00", "02-25 09:00", "03-27 09:00"],
+    "0 9 2,L-1,L * *": ["01-02 09:00", "01-30 09:00", "01-31 09:00", "02-02 09:00"],
+    "0 9 30,L-27 2 *": ["02-01 09:00"],
     "0 0 0 ? * FRIL": ["01-30 00:00"],
     "0 0 0 ? * MON#2": ["01-12 00:00", "02-09 00:00"],
     "0 0 3 * MON": ["01-03 00:00", "01-05 00:00"],
@@ -71,7 +79,9 @@ def test_a_firing_is_read_in_its_zone_and_given_in_utc():
         ("@reboot", "@daily"),
         ("60 * * * *", '"60" is not a valid minute'),
         ("0 24 * * *", "valid hour"),
-        ("0 0 15W * *", "valid day"),
+        *[(f"0 0 {day} * *", "valid day") for day in ("0W", "32W", "W", "L-31", "L-", "1-5W", "15W/2")],
+        ("0 0 30W 2 *", "never fires"),
+        ("0 0 L-29 2 *", "never fires"),
         ("0 0 * * MONN", "valid weekday"),
         ("*/0 * * * *", "step"),
         ("*/90 * * * *", "step"),

@@ -3,7 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from inturn import App, Context, Firing, Page
+from inturn import App, Client, Context, Firing, Page
+from inturn.admin.schedules import check_schedules
+from inturn.cli.jobs.app_view import read_app_status
 from inturn.wire.times import to_instant, wall_clock
 from inturn.worker import Settings, Worker
 from tests.support.signals import PATIENCE, eventually
@@ -173,3 +175,27 @@ async def test_of_the_firings_during_a_long_run_only_the_latest_follows_it(app, 
     await trail.reaches(2)
     assert (await client.campaign("remind").wait("60s")).id == "2030-01-01T03:00:00.000Z"
     assert trail == [9, 11]
+
+
+async def test_a_schedule_that_a_fast_clock_has_held_says_so_and_resume_starts_it_from_now(
+    broker, app, deployment, version, trail
+):
+    code = version(often="*/10 * * * *")
+    deployment.set_clock("2030-01-01T00:05Z")
+    await deployment.start(code)
+    async with Client(app.name, broker.url, clock=deployment.clock) as client:
+        await listed(client, often="01 00:10")
+        deployment.set_clock("2030-01-01T01:05Z")
+        await listed(client, often="01 01:10")
+        deployment.set_clock("2030-01-01T00:06Z")
+
+        (held,) = (await read_app_status(client)).schedules
+        assert (held.state, held.next) == ("held", datetime(2030, 1, 1, 1, 10, tzinfo=UTC))
+        assert "clock was ahead, and the firings up to 2030-01-01T01:00" in held.problem
+        (finding,) = await check_schedules(client, all_owned=True)
+        assert (finding.level, held.problem in finding.message) == ("warning", True)
+
+        assert (await client.resume_schedule("often")).state == "active"
+        deployment.set_clock("2030-01-01T00:10Z")
+        await trail.reaches(2)
+    assert trail == ["often@2030-01-01T01:00", "often@2030-01-01T00:10"]

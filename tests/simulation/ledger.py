@@ -61,6 +61,8 @@ class Ledger:
     firings: list[tuple[str, int]] = field(default_factory=list)
     """Of those fired, each time that the at-most-once step ran."""
     sends: list[tuple[str, int, str]] = field(default_factory=list)
+    pauses: list[tuple[int, int]] = field(default_factory=list)
+    """From when to when the schedule that was made at run time was certainly paused or deleted."""
     campaigns: list[Any] = field(default_factory=list)
     freezes: list[tuple[int, float, float]] = field(default_factory=list)
     deaths: dict[int, float] = field(default_factory=dict)

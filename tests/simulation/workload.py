@@ -5,6 +5,7 @@ import asyncio
 from tests.replay import steps as generated
 from tests.replay.judge import CancelAsked
 from tests.replay.programs import draw_deterministic, generate
+from tests.simulation import recurring
 from tests.simulation.ledger import Order
 
 JOBS = ("plain", "plain", "stepped", "stepped", "sleepy", "forked", "once", "guarded", "limited", "asking", "failing")
@@ -26,6 +27,7 @@ class Workload:
             self._tasks.create_task(self._wait_for_callback())
             if campaigns:
                 self._tasks.create_task(self._run_campaign(self._random.choice(campaigns)))
+                self._tasks.create_task(recurring.keep_a_schedule(self._client, self._ledger, self._random))
 
     async def _run_campaign(self, name):
         # Until a worker has announced it, no campaign is known.
@@ -33,8 +35,9 @@ class Workload:
             await asyncio.sleep(1)
         await asyncio.sleep(self._random.uniform(0, self._seconds / 2))
         campaign = self._client.campaign(name)
-        await campaign.run()
-        self._ledger.campaigns.append(await campaign.wait())
+        instances = self._random.choice(([None], [None, "other"]))
+        await asyncio.gather(*(campaign.run(instance=each) for each in instances))
+        self._ledger.campaigns += [await campaign.wait(instance=each) for each in instances]
 
     async def _use_key(self, key):
         random = self._random

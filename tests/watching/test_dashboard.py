@@ -230,7 +230,9 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     await workers.start(app)
     await open_dashboard()
     await go_to(page, "Schedules")
-    await expect(page.locator("tbody tr")).to_have_text([re.compile(r"^nightlybackup on lab-130 2 29 2 \*UTCneverin ")])
+    await expect(page.locator("tbody tr")).to_have_text(
+        [re.compile(r"^nightlyin codeactivebackup on lab-130 2 29 2 \*UTCneverin ")]
+    )
 
     await go_to(page, "Campaigns")
     campaign = card(page, "remind")
@@ -255,6 +257,89 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     await expect(campaign).to_contain_text("stopping")
     await eventually(lambda: let_items_end_until("cancelled"))
     await expect(campaign).to_contain_text(f"{1000 - len(trail)} skipped")
+    await expect(campaign).to_contain_text(f"cancelled{len(trail)} of 1,000")
+    await expect(campaign.get_by_role("progressbar")).to_have_attribute("value", str(len(trail)))
+
+
+async def test_the_cancel_dialog_applies_to_the_run_that_was_seen_and_failed_leads_to_its_failures(
+    page, open_dashboard, app, workers, client
+):
+    release = asyncio.Event()
+
+    @app.campaign(source=lambda cursor, size: Page([MARKUP_KEY, "=1+1"]), timeout="10m")
+    async def remind(user: str, firing):
+        if not firing.args:
+            await release.wait()
+            release.clear()
+        raise Fail(f"no route in {firing.args}")
+
+    await workers.start(app)
+    handle = client.campaign("remind")
+    await handle.run({"run": 1}, instance="c17")
+    await handle.wait(instance="c17")
+    await handle.run({"run": 2}, instance="c17")
+    await handle.wait(instance="c17")
+    seen = await handle.run()
+    await open_dashboard()
+    await go_to(page, "Campaigns")
+    await button(card(page, "remind"), "Cancel").click()
+    await eventually(lambda: release.set() or has_ended(handle))
+    release.clear()
+    await handle.run()
+    await answer(page, f"Cancel run {seen.id}", "Cancel campaign")
+    await expect(page.get_by_text("so nothing was done")).to_be_visible()
+    assert (await handle.status()).state == "running"
+    await client.pause_app()
+    await expect(card(page, "remind")).to_contain_text("held, as the app is paused")
+    await client.resume_app()
+
+    await card(page, "remind / c17").get_by_role("link", name="2 failed").click()
+    await expect(page.locator("tbody .error")).to_have_text(["no route in {'run': 2}"] * 2)
+    async with page.expect_download() as download:
+        await button(page, "Download CSV").click()
+    assert '"1","\'=1+1"' in (await (await download.value).path()).read_text()
+    await page.get_by_role("link", name="Retry or drop them").click()
+    await expect(button(page, "Retry all 2")).to_be_visible()
+    await eventually(lambda: release.set() or has_ended(handle))
+
+
+async def has_ended(campaign):
+    return not (await campaign.status()).is_active
+
+
+async def test_a_schedule_is_made_changed_paused_and_deleted_and_a_failing_one_looks_so(
+    page, open_dashboard, app, workers, client
+):
+    @app.job
+    async def backup(depth: int):
+        raise Fail(MARKUP_ERROR)
+
+    await workers.start(app)
+    await open_dashboard()
+    await go_to(page, "Schedules")
+    await page.get_by_role("link", name="New schedule").click()
+    form = card(page, "New schedule")
+    for label, text in {"Name": MARKUP_KEY, "Cron": "* * * * * *", "Job or campaign": "backup"}.items():
+        await form.get_by_label(label, exact=True).fill(text)
+    await button(form, "Save").click()
+    await expect(page.get_by_text('The argument "depth" is missing')).to_be_visible()
+    await form.get_by_label("Arguments").fill('{"depth": 2}')
+    await button(form, "Save").click()
+    await expect(page.locator("tbody .badge")).to_have_text("failing")
+    await expect(page.locator("tbody .error")).to_contain_text(MARKUP_ERROR)
+
+    await button(page, "Pause").click()
+    await answer(page, MARKUP_KEY, "Pause schedule")
+    await expect(page.locator("tbody .badge")).to_have_text("paused")
+    await page.get_by_role("link", name="Edit").click()
+    await page.get_by_label("Cron").fill("@yearly")
+    await button(page, "Save").click()
+    await expect(page.locator("tbody tr")).to_contain_text("@yearly")
+    (changed,) = await client.schedules()
+    assert (changed.name, changed.state, changed.args) == (MARKUP_KEY, "paused", {"depth": 2})
+    await button(page, "Delete").click()
+    await answer(page, MARKUP_KEY, "Delete schedule")
+    await expect(page.get_by_text("The app has no schedules.")).to_be_visible()
 
 
 async def test_a_diverged_job_shows_its_whole_error_and_each_way_out_asks_first(

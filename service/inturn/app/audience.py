@@ -31,10 +31,11 @@ class Page(Generic[T]):
 
 @dataclass(frozen=True, slots=True)
 class Firing:
-    """One run of a campaign. `at` is when it was due, in the campaign's time zone, however late it runs."""
+    """One run of a campaign. `at` is when it was due, in its schedule's time zone, however late it runs."""
 
     at: datetime
     args: dict[str, Any] = field(default_factory=dict)
+    instance: str | None = None
 
 
 class Amount(NamedTuple):

@@ -1,16 +1,16 @@
 """A schedule, a campaign and a rollout, as the app describes them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args, get_origin
 
 from inturn.app.audience import Amount, Codec, Firing
 from inturn.app.codecs import _is_context, parameters_of, resolved, signature_of
-from inturn.app.cron import Cron
 from inturn.app.definitions import JobDefinition
 from inturn.app.retry import Retry
+from inturn.wire.cron import Cron
 from inturn.wire.recurring import CampaignKind
 from inturn.wire.times import Duration, Moment
 
@@ -67,6 +67,8 @@ class CampaignDefinition(Paged):
     retry: Retry
     rate: float | None
     at_most_once: bool
+    batch: int | None = None
+    """The most items in a call, if the handler takes a list."""
 
     @cached_property
     def in_thread(self) -> bool:
@@ -93,7 +95,13 @@ class CampaignDefinition(Paged):
 
     @cached_property
     def items(self) -> Codec:
-        return Codec(self.handler, self.parameters["item"], "An item")
+        parameter = self.parameters["item"]
+        if self.batch:
+            annotation = resolved(self.handler, parameter.annotation)
+            if (get_origin(annotation) or annotation) not in (list, Sequence, Collection, Iterable, Any):
+                raise TypeError(f'Campaign "{self.name}" has batch=, so "{parameter}" must be a list of items.')
+            parameter = parameter.replace(annotation=next(iter(get_args(annotation)), Any))
+        return Codec(self.handler, parameter, "An item")
 
     def check(self) -> None:
         super().check()

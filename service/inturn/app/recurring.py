@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from inturn.app.audience import Amount
 from inturn.app.campaigns import CampaignDefinition, Paged, RolloutDefinition, ScheduleDefinition
-from inturn.app.cron import Cron
 from inturn.app.jobs import F, Jobs, _name_of, checked_count, checked_name, checked_retry, checked_timeout
 from inturn.app.retry import Retry
+from inturn.wire.cron import Cron
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.times import Duration, Moment, to_deadline, to_millis, to_rate
@@ -20,6 +20,11 @@ from inturn.wire.values.packing import pack_arguments
 
 DEFAULT_CONCURRENCY = 100
 MAX_CAMPAIGN_CONCURRENCY = 20_000
+DEFAULT_BATCH_CONCURRENCY = 8
+# Each call that takes a list is a job, and an entry in the run's memo.
+MAX_BATCH_CONCURRENCY = 200
+# More of even the smallest items would not fit one message.
+MAX_BATCH = 5_000
 # Each device under way is an entry in the rollout's memo.
 MAX_ROLLOUT_CONCURRENCY = 2_000
 _SOURCE_RETRY = Retry(attempts=5)
@@ -73,7 +78,8 @@ class Recurring(Jobs):
         cron: str | None = None,
         timezone: str = "UTC",
         page_size: int = 1000,
-        concurrency: int = DEFAULT_CONCURRENCY,
+        batch: int | None = None,
+        concurrency: int | None = None,
         timeout: Duration = "1m",
         rate: str | float | None = None,
         retry: Retry | None = None,
@@ -87,9 +93,10 @@ class Recurring(Jobs):
 
         Args:
             source: Takes (cursor, size, firing) and returns a Page. The first cursor is None.
-            concurrency: The most items under way, across all workers.
-            timeout: For each attempt at an item.
-            rate: The most attempts, such as "500/s", across all workers.
+            batch: Call the function with lists of up to this many items. It returns None, or the errors by position.
+            concurrency: The most calls of a run that are under way, across all workers: 100, or 8 with `batch`.
+            timeout: For each call.
+            rate: The most attempts at a run's items, such as "500/s", across all workers.
             expires: A time, or a duration from the firing, after which the remaining items are skipped.
             abort_above: Stop once more items than this have failed: a number, or a share such as "2%".
             at_most_once: Skip an item that may have been sent, rather than repeat it.
@@ -97,8 +104,15 @@ class Recurring(Jobs):
         """
         if at_most_once and retry and retry.attempts != 1:
             raise ValueError("A campaign with at_most_once=True repeats no item, so it takes no retry=.")
+        if batch is not None and checked_count(batch, "batch") > MAX_BATCH:
+            raise ValueError(f"batch may be at most {MAX_BATCH:,}, not {batch:,}.")
+        if concurrency is None:
+            concurrency = DEFAULT_BATCH_CONCURRENCY if batch else DEFAULT_CONCURRENCY
         options: dict[str, Any] = _paging(cron, timezone, page_size, expires, abort_above, source_retry) | {
-            "concurrency": _checked_concurrency(concurrency, MAX_CAMPAIGN_CONCURRENCY),
+            "concurrency": _checked_concurrency(
+                concurrency, MAX_BATCH_CONCURRENCY if batch else MAX_CAMPAIGN_CONCURRENCY
+            ),
+            "batch": batch,
             "timeout": checked_timeout(timeout),
             "retry": checked_retry(retry),
             "rate": None if rate is None else to_rate(rate),

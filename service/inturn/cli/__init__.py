@@ -32,8 +32,8 @@ _COMMANDS = {
         "dead": ("jobs.dead", "List, show, retry or drop dead letters."),
     },
     "Schedules and campaigns": {
-        "schedule": ("recurring", "List the schedules' next and last firings."),
-        "campaign": ("recurring", "Run, watch, pause, resume or cancel a campaign or rollout."),
+        "schedule": ("schedules", "List, make, pause, resume or delete schedules."),
+        "campaign": ("campaigns", "Run, watch, pause, resume or cancel a campaign or rollout."),
     },
     "Broker": {
         "doctor": ("admin", "Check the broker and the app's place in it."),

@@ -1,198 +1,251 @@
-"""The part of `Client` that controls campaigns and looks at schedules."""
+"""The part of `Client` that runs, watches and controls campaigns."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from inturn.client.base import ClientBase
+from inturn.client.dead_queue import DeadQueueMixin
 from inturn.client.errors import JobNotFound, Refused, ResultTimeout
+from inturn.client.failures import CampaignFailures, LetterReader, read_failures
+from inturn.client.memos import memos, read_calendar
 from inturn.wire.campaign_run import CampaignRun, Command
-from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.recurring import (
-    CALENDAR,
     COMMAND_SIGNAL,
     CampaignKind,
     CampaignStatus,
-    Listing,
-    ScheduleStatus,
     campaign_key,
+    checked_label,
     dry_run_key,
+    packed_arguments,
+    split_campaign_key,
+    unknown_campaign,
 )
-from inturn.wire.status import KeyStatus
 from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, format_instant, to_seconds
-from inturn.wire.values.packing import pack_arguments
 
-# They travel with every batch of items.
-MAX_ARGS_BYTES = 64 * 1024
 _FIRST_POLL_SECONDS = 0.02
 _SLOWEST_POLL_SECONDS = 0.5
 _VANISHED = "The job that coordinated this run ended before the run did. See `inturn dead`, and run it again."
+
+Verb = Literal["pause", "resume", "cancel"]
+# The states in which a command has had its effect.
+_DONE: dict[Verb, tuple[str, ...]] = {
+    "pause": ("pausing", "paused", "stopping"),
+    "resume": ("counting", "running", "stopping"),
+    "cancel": (),
+}
 
 
 class CampaignNotFound(JobNotFound):
     """The app has no campaign or rollout of this name."""
 
 
-class CampaignsMixin(ClientBase):
+class CampaignsMixin(DeadQueueMixin):
     def campaign(self, name: str) -> "CampaignHandle":
         """A campaign or a rollout."""
-        return CampaignHandle(self, name)
+        return CampaignHandle(self, name, self.dead_letters)
 
     async def campaigns(self) -> list[CampaignStatus]:
-        """The current or latest run of each campaign and rollout, by name."""
-        kinds = (await _listing(self)).campaigns
-        keys = await asyncio.gather(*(self.status(campaign_key(name)) for name in kinds))
-        return [_status_of(name, kind, key) for (name, kind), key in zip(kinds.items(), keys, strict=True)]
-
-    async def schedules(self) -> list[ScheduleStatus]:
-        """Everything that has a cron expression, campaigns too, by name."""
-        return (await _listing(self)).schedules
+        """The current or latest run of each campaign and rollout, by name. `instances()` lists their other runs."""
+        kinds = (await read_calendar(self)).manifest.campaigns
+        found = await asyncio.gather(*(_Instance(self, name, None).read(kind) for name, kind in kinds.items()))
+        return [each.status for each in found]
 
 
 class CampaignHandle:
-    def __init__(self, client: ClientBase, name: str) -> None:
+    """Runs of different `instance`s go side by side. With `run`, an id, a call applies to that run or to none."""
+
+    def __init__(self, client: ClientBase, name: str, read_letters: LetterReader) -> None:
         self._client = client
-        self._key = campaign_key(name)
+        self._read_letters = read_letters
         self.name = name
 
-    async def status(self, *, run: str | None = None) -> CampaignStatus:
+    async def status(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Of the current run, or else the latest. With a run's id, of that run, even if the next has begun."""
-        key = await self._client.status(self._key)
-        status = _status_of(self.name, "campaign" if key.memo else await self._kind(), key)
-        if run in (None, status.id):
-            return status
-        previous = _run_of(key).previous if key.memo else None
-        if not previous or previous.id != run:
-            raise JobNotFound(f'"{self.name}" keeps its last two runs, and "{run}" is neither.')
-        return previous
+        return await self._instance(instance).status(run)
+
+    async def instances(self, *, after: str = "", limit: int = 100) -> list[CampaignStatus]:
+        """The current or latest run of each named instance, in order of name. `after` is the last one seen."""
+        kind, prefix, names = await self._instance(None).kind(), campaign_key(self.name, ""), []
+        async for key, _ in memos(self._client, prefix, prefix + after, limit, keys_only=True):
+            names.append(split_campaign_key(key)[1])
+            if len(names) == limit:
+                break
+        return [each.status for each in await asyncio.gather(*(self._instance(name).read(kind) for name in names))]
 
     async def run(
         self,
         args: Mapping[str, Any] | BaseModel | None = None,
         *,
+        instance: str | int | None = None,
         dry_run: bool = False,
         idempotency_key: str | None = None,
     ) -> CampaignStatus:
-        """Start a run now, and return once it has begun. Raises Refused if one is under way.
+        """Start a run now, and return once it has begun. Raises Refused if that instance has one under way.
 
         A call that repeats an `idempotency_key` starts nothing, and returns the status of the first call's run.
         A dry run pages through the source and sends nothing. It returns when it has the count.
         """
-        kind, client, run_id = await self._kind(), self._client, new_id()
-        packed = pack_arguments(args, public=True, reparsed=True)
-        order: dict[str, Any] = {"at": format_instant(client.clock()), "args": packed}
-        if (size := len(to_json(packed))) > MAX_ARGS_BYTES:
-            raise InvalidRequest(f"The arguments take {size:,} bytes; the limit is {MAX_ARGS_BYTES:,}.", "args")
+        target = self._instance(instance)
+        await target.kind()
+        order: dict[str, Any] = {"at": format_instant(self._client.clock()), "args": packed_arguments(args)}
         if dry_run:
-            order["dry_run"] = True
-            job = await client.submit(self._key, key=f"{dry_run_key(self.name)}.{run_id}", id=run_id, args=order)
-            try:
-                return CampaignStatus.model_validate(await job.result())
-            except asyncio.CancelledError:
-                await job.cancel()
-                raise
+            return await target.dry_run(order)
         if idempotency_key:
             order["token"] = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-        key = await client.status(self._key)
-        latest = _status_of(self.name, kind, key)
-        if not (latest.is_active or _run_with(order, key)):
-            # The run starts only if the latest is still this one, so two callers at once get one run.
-            await client.submit(self._key, key=self._key, id=run_id, args=order | {"follows": latest.id or ""})
-            previous = latest.id
-            latest = await self._until(lambda status: status.id != previous, "start")
-            if latest.id == run_id:
-                return latest
-            key = await client.status(self._key)
-        if earlier := _run_with(order, key):
-            try:
-                return await self.status(run=earlier)
-            except JobNotFound:
-                raise Refused(f'This idempotency key has started a run of "{self.name}" before: "{earlier}".') from None
-        raise Refused(f'"{self.name}" is already {latest.state}. Wait for that run to end, or cancel it.')
+        return await target.start(order)
 
-    async def pause(self) -> CampaignStatus:
+    async def pause(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Begin no further item. The state is "pausing" until those under way have ended."""
-        return await self._command("pause", await self._active("pause"), ("pausing", "paused", "stopping"))
+        return await self._instance(instance).command("pause", run)
 
-    async def resume(self) -> CampaignStatus:
+    async def resume(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Go on with a run that is paused, or that failed because its source did."""
-        key = await self._client.status(self._key)
-        status = _status_of(self.name, "campaign", key)
-        if status.state != "failed" or status.error == _VANISHED:
-            return await self._command("resume", await self._active("resume"), ("counting", "running", "stopping"))
-        commands = _run_of(key).commands
-        args = {"follows": status.id, "resume": True}
-        await self._client.submit(self._key, key=self._key, id=f"{status.id}.resume.{commands}", args=args)
-        return await self._until(lambda now: (now.id, now.ended) != (status.id, status.ended), "resume")
+        return await self._instance(instance).command("resume", run)
 
-    async def cancel(self) -> CampaignStatus:
+    async def cancel(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Skip the remaining items. The state is "stopping" until those under way have ended."""
-        return await self._command("cancel", await self._active("cancel"), ())
+        return await self._instance(instance).command("cancel", run)
 
-    async def wait(self, timeout: Duration | None = None) -> CampaignStatus:
+    async def wait(
+        self, timeout: Duration | None = None, *, instance: str | int | None = None, run: str | None = None
+    ) -> CampaignStatus:
         """Wait for the current run to end, however it does."""
+        target = self._instance(instance)
         try:
             async with asyncio.timeout(None if timeout is None else to_seconds(timeout)) as limit:
-                status = await self.status()
-                while status.is_active:
-                    key = await self._client.status(self._key)
-                    if key.running and (key.running.id, status.id) == (_run_of(key).job, _run_of(key).id):
-                        await self._client.job(self._key, key.running.id).outcome()
-                    status = await self.status(run=status.id)
-                return status
+                return await target.wait(run)
         except TimeoutError:
             if limit.expired():
-                raise ResultTimeout(f'"{self.name}" did not end within {timeout}. It goes on.') from None
+                raise ResultTimeout(f"{target} did not end within {timeout}. It goes on.") from None
             raise
 
-    async def _kind(self) -> CampaignKind:
-        kinds = (await _listing(self._client)).campaigns
-        if self.name not in kinds:
-            hint = did_you_mean(self.name, kinds) or f" It has: {', '.join(kinds) or 'none'}."
-            raise CampaignNotFound(f'No campaign or rollout named "{self.name}" in app "{self._client.app}".{hint}')
-        return kinds[self.name]
+    async def failures(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignFailures:
+        """The failed items of a run, by default the latest, that are still dead letters. It reads the whole queue."""
+        target = self._instance(instance)
+        try:
+            status = await target.status(run)
+        except CampaignNotFound:
+            raise
+        except JobNotFound:
+            # An older run's status is gone, but its dead letters may not be.
+            return await read_failures(self._read_letters, self.name, await target.kind(), str(run), None)
+        if status.id is None:
+            raise JobNotFound(f"{target} has never run.")
+        return await read_failures(self._read_letters, self.name, status.kind, status.id, status.failed)
 
-    async def _active(self, verb: str) -> CampaignStatus:
-        status = await self.status()
-        if not status.is_active:
-            latest = f"its latest run ended as {status.state}" if status.id else "it has never run"
-            raise Refused(f'"{self.name}" has no run to {verb}: {latest}.')
-        return status
+    def _instance(self, instance: str | int | None) -> "_Instance":
+        return _Instance(self._client, self.name, None if instance is None else checked_label(instance, "instance"))
 
-    async def _command(
-        self, verb: Literal["pause", "resume", "cancel"], run: CampaignStatus, wanted: tuple[str, ...]
-    ) -> CampaignStatus:
-        """A signal can be crowded out by another, so it is repeated until the run shows its effect."""
-        client, backoff = self._client, _Backoff(self._client, f'"{self.name}" did not {verb}')
-        while True:
-            key = await client.status(self._key)
-            status = _status_of(self.name, run.kind, key)
-            if (
-                status.id != run.id
-                or not status.is_active
-                or status.state in wanted
-                or _run_of(key).stop == "cancelled"
-            ):
+
+class _Latest(NamedTuple):
+    status: CampaignStatus
+    run: CampaignRun | None
+
+
+class _Instance:
+    """One key, which has one run at a time."""
+
+    def __init__(self, client: ClientBase, name: str, instance: str | None) -> None:
+        self._client, self._name, self._instance = client, name, instance
+        self._job, self._key = campaign_key(name), campaign_key(name, instance)
+
+    def __str__(self) -> str:
+        return f'"{self._name}"' + ("" if self._instance is None else f' (instance "{self._instance}")')
+
+    async def kind(self) -> CampaignKind:
+        kinds = (await read_calendar(self._client)).manifest.campaigns
+        if self._name not in kinds:
+            raise CampaignNotFound(unknown_campaign(self._name, self._client.app, kinds))
+        return kinds[self._name]
+
+    async def read(self, kind: CampaignKind | None = None) -> _Latest:
+        key = None if "/" in self._name else await self._client.status(self._key)
+        run = CampaignRun.model_validate(key.memo) if key and key.memo else None
+        if not (key and run and run.status):
+            idle = CampaignStatus(name=self._name, instance=self._instance, kind=kind or await self.kind())
+            return _Latest(idle, None)
+        status = run.status
+        if status.is_active and not (key.running and key.running.id == run.job):
+            status.state, status.error, status.rate, status.seconds_left = "failed", _VANISHED, None, None
+        elif status.is_active and key.paused:
+            status.app_paused, status.rate, status.seconds_left = True, None, None
+        return _Latest(status, run)
+
+    async def status(self, run_id: str | None) -> CampaignStatus:
+        status, run = await self.read()
+        if run_id in (None, status.id):
+            return status
+        if not (run and run.previous and run.previous.id == run_id):
+            raise JobNotFound(f'{self} keeps its last two runs, and "{run_id}" is neither.')
+        return run.previous
+
+    async def dry_run(self, order: dict[str, Any]) -> CampaignStatus:
+        run_id, order = new_id(), order | {"dry_run": True, "instance": self._instance}
+        job = await self._client.submit(self._job, key=f"{dry_run_key(self._name)}.{run_id}", id=run_id, args=order)
+        try:
+            return CampaignStatus.model_validate(await job.result())
+        except asyncio.CancelledError:
+            await job.cancel()
+            raise
+
+    async def start(self, order: dict[str, Any]) -> CampaignStatus:
+        run_id, token, (latest, run) = new_id(), order.get("token", ""), await self.read()
+        if not (latest.is_active or (run and token in run.tokens)):
+            # The run starts only if the latest is still this one, so two callers at once get one run.
+            previous = latest.id
+            await self._client.submit(self._job, key=self._key, id=run_id, args=order | {"follows": previous or ""})
+            latest, run = await self._until(lambda status: status.id != previous, "start")
+            if latest.id == run_id:
+                return latest
+        if earlier := run and run.tokens.get(token):
+            try:
+                return await self.status(earlier)
+            except JobNotFound:
+                raise Refused(f'This idempotency key has started a run of {self} before: "{earlier}".') from None
+        raise Refused(f"{self} is already {latest.state}. Wait for that run to end, or cancel it.")
+
+    async def command(self, verb: Verb, run_id: str | None) -> CampaignStatus:
+        status, run = await self.read()
+        if run and run_id not in (None, run.id):
+            raise Refused(f'Run "{run_id}" is not the latest of {self}, so nothing was done. That is "{run.id}".')
+        if run and verb == "resume" and run.state == "failed":
+            args = {"follows": run.id, "resume": True}
+            await self._client.submit(self._job, key=self._key, id=f"{run.id}.resume.{run.commands}", args=args)
+            await self._until(lambda now: (now.id, now.ended) != (status.id, status.ended), verb)
+            return await self.status(run.id)
+        if not (run and status.is_active):
+            latest = f"its latest run ended as {status.state}" if run else "it has never run"
+            raise Refused(f"{self} has no run to {verb}: {latest}.")
+        # A signal can be crowded out by another, so it is repeated until the run shows its effect.
+        meant, backoff = run.id, _Backoff(self._client, f"{self} did not {verb}")
+        while run and run.id == meant:
+            if not status.is_active or status.state in _DONE[verb] or run.stop == "cancelled":
                 return status
-            value = Command(verb=verb, run=_run_of(key).id, after=_run_of(key).commands).model_dump()
-            await client.transport.ask(self._key, {"op": "signal", "name": COMMAND_SIGNAL, "value": value})
+            value = Command(verb=verb, run=meant, after=run.commands).model_dump()
+            await self._client.transport.ask(self._key, {"op": "signal", "name": COMMAND_SIGNAL, "value": value})
             await backoff.wait()
+            status, run = await self.read()
+        return await self.status(meant)
 
-    async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> CampaignStatus:
-        backoff = _Backoff(self._client, f'"{self.name}" did not {verb}')
-        while not condition(status := await self.status()):
-            await backoff.wait()
+    async def wait(self, run_id: str | None) -> CampaignStatus:
+        status = await self.status(run_id)
+        while status.is_active:
+            latest, run = await self.read()
+            if run and latest.is_active and latest.id == status.id:
+                await self._client.job(self._key, run.job).outcome()
+            status = await self.status(status.id)
         return status
 
-
-def _run_with(order: dict[str, Any], key: KeyStatus) -> str | None:
-    """The id of the run that an earlier order with the same idempotency key started."""
-    return _run_of(key).tokens.get(order.get("token", "")) if key.memo else None
+    async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> _Latest:
+        backoff = _Backoff(self._client, f"{self} did not {verb}")
+        while not condition((latest := await self.read()).status):
+            await backoff.wait()
+        return latest
 
 
 class _Backoff:
@@ -208,26 +261,3 @@ class _Backoff:
             raise ResultTimeout(self._failure)
         await asyncio.sleep(self._seconds)
         self._seconds = min(self._seconds * 1.5, _SLOWEST_POLL_SECONDS)
-
-
-async def _listing(client: ClientBase) -> Listing:
-    key = await client.status(CALENDAR)
-    # A worker that has just started may have a manifest on its way in.
-    if (last := key.queued[-1] if key.queued else key.running) and not key.paused:
-        await client.job(CALENDAR, last.id).outcome(client.transport.timeout)
-        key = await client.status(CALENDAR)
-    return Listing.model_validate(key.memo["listing"] if key.memo else {})
-
-
-def _run_of(key: KeyStatus) -> CampaignRun:
-    return CampaignRun.model_validate(key.memo)
-
-
-def _status_of(name: str, kind: CampaignKind, key: KeyStatus) -> CampaignStatus:
-    if not key.memo:
-        return CampaignStatus(name=name, kind=kind)
-    run = _run_of(key)
-    status = run.status or CampaignStatus(name=name, kind=kind)
-    if status.is_active and not (key.running and key.running.id == run.job):
-        status.state, status.error, status.seconds_left = "failed", _VANISHED, None
-    return status

@@ -12,6 +12,7 @@ from inturn.wire import dead
 from inturn.wire.bodies import read_object
 from inturn.wire.envelope import JSON, KIND_HEADER, TRACE_HEADER, Delivery, Message, Properties, checked_key
 from inturn.wire.fields import Request, checked_id, validated
+from inturn.wire.recurring import run_in
 from inturn.wire.submission import Submission, new_id
 from inturn.wire.values.packing import hide_secrets
 from inturn_topology import KEY_HEADER, Names
@@ -35,6 +36,7 @@ class DeadLetter(BaseModel):
     key: str
     id: str | None = None
     job: str | None = None
+    run: str | None = Field(default=None, description="The run of a campaign in which it failed.")
     reason: str
     at: datetime | None = None
     generation: int = Field(default=0, description="How often it had been retried before it failed this time.")
@@ -71,6 +73,7 @@ class DeadFilter(Request):
     key: str | None = Field(default=None, coerce_numbers_to_str=True)
     id: str | None = Field(default=None, coerce_numbers_to_str=True)
     job: str | None = None
+    run: str | None = Field(default=None, description="The id of a campaign's run.")
     reason: str | None = Field(default=None, description="Part of the reason, in any letter case.")
     since: AwareDatetime | None = None
     before: AwareDatetime | None = None
@@ -81,6 +84,7 @@ class DeadFilter(Request):
             self.key in (None, letter.key)
             and self.id in (None, letter.id)
             and self.job in (None, letter.job)
+            and self.run in (None, letter.run)
             and (self.reason is None or self.reason.casefold() in letter.reason.casefold())
             and (self.since is None or (letter.at is not None and letter.at >= self.since))
             and (self.before is None or (letter.at is not None and letter.at < self.before))
@@ -106,6 +110,7 @@ def read_letter(delivery: Delivery) -> DeadLetter:
         key=key,
         id=job_id,
         job=_text(headers.get(dead.JOB)) or _text(fields.get("job")),
+        run=run_in(_text(fields.get("job")), fields.get("args")),
         reason=reason,
         at=at,
         generation=generation if isinstance(generation, int) else 0,

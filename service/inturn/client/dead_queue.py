@@ -89,6 +89,7 @@ class Filters(TypedDict, total=False):
     key: str | int | None
     id: str | int | None
     job: str | None
+    run: str | None
     reason: str | None
     since: datetime | str | None
     before: datetime | str | None

@@ -72,6 +72,8 @@ class SyncCampaignHandle:
     resume = _blocking(CampaignHandle.resume)
     cancel = _blocking(CampaignHandle.cancel)
     wait = _blocking(CampaignHandle.wait)
+    instances = _blocking(CampaignHandle.instances)
+    failures = _blocking(CampaignHandle.failures)
 
 
 class SyncTicket:
@@ -126,6 +128,11 @@ class SyncClient:
     drop_dead = _blocking(Client.drop_dead)
     campaigns = _blocking(Client.campaigns)
     schedules = _blocking(Client.schedules)
+    schedule = _blocking(Client.schedule)
+    put_schedule = _blocking(Client.put_schedule)
+    pause_schedule = _blocking(Client.pause_schedule)
+    resume_schedule = _blocking(Client.resume_schedule)
+    delete_schedule = _blocking(Client.delete_schedule)
 
     def campaign(self, name: str) -> SyncCampaignHandle:
         return SyncCampaignHandle(self._inner.campaign(name))

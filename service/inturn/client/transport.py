@@ -20,7 +20,7 @@ from inturn_topology import Names
 
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
-_QUESTIONS = ("status", "find", "stats")
+_QUESTIONS = ("status", "find", "memos", "stats")
 WINDOW = 5_000
 # No broker is set to take less, so smaller messages are sent without asking.
 _SURELY_FITS = 16_384
@@ -95,7 +95,7 @@ class Transport:
         """Ask, and collect replies until they are complete or the time is up."""
         request = self.open(exchange, key, lambda: to_json(fields), is_complete, withdrawal)
         try:
-            is_question = fields["op"] in _QUESTIONS
+            is_question = fields.get("op") in _QUESTIONS
             answered = await (request.wait_asking_again(seconds) if seconds and is_question else request.wait(seconds))
             if not answered and not request.confirmed and not request.replies:
                 raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")

@@ -37,6 +37,7 @@ async def list_dead_letters(
     key: str | None = None,
     id: str | None = None,
     job: str | None = None,
+    run: Annotated[str | None, Query(description="The id of a campaign's run.")] = None,
     reason: Annotated[str | None, Query(description="Part of the reason, in any letter case.")] = None,
     since: AwareDatetime | None = None,
     before: AwareDatetime | None = None,
@@ -45,7 +46,7 @@ async def list_dead_letters(
 ) -> DeadLetterPage:
     """Oldest first. It reads the whole queue, so do not poll it. Looking changes nothing."""
     return await client.dead_letters(
-        key=key, id=id, job=job, reason=reason, since=since, before=before, limit=limit, offset=offset
+        key=key, id=id, job=job, run=run, reason=reason, since=since, before=before, limit=limit, offset=offset
     )
 
 

@@ -317,6 +317,8 @@ class Machine:
                 self._bulk.find(request, address, now)
             case control.CancelWhere():
                 self._bulk.cancel_where(request, address, now)
+            case control.Memos():
+                self._effects.answer(address, self._place | self._views.memos(request))
             case control.PauseApp():
                 self._state.keys.pause_all(request.op == "pause_app")
                 self._scheduler.reservations.withdraw_all()

@@ -25,6 +25,7 @@ from inturn.machine.timers import Timers
 from inturn.machine.worker_info import Policy, WorkerInfo
 from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend, with_next_try
 from inturn.wire.limits import MAX_MEMOS, MAX_STEPS
+from inturn.wire.schedules import CHANGE_SCHEDULE
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
 
@@ -175,7 +176,12 @@ class LaneScheduler:
             self._lanes.record(key, report.seq, report.records or {}, report.forget or (), held_until)
         if report.cleared:
             self._lanes.clear_suspicion(key)
-        if report.memo is not None and (key in self._keys.memos or len(self._keys.memos) < MAX_MEMOS):
+        if report.memo is not None:
+            if len(self._keys.memos) >= MAX_MEMOS and key not in self._keys.memos and report.memo != "null":
+                error = f"This partition already holds {MAX_MEMOS:,} schedules and campaigns. Use more partitions."
+                self._effects.notify(active.worker, Notice(key, active.fence, revoked=True))
+                self._finish(key, active, Finish("failed", error=error), now)
+                return
             self._keys.memorize(key, report.memo)
         if report.sends:
             for message in report.sends:
@@ -320,7 +326,7 @@ class LaneScheduler:
         held = keys.all_paused or key in keys.paused
         if key in keys.claims and (held or keys.claims[key].job_id != job.id):
             self._claims.give_up(key)
-        if held:
+        if held and job.name != CHANGE_SCHEDULE:
             return False
         policy = self._worker.policies.get(job.name)
         if policy is None:

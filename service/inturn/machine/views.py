@@ -17,7 +17,7 @@ from inturn.machine.state.delays import Stub
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.recent import PastStep
 from inturn.machine.worker_info import WorkerInfo
-from inturn.wire.control import Find
+from inturn.wire.control import Find, Memos
 from inturn.wire.status import FINAL_STATES
 from inturn.wire.submission import INTERNAL, Job, meta_of
 from inturn.wire.times import format_instant
@@ -25,6 +25,7 @@ from inturn.wire.times import format_instant
 View = dict[str, Any]
 
 _LISTED = 100
+_LISTED_MEMO_BYTES = 256 * 1024
 _STUCK_LISTED = 10
 # A list shows no result larger than this; the job's own status does.
 _LISTED_RESULT_CHARS = 1_000
@@ -77,11 +78,22 @@ class Views:
         idents = nsmallest(query.limit, (ident for ident in self._matching(query) if ident > after))
         return [self.job(*split_ident(ident), now, brief=True) for ident in idents]
 
+    def memos(self, query: Memos) -> View:
+        memos, prefix, after = self._state.keys.memos, query.prefix, query.after
+        keys = sorted(key for key in memos if key > after and key.startswith(prefix))
+        page, room = dict[str, object](), _LISTED_MEMO_BYTES
+        for key in keys[: query.limit]:
+            room -= len(key) + (0 if query.keys_only else len(memos[key].encode()))
+            if page and room < 0:
+                break
+            page[key] = None if query.keys_only else fragment(memos[key])
+        return {"memos": page, "more": len(keys) > len(page)}
+
     def counts(self) -> dict[str, int]:
         lanes = self._state.lanes
         counts = Counter(state_of(active) for active in lanes.active.values() if not _is_internal(active.job.name))
         counts["queued"] += lanes.count - len(lanes.active) + lanes.overflow.count
-        counts["scheduled"] = len(self._state.delays.stubs)
+        counts["scheduled"] = len(self._state.delays.stubs) - self._state.delays.internal
         return counts
 
     def longest_lanes(self, keys: Iterable[str], count: int = _STUCK_LISTED) -> list[View]:

@@ -7,8 +7,7 @@ from inturn.app.app import App
 from inturn.app.definitions import JobDefinition
 from inturn.broker import Publisher, Session
 from inturn.partition.outbox import address
-from inturn.recipes import calendar, campaigns, subscriptions, webhooks
-from inturn.recipes.calendar import Manifest
+from inturn.recipes import calendar, campaigns, schedules, subscriptions, webhooks
 from inturn.wire.errors import InturnError
 from inturn.wire.submission import new_id
 
@@ -17,7 +16,8 @@ _ANNOUNCE_SECONDS = 5.0
 
 
 def internal_jobs(app: App) -> dict[str, JobDefinition]:
-    jobs = calendar.jobs(Manifest.of(app)) | webhooks.jobs(app) | subscriptions.jobs(app)
+    manifest = calendar.manifest_of(app)
+    jobs = calendar.jobs(manifest) | schedules.jobs(app, manifest) | webhooks.jobs(app) | subscriptions.jobs(app)
     for definition in app.campaigns.values():
         jobs |= campaigns.jobs(definition)
     return jobs
@@ -35,7 +35,7 @@ async def on_start(app: App, session: Session, clock: Callable[[], int]) -> Call
         publisher.close()
         outcome.set_result(error)
 
-    announcement = calendar.announcement(Manifest.of(app), new_id())
+    announcement = calendar.announcement(calendar.manifest_of(app), new_id())
     publisher.send(address(announcement, app.names, app.partitions, 0), settled)
     try:
         await asyncio.wait([outcome], timeout=_ANNOUNCE_SECONDS)

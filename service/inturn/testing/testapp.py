@@ -1,14 +1,25 @@
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from pydantic import BaseModel
 
 from inturn.app.app import App
 from inturn.app.job_calls import JobCall, JobToSubmit, R_co
 from inturn.client import Client
-from inturn.client.dead_letters import DeadLetter, read_letter, why_not_retryable, write_retry
+from inturn.client.campaigns import CampaignHandle
+from inturn.client.dead_letters import (
+    DeadFilter,
+    DeadLetter,
+    DeadLetterPage,
+    read_letter,
+    why_not_retryable,
+    write_retry,
+)
 from inturn.client.errors import JobNotFound, Refused
+from inturn.client.failures import CampaignFailures
+from inturn.client.schedules import ScheduleNotFound
 from inturn.hooks import Reply
 from inturn.testing import events
 from inturn.testing.handle import LONGEST_WAIT, TestJob
@@ -22,7 +33,16 @@ from inturn.wire.status import CancelReport, KeyStatus
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
 from inturn.worker import Settings
 
+P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def _waiting(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def call(self: "TestApp", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.wait(method(self.client, *args, **kwargs))
+
+    return call
 
 
 class TestApp:
@@ -213,19 +233,47 @@ class TestApp:
 
     def fire(self, schedule: str) -> datetime:
         """Move the clock on to the next firing of a schedule, or of a campaign that has one, and return its time."""
-        firings = {each.name: each.next for each in self.wait(self.client.schedules())}
-        if schedule not in firings:
-            raise ValueError(f'App "{self.app.name}" has no schedule "{schedule}".{did_you_mean(schedule, firings)}')
-        self.advance_to(firings[schedule])
-        return firings[schedule]
+        try:
+            due = self.wait(self.client.schedule(schedule)).next
+        except ScheduleNotFound:
+            hint = did_you_mean(schedule, [each.name for each in self.wait(self.client.schedules())])
+            raise ValueError(f'App "{self.app.name}" has no schedule "{schedule}".{hint}') from None
+        if due is None:
+            raise ValueError(f'Schedule "{schedule}" is paused, so it has no next firing.')
+        self.advance_to(due)
+        return due
 
     def run_campaign(
-        self, name: str, args: Mapping[str, Any] | BaseModel | None = None, *, timeout: Duration = LONGEST_WAIT
+        self,
+        name: str,
+        args: Mapping[str, Any] | BaseModel | None = None,
+        *,
+        instance: str | int | None = None,
+        timeout: Duration = LONGEST_WAIT,
     ) -> CampaignStatus:
         """Start a campaign or rollout, and move the clock on until it has ended."""
         campaign = self.client.campaign(name)
-        self.wait(campaign.run(args))
-        return self.wait(campaign.wait(), timeout)
+        self.wait(campaign.run(args, instance=instance))
+        return self.wait(campaign.wait(instance=instance), timeout)
+
+    def failures(self, name: str, *, instance: str | int | None = None, run: str | None = None) -> CampaignFailures:
+        """As `client.campaign(name).failures()`."""
+        letters = self.dead_letters
+
+        async def read_letters(limit: int, **filters: Any) -> DeadLetterPage:
+            found = list(filter(DeadFilter(**filters).passes, letters))
+            return DeadLetterPage(letters=found[:limit], matched=len(found), total=len(letters))
+
+        return self.wait(CampaignHandle(self.client, name, read_letters).failures(instance=instance, run=run))
+
+    # Schedules, as `Client` has them.
+
+    schedules = _waiting(Client.schedules)
+    schedule = _waiting(Client.schedule)
+    put_schedule = _waiting(Client.put_schedule)
+    pause_schedule = _waiting(Client.pause_schedule)
+    resume_schedule = _waiting(Client.resume_schedule)
+    delete_schedule = _waiting(Client.delete_schedule)
 
     # Crashes.
 

@@ -84,6 +84,9 @@ class CampaignRun(BaseModel):
     """The job that coordinates it. A run that is resumed after failing gets a new one."""
     at: int
     args: dict[str, Any]
+    instance: str | None = None
+    timezone: str | None = None
+    """That of the schedule which fired it, if that is not the campaign's own."""
     started: int
     deadline: int | None
     dry_run: bool
@@ -112,7 +115,7 @@ class CampaignRun(BaseModel):
     children: dict[int, Child] = {}
     shares_free_at: Annotated[list[int], Field(alias="rests")] = []
     """Under a rate: when each share that was released may be used again."""
-    items_per_task: Annotated[float, Field(alias="items_per_lane")] = 2
+    calls_per_task: Annotated[float, Field(alias="items_per_lane")] = 2
     wave: int = 0
     waves: int | None = None
     submitted: int = 0
@@ -163,6 +166,7 @@ class CampaignRun(BaseModel):
         has_estimate = self.total is not None and self.state == "running"
         self.status = CampaignStatus(
             name=name,
+            instance=self.instance,
             kind=kind,
             state=self.state,
             id=self.id,

@@ -76,7 +76,7 @@ class Deliver(Request):
 
 
 class Signal(Request):
-    """Hands a value to the key's job that has begun. Campaigns are steered this way."""
+    """Hands a value to the key's job that has begun. Campaigns are paused and cancelled this way."""
 
     op: Literal["signal"] = "signal"
     name: str = Field(min_length=1, max_length=255)
@@ -119,6 +119,16 @@ class CancelWhere(JobFilter):
     expires: Instant = Field(default=None, description="A partition that reads the request later does nothing.")
 
 
+class Memos(Request):
+    """Asks each partition for the first memos, in order of key, of its schedules or campaigns."""
+
+    op: Literal["memos"] = "memos"
+    prefix: str
+    after: str = ""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    keys_only: Flag = False
+
+
 class Stats(Request):
     """Asks each partition for its counts."""
 
@@ -132,7 +142,7 @@ class PauseApp(Request):
 
 
 KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
-PartitionRequest = Find | CancelWhere | Stats | PauseApp
+PartitionRequest = Find | CancelWhere | Memos | Stats | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -147,6 +157,7 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "signal": Signal,
     "find": Find,
     "cancel_where": CancelWhere,
+    "memos": Memos,
     "stats": Stats,
     "pause_app": PauseApp,
     "resume_app": PauseApp,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import blake2b
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -85,6 +86,11 @@ def job_address(key: str, job_id: str, signal: str) -> Address:
     return orjson.dumps([key, job_id, signal]).decode()
 
 
+def submission_address(key: str, job: str) -> Address:
+    """An outcome that goes there becomes the argument `outcome` of a new job. No job's id is empty."""
+    return job_address(key, "", job)
+
+
 def reply_address(properties: Properties) -> Address | None:
     if properties.reply_to:
         return orjson.dumps([properties.reply_to, properties.correlation_id]).decode()
@@ -100,11 +106,22 @@ def reply_address(properties: Properties) -> Address | None:
 
 def reply(address: Address, body: bytes) -> Outgoing:
     match orjson.loads(address):
+        case [key, "", job]:
+            return Outgoing.of("control", key, _passing_on(job, body))
         case [key, job_id, signal]:
             return Outgoing.of("control", key, body, headers={KIND_HEADER: "signal", "id": job_id, "name": signal})
         case [queue, correlation_id]:
             return Outgoing.of("reply", queue, body, correlation_id=correlation_id)
     raise ValueError(f"not an address: {address}")
+
+
+def _passing_on(job: str, outcome: bytes) -> bytes:
+    fields = orjson.loads(outcome)
+    # Only the results of inturn's own jobs are of use, and another may be large.
+    if not str(fields.get("job")).startswith("inturn."):
+        fields["result"] = None
+    job_id = blake2b(orjson.dumps([fields.get("key"), fields.get("id")]), digest_size=8).hexdigest()
+    return orjson.dumps({"job": job, "id": job_id, "args": {"outcome": fields}})
 
 
 def checked_outgoing(message: Outgoing) -> Outgoing:

@@ -36,7 +36,10 @@ WEBHOOK_JOB = f"{INTERNAL}webhook."
 DEBOUNCED = "debounce."
 
 # Jobs that only keep inturn's own books. They take none of a worker's slots.
-BOOKKEEPING = tuple(f"{INTERNAL}{name}" for name in ("calendar", "alarm", "manifest.", "campaign.", "dry-run.", "wait"))
+BOOKKEEPING = tuple(
+    f"{INTERNAL}{name}"
+    for name in ("calendar", "alarm", "manifest.", "change-schedule", "campaign.", "dry-run.", "wait")
+)
 
 # Settings of a submission that are also common names for an argument.
 SHARED_NAMES = ("priority", "tenant")

@@ -4,17 +4,20 @@ import asyncio
 from collections import Counter
 from itertools import groupby
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from inturn.cli.common.output import counted, plain, print_table, say, when
 from inturn.cli.jobs.job_views import shortened
 from inturn.client import Client
 from inturn.client.operations import Backlog
 from inturn.wire.presence import WorkerStatus
+from inturn.wire.recurring import ScheduleStatus
 from inturn.wire.status import PartitionStatus, StuckKey
 from inturn.wire.times import from_instant
 
 _LISTED = 20
+# `inturn doctor` looks at them all.
+_SCHEDULES_CHECKED = 1_000
 _UNFINISHED = ("running", "waiting", "retrying", "queued", "scheduled")
 
 
@@ -27,6 +30,7 @@ class AppStatus(BaseModel):
     diverged: int
     backlog: Backlog
     stuck: list[StuckKey]
+    schedules: list[ScheduleStatus] = Field(description="Of the first schedules by name, those that have a problem.")
 
 
 async def read_app_status(client: Client) -> AppStatus:
@@ -39,6 +43,8 @@ async def read_app_status(client: Client) -> AppStatus:
     for partition in partitions:
         jobs.update(partition.jobs)
     answered = {partition.partition for partition in partitions}
+    is_whole = len(answered) == len(backlog.partitions)
+    schedules = await client.schedules(limit=_SCHEDULES_CHECKED) if is_whole else []
     return AppStatus(
         app=client.app,
         workers=workers,
@@ -48,6 +54,7 @@ async def read_app_status(client: Client) -> AppStatus:
         diverged=sum(each.diverged for each in partitions),
         backlog=backlog,
         stuck=sorted((key for each in partitions for key in each.stuck), key=_urgency),
+        schedules=[each for each in schedules if each.problem],
     )
 
 
@@ -79,6 +86,8 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
         say(f"These partitions hold all that --memory allows, so their backlog is not being read: {_numbers(full)}.")
     if short := [each.partition for each in partitions if each.short_of_memory]:
         say(f"In these partitions jobs wait to begin until their worker has --memory to spare: {_numbers(short)}.")
+    for schedule in overview.schedules[: 100 if everything else _LISTED]:
+        say(plain(f'Schedule "{schedule.name}" is {schedule.state}. {schedule.problem}'))
     if overview.workers:
         _show_workers(overview.workers)
         _show_stuck(overview.stuck, everything)

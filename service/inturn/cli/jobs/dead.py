@@ -36,6 +36,7 @@ class FilterOptions:
     key: Annotated[str | None, Parameter(help="Only this key's.")] = None
     id: Annotated[str | None, Parameter(help="Only those with this job id.")] = None
     job: Annotated[str | None, Parameter(help="Only those of this job name.")] = None
+    run: Annotated[str | None, Parameter(help="Only the failed items of this run of a campaign.")] = None
     reason: Annotated[str | None, Parameter(help="Only those whose reason contains this, in any case.")] = None
     since: Annotated[str | None, Parameter(help='Only those from this time on, or from this long ago: "2h".')] = None
     before: Annotated[str | None, Parameter(help='Only those from before this time, or older than "7d".')] = None
@@ -43,7 +44,14 @@ class FilterOptions:
     def filters(self, refs: tuple[str, ...] = ()) -> Filters:
         since, before = _moment(self.since, "--since"), _moment(self.before, "--before")
         return Filters(
-            key=self.key, id=self.id, job=self.job, reason=self.reason, since=since, before=before, refs=refs or None
+            key=self.key,
+            id=self.id,
+            job=self.job,
+            run=self.run,
+            reason=self.reason,
+            since=since,
+            before=before,
+            refs=refs or None,
         )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from inturn.machine.state.changes import Part, journaled, journals_itself, split_ident
 from inturn.wire.journal import Change
 from inturn.wire.stored import read_job, write_job
-from inturn.wire.submission import Job
+from inturn.wire.submission import INTERNAL, Job
 
 
 class Stub(NamedTuple):
@@ -53,6 +53,8 @@ class Delays(Part):
         """By ident. Read them with `stub`."""
         self.held: dict[str, Job] = {}
         self.held_bytes = 0
+        self.internal = 0
+        """How many of the stubs are of inturn's own jobs, such as the timers of schedules."""
         self.reserved: dict[str, Reservation] = {}
         # A heap of the stubs that `pop_earliest` has not given out. Dropped ones leave it late.
         self._by_due: list[_Packed] = []
@@ -78,6 +80,7 @@ class Delays(Part):
     def add(self, ident: str, name: str, due: int, seqno: int, digests: str | None = None) -> None:
         self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name), digests)
         heappush(self._by_due, packed)
+        self.internal += name.startswith(INTERNAL)
 
     @journals_itself("hold", None, read_job)
     def hold(self, ident: str, job: Job) -> None:
@@ -87,7 +90,7 @@ class Delays(Part):
 
     @journaled("unstub")
     def drop(self, ident: str) -> None:
-        del self.stubs[ident]
+        self.internal -= self.stubs.pop(ident)[2].startswith(INTERNAL)
         if job := self.held.pop(ident, None):
             self.held_bytes -= len(job.body)
         if len(self._by_due) > 2 * len(self.stubs) + 100:

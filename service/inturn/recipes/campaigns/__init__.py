@@ -1,5 +1,6 @@
 """The jobs behind campaigns and rollouts, and the rules for when a run may begin."""
 
+import asyncio
 from typing import Any
 
 import structlog
@@ -10,10 +11,14 @@ from inturn.app.definitions import JobDefinition
 from inturn.recipes.campaigns import batch
 from inturn.recipes.campaigns.batch_dispatcher import WAIT, wait
 from inturn.recipes.campaigns.coordinator import Coordinator
-from inturn.recipes.campaigns.items import NO_RETRY, item_job, retry_of_item
+from inturn.recipes.campaigns.items import NO_RETRY, retry_of_item
+from inturn.recipes.campaigns.source import MAX_CALLS
 from inturn.runner.system import SystemJob
 from inturn.wire.campaign_run import CampaignRun
-from inturn.wire.recurring import CampaignStatus, campaign_key
+from inturn.wire.cron import Cron
+from inturn.wire.recurring import CampaignStatus, batch_job, campaign_key, item_job, split_campaign_key
+from inturn.wire.schedule_status import cron_of
+from inturn.wire.schedules import Rule
 from inturn.wire.times import from_instant, to_deadline, to_instant
 
 log = structlog.get_logger()
@@ -24,6 +29,7 @@ _TOKENS_KEPT = 20
 
 def jobs(definition: Paged) -> dict[str, JobDefinition]:
     """Their names carry the campaign's, so a worker that lacks it leaves them for one that has it."""
+    source_calls = asyncio.Semaphore(MAX_CALLS)
 
     async def coordinate(
         ctx: Context,
@@ -33,6 +39,8 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
         resume: bool = False,
         dry_run: bool = False,
         token: str | None = None,
+        instance: str | None = None,
+        rule: Rule | None = None,
     ) -> CampaignStatus | None:
         job = SystemJob(ctx)
         run = CampaignRun.model_validate_json(job.memo) if job.memo else None
@@ -47,18 +55,21 @@ def jobs(definition: Paged) -> dict[str, JobDefinition]:
             _reopen(run, ctx.id)
         else:
             due = to_instant(at) if at else job.due
-            if follows is None and run and _is_superseded(definition, due, run):
+            if follows is None and run and _is_superseded(cron_of(*rule) if rule else definition.cron, due, run):
                 log.warning("firing_skipped", campaign=definition.name, at=at, reason="the last run was still going")
                 return None
             run = _begin(definition, job, due, args or {}, dry_run, run)
+            # A dry run has a key of its own, so it is told its instance.
+            run.instance = instance if dry_run else split_campaign_key(job.key)[1]
+            run.timezone = rule.timezone if rule else None
             if token:
                 run.tokens = dict([*run.tokens.items(), (token, run.id)][-_TOKENS_KEPT:])
-        return await Coordinator(definition, job, run).coordinate()
+        return await Coordinator(definition, job, run, source_calls).coordinate()
 
     name = campaign_key(definition.name)
     found = {name: JobDefinition(coordinate, name, retry=NO_RETRY)}
     if isinstance(definition, CampaignDefinition):
-        found[batch.batch_job(definition.name)] = batch.definition_of(definition)
+        found[batch_job(definition.name)] = batch.definition_of(definition)
         found[item_job(definition.name)] = retry_of_item(definition)
         found[WAIT] = JobDefinition(wait, WAIT)
     return found
@@ -88,10 +99,10 @@ def _reopen(run: CampaignRun, job_id: str) -> None:
     run.commands += 1
 
 
-def _is_superseded(definition: Paged, due: int, last: CampaignRun) -> bool:
+def _is_superseded(cron: Cron | None, due: int, last: CampaignRun) -> bool:
     """Of the firings that came during a run only the latest follows it, and none if the run had to be stopped."""
     if last.ended is None or due > last.ended:
         return False
     if last.stop in ("cancelled", "aborted") and due >= last.at:
         return True
-    return definition.cron is not None and to_instant(definition.cron.after(from_instant(due))) <= last.ended
+    return cron is not None and to_instant(cron.after(from_instant(due))) <= last.ended

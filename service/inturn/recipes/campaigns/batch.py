@@ -1,6 +1,6 @@
-"""Runs one batch: a few tasks take its items in turn, and progress is recorded now and then.
+"""Runs one batch: a few tasks call the handler, each with the next item or list of items.
 
-Only so many items may begin between one record and the next. That bounds the repeats after a crash. With
+Only so many calls may begin between one record and the next. That bounds the repeats after a crash. With
 `at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
 
 A batch that keeps losing its worker hands back the items that it may have begun, to go out as batches of one.
@@ -20,12 +20,11 @@ from inturn.app.campaigns import CampaignDefinition
 from inturn.app.context import Context
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail, RetryAfter
-from inturn.recipes.campaigns.items import NO_RETRY, Item, ItemSender, firing_of, read_items
+from inturn.recipes.campaigns.items import NO_RETRY, Item, ItemSender, StoredFiring, read_items
 from inturn.runner.attempt import next_attempt, outlast_cancels
 from inturn.runner.system import POLL_SECONDS, SystemJob, TimedOut, describe
 from inturn.wire.envelope import Outgoing, job_address, reply
-from inturn.wire.recurring import STORED
-from inturn.wire.submission import INTERNAL
+from inturn.wire.recurring import STORED, batch_job
 
 log = structlog.get_logger()
 
@@ -52,10 +51,6 @@ _OVERTIME_SECONDS = 5 * BATCH_SECONDS
 _CATCH_UP_SECONDS = 0.05
 
 
-def batch_job(name: str) -> str:
-    return f"{INTERNAL}batch.{name}"
-
-
 class JobRef(NamedTuple):
     key: str
     id: str
@@ -78,14 +73,12 @@ class FailedAttempt(NamedTuple):
     due: int
 
 
-class BatchSpec(BaseModel):
+class BatchSpec(StoredFiring):
     """What a batch is told, besides its items."""
 
     model_config = STORED
 
     run: str
-    at: int
-    args: dict[str, Any]
     deadline: int | None
     tasks: Annotated[int, Field(alias="lanes")]
     rate: float | None
@@ -110,7 +103,7 @@ class BatchResult(BaseModel):
     error: str | None = None
     slowed_until: int = 0
     share_free_at: Annotated[int, Field(alias="rested_at")] = 0
-    items_per_second: Annotated[float | None, Field(alias="pace")] = None
+    calls_per_second: Annotated[float | None, Field(alias="pace")] = None
     """For each task, if it could be measured."""
 
 
@@ -140,7 +133,7 @@ class BatchRunner:
         self._loop = job.loop
         self._spec = spec
         self._items = items
-        self._firing = firing_of(definition, spec.at, spec.args)
+        self._per_call = definition.batch or 1
         self._progress = _STORED_PROGRESS.validate_python(job.read(_PROGRESS, {}))
         self._lost_runs = job.read(_RUNS, 0)
         self._open: set[int] = set()
@@ -149,17 +142,19 @@ class BatchRunner:
         self._closed = False
         self._changed = False
         self._next_start = self._began = self._last_begun = self._recorded = self._loop.time()
-        self._begun = 0
-        self._is_long = len(items) > FEWEST_PER_TASK * spec.tasks
+        self._begun = self._busy = 0
+        self._is_long = len(items) > FEWEST_PER_TASK * spec.tasks * self._per_call
         if definition.at_most_once:
-            self._window = min(spec.tasks, ceil(spec.rate * POLL_SECONDS)) if spec.rate else spec.tasks
+            self._window = min(spec.tasks, ceil(spec.rate * POLL_SECONDS / self._per_call)) if spec.rate else spec.tasks
+        elif definition.batch:
+            self._window = spec.tasks
         else:
             self._window = max(spec.tasks, (MAX_REPEATS - definition.concurrency) // SHARES)
         self._allowed = 0 if definition.at_most_once else self._window
 
     async def run(self) -> BatchResult:
         if self._lost_runs >= _SUSPECT_AFTER:
-            result, begun = self._result(), len(self._progress.redo) + self._window
+            result, begun = self._result(), len(self._progress.redo) + self._window * self._per_call
             result.suspects, result.left = result.left[:begun], result.left[begun:]
             return result
         with self._job.long_run():
@@ -200,7 +195,7 @@ class BatchRunner:
             await self._job.poll()
             if work.done():
                 return
-            busy = len(self._open)
+            busy = self._busy
             stalled = busy == self._spec.tasks and self._loop.time() - self._last_begun > BATCH_SECONDS
             gives_back = stalled and bool(self._unbegun()) and not self._progress.redo
             if gives_back:
@@ -214,30 +209,36 @@ class BatchRunner:
                 await self._record()
 
     async def _send_items(self) -> None:
-        progress, paced = self._progress, bool(self._spec.rate)
-        sender = ItemSender(self._definition, self._job, self._spec.run, self._firing)
+        progress, paced, is_list = self._progress, bool(self._spec.rate), self._per_call > 1
+        sender = ItemSender(self._definition, self._job, self._spec.run, self._spec)
         while self._has_items() and not self._must_halt():
             if (paced or not self._allowed or self._pacing.locked()) and not await self._wait_until_allowed():
                 return
             self._allowed -= 1
             self._begun, self._last_begun = self._begun + 1, self._loop.time()
-            if progress.redo:
-                place = progress.redo.pop()
-            else:
-                place, progress.next = progress.next, progress.next + 1
-            self._open.add(place)
-            error = await sender.send(self._items[place])
-            if error is None:
-                progress.sent += 1
-            elif self._closed and isinstance(error, asyncio.CancelledError):
+            places = [self._next_place() for _ in range(self._next_call_size())] if is_list else [self._next_place()]
+            self._open.update(places)
+            self._busy += 1
+            errors = await sender.send([self._items[place] for place in places])
+            if errors and self._closed and any(isinstance(each, asyncio.CancelledError) for each in errors.values()):
                 return
-            else:
-                self._note_failure(place, error, sender)
-            self._open.remove(place)
+            self._busy -= 1
+            progress.sent += len(places) - len(errors)
+            for place in places if errors else ():
+                if (error := errors.get(self._items[place].position)) is not None:
+                    self._note_failure(place, error, sender)
+            self._open.difference_update(places)
             self._changed = True
 
+    def _next_place(self) -> int:
+        progress = self._progress
+        if progress.redo:
+            return progress.redo.pop()
+        progress.next += 1
+        return progress.next - 1
+
     async def _wait_until_allowed(self) -> bool:
-        """Wait until the rate and the record allow one more item. False if there will be none."""
+        """Wait until the rate and the record allow one more call. False if there will be none."""
         rate = self._spec.rate
         async with self._pacing:
             while self._has_items() and not self._must_halt():
@@ -248,12 +249,17 @@ class BatchRunner:
                     await self._record()
                 else:
                     if rate:
-                        self._next_start = max(self._next_start, self._loop.time() - _CATCH_UP_SECONDS) + 1 / rate
+                        self._next_start = (
+                            max(self._next_start, self._loop.time() - _CATCH_UP_SECONDS) + self._next_call_size() / rate
+                        )
                     return True
         return False
 
     def _has_items(self) -> bool:
         return bool(self._unbegun() or self._progress.redo)
+
+    def _next_call_size(self) -> int:
+        return min(self._per_call, len(self._progress.redo) + self._unbegun())
 
     def _unbegun(self) -> int:
         return 0 if self._progress.gave_back else len(self._items) - self._progress.next
@@ -299,10 +305,11 @@ class BatchRunner:
         progress = self._progress
         fields = _STORED_PROGRESS.dump_python(progress, mode="json")
         if self._definition.at_most_once:
-            allowed = min(self._allowed, self._unbegun())
+            allowed = min(self._allowed * self._per_call, self._unbegun())
             fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}
         else:
-            fields["redo"] += self._open
+            # Sorted, so that the same calls are made again and a provider can tell them by their keys.
+            fields["redo"] = sorted([*progress.redo, *self._open], reverse=True)
         sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
         # A record clears its job of suspicion, so one with no progress would let an item kill workers for ever.
         if self._job.read(_PROGRESS) != fields:
@@ -333,12 +340,12 @@ class BatchRunner:
             error=progress.error,
             slowed_until=progress.slowed_until,
             share_free_at=self._share_free_at(),
-            items_per_second=rounds / max(self._last_begun - self._began, 0.001) if rounds > 0 else None,
+            calls_per_second=rounds / max(self._last_begun - self._began, 0.001) if rounds > 0 else None,
         )
 
 
 def definition_of(definition: CampaignDefinition) -> JobDefinition:
-    async def batch(ctx: Context, terms: BatchSpec, items: str) -> BatchResult:
+    async def batch(ctx: Context, terms: BatchSpec, items: str | list[Any]) -> BatchResult:
         job = SystemJob(ctx)
         if not job.is_retry:
             return await BatchRunner(definition, job, terms, read_items(items)).run()

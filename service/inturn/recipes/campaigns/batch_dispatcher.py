@@ -24,25 +24,27 @@ from inturn.recipes.campaigns.batch import (
     ItemRetry,
     JobRef,
     TaskCount,
-    batch_job,
 )
 from inturn.recipes.campaigns.dispatcher import Dispatcher
 from inturn.recipes.campaigns.items import Item, read_items, write_items
 from inturn.recipes.messages import request, submission
 from inturn.runner.system import SystemJob
 from inturn.wire.campaign_run import CampaignRun, Child
+from inturn.wire.recurring import batch_job
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
 
 WAIT = f"{INTERNAL}wait"
 _MOST_ITEMS = 1_000
+# Some hosted brokers take no message over 524,288 bytes.
+_LARGEST_MESSAGE = 400_000
 _RETRYING_PAGES = 10
 _MOST_WAITS = 1_000
 # A signal reaches only a batch that has begun, so a halt is repeated.
 _HALT_EVERY_MS = 250
 # Fewer items than this say too little about a share of failures.
 _SAMPLE = 1_000
-# The shares start together. With at least this rate each, that is a tenth of a second's worth at once.
+# The shares start together. With at least so many calls a second each, that is a tenth of a second's worth at once.
 _SHARE_RATE = 10
 
 
@@ -50,8 +52,11 @@ class BatchDispatcher(Dispatcher):
     def __init__(self, definition: CampaignDefinition, run: CampaignRun, job: SystemJob) -> None:
         super().__init__(run, job)
         self._definition = definition
-        by_rate = SHARES if definition.rate is None else max(1, int(definition.rate / _SHARE_RATE))
-        self._shares = min(SHARES, definition.concurrency, by_rate)
+        self._per_call = definition.batch or 1
+        # One batch has no room for the lists of many calls, so each of those calls gets a batch of its own.
+        most = definition.concurrency if definition.batch else SHARES
+        by_rate = most if definition.rate is None else max(1, int(definition.rate / (_SHARE_RATE * self._per_call)))
+        self._shares = min(most, definition.concurrency, by_rate)
         self._share_rate = definition.rate and definition.rate / self._shares
         self._share_tasks = ceil(definition.concurrency / self._shares)
         self._halted_at = 0
@@ -75,7 +80,7 @@ class BatchDispatcher(Dispatcher):
             elif outcome.result is None:
                 run.skipped += child.items
             elif child.is_wait:
-                self._take_back(list(map(Item._make, outcome.result)))
+                self._take_back(read_items(outcome.result))
             else:
                 self._add_result(child, BatchResult.model_validate(outcome.result))
         for serial, child in run.children.items():
@@ -102,20 +107,28 @@ class BatchDispatcher(Dispatcher):
                 return
             tasks = min(self._share_tasks, max(1, free // shares))
             more_is_coming = self.wants_items() and not (run.position.exhausted or run.first_read_failure)
-            if free < definition.concurrency and queued < tasks and more_is_coming and not run.source_failed:
+            is_short = queued < self._per_call or (free < definition.concurrency and queued < tasks * self._per_call)
+            if is_short and more_is_coming and not run.source_failed:
                 return
-            size = min(round(tasks * run.items_per_task), _MOST_ITEMS, definition.page_size)
-            if run.position.exhausted:
-                size = min(size, ceil(queued / shares))
-            size = max(size, tasks)
-            if self._share_rate:
-                size = min(size, ceil(self._share_rate * BATCH_SECONDS))
-            self._send_batch(self.backlog.take(size), tasks)
+            items = self.backlog.take(self._calls_for(tasks, shares) * self._per_call)
+            # What would not fill a last call waits for the items that follow.
+            if len(items) > self._per_call and (rest := len(items) % self._per_call):
+                self.backlog.put_first(items[-rest:])
+                del items[-rest:]
+            self._send_batch(items, tasks)
+
+    def _calls_for(self, tasks: int, free_shares: int) -> int:
+        run, per_call = self.run, self._per_call
+        calls = min(round(tasks * run.calls_per_task), min(_MOST_ITEMS, self._definition.page_size) // per_call)
+        if run.position.exhausted:
+            calls = min(calls, ceil(run.queued / per_call / free_shares))
+        calls = max(calls, tasks)
+        return min(calls, ceil(self._share_rate * BATCH_SECONDS / per_call)) if self._share_rate else calls
 
     def wants_items(self) -> bool:
-        run, page_size = self.run, self._definition.page_size
+        run, page_size = self.run, max(self._definition.page_size, self._per_call)
         return (
-            run.queued < max(page_size, self._share_tasks)
+            run.queued < max(page_size, self._share_tasks * self._per_call)
             and run.retrying < _RETRYING_PAGES * page_size
             and sum(child.is_wait for child in run.children.values()) < _MOST_WAITS
         )
@@ -151,8 +164,10 @@ class BatchDispatcher(Dispatcher):
             run=run.id,
             at=run.at,
             args=run.args,
+            instance=run.instance,
+            timezone=run.timezone,
             deadline=run.deadline,
-            tasks=min(tasks, len(items)),
+            tasks=min(tasks, ceil(len(items) / self._per_call)),
             rate=self._share_rate,
             coordinator=JobRef(self.job.key, self.job.id),
             serial=serial,
@@ -160,9 +175,11 @@ class BatchDispatcher(Dispatcher):
         job = batch_job(self._definition.name)
         key = f"{job}.{run.id}.{serial}"
         child = Child(key=key, items=len(items), retries=_retries(items), tasks=spec.tasks, has_share=True)
-        # Items travel as text, so that the partition need not parse them.
-        args = {"terms": spec, "items": write_items(items)}
-        self.submit_child(serial, child, submission(key, job, "items", args))
+        # Items travel as text, so that the partition need not parse them, unless the escapes make that too large.
+        message = submission(key, job, "items", {"terms": spec, "items": write_items(items)})
+        if len(message.text) > _LARGEST_MESSAGE:
+            message = submission(key, job, "items", {"terms": spec, "items": items})
+        self.submit_child(serial, child, message)
 
     def _add_result(self, child: Child, result: BatchResult) -> None:
         run = self.run
@@ -171,8 +188,8 @@ class BatchDispatcher(Dispatcher):
         run.skipped += result.skipped
         run.slowed_until = max(run.slowed_until, result.slowed_until)
         run.note_error(result.error)
-        if result.items_per_second:
-            run.items_per_task = min(max(result.items_per_second * BATCH_SECONDS, FEWEST_PER_TASK), _MOST_ITEMS)
+        if result.calls_per_second:
+            run.calls_per_task = min(max(result.calls_per_second * BATCH_SECONDS, FEWEST_PER_TASK), _MOST_ITEMS)
         self._release_share(child, result.share_free_at)
         self._take_back(result.left if child.gave_back else result.left + result.given_back)
         self._take_back(result.suspects, singly=True)

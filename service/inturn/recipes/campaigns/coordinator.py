@@ -4,6 +4,7 @@ Each round collects outcomes and signals, decides, and commits the run together 
 job can start again from the top at any moment, on any worker, and neither lose an item nor dispatch one twice.
 """
 
+import asyncio
 from contextlib import suppress
 
 import structlog
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from inturn.app.campaigns import CampaignDefinition, Paged, RolloutDefinition
 from inturn.recipes.campaigns.batch_dispatcher import BatchDispatcher
 from inturn.recipes.campaigns.dispatcher import Dispatcher
-from inturn.recipes.campaigns.items import firing_of
+from inturn.recipes.campaigns.items import StoredFiring
 from inturn.recipes.campaigns.source import SourceReader
 from inturn.recipes.campaigns.wave_dispatcher import WaveDispatcher
 from inturn.runner.system import SystemJob
@@ -28,13 +29,15 @@ _STAY_SECONDS = 0.3
 
 
 class Coordinator:
-    def __init__(self, definition: Paged, job: SystemJob, run: CampaignRun) -> None:
+    def __init__(self, definition: Paged, job: SystemJob, run: CampaignRun, source_calls: asyncio.Semaphore) -> None:
         self._definition = definition
         self._job = job
         self._run = run
         self._dispatcher = _dispatcher_for(definition, run, job)
-        firing = firing_of(definition, run.at, run.args)
-        self._reader = SourceReader(definition, run, job, firing, self._dispatcher.encode)
+        firing = StoredFiring(at=run.at, args=run.args, instance=run.instance, timezone=run.timezone).restore(
+            definition
+        )
+        self._reader = SourceReader(definition, run, job, firing, self._dispatcher.encode, source_calls)
 
     async def coordinate(self) -> CampaignStatus:
         run, reader = self._run, self._reader
@@ -124,7 +127,7 @@ class Coordinator:
             run.error = None
         counts = {"sent": run.sent, "failed": run.failed, "skipped": run.skipped}
         write = log.error if run.state in ("failed", "aborted") else log.info
-        write("campaign_ended", campaign=self._definition.name, state=run.state, **counts, error=run.error)
+        write("campaign_ended", campaign=self._definition.name, run=run.id, state=run.state, **counts, error=run.error)
 
     async def _commit(self, now: int) -> CampaignStatus:
         run, dispatcher = self._run, self._dispatcher

@@ -7,9 +7,10 @@ from typing import Any
 import orjson
 
 from inturn.recipes.campaigns.items import Item, write_items
+from inturn.recipes.messages import reporting_to
 from inturn.runner.system import SystemJob
 from inturn.wire.campaign_run import CampaignRun, Child, Chunk
-from inturn.wire.envelope import WAITER_HEADER, Outgoing, job_address
+from inturn.wire.envelope import Outgoing, job_address
 from inturn.wire.status import Outcome
 
 # A batch's items must fit its body, and all of them may have to come back in its result.
@@ -119,8 +120,7 @@ class Dispatcher(ABC):
     def submit_child(self, serial: int, child: Child, message: Outgoing) -> None:
         """Its outcome comes back as a signal."""
         self.run.children[serial] = child
-        headers = {WAITER_HEADER: job_address(self.job.key, self.job.id, f"done.{serial}")}
-        self.sends.append(message._replace(properties=message.properties | {"headers": headers}))
+        self.sends.append(reporting_to(job_address(self.job.key, self.job.id, f"done.{serial}"), message))
 
     def outcomes(self) -> Iterator[tuple[Child, Outcome]]:
         """The children that have ended. They are removed from the run."""

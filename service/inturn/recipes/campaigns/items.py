@@ -1,6 +1,7 @@
-"""One attempt at one item, and the dead letter of an item that is out of attempts."""
+"""One call of a campaign's handler, and the dead letter of an item that is out of attempts."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import orjson
 import structlog
+from pydantic import BaseModel
 from pydantic_core import to_json
 from structlog.typing import FilteringBoundLogger
 
@@ -20,10 +22,12 @@ from inturn.app.retry import Retry
 from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import Outgoing
+from inturn.wire.errors import InturnError
+from inturn.wire.recurring import item_job
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant, from_instant, to_instant
 from inturn.wire.values.numbers import with_floats
-from inturn.wire.values.packing import pack_arguments, unpack_arguments
+from inturn.wire.values.packing import unpack_arguments
 
 log = structlog.get_logger()
 
@@ -47,21 +51,35 @@ def write_items(items: list[Item]) -> str:
     return orjson.dumps(items, default=tuple).decode()
 
 
-def read_items(text: str) -> list[Item]:
-    return list(map(Item._make, orjson.loads(text)))
+def read_items(items: str | list[Any]) -> list[Item]:
+    return list(map(Item._make, orjson.loads(items) if isinstance(items, str) else items))
 
 
-def firing_of(definition: Paged, at: int, args: dict[str, Any]) -> Firing:
-    return Firing(from_instant(at).astimezone(ZoneInfo(definition.timezone)), with_floats(unpack_arguments(args)))
+class StoredFiring(BaseModel):
+    """A `Firing` as it travels with a batch, or with a failed item."""
+
+    at: int
+    args: dict[str, Any]
+    instance: str | None = None
+    timezone: str | None = None
+
+    def restore(self, definition: Paged) -> Firing:
+        at = from_instant(self.at).astimezone(ZoneInfo(self.timezone or definition.timezone))
+        return Firing(at, with_floats(unpack_arguments(self.args)), self.instance)
+
+
+class ItemError(InturnError):
+    """What a handler of a list has returned for one of its items."""
 
 
 class ItemContext(Context):
-    """What a handler is told. `key` is the campaign's name, and `id` the run's with the item's place in it."""
+    """What a handler is told. `key` is the campaign's name, and `id` the run's with the first item's place in it."""
 
-    __slots__ = ()
+    __slots__ = ("_campaign_run", "items")
 
-    def __init__(self, job: SystemJob, campaign: str, item_id: str) -> None:
-        self._run, self.key, self.id = job.backing, campaign, item_id
+    def __init__(self, job: SystemJob, campaign: str, run: str, items: list[Item]) -> None:
+        self._run, self.key, self.id = job.backing, campaign, f"{run}.{items[0].position}"
+        self._campaign_run, self.items = run, items
 
     @property
     def job(self) -> str:
@@ -69,36 +87,72 @@ class ItemContext(Context):
 
     @property
     def idempotency_key(self) -> str:
-        return blake2b(orjson.dumps([self._run.app, INTERNAL, self.key, self.id]), digest_size=16).hexdigest()
+        return self._key_of(".".join(str(item.position) for item in self.items))
+
+    @property
+    def idempotency_keys(self) -> list[str]:
+        return [self._key_of(str(item.position)) for item in self.items]
 
     @property
     def log(self) -> FilteringBoundLogger:
         logger: FilteringBoundLogger = log.bind(campaign=self.key, item=self.id)
         return logger
 
+    def _key_of(self, positions: str) -> str:
+        parts = [self._run.app, INTERNAL, self.key, f"{self._campaign_run}.{positions}"]
+        return blake2b(orjson.dumps(parts), digest_size=16).hexdigest()
+
 
 class ItemSender:
-    def __init__(self, definition: CampaignDefinition, job: SystemJob, run: str, firing: Firing) -> None:
+    def __init__(self, definition: CampaignDefinition, job: SystemJob, run: str, firing: StoredFiring) -> None:
         self._definition = definition
         self._job = job
         self._run = run
-        self._firing = firing
+        self._stored_firing, self._firing = firing, firing.restore(definition)
         self._names = {role: parameter.name for role, parameter in definition.parameters.items()}
+        self._traced: tuple[BaseException | None, str] = None, ""
 
-    async def send(self, item: Item) -> BaseException | None:
-        """What went wrong, if anything. It sets the task's context, and even a cancel comes back as a value."""
-        definition = self._definition
-        context = ItemContext(self._job, definition.name, f"{self._run}.{item.position}")
+    async def send(self, items: list[Item]) -> dict[int, BaseException]:
+        """Call the handler once. What went wrong comes back by the item's position, and even a cancel does.
+
+        It sets the task's context.
+        """
+        definition, errors = self._definition, dict[int, BaseException]()
+        context = ItemContext(self._job, definition.name, self._run, items)
+        if definition.batch:
+            values = self._read_each(context, errors)
+            if not values:
+                return errors
+            number, code = max(item.attempts for item in context.items) + 1, partial(self._handle, context, values)
+        else:
+            number, code = items[0].attempts + 1, partial(self._read_and_handle, context)
         running_job.set(context)
         attempt = self._job.attempt(definition.timeout, self._warn)
-        await attempt.run(("item", item.attempts + 1), partial(self._handle, context, item.json), definition.in_thread)
-        # If a thread succeeds late, a retry would only repeat it.
-        was_interrupted = not definition.in_thread or isinstance(attempt.error, asyncio.CancelledError)
-        return attempt.error and (attempt.timeout_error if attempt.interrupted and was_interrupted else attempt.error)
+        await attempt.run(("item", number), code, definition.in_thread)
+        if attempt.error is not None:
+            # If a thread succeeds late, a retry would only repeat it.
+            was_interrupted = not definition.in_thread or isinstance(attempt.error, asyncio.CancelledError)
+            error = attempt.timeout_error if attempt.interrupted and was_interrupted else attempt.error
+            return errors | {item.position: error for item in context.items}
+        return errors | _returned_errors(attempt.value, context.items) if definition.batch else errors
 
-    def _handle(self, context: Context, text: str) -> Any:
+    def _read_each(self, context: ItemContext, errors: dict[int, BaseException]) -> list[Any]:
+        """An item that cannot be read fails alone, and is left out of the call."""
+        values = []
+        for item in context.items:
+            try:
+                values.append(self._definition.items.read(item.json))
+            except Exception as error:
+                errors[item.position] = error
+        context.items = [item for item in context.items if item.position not in errors]
+        return values
+
+    def _read_and_handle(self, context: ItemContext) -> Any:
+        return self._handle(context, self._definition.items.read(context.items[0].json))
+
+    def _handle(self, context: Context, value: Any) -> Any:
         names = self._names
-        arguments = {names["item"]: self._definition.items.read(text)}
+        arguments = {names["item"]: value}
         if "context" in names:
             arguments[names["context"]] = context
         if "firing" in names:
@@ -108,17 +162,21 @@ class ItemSender:
     def dead_letter(self, item: Item, error: BaseException) -> Outgoing:
         """A submission of the item's own job, so that an operator can retry it like any other."""
         job, job_id = item_job(self._definition.name), f"{self._run}.{item.position}"
-        firing = orjson.Fragment(to_json({"at": self._firing.at, "args": pack_arguments(self._firing.args)}))
-        args = {"item": orjson.Fragment(item.json), "run": self._run, "index": item.position, "firing": firing}
+        firing = self._stored_firing.model_dump(include=set(StoredFiring.model_fields), exclude_none=True)
+        firing["at"] = format_instant(firing["at"])
+        args = {"item": orjson.Fragment(item.json), "run": self._run, "index": item.position}
+        # All the items of a call may fail of one error.
+        if self._traced[0] is not error:
+            self._traced = error, trace(error)
         headers = {
             dead.REASON: describe(error),
-            dead.TRACEBACK: trace(error),
+            dead.TRACEBACK: self._traced[1],
             dead.AT: format_instant(self._job.clock()),
             dead.JOB: job,
             dead.ID: job_id,
             dead.GENERATION: 0,
         }
-        body = orjson.dumps({"job": job, "id": job_id, "args": args})
+        body = orjson.dumps({"job": job, "id": job_id, "args": args | {"firing": orjson.Fragment(to_json(firing))}})
         return Outgoing.of("dead", job, body, message_id=job_id, headers=headers)
 
     def _warn(self) -> None:
@@ -126,8 +184,23 @@ class ItemSender:
         log.warning("item_overdue", campaign=self._definition.name, run=self._run, remedy=remedy)
 
 
-def item_job(name: str) -> str:
-    return f"{INTERNAL}item.{name}"
+def _returned_errors(returned: Any, items: list[Item]) -> dict[int, BaseException]:
+    if returned is None:
+        return {}
+    if isinstance(returned, Mapping) and all(
+        type(place) is int and 0 <= place < len(items) and isinstance(error, str | Exception | None)
+        for place, error in returned.items()
+    ):
+        errors = {items[place].position: error for place, error in returned.items() if error is not None}
+        return {
+            at: ItemError(error or "It failed.") if isinstance(error, str) else error for at, error in errors.items()
+        }
+    # Nothing tells which were sent, so none is tried again.
+    failure = Fail(
+        f"The handler returned a {type(returned).__name__} that inturn cannot read, so these items may have been "
+        f"sent. Return None, or a dict from positions in the list (0 to {len(items) - 1}) to text or an exception."
+    )
+    return {item.position: failure for item in items}
 
 
 def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
@@ -138,9 +211,11 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
                 raise Fail("Its worker vanished while it ran, so it may or may not have been sent.")
             job.note(_CLAIM, None)
             await job.commit()
-        sender = ItemSender(definition, job, run, firing_of(definition, to_instant(firing["at"]), firing["args"]))
-        if (error := await sender.send(Item(index, ctx.attempt - 1, 0, to_json(item).decode()))) is not None:
-            raise error
+        sender = ItemSender(
+            definition, job, run, StoredFiring.model_validate(firing | {"at": to_instant(firing["at"])})
+        )
+        if errors := await sender.send([Item(index, ctx.attempt - 1, 0, to_json(item).decode())]):
+            raise errors[index]
 
     policy = NO_RETRY if definition.at_most_once else definition.retry
     return JobDefinition(retry, item_job(definition.name), timeout=2 * definition.timeout + 60, retry=policy)

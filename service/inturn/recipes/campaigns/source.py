@@ -22,6 +22,8 @@ from inturn.wire.limits import MB
 
 log = structlog.get_logger()
 
+# For each campaign and process. Thousands of instances may fire at once, and the source is often a database.
+MAX_CALLS = 16
 MAX_PAGE_BYTES = 32 * MB
 MAX_CURSOR_CHARS = 16_000
 _CURSORS_REMEMBERED = 16
@@ -35,13 +37,20 @@ class EncodedPage(NamedTuple):
 
 class SourceReader:
     def __init__(
-        self, definition: Paged, run: CampaignRun, job: SystemJob, firing: Firing, encode: Callable[[Any], str]
+        self,
+        definition: Paged,
+        run: CampaignRun,
+        job: SystemJob,
+        firing: Firing,
+        encode: Callable[[Any], str],
+        calls: asyncio.Semaphore,
     ) -> None:
         self._definition = definition
         self._run = run
         self._job = job
         self._firing = firing
         self._encode = encode
+        self._calls = calls
         self._call: tuple[Attempt, asyncio.Task[None]] | None = None
         if run.reading:
             # This counts as an attempt. Otherwise a source that kills its process would do so for ever.
@@ -60,7 +69,12 @@ class SourceReader:
         function = self._definition.count if self._definition.count and self._uses_count else self._definition.source
         attempt, step = self._job.attempt(DEFAULT_TIMEOUT_SECONDS), ("source", self._run.read_attempts + 1)
         code = partial(self._read, function, self._uses_count, self._run.position.cursor)
-        self._call = attempt, asyncio.create_task(attempt.run(step, code, not inspect.iscoroutinefunction(function)))
+
+        async def call() -> None:
+            async with self._calls:
+                await attempt.run(step, code, not inspect.iscoroutinefunction(function))
+
+        self._call = attempt, asyncio.create_task(call())
         self._call[1].add_done_callback(self._job.wake)
 
     def abandon(self) -> None:

@@ -18,9 +18,20 @@ export function path(parts, ...segments) {
   return String.raw(parts, ...segments.map(encodeURIComponent));
 }
 
-export function get(address, parameters = {}) {
+export function withQuery(address, parameters = {}) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
-  return call("GET", query.size ? `${address}?${query}` : address);
+  return query.size ? `${address}?${query}` : address;
+}
+
+export function get(address, parameters) {
+  return call("GET", withQuery(address, parameters));
+}
+
+// A plain link would carry no token.
+export async function download(address, name) {
+  const href = URL.createObjectURL(await (await send("GET", address)).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }
 
 // Unlike JSON.parse alone, it does not round a 64-bit id.
@@ -28,11 +39,25 @@ export function parseJson(text) {
   return JSON.parse(text, keepDigits);
 }
 
+export function parseArguments(typed) {
+  const text = typed.trim();
+  try {
+    if (text === "" || text.startsWith("{")) return parseJson(text || "{}");
+  } catch {
+    // The browser's own message shows no example.
+  }
+  throw new Error('Arguments are a JSON object, such as {"version": "2"}.');
+}
+
 function keepDigits(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
 }
 
 export async function call(method, address, body) {
+  return answerIn(await send(method, address, body));
+}
+
+async function send(method, address, body) {
   const headers = new Headers(body && { "Content-Type": "application/json" });
   try {
     headers.set("Authorization", `Bearer ${token.get()}`);
@@ -45,10 +70,13 @@ export async function call(method, address, body) {
   } catch {
     throw new ApiError("The API does not answer.");
   }
-  const answer = await response
+  if (response.ok) return response;
+  throw new ApiError((await answerIn(response))?.detail ?? `The API answered ${response.status}.`, response.status);
+}
+
+function answerIn(response) {
+  return response
     .text()
     .then(parseJson)
     .catch(() => null);
-  if (!response.ok) throw new ApiError(answer?.detail ?? `The API answered ${response.status}.`, response.status);
-  return answer;
 }

@@ -10,13 +10,14 @@ import { addSample } from "./samples.js";
 import { takeTokenFromFragment, token } from "./token.js";
 import * as campaigns from "./views/campaigns.js";
 import * as dead from "./views/dead.js";
+import * as failures from "./views/failures.js";
 import * as jobs from "./views/jobs.js";
 import * as key from "./views/key.js";
 import * as overview from "./views/overview.js";
 import * as schedules from "./views/schedules.js";
 
 // A view has `load(parameters)`, `render(data, parameters, overview)` and `everyMs`, and perhaps `needsNoWorker`.
-const VIEWS = new Map(Object.entries({ jobs, key, campaigns, schedules, dead }));
+const VIEWS = new Map(Object.entries({ jobs, key, campaigns, failures, schedules, dead }));
 const OVERVIEW_EVERY_MS = 2000;
 
 const element = (id) => document.getElementById(id);

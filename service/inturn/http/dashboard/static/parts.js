@@ -5,10 +5,10 @@ import { absolute, relative } from "./format.js";
 import { href } from "./routes.js";
 
 const TONES = {
-  good: ["succeeded", "done", "serving"],
+  good: ["succeeded", "done", "serving", "active"],
   busy: ["running", "begun"],
-  warn: ["retrying", "paused", "expired", "stopping", "cancelling", "full"],
-  bad: ["failed", "diverged", "aborted", "unowned"],
+  warn: ["retrying", "paused", "expired", "stopping", "cancelling", "full", "held", "overdue"],
+  bad: ["failed", "failing", "diverged", "aborted", "unowned"],
   wait: ["waiting", "scheduled", "sleep", "expect"],
 };
 

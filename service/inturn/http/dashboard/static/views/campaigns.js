@@ -1,99 +1,119 @@
-// The current or latest run of each campaign and rollout.
+// The current or latest run of each campaign and rollout, and of their instances.
 
 import { action, confirmed } from "../action.js";
-import { call, get, parseJson, path } from "../api.js";
+import { call, get, parseArguments, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, plural } from "../format.js";
-import { badge, card, empty, errorText, heading, toneOf, when } from "../parts.js";
+import { badge, card, empty, errorText, filterForm, heading, textField, toneOf, when } from "../parts.js";
+import { href } from "../routes.js";
 
 const ACTIVE = ["counting", "running", "pausing", "paused", "stopping"];
+const INSTANCES_LISTED = 5;
+const PAGE_SIZE = 50;
 
 export const everyMs = 2000;
 
-export function load() {
-  return get("v1/campaigns");
+// With `name` it shows one campaign and a page of its instances, and with `instance` too just that one.
+export async function load({ name, instance, after }) {
+  if (name && instance) return [{ runs: [await get(path`v1/campaigns/${name}`, { instance })] }];
+  const size = name ? PAGE_SIZE : INSTANCES_LISTED;
+  const withInstances = async (run) => {
+    const found = await get(path`v1/campaigns/${run.name}/instances`, { after, limit: size + 1 });
+    return { runs: [run, ...found.slice(0, size)], hasMore: found.length > size };
+  };
+  return Promise.all((name ? [await get(path`v1/campaigns/${name}`)] : await get("v1/campaigns")).map(withInstances));
 }
 
-export function render(campaigns) {
+export function render(campaigns, { name, instance }) {
+  const more = (last) => href("campaigns", { name: last.name, after: name && last.instance });
   return [
-    heading("Campaigns and rollouts"),
-    campaigns.length
-      ? campaigns.map((run) => card(run.name, progress(run), controls(run)))
-      : empty("The app has none."),
+    heading("Campaigns and rollouts", name && h("a", { href: href("campaigns") }, "All campaigns")),
+    name && filterForm("campaigns", textField("Campaign", "name", name), textField("Instance", "instance", instance)),
+    campaigns.map(({ runs, hasMore }) => [
+      runs.map((run) => card(titleOf(run), progress(run), controls(run))),
+      hasMore && h("a", { href: more(runs.at(-1)) }, `More instances of ${runs[0].name}`),
+    ]),
+    !campaigns.length && empty("The app has none."),
   ];
+}
+
+function titleOf({ name, instance }) {
+  return instance === null ? name : `${name} / ${instance}`;
 }
 
 function progress(run) {
   if (run.state === "idle") return empty(`This ${run.kind} has never run.`);
   const isActive = ACTIVE.includes(run.state);
-  const done = run.sent + run.failed + run.skipped;
-  const figure = (name) => h("span", {}, h("b", {}, count(run[name])), ` ${name}`);
-  const note = (...words) => h("span", { class: "muted" }, words);
+  // Skipped items were never tried, so a run that was cut short does not look complete.
+  const done = run.sent + run.failed;
+  const words = (name) => [h("b", {}, count(run[name])), ` ${name}`];
+  const failures = href("failures", { name: run.name, instance: run.instance, run: run.id });
+  const figure = (name) =>
+    name === "failed" && run.failed ? h("a", { href: failures }, words(name)) : h("span", {}, words(name));
+  const note = (...text) => h("span", { class: "muted" }, text);
   return [
     h(
       "p",
       { class: "facts" },
       badge(run.state),
       h("span", {}, `${count(done)} of ${run.total === null ? `at least ${count(run.audience)}` : count(run.total)}`),
+      run.app_paused && note("held, as the app is paused"),
       run.wave !== null && note(`wave ${run.wave} of ${run.waves}`),
       run.rate !== null && note(`${count(run.rate)} a second`),
       isActive && run.seconds_left !== null && note(`${duration(run.seconds_left * 1000)} left`),
       isActive && run.slowed_until && note("slowed down, goes on ", when(run.slowed_until)),
       run.ended ? note("ended ", when(run.ended)) : run.started && note("started ", when(run.started)),
+      h("span", { class: "name muted" }, `run ${run.id}`),
     ),
     // Without a total, a bar would look nearly full from the first page on.
-    h("progress", {
-      class: toneOf(run.state),
-      "aria-label": "Progress",
-      max: run.total || 1,
-      value: run.total === null ? null : done,
-    }),
+    (isActive || run.total !== null) &&
+      h("progress", {
+        class: toneOf(run.state),
+        "aria-label": "Progress",
+        max: run.total || 1,
+        value: run.total === null ? null : done,
+      }),
     h("p", { class: "facts" }, ["sent", "failed", "retrying", "skipped", "pending"].map(figure)),
     Object.keys(run.args).length > 0 && h("p", { class: "name muted" }, JSON.stringify(run.args)),
     errorText(run.error),
   ];
 }
 
+// Each names the run that is shown, so that it cannot reach one which has begun since.
 function controls(run) {
-  const { name, state } = run;
-  const steer = (label, question) =>
-    action(label, name, async () => {
+  const { name, instance, id, state } = run;
+  const title = titleOf(run);
+  const command = (label, question) =>
+    action(label, `${title} ${id}`, async () => {
       if (question && !(await confirmed(question, `${label} ${run.kind}`))) return;
-      const after = await call("POST", path`v1/campaigns/${name}/${label.toLowerCase()}`);
-      return `"${name}" is now ${after.state}.`;
+      const address = withQuery(path`v1/campaigns/${name}/${label.toLowerCase()}`, { instance, run: id });
+      return `"${title}" is now ${(await call("POST", address)).state}.`;
     });
   const remaining = `${run.total === null ? "at least " : ""}${plural(run.pending + run.retrying, "item")}`;
   return [
-    ["counting", "running"].includes(state) && steer("Pause"),
-    ["pausing", "paused", "failed"].includes(state) && steer("Resume"),
+    ["counting", "running"].includes(state) && command("Pause"),
+    ["pausing", "paused", "failed"].includes(state) && command("Resume"),
     ACTIVE.includes(state)
-      ? state !== "stopping" && steer("Cancel", `Cancel this run of "${name}"? That skips ${remaining}.`)
+      ? state !== "stopping" && command("Cancel", `Cancel run ${id} of "${title}"? That skips ${remaining}.`)
       : starter(run),
   ];
 }
 
-function starter({ name, kind }) {
-  const id = `arguments-${name}`;
+function starter(run) {
+  const { name, instance, kind } = run;
+  const title = titleOf(run);
+  const id = `arguments-${title}`;
   const start = async () => {
     const text = document.getElementById(id).value.trim();
-    const args = readArguments(text);
-    const run = (options) => call("POST", path`v1/campaigns/${name}/run`, { args, ...options });
-    const { audience, state, error } = await run({ dry_run: true });
-    if (state !== "succeeded") throw new Error(`The audience of "${name}" could not be counted: ${error}`);
-    const question = `Run "${name}" now, for ${plural(audience, "item")}${text && `, with ${text}`}?`;
-    if (await confirmed(question, `Run ${kind}`)) return `"${name}" is now ${(await run()).state}.`;
+    const args = parseArguments(text);
+    const post = (options) => call("POST", path`v1/campaigns/${name}/run`, { args, instance, ...options });
+    const { audience, state, error } = await post({ dry_run: true });
+    if (state !== "succeeded") throw new Error(`The audience of "${title}" could not be counted: ${error}`);
+    const question = `Run "${title}" now, for ${plural(audience, "item")}${text && `, with ${text}`}?`;
+    if (await confirmed(question, `Run ${kind}`)) return `"${title}" is now ${(await post()).state}.`;
   };
   return [
     h("input", { id, "aria-label": "Arguments", placeholder: "Arguments, as JSON", spellcheck: "false" }),
-    action("Run", name, start),
+    action("Run", title, start),
   ];
-}
-
-function readArguments(text) {
-  try {
-    if (text === "" || text.startsWith("{")) return parseJson(text || "{}");
-  } catch {
-    // The browser's own message shows no example.
-  }
-  throw new Error('Arguments are a JSON object, such as {"version": "2"}.');
 }

@@ -30,12 +30,12 @@ export const needsNoWorker = true;
 // A look reads the whole queue, so it is taken only when the user asks.
 export const everyMs = null;
 
-export function load({ key, job, reason, offset }) {
-  return get("v1/dead", { key, job, reason, offset, limit: PAGE_SIZE });
+export function load({ key, job, run, reason, offset }) {
+  return get("v1/dead", { key, job, run, reason, offset, limit: PAGE_SIZE });
 }
 
-export function render(page, { key, job, reason, offset: given = 0 }) {
-  const filters = { key: key || undefined, job: job || undefined, reason: reason || undefined };
+export function render(page, { key, job, run, reason, offset: given = 0 }) {
+  const filters = { key: key || undefined, job: job || undefined, run: run || undefined, reason: reason || undefined };
   const offset = Number(given);
   const end = offset + page.letters.length;
   const turn = (label, to) => h("a", { href: href("dead", { ...filters, offset: Math.max(to, 0) }) }, label);
@@ -49,6 +49,7 @@ export function render(page, { key, job, reason, offset: given = 0 }) {
       "dead",
       textField("Key", "key", key),
       textField("Job", "job", job),
+      textField("Campaign run", "run", run),
       textField("Error contains", "reason", reason),
     ),
     card(
@@ -66,7 +67,11 @@ export function render(page, { key, job, reason, offset: given = 0 }) {
 function list(letters) {
   return table(letters, (letter) => letter.ref, {
     Key: ({ key }) => key && keyLink(key),
-    Job: ({ job, id }) => [h("div", {}, job), h("span", { class: "name muted" }, id)],
+    Job: ({ job, id, run }) => [
+      h("div", {}, job),
+      h("span", { class: "name muted" }, id),
+      run && h("div", {}, h("a", { href: href("dead", { job, run }) }, "Only this run")),
+    ],
     When: ({ at }) => when(at),
     Error: ({ reason, body, traceback }) => [
       errorText(reason),

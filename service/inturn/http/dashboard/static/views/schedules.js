@@ -1,25 +1,133 @@
-// Everything that has a cron expression.
+// Everything that has a cron expression, and a form for the schedules that are made at run time.
 
-import { get } from "../api.js";
+import { action, confirmed } from "../action.js";
+import { call, get, parseArguments, path } from "../api.js";
 import { h } from "../dom.js";
-import { card, empty, heading, keyLink, table, when } from "../parts.js";
+import {
+  actions,
+  badge,
+  card,
+  choice,
+  empty,
+  errorText,
+  filterForm,
+  heading,
+  keyLink,
+  table,
+  textField,
+  when,
+} from "../parts.js";
 import { href } from "../routes.js";
+
+const PAGE_SIZE = 100;
+const FORM = "schedule-form";
 
 export const everyMs = 5000;
 
-export function load() {
-  return get("v1/schedules");
+// `edit` names the schedule that the form shows. `add` opens an empty form.
+export async function load({ prefix, after, edit }) {
+  const [found, edited] = await Promise.all([
+    get("v1/schedules", { prefix, after, limit: PAGE_SIZE + 1 }),
+    edit && get(path`v1/schedules/${edit}`),
+  ]);
+  return { schedules: found.slice(0, PAGE_SIZE), hasMore: found.length > PAGE_SIZE, edited };
 }
 
-export function render(schedules) {
-  const list = table(schedules, (schedule) => schedule.name, {
-    Name: ({ name }) => h("b", {}, name),
-    Starts: ({ kind, job, key }) =>
-      kind === "job" ? [job, " on ", keyLink(key)] : h("a", { href: href("campaigns") }, `a ${kind}`),
+export function render({ schedules, hasMore, edited }, { prefix, after, add }) {
+  const link = (label, parameters) => h("a", { href: href("schedules", { prefix, ...parameters }) }, label);
+  const nothing = prefix || after ? "No schedule matches." : "The app has no schedules.";
+  return [
+    heading("Schedules", link("New schedule", { after, add: "1" })),
+    (add || edited) && form(edited || {}, href("schedules", { prefix, after })),
+    filterForm("schedules", textField("Name starts with", "prefix", prefix)),
+    card(
+      "By name",
+      schedules.length ? list(schedules, (name) => link("Edit", { after, edit: name })) : empty(nothing),
+      after && link("First page", {}),
+      hasMore && link("Next page", { after: schedules.at(-1).name }),
+    ),
+  ];
+}
+
+function list(schedules, editLink) {
+  return table(schedules, ({ name, in_code }) => [name, in_code], {
+    Name: ({ name, in_code }) => [h("b", {}, name), in_code && h("div", { class: "muted" }, "in code")],
+    State: ({ state, problem }) => [badge(state), errorText(problem)],
+    Starts: ({ kind, job, key, campaign, instance }) =>
+      kind === "job"
+        ? [job, " on ", keyLink(key)]
+        : h("a", { href: href("campaigns", { name: campaign, instance }) }, `${kind} ${campaign}`),
     Cron: ({ cron }) => h("span", { class: "name" }, cron),
     "Time zone": ({ timezone }) => timezone,
     Last: ({ last }) => when(last) ?? "never",
     Next: ({ next }) => when(next),
+    Actions: (schedule) => actions(controls(schedule), !schedule.in_code && editLink(schedule.name)),
   });
-  return [heading("Schedules"), card("By name", schedules.length ? list : empty("The app has no schedules."))];
+}
+
+function controls({ name, state, in_code }) {
+  const change = (label, question) =>
+    action(label, `schedule ${name}`, async () => {
+      if (!(await confirmed(question, `${label} schedule`))) return;
+      if (label === "Delete") await call("DELETE", path`v1/schedules/${name}`);
+      else await call("POST", path`v1/schedules/${name}/${label.toLowerCase()}`);
+      return `${label}d schedule "${name}".`;
+    });
+  const resumed = state === "held" ? "Firings that were made early may happen again." : "It goes on from now.";
+  return [
+    state !== "paused" && change("Pause", `Pause "${name}"? Firings that fall in the pause are left out.`),
+    ["paused", "held", "overdue"].includes(state) && change("Resume", `Resume "${name}"? ${resumed}`),
+    !in_code && change("Delete", `Delete "${name}"? Jobs that it has submitted still run.`),
+  ];
+}
+
+function form(schedule, closed) {
+  const { name, kind = "job", args = {} } = schedule;
+  const save = async () => {
+    const fields = Object.fromEntries(new FormData(document.getElementById(FORM)));
+    const saved = name ?? fields.name.trim();
+    if (!saved) throw new Error("Give the schedule a name.");
+    const address = path`v1/schedules/${saved}`;
+    const order = {
+      cron: fields.cron,
+      timezone: fields.timezone,
+      [fields.kind]: fields.target.trim(),
+      [fields.kind === "job" ? "key" : "instance"]: fields.key.trim() || null,
+      args: parseArguments(fields.args),
+      expires: fields.expires.trim() || null,
+    };
+    if (!name && (await exists(address)) && !(await confirmed(`"${saved}" exists. Replace it?`, "Replace schedule")))
+      return;
+    await call("PUT", address, order);
+    location.hash = closed;
+    return `Saved schedule "${saved}".`;
+  };
+  return card(
+    name ? `Edit ${name}` : "New schedule",
+    h(
+      "form",
+      { id: FORM, class: "filters", onsubmit: (event) => event.preventDefault() },
+      !name && textField("Name", "name"),
+      textField("Cron", "cron", schedule.cron),
+      textField("Time zone", "timezone", schedule.timezone ?? Intl.DateTimeFormat().resolvedOptions().timeZone),
+      choice("Starts", "kind", kind === "job" ? "job" : "campaign", [
+        ["job", "a job"],
+        ["campaign", "a campaign or rollout"],
+      ]),
+      textField("Job or campaign", "target", schedule.job ?? schedule.campaign),
+      textField("Key or instance", "key", schedule.key ?? schedule.instance),
+      textField("Arguments, as JSON", "args", Object.keys(args).length ? JSON.stringify(args) : ""),
+      textField("Expires after", "expires", schedule.expires),
+      action("Save", "schedule", save),
+    ),
+    h("a", { href: closed }, "Close"),
+  );
+}
+
+async function exists(address) {
+  try {
+    return await get(address);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+  }
 }

@@ -14,8 +14,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
+from calendar import monthrange
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -42,6 +43,7 @@ _WEEKDAY_NAMES = "SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY"
 _MONTH_NAMES = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 _RANGE = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
 _WEEKDAY_OF_MONTH = re.compile(r"(\w+?)(L|#[1-5])", re.ASCII)
+_COUNTED_DAY = re.compile(r"(?:L-(?P<back>\d+)|(?P<day>\d+)(?=W))(?P<weekday>W)?", re.ASCII)
 
 
 class Cron:
@@ -60,10 +62,11 @@ class Cron:
             second, minute, hour, day, month, weekday = _split(self.expression.upper())
             self._seconds = sorted(_SECONDS.values(second))
             self._keeps_pace = len(_HOURS.values(hour)) == 24
+            self._counted_days = [_CountedDay.read(term) for term in day.split(",") if _COUNTED_DAY.fullmatch(term)]
             self._minutes = " ".join(
                 field.spell(text) for field, text in zip(_FIELDS, (minute, hour, day, month, weekday), strict=True)
             )
-            next(CronSim(self._minutes, _PROBE))
+            next(_WallClock(self._minutes, _PROBE, self._counted_days))
         except (CronSimError, StopIteration):
             raise ValueError(
                 f'The cron expression "{self.expression}" never fires: no date has that day, month and '
@@ -103,7 +106,9 @@ class Cron:
         # In a repeated hour, an earlier time on the clock may still lie ahead.
         first_pass, second_pass = self._passes(local)
         found: list[datetime] = []
-        for wall in CronSim(self._minutes, local.replace(tzinfo=None) - (second_pass - first_pass)):
+        for wall in _WallClock(
+            self._minutes, local.replace(tzinfo=None) - (second_pass - first_pass), self._counted_days
+        ):
             instants = self._place(wall)
             found += [instant for instant in instants if instant > moment]
             if instants and instants[0] > moment:
@@ -127,6 +132,51 @@ class Cron:
 
 
 @dataclass(frozen=True)
+class _CountedDay:
+    """Quartz's `15W`, the weekday nearest the 15th, `L-3`, three days before the last, and `L-3W`."""
+
+    number: int
+    is_from_end: bool
+    is_weekday: bool
+
+    @classmethod
+    def read(cls, term: str) -> _CountedDay:
+        match = _COUNTED_DAY.fullmatch(term)
+        assert match
+        counted = cls(int(match["back"] or match["day"]), bool(match["back"]), bool(match["weekday"]))
+        if not (counted.number <= 30 if counted.is_from_end else 1 <= counted.number <= 31):
+            raise _DAYS.error(term)
+        return counted
+
+    def is_on(self, day: date) -> bool:
+        last = monthrange(day.year, day.month)[1]
+        wanted = last - self.number if self.is_from_end else self.number
+        if not 1 <= wanted <= last:
+            return False
+        if self.is_weekday:
+            # The nearest weekday is never in another month.
+            weekdays = (each for each in range(1, last + 1) if (day.weekday() + each - day.day) % 7 < 5)
+            return day.day == min(weekdays, key=lambda each: abs(each - wanted))
+        return day.day == wanted
+
+
+class _WallClock(CronSim):
+    """cronsim, with the days that it cannot read."""
+
+    def __init__(self, expression: str, start: datetime, counted_days: list[_CountedDay]) -> None:
+        minute, hour, days, rest = expression.split(" ", 3)
+        # It refuses a field with no day, or only with days that the months lack. So "L" stands in for the counted ones.
+        has_stand_in = bool(counted_days) and "L" not in days.split(",")
+        super().__init__(f"{minute} {hour} {(days + ',L').lstrip(',') if has_stand_in else days} {rest}", start)
+        if has_stand_in:
+            self.days.remove(self.LAST)
+        self._counted_days = counted_days
+
+    def match_dom(self, d: date) -> bool:
+        return super().match_dom(d) or any(counted.is_on(d) for counted in self._counted_days)
+
+
+@dataclass(frozen=True)
 class _Field:
     """One field's values. Ranges are listed out here, because cronsim refuses those that wrap around."""
 
@@ -143,6 +193,8 @@ class _Field:
         for term in text.split(","):
             if self is _DAYS and term in ("L", "LW"):
                 terms.append(term)
+            elif self is _DAYS and _COUNTED_DAY.fullmatch(term):
+                continue
             elif self is _WEEKDAYS and (match := _WEEKDAY_OF_MONTH.fullmatch(term)):
                 terms.append(f"{self._value(match[1])}{match[2]}")
             else:
@@ -156,7 +208,7 @@ class _Field:
     def _range(self, term: str) -> list[int]:
         match = _RANGE.fullmatch(term)
         if not match:
-            raise self._error(term)
+            raise self.error(term)
         first = self._value(match["first"]) if match["first"] else self.low
         if match["last"]:
             last = self._value(match["last"])
@@ -178,16 +230,16 @@ class _Field:
         for value, name in enumerate(self.names.split(), self.low):
             if len(text) >= 3 and name.startswith(text):
                 return value
-        raise self._error(text)
+        raise self.error(text)
 
-    def _error(self, text: str) -> ValueError:
+    def error(self, text: str) -> ValueError:
         return ValueError(f'"{text}" is not a valid {self.name}. Use {self.hint}.')
 
 
 _SECONDS = _Field("second", 0, 59, "0-59")
 _MINUTES = _Field("minute", 0, 59, "0-59")
 _HOURS = _Field("hour", 0, 23, "0-23")
-_DAYS = _Field("day of the month", 1, 31, "1-31, L (the last) or LW (the last weekday)")
+_DAYS = _Field("day of the month", 1, 31, "1-31, L (the last), L-3, LW (the last weekday) or 15W (the nearest weekday)")
 _MONTHS = _Field("month", 1, 12, "1-12 or JAN-DEC", _MONTH_NAMES)
 _WEEKDAYS = _Field("weekday", 0, 7, "SUN-SAT, MON#2 (the second) or FRIL (the last)", _WEEKDAY_NAMES)
 _FIELDS = (_MINUTES, _HOURS, _DAYS, _MONTHS, _WEEKDAYS)
