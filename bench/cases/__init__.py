@@ -3,7 +3,20 @@
 inturn takes part in every case, and a peer in those that its `worker` table names.
 """
 
-from bench.cases import callbacks, campaigns, costs, delays, endurance, http, jobs, peers, replay, runners, startup
+from bench.cases import (
+    callbacks,
+    campaigns,
+    costs,
+    delays,
+    endurance,
+    http,
+    jobs,
+    peers,
+    replay,
+    runners,
+    schedules,
+    startup,
+)
 
-TOPICS = (peers, jobs, replay, delays, campaigns, callbacks, http, costs, runners, startup, endurance)
+TOPICS = (peers, jobs, replay, delays, schedules, campaigns, callbacks, http, costs, runners, startup, endurance)
 CASES = tuple(case for topic in TOPICS for case in topic.CASES)
