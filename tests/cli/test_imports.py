@@ -8,7 +8,15 @@ import pytest
 import inturn
 
 SERVERS = {"fastapi", "uvicorn", "jinja2"}
-NOT_OF_A_CLIENT = {*SERVERS, "httpx", "inturn.app.app", "inturn.machine", "inturn.runner", "inturn.wire.internal"}
+NOT_OF_A_CLIENT = {
+    *SERVERS,
+    "httpx",
+    "structlog",
+    "inturn.app.app",
+    "inturn.machine",
+    "inturn.runner",
+    "inturn.wire.internal",
+}
 
 
 @pytest.mark.parametrize(
@@ -18,7 +26,7 @@ NOT_OF_A_CLIENT = {*SERVERS, "httpx", "inturn.app.app", "inturn.machine", "intur
         ("from inturn import App", {*SERVERS, "aio_pika", "httpx", "inturn.client"}),
         ("from inturn import Client, SyncClient", {*NOT_OF_A_CLIENT, "gevent", "cyclopts"}),
         ("import inturn.cli.jobs.status", NOT_OF_A_CLIENT),
-        ("import inturn.cli.processes.worker", SERVERS),
+        ("import inturn.cli.processes.worker", {*SERVERS, "httpx"}),
     ],
 )
 def test_a_program_imports_no_more_than_it_needs(program, unwanted):

@@ -5,12 +5,14 @@ import time
 from email.utils import parsedate_to_datetime
 from functools import cache
 from ssl import SSLContext
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-import httpx
-
 from inturn.wire.errors import InturnError
+
+# Every worker imports this module, and most never use it.
+if TYPE_CHECKING:
+    import httpx
 
 _TIMEOUT_SECONDS = 20
 _QUEUE_COLUMNS = "name,arguments,policy,operator_policy,effective_policy_definition,members,online"
@@ -23,6 +25,8 @@ class ManagementError(InturnError):
 @cache
 def _trust() -> SSLContext:
     # Loading the authorities blocks the event loop, so a worker should do it once.
+    import httpx
+
     return httpx.create_ssl_context()
 
 
@@ -30,6 +34,8 @@ class Management:
     def __init__(self, url: str, vhost: str) -> None:
         self._base = url.rstrip("/").removesuffix("/api")
         self._vhost = quote(vhost, safe="")
+        import httpx
+
         self._http = httpx.AsyncClient(timeout=_TIMEOUT_SECONDS, verify=_trust(), trust_env=False)
 
     async def __aenter__(self) -> Self:
@@ -90,7 +96,9 @@ class Management:
         except ValueError:
             raise ManagementError("What answers at INTURN_MANAGEMENT_URL is not the management API.") from None
 
-    async def _get(self, path: str, also: int = 200, **query: Any) -> httpx.Response:
+    async def _get(self, path: str, also: int = 200, **query: Any) -> "httpx.Response":
+        import httpx
+
         try:
             url = httpx.URL(f"{self._base}/api/{path}")
             # The login goes apart from the URL, which httpx logs.
