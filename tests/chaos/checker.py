@@ -9,7 +9,10 @@ Written by the submitter:
     campaign_ended SIZE STATUS
     generated ID SEED     a generated job is going out
     generated_ended ID STATE RESULT ERROR
+    mistake_ended KIND STATE ERROR
 Written by steps:
+    mistake_runs KEY      a thread that hangs is still there
+    mistake_followed KEY  the job behind a mistake has begun
     trail ID EVENT        of a generated job, for the judge in tests/replay
     begin KEY ID INDEX TOKEN GIVEN FENCE TIME   GIVEN is the token that the step before it returned.
                           A token is "WORKER-RUNNER.SERIAL", with the ids of both processes
@@ -93,6 +96,7 @@ class Checker:
         self._generated = {}
         self._trails = defaultdict(list)
         self._endings = {}
+        self._mistakes_followed = set()
 
     @property
     def unfinished(self):
@@ -245,13 +249,25 @@ class Checker:
         self.counts["generated jobs"] += 1
 
     def _on_dead(self, name, job_id, reason):
-        if name.startswith(plans.GENERATED_KEY):
+        if name.startswith((plans.GENERATED_KEY, plans.MISTAKE_KEY)):
             return
         self._unfinished.pop((name, job_id), None)
         if _KILLED_TOO_OFTEN.match(reason):
             self.killed_too_often.add((name, job_id))
         else:
             self._report("failed", f"{name} job {job_id}: {reason}")
+
+    def _on_mistake_runs(self, name):
+        if name in self._mistakes_followed:
+            self._report("overlapping", f"the thread of {name} still ran when the next job began")
+
+    def _on_mistake_followed(self, name):
+        self._mistakes_followed.add(name)
+
+    def _on_mistake_ended(self, kind, state, error):
+        expected = "failed" if kind in plans.FAILING_MISTAKES else "succeeded"
+        if state != expected and not _KILLED_TOO_OFTEN.match(error or ""):
+            self._report("failed", f"the job that was to {kind} ended as {state}: {error}")
 
     def _on_fault(self, kind, _time):
         self.faults[kind] += 1

@@ -15,7 +15,7 @@ import httpx
 from inturn import Client, InturnError
 from inturn.broker import declare
 from tests.chaos.checker import Checker
-from tests.chaos.faults import Faults, schedule
+from tests.chaos.faults import OF_A_JOB, Faults, schedule
 from tests.chaos.load import Load
 from tests.chaos.records import Reader, Recorder
 from tests.chaos.workers import Network, Workers
@@ -124,8 +124,11 @@ class Experiment:
             await asyncio.sleep(chance.uniform(0, 2 * FAULT_SECONDS))
             while load.submitted < self.jobs * (number - SLACK) // self.faults:
                 await asyncio.sleep(0.05)
-            under_way.append(spawn(faults.inject(kind, chance, begun)))
-            await begun.wait()
+            if kind in OF_A_JOB:
+                under_way.append(spawn(load.make_mistake(kind, number)))
+            else:
+                under_way.append(spawn(faults.inject(kind, chance, begun)))
+                await begun.wait()
             self._begun += 1
         await asyncio.wait(under_way)
 

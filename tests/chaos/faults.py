@@ -11,7 +11,9 @@ OF_A_HOST = {
     "kill": 55,
     "deploy": 45,
     "kill_during_deploy": 8,
-    "freeze": 150,
+    "runner_kill": 25,
+    "freeze": 90,
+    "engine_freeze": 4,
     "drop": 80,
     "stall": 50,
     "lose_replies": 30,
@@ -19,18 +21,28 @@ OF_A_HOST = {
     "client_drop": 35,
     "client_lose_replies": 31,
 }
+# Jobs that are submitted beside the load. See mistakes.py.
+OF_A_JOB = {
+    "keep_the_gil": 4,
+    "block_the_loop": 4,
+    "hang_a_thread": 5,
+    "leak": 3,
+    "end_a_pool": 5,
+    "exit_in_a_task": 5,
+    "run_out_of_threads": 5,
+}
 # These come one at a time, evenly spread.
 OF_THE_BROKER = {
     1: {"memory_alarm": 3, "disk_alarm": 2, "broker_kill": 4, "broker_restart": 1},
     3: {"memory_alarm": 2, "disk_alarm": 2, "node_kill": 4, "node_restart": 1, "broker_kill": 1},
 }
-KINDS = list(OF_A_HOST | OF_THE_BROKER[1] | OF_THE_BROKER[3])
+KINDS = list(OF_A_HOST | OF_A_JOB | OF_THE_BROKER[1] | OF_THE_BROKER[3])
 
 
 def schedule(count, nodes, seed, only=()):
     """The kinds of so many faults, in order. If the count allows, each kind comes at least once."""
     chance = random.Random(f"{seed} faults")
-    weights = {kind: n for kind, n in (OF_A_HOST | OF_THE_BROKER[nodes]).items() if not only or kind in only}
+    weights = {kind: n for kind, n in (OF_A_HOST | OF_A_JOB | OF_THE_BROKER[nodes]).items() if not only or kind in only}
     if not weights:
         raise ValueError(f"None of these faults applies to a broker of {nodes} node(s).")
     total = sum(weights.values())
@@ -38,7 +50,7 @@ def schedule(count, nodes, seed, only=()):
     ranked = sorted((k / n, -n, kind) for kind, n in weights.items() for k in range(count * n // total + 1))
     kinds = [kind for _, _, kind in ranked[:count]]
     chance.shuffle(kinds)
-    cheap, costly = [k for k in kinds if k in OF_A_HOST], [k for k in kinds if k not in OF_A_HOST]
+    cheap, costly = [k for k in kinds if k not in OF_THE_BROKER[nodes]], [k for k in kinds if k in OF_THE_BROKER[nodes]]
     for number, kind in enumerate(costly):
         cheap.insert(int((number + 0.5) * count / len(costly)), kind)
     return cheap
@@ -81,6 +93,16 @@ class Faults:
         # Now and then the next fault may hit a worker that is still starting. Mostly it should hit one at work.
         await self._workers.replace(host, wait=chance.random() > 0.1)
 
+    async def runner_kill(self, host, chance):
+        self._workers.kill_a_runner(host.worker, chance)
+
+    async def engine_freeze(self, host, chance):
+        """Past the lease, while its runners are awake. The broker gives its partitions to the others."""
+        host.worker.freeze()
+        await host.network.do("drop")
+        await asyncio.sleep(self._lease * chance.uniform(1.1, 1.7))
+        host.worker.thaw()
+
     async def deploy(self, host, chance):
         old = await self._begin_deploy(host, chance)
         await self._workers.reap(old)
@@ -98,7 +120,7 @@ class Faults:
         return old
 
     async def freeze(self, host, chance):
-        # A freeze past the lease is the promise's stated exception, and an outage uses up most of a lease.
+        # This one is meant to interrupt nothing, and an outage uses up most of a lease.
         longest = self._lease / (8 if self._broker_lock.locked() else 4)
         host.worker.freeze()
         await asyncio.sleep(longest * chance.random() ** 2)

@@ -73,6 +73,16 @@ class Load:
         status = await insist(campaign.wait)
         self._record("campaign_ended", size, status.model_dump(mode="json"))
 
+    async def make_mistake(self, kind, number):
+        """Returns when its job, and the one behind it, have ended."""
+        submit = partial(self._client.submit, key=f"{plans.MISTAKE_KEY}{number}")
+        self._record("fault", kind, now())
+        mistake = await insist(lambda: submit("mistake", id="mistake", args={"kind": kind}))
+        behind = await insist(lambda: submit("after_a_mistake", id="behind"))
+        outcome = await insist(mistake.outcome)
+        self._record("mistake_ended", kind, outcome.state, outcome.error)
+        await insist(behind.outcome)
+
     def _invent_jobs(self):
         chance, mix, weights = self._chance, list(plans.MIX), list(plans.MIX.values())
         while True:

@@ -16,6 +16,10 @@ GENERATED_EVERY = 50
 GENERATED_UNIT = 0.05
 GENERATED_KEY = "generated-"
 
+MISTAKE_KEY = "mistake-"
+# The mistakes that end with their own job's failure. The others must succeed.
+FAILING_MISTAKES = ("hang_a_thread", "leak", "exit_in_a_task")
+
 SCHEDULE_KEY = "schedule"
 FIRING = "qq"
 

@@ -4,13 +4,13 @@ import pytest
 
 from tests.chaos import plans
 from tests.chaos.experiment import Experiment
-from tests.chaos.faults import OF_A_HOST, OF_THE_BROKER, schedule
+from tests.chaos.faults import OF_A_HOST, OF_A_JOB, OF_THE_BROKER, schedule
 from tests.support.processes import Process
 
 
 @pytest.mark.timeout(480)
 def test_a_short_run_of_chaos_loses_reorders_and_overlaps_nothing():
-    kinds = [*OF_A_HOST, "broker_kill"]
+    kinds = [*OF_A_HOST, "hang_a_thread", "end_a_pool", "run_out_of_threads", "broker_kill"]
     arguments = ["--nodes=1", "--faults=16", "--jobs=2000", "--partitions=4", "--seed=1", "--only", *kinds]
     with Process("-m", "tests.chaos", *arguments) as chaos:
         code = chaos.wait(450)
@@ -49,4 +49,4 @@ def test_a_seed_fixes_the_faults_and_a_full_run_has_its_share_of_each(nodes):
     kinds = schedule(500, nodes, seed=7)
 
     assert kinds == schedule(500, nodes, seed=7) != schedule(500, nodes, seed=8)
-    assert {kind: kinds.count(kind) for kind in kinds} == OF_A_HOST | OF_THE_BROKER[nodes]
+    assert {kind: kinds.count(kind) for kind in kinds} == OF_A_HOST | OF_A_JOB | OF_THE_BROKER[nodes]

@@ -3,13 +3,17 @@
 import asyncio
 import itertools
 from collections import Counter, deque
+from contextlib import suppress
+
+import psutil
 
 from tests.support.processes import Processes, flags
 from tests.support.proxy import Proxy
 
 STANDBYS = 2
 # A worker logs these only when it meets a fault of its own.
-CRASH_EVENTS = ("partition_crashed", "run_crashed")
+CRASH_EVENTS = ("partition_crashed", "run_crashed", "lifespan_failed", "app_not_loaded")
+_LOOP_ERRORS = ("Exception in callback", "Fatal error")
 
 
 class Network:
@@ -70,6 +74,14 @@ class Workers:
             worker.popen.kill()
         await self.reap(worker)
 
+    def kill_a_runner(self, worker, chance):
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(worker.pid).children()
+            if runners := [each for each in children if "inturn.runner_process" in each.cmdline()]:
+                runner = chance.choice(runners)
+                self._record("killing", runner.pid)
+                runner.kill()
+
     async def reap(self, worker):
         """Wait for a worker's end, and take note of how it went."""
         code = await asyncio.to_thread(worker.wait, 180)
@@ -79,7 +91,7 @@ class Workers:
         for line in worker.lines:
             if line.get("level") in ("warning", "error", "critical"):
                 self.events[line["event"].partition("\n")[0][:60]] += 1
-            if line.get("event") in CRASH_EVENTS:
+            if line.get("event") in CRASH_EVENTS or line.get("event", "").startswith(_LOOP_ERRORS):
                 self._record("crashed", f"process {worker.pid} logged {line}")
         worker.close()
         self._processes.started.remove(worker)

@@ -56,6 +56,37 @@ def test_dev_runs_the_example_is_found_by_other_commands_and_keeps_its_data(tmp_
     port.release()
 
 
+RELOADED_APP = """
+from inturn import App
+
+app = App("reloaded", partitions=1)
+
+@app.job
+async def {name}() -> str:
+    return "{answer}"
+"""
+
+
+@pytest.mark.timeout(400)
+def test_reload_picks_up_saved_code_and_outlives_a_syntax_error(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (source := folder / "reloaded.py").write_text(RELOADED_APP.format(name="first", answer="old"))
+    with Process(tmp_path / "log", "dev", "reloaded.py", "--reload", "--temporary", cwd=folder) as dev:
+        dev.wait_for("inturn status")
+
+        source.write_text("def broken(:")
+        dev.wait_for("Not reloaded")
+        assert "SyntaxError" in dev.output
+        assert "old" in run("submit", "first", "key", "--wait").out
+
+        source.write_text(RELOADED_APP.format(name="second", answer="new"))
+        dev.wait_for("Reloaded.")
+        assert "new" in run("submit", "second", "key", "--wait").out
+        started = dev.descendants()
+        assert dev.ctrl_c() == 0
+    assert survivors(started) == []
+
+
 def test_only_a_live_dev_is_found_and_never_in_place_of_a_given_url():
     ours = Port()
     url = f"amqp://127.0.0.1:{ours.number}/"

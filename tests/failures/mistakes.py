@@ -4,12 +4,15 @@ import asyncio
 import ctypes
 import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
 import threading
 import time
 from contextlib import asynccontextmanager, suppress
+
+import psutil
 
 from inturn import Context, Firing, Page, Retry, StepFailed, current
 from tests.failures.app import FOLDER, app, is_held, once, perform_blocking, plain, record, recorded, thread
@@ -85,6 +88,23 @@ async def killer() -> None:
     record("begin", "killer")
     await asyncio.sleep(0.3)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+leaked = []
+
+
+@app.job(retry=ONCE)
+async def leaker() -> None:
+    """The limit stands for `ulimit -v` around the worker."""
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**26, resource.RLIM_INFINITY))
+    while True:
+        leaked.append(bytes(2**20))
+        await asyncio.sleep(0)
+
+
+@app.job(retry=ONCE)
+async def greedy() -> None:
+    bytearray(2**60)
 
 
 @app.step(retry=ONCE)

@@ -7,10 +7,13 @@ from collections import Counter
 from functools import partial
 from statistics import median
 
+import httpx
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from inturn import JobFailed
+from inturn.dev.broker.process import Port
 from tests.failures.rig import SHORT_LEASE, exit_code, is_gone, logged, results, undisturbed
 from tests.support.signals import PATIENCE, eventually
 
@@ -95,6 +98,34 @@ async def test_a_job_that_kills_its_runner_is_found_by_halving_and_named(rig, st
     assert median(Counter(each.key for each in rig.records(step="hold", event="begin")).values()) <= 3
     (status,) = await rig.client.workers()
     assert any(f'"{killer.id}" (killer) of key "bad"' in problem for problem in status.problems)
+
+
+async def test_memory_errors_end_the_process_only_if_it_is_full(rig, start):
+    worker = await start()
+    with pytest.raises(JobFailed, match="MemoryError"):
+        await results(await rig.client.submit("greedy", key="greedy"))
+    assert not worker.events("runner_died")
+
+    await rig.client.submit("leaker", key="leaker")
+    await logged(worker, "runner_died", cause="it ran out of memory")
+
+
+async def test_metrics_count_all_of_a_workers_processes_as_one(rig, start):
+    port = Port()
+    worker = await start(processes=2, port=port.number)
+    await assert_undisturbed(rig, await neighbours(rig, 4))
+
+    async def scraped():
+        async with httpx.AsyncClient(trust_env=False) as http:
+            text = (await http.get(f"http://127.0.0.1:{port.number}/metrics")).text
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        values = {each.name: each.value for each in samples}
+        return values.get("inturn_step_duration_seconds_count") == 8 and values
+
+    values = await eventually(scraped)
+    port.release()
+    assert values["inturn_worker_runners"] == 2
+    assert values["process_resident_memory_bytes"] > 2 * psutil.Process(worker.pid).memory_info().rss
 
 
 async def test_when_a_runner_dies_its_children_do_and_its_jobs_go_on_from_their_checkpoints(rig, start):

@@ -181,7 +181,7 @@ class _Checks:
         remedy = "Do as it says. A worker lists a problem for up to 150 s after it last met it."
         findings = [fault("workers", f"{each.worker}: {said}", remedy) for each in workers for said in each.problems]
         if silent := sorted({peer for each in workers for peer in each.peers} - {each.worker for each in workers}):
-            remedy = "Look in its log for a step that blocks the event loop."
+            remedy = "It may be frozen or overloaded. Look at its machine and its log."
             findings.append(warning("workers", f"No answer from {listed(silent)}.", remedy))
         return findings or [ok("workers", f"{len(workers)} running, with no problem to report.")]
 

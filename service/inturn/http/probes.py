@@ -1,6 +1,6 @@
 """What a worker serves on its port: probes for an orchestrator, and metrics."""
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -14,7 +14,6 @@ def worker_probes(worker: Worker) -> Starlette:
     """Serve it in the worker's event loop, so that `/healthz` answers only while that loop turns."""
     registry = CollectorRegistry()
     registry.register(WorkerMetrics(worker))
-    ProcessCollector(registry=registry)
 
     async def healthz(_: Request) -> Response:
         return JSONResponse({"status": "ok"})

@@ -13,6 +13,7 @@ from typing import Any
 from inturn import recipes
 from inturn.app.app import App
 from inturn.processes.guard import Row, kill_group, map_table
+from inturn.processes.memory import OUT_OF_MEMORY_STATUS, exit_if_exhausted
 from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_report, unpack_launch
 from inturn.processes.watchdog import Watchdog
 from inturn.runner import AppCode, Runner, RunnerContext
@@ -39,6 +40,8 @@ class RunnerChild:
             app.name, app.jobs | recipes.internal_jobs(app), AppCode(app), Threads(), wall_clock
         )
         shared.stats.is_timing, shared.changed = spec.is_timing, {}
+        shared.on_memory_error = exit_if_exhausted
+        shared.loop.set_exception_handler(_handle_loop_error)
         self._runner = runner = Runner(shared, self, spec.max_waiting)
         self._pipe = Pipe(self._receive, die)
         self._row = Row(map_table(spec.table), 0)
@@ -159,6 +162,13 @@ class RunnerChild:
         self._send_news()
         await self._pipe.drain()
         die()
+
+
+def _handle_loop_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    if isinstance(details.get("exception"), MemoryError) and "future" not in details:
+        # A callback of the runner's own may have been cut short, so a run could be left hanging.
+        os._exit(OUT_OF_MEMORY_STATUS)
+    loop.default_exception_handler(details)
 
 
 def die() -> None:

@@ -13,6 +13,7 @@ from inturn.app.app import App
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition
 from inturn.app.jobs import checked_count
 from inturn.machine import Launch
+from inturn.processes.memory import GroupLimit
 from inturn.processes.process import AppLocation, Role, RunnerProcess
 from inturn.processes.spawning import Spawner
 from inturn.processes.suspects import MAX_DEATHS_ALONE, Suspects
@@ -278,8 +279,12 @@ class ProcessPool:
         return []
 
     async def _check_for_ever(self) -> None:
+        limit = GroupLimit()
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
+            if limit.is_near and self.processes and all(each.state != "dying" for each in self.processes):
+                largest = max(self.processes, key=lambda each: each.resident_bytes)
+                largest.kill(death="was killed, as the largest when the container's memory was nearly full")
             self._spawner.revive_guard()
             self._share_known_jobs()
             for process in list(self.processes):

@@ -24,9 +24,11 @@ from math import inf
 from typing import Any, Literal, Protocol
 
 import orjson
+import psutil
 
 from inturn.machine import Launch
 from inturn.processes.guard import Row, kill_group
+from inturn.processes.memory import OUT_OF_MEMORY_STATUS
 from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_launch, unpack_report
 from inturn.processes.spawning import Spawner
 from inturn.processes.suspects import Suspicion
@@ -110,6 +112,17 @@ class RunnerProcess:
     @property
     def takes_runs(self) -> bool:
         return self.state in ("queued", "starting", "serving") and not (self.is_retiring or self.is_stopping)
+
+    @property
+    def resident_bytes(self) -> int:
+        """With its children's."""
+        total = 0
+        with suppress(psutil.Error):
+            if self.state in ("starting", "serving"):
+                process = psutil.Process(self.pid)
+                for each in (process, *process.children(recursive=True)):
+                    total += each.memory_info().rss
+        return total
 
     def spawn(self, spawner: Spawner, source: AppLocation, max_waiting: int) -> None:
         self.state = "starting"
@@ -311,6 +324,8 @@ class RunnerProcess:
 def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "was killed by SIGKILL, which is what the system does when memory runs out"
+    if status == OUT_OF_MEMORY_STATUS:
+        return "ran out of memory"
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"

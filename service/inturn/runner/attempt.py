@@ -87,6 +87,8 @@ class Attempt:
                 self.value = await code()
         except _ERRORS as error:
             self.error = error
+            if isinstance(error, MemoryError):
+                shared.on_memory_error(error)
         finally:
             running_step.reset(token)
             running_attempt.reset(own_token)

@@ -43,6 +43,8 @@ class RunnerContext:
     changed: dict[Any, None] | None = None
     """The executions whose step or progress has changed, if the engine has to be told."""
 
+    on_memory_error: Callable[[MemoryError], None] = lambda error: None
+
     def current_task(self) -> asyncio.Task[Any] | None:
         """None in a callback, and in any other thread than the event loop's."""
         if get_ident() == self.loop_thread:

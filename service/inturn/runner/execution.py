@@ -419,10 +419,14 @@ class Execution:
             except GeneratorExit:
                 raise
             except BaseException as error:
+                if isinstance(error, MemoryError):
+                    self.shared.on_memory_error(error)
                 self._code_ended(None, error)
             else:
                 self._code_ended(value, None)
         except Exception as crash:
+            if isinstance(crash, MemoryError):
+                self.shared.on_memory_error(crash)
             log.exception("run_crashed", **self.log_fields)
             self.code_has_stopped = True
             if not self.is_done:

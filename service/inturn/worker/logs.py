@@ -38,8 +38,8 @@ def configure_logging(level: Level = "info") -> None:
     processors = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering]
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=processors))
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
-    # These log URLs, which may hold secrets, and repeat what inturn says of the connection.
-    for name in ("httpx", "httpcore"):
+    # These log URLs, which may hold secrets, and repeat what inturn says itself.
+    for name in ("httpx", "httpcore", "watchfiles"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for name in ("aiormq", "aio_pika"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,13 +1,17 @@
 """A worker's Prometheus metrics. They are read off its state when it is scraped."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import accumulate, product
 from typing import Any
 
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from inturn.processes.pool import ProcessPool
 from inturn.runner.stats import BUCKET_SECONDS, Durations
 from inturn.wire.status import FINAL_STATES
 from inturn.worker.worker import Worker
@@ -16,6 +20,7 @@ UNFINISHED_STATES = ("scheduled", "queued", "running", "waiting", "retrying")
 # Publishers can send any name, and each would be a time series for ever.
 UNKNOWN_JOB = "(unknown)"
 
+_SUMMED = ("process_cpu_seconds", "process_resident_memory_bytes", "process_virtual_memory_bytes")
 _BUCKETS = [*map(str, BUCKET_SECONDS), "+Inf"]
 
 
@@ -29,6 +34,7 @@ class WorkerMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._health()
+        yield from self._runners()
         yield from self._partitions()
         yield from self._work()
 
@@ -48,6 +54,30 @@ class WorkerMetrics(Collector):
             gauge = GaugeMetricFamily(f"inturn_worker_{name}", meaning, labels=["app"])
             gauge.add_metric([self._app], value)
             yield gauge
+
+    def _runners(self) -> Iterator[Metric]:
+        """The `process_*` metrics of CPU time and memory count the engine and its runners together."""
+        pool, own = self._worker.tracker.runners, list(ProcessCollector(registry=None).collect())
+        if not isinstance(pool, ProcessPool):
+            yield from own
+            return
+        pids = [each.pid for each in pool.processes if each.pid]
+        others: defaultdict[str, float] = defaultdict(float)
+        for pid in pids:
+            for metric in ProcessCollector(pid=partial(int, pid), registry=None).collect():
+                others[metric.name] += metric.samples[0].value
+        # The time of runners that have ended stays in the sum, or the counter would fall.
+        times = os.times()
+        others["process_cpu_seconds"] += times.children_user + times.children_system
+        for metric in own:
+            if metric.name in _SUMMED:
+                metric.samples = [each._replace(value=each.value + others[metric.name]) for each in metric.samples]
+            yield metric
+        runners = GaugeMetricFamily("inturn_worker_runners", "Its runner processes.", labels=["app"])
+        runners.add_metric([self._app], len(pids))
+        deaths = CounterMetricFamily("inturn_runner_deaths", "Runner processes that died unasked.", labels=["app"])
+        deaths.add_metric([self._app], pool.deaths)
+        yield from (runners, deaths)
 
     def _partitions(self) -> Iterator[Metric]:
         ownership = self._worker.ownership

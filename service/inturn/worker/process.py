@@ -5,9 +5,10 @@ import gc
 import signal
 import sys
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from inturn.worker.worker import Worker
+if TYPE_CHECKING:
+    from inturn.worker.worker import Worker
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ def tune_gc() -> None:
     gc.set_threshold(*_GC_THRESHOLDS)
 
 
-async def serve(worker: Worker) -> None:
+async def serve(worker: "Worker") -> None:
     """Run until SIGTERM or Ctrl-C, then shut down gracefully. A second signal ends the grace early."""
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):

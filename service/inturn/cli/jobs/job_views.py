@@ -51,6 +51,7 @@ def detail_of(job: JobStatus) -> str | None:
         return shortened(job.error or "")
     parts = [
         job.step and f"step {job.step}",
+        job.progress,
         job.worker and f"on {job.worker}",
         job.error or job.reason,
         None if job.result is None else as_json(job.result),
@@ -70,6 +71,7 @@ def _show_facts(job: JobStatus) -> None:
     facts = {
         "Job": job.job,
         "Step": job.step,
+        "Progress": job.progress,
         "Attempt": job.attempt,
         "Worker": job.worker,
         "Why": job.reason,

@@ -17,9 +17,11 @@ from inturn.cli.common.output import note, print_table, say
 from inturn.cli.common.target import bad_input
 from inturn.cli.processes.serving import IS_PORT, Host, LogLevel, check_address, serving_http
 from inturn.cli.processes.worker import DEFAULTS, checked_settings
+from inturn.client import Client
 from inturn.dev.broker import EmbeddedBroker
 from inturn.dev.broker.process import LOOPBACK, Port
 from inturn.dev.broker.settings import write_private
+from inturn.dev.reloading import Reloader
 from inturn.dev.running import RunningDev, announce, dev_home
 from inturn.http import create_api
 from inturn.processes.pool import ProcessSettings
@@ -40,6 +42,7 @@ def dev(
     host: Host = LOOPBACK,
     data: Path | None = None,
     temporary: bool = False,
+    reload: bool = False,
     concurrency: int = DEFAULTS.concurrency,
     lease: str = str(DEFAULTS.lease),
     grace: str = str(DEFAULTS.grace),
@@ -54,6 +57,7 @@ def dev(
         port: The port of the API and dashboard. By default 8000, or a free one if that is taken.
         data: The folder to keep the data in. By default one for each app, in the user's data folder.
         temporary: Start empty, and keep nothing.
+        reload: Load the code again when a Python or TOML file in this folder or the app's is saved.
         concurrency: The most jobs running at once.
         lease: How long running keys stay held after a crash.
         grace: How long running steps get to finish at shutdown.
@@ -82,6 +86,15 @@ def dev(
             ("INTURN_SIGNING_KEY", _kept_secret(home / "signing-key")),
         ):
             os.environ[name] = os.environ.get(name) or default
+        if reload:
+            options = [f"--concurrency={concurrency}", f"--lease={lease}", f"--grace={grace}"]
+            commands = (
+                [app, f"--log-level={log_level}", *options],
+                [app, f"--log-level={log_level}", f"--host={host}", f"--port={port}"],
+            )
+            if not run_loop(_develop_with_reload(loaded, broker, *commands, address, None if temporary else home)):
+                raise CommandError("The worker did not start.", Exit.FAILED)
+            return
         try:
             run_loop(_develop(loaded, broker, settings, runners, host, port, None if temporary else home))
         except TopologyError as error:
@@ -125,6 +138,17 @@ async def _develop(
                 await serve(worker)
             finally:
                 greeting.cancel()
+
+
+async def _develop_with_reload(
+    app: App, broker: EmbeddedBroker, worker: list[str], api: list[str], address: str, home: Path | None
+) -> bool:
+    file = Path(worker[0].partition(":")[0]).expanduser()
+    folders = {Path.cwd(), *([file.resolve().parent] if file.is_file() else [])}
+    with announce(RunningDev(app=app.name, url=broker.url, management_url=broker.management_url)):
+        async with Client(app.name, broker.url) as client:
+            reloader = Reloader(client, worker, api, note)
+            return await reloader.run(sorted(folders), lambda: _greet(app, broker, address, home))
 
 
 def _greet(app: App, broker: EmbeddedBroker, address: str, home: Path | None) -> None:

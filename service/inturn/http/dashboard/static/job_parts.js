@@ -13,6 +13,7 @@ export function stateOf({ state, diverged, running }) {
 export function situation(job) {
   const facts = [
     job.step && ["step ", h("b", {}, job.step)],
+    job.progress,
     job.attempt && `attempt ${job.attempt}`,
     job.worker && `on ${job.worker}`,
     job.state !== "retrying" && job.reason,
