@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from inturn import App, Context, JobFailed, Retry, current
+from inturn import App, Context, Fail, Retry, StepFailed, current
 from inturn.processes.memory import GroupLimit
 from inturn.runner import threads
 from inturn.testing import TestApp
@@ -92,7 +92,7 @@ def test_a_checkpoint_that_cannot_be_kept_fails_the_job_and_says_why(checkpoint,
         await upload()
         ctx.progress(checkpoint=checkpoint)
 
-    with TestApp(app) as test, pytest.raises(JobFailed, match=message):
+    with TestApp(app) as test, pytest.raises((Fail, StepFailed), match=message):
         test.submit(job, key="k").result()
 
 
