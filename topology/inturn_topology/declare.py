@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from aio_pika.abc import AbstractChannel
 from aio_pika.exceptions import AMQPError, ChannelNotFoundEntity, ChannelPreconditionFailed
-from aiormq.exceptions import ChannelAccessRefused
+from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource
 
 from inturn_topology.channels import Connection
 from inturn_topology.errors import TopologyError
@@ -129,9 +129,9 @@ def _refusal(error: AMQPError, names: Names, partitions: int) -> str | None:
             f'A queue or exchange of app "{names.app}" exists with other settings: {text}. '
             "Give the app another name, or move that object's messages elsewhere and delete it."
         )
-    if isinstance(error, ChannelPreconditionFailed):
-        queues = len(plan(names, partitions).queues)
-        return f'The broker refused to declare app "{names.app}", which needs {queues} queues: {text}.'
     if isinstance(error, ChannelAccessRefused):
         return f'This account may not declare app "{names.app}": {text}. Give it rights to ^{names.app}\\..*'
+    if isinstance(error, ChannelPreconditionFailed | ChannelLockedResource):
+        queues = len(plan(names, partitions).queues)
+        return f'The broker refused to declare app "{names.app}", which needs {queues} queues: {text}.'
     return None

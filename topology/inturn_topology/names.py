@@ -3,7 +3,6 @@
 import re
 
 DEFAULT_PARTITIONS = 16
-# A partition takes four channels of its owner's connection, which RabbitMQ limits to 2,047.
 MAX_PARTITIONS = 256
 
 # Carries the key when a message is sent straight to a queue, whose name is then the routing key.

@@ -9,7 +9,7 @@ import structlog
 from inturn.admin.checks import harmful_policies, missing_objects, rebuild_rings, wrong_bindings
 from inturn.admin.findings import Finding, fault
 from inturn.admin.management import Management, ManagementError
-from inturn.broker import AmqpLink, BrokerError, Session, Verdict
+from inturn.broker import AmqpLink, BrokerError, BrokerRefused, Session, Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition import PartitionContext
 from inturn.wire.envelope import JSON, Message, Properties
@@ -39,6 +39,9 @@ async def audit(
             if not isinstance(link, AmqpLink):
                 return
             findings = await _run_checks(BrokerAdmin(link), context) if 0 in owned() and not link.blocked else []
+        except BrokerRefused as error:
+            context.alert("broker_refused:checks", f"The broker refused the worker's periodic checks: {error}")
+            continue
         except BrokerError as error:
             log.debug("audit_skipped", reason=str(error))
             continue
