@@ -26,7 +26,7 @@ from inturn.app.definitions import StepDefinition
 from inturn.app.errors import Fail
 from inturn.runner.attempt import Attempt, backing_off, next_attempt
 from inturn.runner.cleanup import INTERRUPTED_A_STEP
-from inturn.runner.failures import describe, exception_for, failure_of
+from inturn.runner.failures import describe, exception_for, failure_of, missing_classes
 from inturn.runner.observer import all_of
 from inturn.runner.records import Failure, Record
 from inturn.wire.callbacks import Callback, JobWait, Ticket, mailbox_key, read_answer
@@ -37,6 +37,7 @@ from inturn.wire.times import format_instant
 
 if TYPE_CHECKING:
     from inturn.runner.sequencer import Sequencer
+    from inturn.runner.sites import Site
     from inturn.runner.tasks import Branch
 
 log = structlog.get_logger()
@@ -63,6 +64,7 @@ class Call:
     wait: Suspend | None = None
     attempt: Attempt | None = None
     task: asyncio.Task[Any] | None = None
+    site: "Site | None" = None
     separator = "@"
     _waiter: asyncio.Future[None] | None = None
 
@@ -104,6 +106,10 @@ class Call:
 
     def recall(self) -> None:
         """It has been given its record by a replay."""
+
+    def why_not_as_before(self, record: Record) -> str | None:
+        """What keeps a replay from giving it the answer that this record once gave."""
+        return None
 
     def wake(self) -> None:
         if self.phase in ("waiting", "blocked", "saving"):
@@ -238,6 +244,18 @@ class StepCall(Call):
 
     def on_due(self) -> None:
         self.wake()
+
+    def why_not_as_before(self, record: Record) -> str | None:
+        replay = self.sequencer.replay
+        try:
+            if record.kind == "done":
+                self._result = self._step.result.read(record.data)
+            elif record.kind == "failed" and replay and replay.code_has_changed:
+                exception_for(self.name, record.data)
+                return missing_classes(record.data)
+        except Exception as error:
+            return describe(error)
+        return None
 
     def _attempted(self) -> None:
         sequencer, step, attempt, record = self.sequencer, self._step, self.attempt, self.record

@@ -520,7 +520,7 @@ class Execution:
             is_failure = error is not None and sequencer.history.calls
             sequencer.begin_stop(describe(error) if error and is_failure else None, interrupt=False)
         if sequencer.replay:
-            sequencer.replay.task_ended("")
+            sequencer.replay.task_ended("", error)
         sequencer.review()
 
     def _unawaited(self, sequencer: Sequencer) -> Fail | None:

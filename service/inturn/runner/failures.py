@@ -1,5 +1,6 @@
 """An exception as text that fits a record and a header, and a step's failure as the exception that its job gets."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,12 +9,16 @@ from pathlib import Path
 from types import MemberDescriptorType
 from typing import Any
 
+import structlog
+
 from inturn.app.codecs import StepResult
 from inturn.app.errors import Fail, Interrupted, StepFailed
 from inturn.runner.records import Failure
 from inturn.wire.errors import InturnError
 from inturn.wire.limits import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
 from inturn.wire.times import format_duration
+
+log = structlog.get_logger()
 
 _OWN_CODE = str(Path(__file__).parent)
 
@@ -58,10 +63,13 @@ def failure_of(error: BaseException, attempts: int) -> Failure:
     classes = [_name(kind) for kind in type(error).__mro__ if _is_the_apps(kind)]
     attributes = {}
     for name, value in _attributes_of(error).items() if classes else ():
-        # One that cannot be kept is missing the first time too, so that a replay is no different.
-        with suppress(Fail):
-            if len(text := _attributes().write(value)) <= MAX_TRACEBACK_CHARS:
-                attributes[name] = text
+        try:
+            if len(text := _attributes().write(value)) > MAX_TRACEBACK_CHARS:
+                raise Fail(f"It takes more than {MAX_TRACEBACK_CHARS:,} characters as JSON.")
+            attributes[name] = text
+        except Fail as problem:
+            # It is missing the first time too, so that a replay is no different.
+            log.warning("exception_attribute_dropped", exception=classes[0], attribute=name, reason=str(problem))
     return Failure(describe(error), trace(error), attempts, False, classes or None, attributes or None)
 
 
@@ -78,6 +86,11 @@ def exception_for(step: str, failure: Failure) -> StepFailed:
     return exception
 
 
+def missing_classes(failure: Failure) -> str | None:
+    missing = next((name for name in failure.classes or () if not _kinds_named(name)), None)
+    return missing and f"It raised {missing}, and no one class has that name now."
+
+
 def _is_the_apps(kind: type) -> bool:
     return issubclass(kind, Fail) and kind is not Fail and not issubclass(kind, StepFailed)
 
@@ -89,10 +102,23 @@ def _name(kind: type) -> str:
 def _kinds_named(name: str) -> list[type]:
     """A deploy may have moved the class, which is found if only one module has one of its name."""
     module, _, path = name.rpartition(":")
-    alike = [kind for kind in _kinds_of(Fail) if kind.__qualname__ == path]
+    alike = [kind for kind in _kinds_of(Fail) if kind.__qualname__ == path and _is_current(kind)]
     if len({kind.__module__ for kind in alike}) == 1:
         return alike
     return [kind for kind in alike if kind.__module__ == module]
+
+
+def _is_current(kind: type) -> bool:
+    """False for one that is left over from before its module was loaded again."""
+    module, outermost = sys.modules.get(kind.__module__), kind.__qualname__.partition(".")[0]
+    return module is None or hasattr(module, outermost)
+
+
+def _explain_missing(error: StepFailed, name: str) -> Any:
+    raise AttributeError(
+        f'{type(error).__name__} has no attribute "{name}". An exception of a step keeps only the attributes '
+        "that could be stored as a step's result is."
+    )
 
 
 def _attributes_of(error: BaseException) -> dict[str, Any]:
@@ -111,7 +137,9 @@ def _kinds_of(base: type) -> Iterator[type]:
 
 @lru_cache(maxsize=256)
 def _combined(bases: tuple[type, ...]) -> type[StepFailed]:
-    members = {"__module__": bases[0].__module__, "__str__": Fail.__str__}
+    members: dict[str, Any] = {"__module__": bases[0].__module__, "__str__": Fail.__str__}
+    if not any(hasattr(base, "__getattr__") for base in bases):
+        members["__getattr__"] = _explain_missing
     return type(bases[0].__name__, (StepFailed, *bases), members)
 
 

@@ -19,7 +19,6 @@ class History:
     __slots__ = (
         "_facts",
         "_saved_code",
-        "added_tasks",
         "calls",
         "code",
         "decisions",
@@ -42,8 +41,6 @@ class History:
         """The fingerprint of the code that made it. None if several versions have, or format 1."""
         self.follows_format_1 = False
         self.labels: dict[str, Label] | None = None
-        self.added_tasks: set[str] | None = None
-        """The labels of tasks that were started in the midst of a history that did not know them."""
         self.patches: dict[str, bool] | None = None
         self._facts: dict[str, Stored] | None = None
         self._saved_code: str | None = ""
@@ -69,13 +66,7 @@ class History:
         if self.labels is None:
             self.labels = {}
         self.labels[label] = started_with
-        self._add_fact(f"{TASK}{label}", self._task_record(label, started_with))
-
-    def note_added_task(self, label: str) -> None:
-        """It is stored with the task's label."""
-        if self.added_tasks is None:
-            self.added_tasks = set()
-        self.added_tasks.add(label)
+        self._add_fact(f"{TASK}{label}", ("task", 0, started_with.write()))
 
     def add_patch(self, name: str, applies: bool) -> None:
         self.patches = (self.patches or {}) | {name: applies}
@@ -98,7 +89,7 @@ class History:
     def write(self, records: Iterable[Record] | None = None) -> dict[str, Stored]:
         """All of it, as a new run would be given it."""
         stored = {record.id: record.write() for record in (self.records.values() if records is None else records)}
-        stored |= {f"{TASK}{label}": self._task_record(label, each) for label, each in (self.labels or {}).items()}
+        stored |= {f"{TASK}{label}": ("task", 0, each.write()) for label, each in (self.labels or {}).items()}
         stored |= {f"{PATCH}{name}": ("patch", 0, applies) for name, applies in (self.patches or {}).items()}
         return stored | {CODE: self._code_record()}
 
@@ -128,9 +119,6 @@ class History:
             self._facts = {}
         self._facts[name] = fact
 
-    def _task_record(self, label: str, started_with: Label) -> Stored:
-        return "task", 0, started_with.write() | ({"added": True} if label in (self.added_tasks or ()) else {})
-
     def _code_record(self) -> Stored:
         return "code", 0, (self.code, 1 if self.follows_format_1 else FORMAT)
 
@@ -144,7 +132,6 @@ class History:
             self._saved_code, self.follows_format_1 = self.code, format_number == 1
             self.records = {name: Record.read(name, each) for name, each in stored.items() if len(each) > 3}
             self.labels = {n.removeprefix(TASK): Label.read(e[2]) for n, e in stored.items() if e[0] == "task"}
-            self.added_tasks = {label for label in self.labels if stored[f"{TASK}{label}"][2].get("added")}
             self.patches = {n.removeprefix(PATCH): e[2] for n, e in stored.items() if e[0] == "patch"}
         records = self.records.values()
         self.position = max((max(record.made, record.ended or record.made) for record in records), default=0)

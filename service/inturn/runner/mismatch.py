@@ -55,6 +55,39 @@ def not_made(signal: str, expected: Record, instead: str) -> Mismatch:
     return Mismatch(signal, f'expected "{expected.id}", but {instead}.', f'goes on without "{expected.id}"')
 
 
+def raised(signal: str, expected: Record, error: str) -> Mismatch:
+    return Mismatch(signal, f'expected "{expected.id}", but the code raised {error}.', "lets the error take its course")
+
+
+def other_answer(signal: str, record: Record, problem: str) -> Mismatch:
+    return Mismatch(
+        signal,
+        f'"{record.id}" cannot be answered as it was before. {problem.rstrip(".")}.',
+        f'raises a failure in the job where it awaits "{record.name}"',
+    )
+
+
+def other_site(signal: str, expected: Record) -> Mismatch:
+    problem = f'expected "{expected.id}", but the job now calls ctx.{expected.name}() for another variable or call.'
+    return Mismatch(signal, problem, f'gives this call the value of "{expected.id}"')
+
+
+def alike_values(signal: str, record: Record) -> Mismatch:
+    problem = (
+        f"the job calls ctx.{record.name}() more often than before for one variable or call, "
+        f'so it is unclear which of them "{record.id}" belongs to.'
+    )
+    return Mismatch(signal, problem, "leaves the recorded values with the earlier calls, and makes a new one for this")
+
+
+def unrecorded(signal: str, name: str, limit: int) -> Mismatch:
+    problem = (
+        f"the job called ctx.{name}() more than {limit:,} times between its steps. The later values were not recorded, "
+        "so they cannot be given again."
+    )
+    return Mismatch(signal, problem, "goes on with values that may differ")
+
+
 def not_given_up(signal: str, record: Record) -> Mismatch:
     problem = f'expected the job to give up on "{record.id}", as it had, but it goes on waiting for it.'
     return Mismatch(signal, problem, f'runs "{record.id}" again')

@@ -103,7 +103,7 @@ class Playback:
             elif claim is None:
                 if "lock" in waits:
                     self._not_waited_for.add(record.name)
-                self._pass_over(record, may_come_late=self._is_out_of_patience or "lock" in waits)
+                self._pass_over(record)
             else:
                 self._run_again(record)
         except Mismatch as found:
@@ -123,6 +123,8 @@ class Playback:
         self._put_off.pop(call, None)
         if match == "new":
             self._sequencer.admit(call, asked.label)
+        elif found := self._misfit(call, match):
+            self._execution.diverge(found)
         elif self.replay.was_passed_over(match):
             self.replay.revive(match)
             call.record = match
@@ -134,13 +136,22 @@ class Playback:
             if self._put_off and self.replay.code_has_changed:
                 self._ask_again(match.name)
 
+    def _misfit(self, call: "Call", record: Record) -> Mismatch | None:
+        if (problem := call.why_not_as_before(record)) is None:
+            return None
+        found = mismatch.other_answer(mismatch.signal_for("answer", record.name), record, problem)
+        if found.signal not in self._execution.run.signals:
+            return found
+        self.replay.expects_errors = True
+        return None
+
     def _ask_again(self, name: str | None = None) -> None:
         for call, asked in list(self._put_off.items()):
             if call in self._put_off and name in (None, asked.name):
                 self.take(call, asked._replace(label=self._sequencer.label_for(asked.label, asked.name)))
 
-    def _pass_over(self, record: Record, *, may_come_late: bool = False) -> None:
-        self.replay.pass_over(record, may_come_late=may_come_late)
+    def _pass_over(self, record: Record) -> None:
+        self.replay.pass_over(record)
         self._ask_again(record.name)
 
     def _run_again(self, record: Record) -> None:
@@ -158,6 +169,8 @@ class Playback:
         return self.replay.may_do_without(record, mismatch.signal_for(record.id))
 
     def _mismatch(self, record: Record) -> Mismatch:
+        if found := self.replay.cut_short_by_error(record):
+            return found
         signal, sequencer = mismatch.signal_for(record.id), self._sequencer
         if record in self._claims and record.kind == "abandoned":
             return mismatch.not_given_up(signal, record)

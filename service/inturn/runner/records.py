@@ -20,7 +20,7 @@ its occurrence, such as "flash#2" or "9f3a1c07.1/flash#1". Status lists the call
 The records that are no calls have no order:
 
     code       data is the fingerprint of the code that made the history, and the format that its ids follow
-    task       a task's label; data is a Label, with "added" if a replay first started the task
+    task       a task's label; data is a Label
     patch      data is what ctx.patched() said
     checkpoint data is the JSON that a step, or a job with no steps, last gave ctx.progress()
     spent      data is the seconds that count toward the job's timeout
@@ -130,8 +130,6 @@ class Record:
     """A deploy took its call out, so it counts only if a rollback brings that back."""
     swallowed_cancel: bool = False
     """The job's own code cancelled the step, which ended in its own way all the same."""
-    may_come_late: bool = False
-    """It was taken as removed only because time ran out, so its call may still be made."""
 
     @property
     def label(self) -> str:
@@ -146,8 +144,6 @@ class Record:
         order: tuple[Any, ...] = (self.made, self.ended, self.arguments)
         if self.removed or self.swallowed_cancel:
             order += (self.removed, self.swallowed_cancel)
-        if self.removed and self.may_come_late:
-            order += (True,)
         return kind, self.at, data.write() if kind in _TYPED else data, order
 
     @classmethod

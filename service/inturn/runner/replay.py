@@ -8,7 +8,8 @@ from collections.abc import Container
 from math import inf
 from typing import Literal, NamedTuple
 
-from inturn.runner import digests, mismatch
+from inturn.runner import digests, mismatch, sites
+from inturn.runner.failures import describe
 from inturn.runner.history import History
 from inturn.runner.records import STOP, Label, Record, parent_of
 
@@ -31,6 +32,13 @@ class Asked(NamedTuple):
     arguments: str | None
     number: int
     """Among the calls of its task."""
+    site: sites.Site | None = None
+
+
+class TaskError(NamedTuple):
+    text: str
+    progress: float
+    """The place of the latest record that the task had claimed."""
 
 
 Match = Record | Literal["new", "later"]
@@ -43,6 +51,8 @@ def in_order(events: list[Event]) -> list[Event]:
 class Replay:
     def __init__(self, history: History, fingerprint: str, accepted: Container[str]) -> None:
         self.code_has_changed = history.code != fingerprint
+        self.expects_errors = False
+        """An operator has accepted that a call raises what it did not before."""
         self._history = history
         self._accepted = accepted
         records = [each for each in history.records.values() if self.code_has_changed or not each.removed]
@@ -72,11 +82,12 @@ class Replay:
         for record in history.records.values():
             if record.removed:
                 self._removed.setdefault(record.name, {})[record] = None
-        self._may_come_late: dict[str, list[Record]] = {}
         self._overridden: dict[Record, str] = {}
         # By label: the place of the latest record that its task has claimed. A label is here once its task exists.
         self._progress: dict[str, float] = {"": -1}
         self._latest_value: dict[str, int] = {}
+        self._claimed_values: dict[tuple[str, str, str | None], Record] = {}
+        self._errors: dict[str, TaskError] = {}
         # By their parent's.
         self._labels: defaultdict[str, digests.Index] = defaultdict(digests.Index)
         for label, started_with in (history.labels or {}).items():
@@ -125,7 +136,20 @@ class Replay:
         return record in self._unclaimed.get(record.label, ())
 
     def may_do_without(self, record: Record, signal: str) -> bool:
-        return self.code_has_changed or record.kind == "timer" or record in self._optional or signal in self._accepted
+        if record.kind == "timer" or record in self._optional or signal in self._accepted:
+            return True
+        return self.code_has_changed and self.cut_short_by_error(record) is None
+
+    def cut_short_by_error(self, record: Record) -> mismatch.Mismatch | None:
+        """A task that now raises before it gets to a record has not had that call removed: the deploy is at fault."""
+        label = record.label
+        while label not in self._progress:
+            label = parent_of(label)
+        error = self._errors.get(label)
+        if error is None or record.removed or self._places.get(record, -1) < error.progress:
+            return None
+        found = mismatch.raised(mismatch.signal_for("raised", label), record, error.text)
+        return None if found.signal in self._accepted else found
 
     def task_is_past(self, record: Record) -> bool:
         """Whether its task has made a later call or ended, or was never started by a task that has."""
@@ -137,16 +161,14 @@ class Replay:
             label = parent_of(label)
         return self._progress[label] > self._places.get(record, self._next)
 
-    def pass_over(self, record: Record, *, may_come_late: bool = False) -> None:
+    def pass_over(self, record: Record) -> None:
         if record.kind != "timer":
             self._take_out(record)
         self._passed[record] = None
         if not record.removed:
             # Only a record that is passed over for the first time may still be asked for by mistake.
             self._optional.discard(record)
-            record.removed, record.may_come_late = True, may_come_late
-            if may_come_late:
-                self._may_come_late.setdefault(record.label, []).append(record)
+            record.removed = True
             self._removed.setdefault(record.name, {})[record] = None
             self._history.unsaved[record] = None
             if self.code_has_changed:
@@ -189,7 +211,9 @@ class Replay:
     def is_claimed(self, label: str) -> bool:
         return label in self._progress
 
-    def task_ended(self, label: str) -> None:
+    def task_ended(self, label: str, error: BaseException | None) -> None:
+        if isinstance(error, Exception) and self.code_has_changed and not self.expects_errors:
+            self._errors[label] = TaskError(describe(error)[:500].rstrip("."), self._progress.get(label, -1))
         self._progress[label] = inf
 
     def _free_labels(self, sibling: str, started_with: Label) -> list[str]:
@@ -204,12 +228,14 @@ class Replay:
 
     def match(self, asked: Asked) -> Match:
         """Its record, or "later" if that depends on calls still to come. Raises Mismatch."""
-        label, name, arguments, _ = asked
+        label, name, arguments = asked.label, asked.name, asked.arguments
         candidates = self._by_name.get((label, name), ())
         if record := self._earliest(candidates, arguments):
             if self._places[record] < self._latest_value.get(label, -1) and self.code_has_changed:
                 self._check(mismatch.too_late(self._signal(asked, record), record, name))
             return self._claim(record, arguments)
+        if asked.site and self.code_has_changed:
+            return self._match_by_site(asked, asked.site)
         expected = self._first_required(self._unclaimed.get(label, ()))
         if self._stop < inf and not expected:
             return "later"
@@ -242,6 +268,21 @@ class Replay:
         expected = next(iter(rivals), expected)
         self._check(mismatch.other_call(self._signal(asked, expected), expected, asked.name))
         self._optional.add(expected)
+        return "new"
+
+    def _match_by_site(self, asked: Asked, site: sites.Site) -> Match:
+        """For a value that has no record from its own site. That site is new, or is an older one that was edited."""
+        for record in self._by_name.get((asked.label, asked.name), ()):
+            if not site.is_beside(record.arguments) and self._first_required({record: None}):
+                if not sites.have_one_use(record.arguments, site.digests):
+                    self._check(mismatch.other_site(self._signal(asked, record), record))
+                self._claimed_values[asked.label, asked.name, record.arguments] = record
+                record.arguments = site.digests
+                self._history.unsaved[record] = None
+                return self._claim(record, site.digests)
+        twin = self._claimed_values.get((asked.label, asked.name, site.digests))
+        if twin and self._first_required(self._unclaimed.get(asked.label, ())):
+            self._check(mismatch.alike_values(self._signal(asked, twin), twin))
         return "new"
 
     def _earliest(
@@ -278,19 +319,17 @@ class Replay:
         return None
 
     def _removed_like(self, asked: Asked) -> Record | None:
-        """A call that seemed removed may still come, however late: in a task that was held up, or in a new one."""
-        label, removed = asked.label, self._removed.get(asked.name, ())
-        while removed and label and label not in (self._history.added_tasks or ()):
-            label = parent_of(label)
-        for record in removed:
-            is_own = record.label == asked.label
-            may_come = record.removed and record.kind in _TOOK_EFFECT and (record.may_come_late if is_own else label)
-            if may_come and digests.agree(record.arguments, asked.arguments):
-                problem = mismatch.too_late if is_own else mismatch.other_task
-                self._check(problem(self._signal(asked, record), record, asked.name))
-                self._passed[record] = None
-                return record
-        return None
+        """A call that seemed removed may only have moved, and come in any task and any later run."""
+        removed = (each for each in self._removed.get(asked.name, ()) if each.removed and _may_have_acted(each))
+        alike = (each for each in removed if digests.agree(each.arguments, asked.arguments))
+        if (record := min(alike, key=lambda each: each.label != asked.label, default=None)) is None:
+            return None
+        if record.label != asked.label:
+            self._check(mismatch.other_task(self._signal(asked, record), record, asked.name))
+        elif record.kind in _TOOK_EFFECT:
+            self._check(mismatch.too_late(self._signal(asked, record), record, asked.name))
+        self._passed[record] = None
+        return record
 
     def revive(self, record: Record) -> None:
         """Give a record that was passed over a new place, here."""
@@ -307,13 +346,10 @@ class Replay:
     def _claim(self, record: Record, arguments: str | None) -> Record:
         self._take_out(record)
         label = record.label
-        for earlier in self._may_come_late.pop(label, ()):
-            # The task is past them, unless this very call is one of them.
-            earlier.may_come_late = earlier.name == record.name
-            self._history.unsaved[earlier] = None
         self._progress[label] = max(self._progress.get(label, -1), self._places[record])
         if record.kind == "value" and not self._history.follows_format_1:
             self._latest_value[label] = self._places[record]
+            self._claimed_values[label, record.name, record.arguments] = record
         if record.removed or (record.arguments is None and arguments is not None):
             record.removed, record.arguments = False, record.arguments or arguments
             self._history.unsaved[record] = None
@@ -338,6 +374,12 @@ class Replay:
         else:
             record.made = history.position
         history.unsaved[record] = None
+
+
+def _may_have_acted(record: Record) -> bool:
+    """An unfinished step may have too, so it must keep its idempotency key."""
+    is_step = "#" in record.id and not (record.arguments or "").startswith(digests.BUILT_IN)
+    return record.kind in _TOOK_EFFECT or (is_step and record.kind in ("open", "retrying"))
 
 
 def _occurrence(record: Record) -> int:

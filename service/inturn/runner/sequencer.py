@@ -25,7 +25,7 @@ from inturn.runner.playback import Playback
 from inturn.runner.records import STOP, Kind, Label, Record, Stop
 from inturn.runner.replay import Asked, Replay
 from inturn.runner.stops import MOST_IGNORED, Stopping
-from inturn.runner.tasks import Branch, JobTask, Tasks, arguments_of
+from inturn.runner.tasks import Branch, JobTask, Tasks, arguments_of, error_of
 from inturn.runner.timers import Timer, Timers
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
@@ -125,10 +125,10 @@ class Sequencer:
         if self.replay is None and not self.history.follows_format_1:
             self.admit(call, branch.label or "")
             return
-        # A duration may come from a clock, so it counts only after a deploy.
-        is_duration = call.name in ("sleep", "timeout") and not isinstance(call, StepCall)
-        compared = None if is_duration and not (self.replay and self.replay.code_has_changed) else arguments
-        asked = Asked(self.label_for(branch.label or "", call.name), call.name, compared, branch.calls)
+        # A duration may come from a clock, and a site from a file that was replaced, so they count only after a deploy.
+        is_loose = call.site or (call.name in ("sleep", "timeout") and not isinstance(call, StepCall))
+        compared = None if is_loose and not (self.replay and self.replay.code_has_changed) else arguments
+        asked = Asked(self.label_for(branch.label or "", call.name), call.name, compared, branch.calls, call.site)
         if self.replay is None:
             self.admit(call, asked.label)
         elif not execution.mismatch:
@@ -314,7 +314,7 @@ class Sequencer:
 
     def task_ended(self, known: JobTask) -> None:
         if self.replay and known.owns_branch and known.branch.label:
-            self.replay.task_ended(known.branch.label)
+            self.replay.task_ended(known.branch.label, error_of(known.task))
         failure = known.cleanup_failure
         if failure and self.stopping and not known.task.cancelled() and known.task.exception() is not None:
             self.stopping.cleanup_failure = self.stopping.cleanup_failure or failure

@@ -296,8 +296,6 @@ class Tasks:
             branch.is_unknown = True
             while replay.is_claimed(branch.label):
                 branch.label = f"{parent.label}{digest}.{parent.count(digest)}/"
-            if not replay.is_over:
-                self._sequencer.history.note_added_task(branch.label)
 
     def _position(self, coro: Any, maker: FrameType) -> int:
         """`as_completed` makes its tasks in the order of a set. They are started in the order they were given in."""
@@ -358,6 +356,11 @@ def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
             awaited = next(
                 filter(None, map(partial(_attribute, awaited), ("cr_await", "ag_await", "gi_yieldfrom"))), None
             )
+
+
+def error_of(task: asyncio.Task[Any]) -> BaseException | None:
+    """Unlike `exception()`, it leaves asyncio to log an error that the job never asks for."""
+    return getattr(task, "_exception", None)
 
 
 def forget_task(task: asyncio.Task[Any]) -> None:

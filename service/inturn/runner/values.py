@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from inturn.app.context import running_step, unique_name
+from inturn.runner import mismatch
 from inturn.runner.calls import Call
 from inturn.runner.digests import BUILT_IN
+from inturn.runner.sites import site_of
 from inturn.wire.limits import MAX_STEPS
 
 if TYPE_CHECKING:
@@ -64,9 +67,13 @@ def _value(
     sequencer = execution.sequencer
     # Counted the same way on a replay, which so knows the ones that have no record.
     if (number := sequencer.root.count(name)) > MAX_STEPS:
+        _check_unrecorded(execution, name)
         return make(f"unrecorded {name} {number}"), True
     call = Call(sequencer, name)
-    sequencer.make(call, arguments, at_once=True)
+    if name != "timeout" and (task := execution.shared.current_task()):
+        top, job = getattr(task.get_coro(), "cr_frame", None), getattr(execution.definition.function, "__name__", "")
+        call.site = site_of(sys._getframe(1), top, execution.shared.code.owns, job)
+    sequencer.make(call, call.site.digests if call.site else arguments, at_once=True)
     record = call.record
     if record is None:
         return make(None), True
@@ -75,3 +82,14 @@ def _value(
     record.kind, record.data = "value", make(record.id)
     sequencer.history.decisions += is_decision
     return record.data, True
+
+
+def _check_unrecorded(execution: "Execution", name: str) -> None:
+    """Random bits follow from their number, so they differ only if a deploy has changed that. A time always does."""
+    playback = execution.sequencer.playback
+    if playback is None or playback.replay.is_over or not execution.sequencer.history.calls:
+        return
+    if name == "now" or (name != "timeout" and playback.replay.code_has_changed):
+        found = mismatch.unrecorded(mismatch.signal_for("unrecorded", name), name, MAX_STEPS)
+        if found.signal not in execution.run.signals:
+            execution.diverge(found)
