@@ -21,6 +21,7 @@ INTERRUPTED_A_STEP = "inturn_interrupted_a_step"
 _EXITS = ("__aexit__", "aclose")
 _EXCEPT_CLAUSE = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
 _CALLS_AND_AWAITS = ("CALL", "GET_AWAITABLE", "YIELD_VALUE")
+_PUSH_EXC_INFO = dis.opmap["PUSH_EXC_INFO"]
 _MAX_CAUSES = 20
 _MAX_CACHED = 4_096
 
@@ -56,6 +57,11 @@ def may_be_cleaning_up(frames: Iterable[FrameType]) -> bool:
     return any((lines := lines_of(frame.f_code)).is_exit or frame.f_lineno in lines.in_any_handler for frame in frames)
 
 
+def has_handlers(code: CodeType) -> bool:
+    """Whether it has a `try` or a `with`. Only every other byte is an operation."""
+    return _PUSH_EXC_INFO in code.co_code[::2]
+
+
 def _needs_cleanup(error: BaseException | None, depth: int = 0) -> bool:
     if error is None or depth > _MAX_CAUSES:
         return False
@@ -76,6 +82,8 @@ def lines_of(code: CodeType) -> Lines:
 
 
 def _read_handlers(code: CodeType) -> tuple[frozenset[int | None], frozenset[int | None]]:
+    if not has_handlers(code):
+        return frozenset(), frozenset()
     bytecode = dis.Bytecode(code)
     entries = vars(bytecode)["exception_entries"]
     handlers = {offset: entry.target for entry in entries for offset in range(entry.start, entry.end, 2)}

@@ -32,6 +32,7 @@ from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
 from inturn.runner.context import RunnerContext
 from inturn.runner.digests import BUILT_IN
 from inturn.runner.failures import describe, timed_out, trace
+from inturn.runner.generators import Generators
 from inturn.runner.history import History
 from inturn.runner.mismatch import Mismatch
 from inturn.runner.observer import all_of
@@ -85,6 +86,7 @@ class Execution:
     suspension: Suspend | None = None
     """Why it is unwinding, unless its task was cancelled from outside."""
     progress: Progress | None = None
+    generators: Generators | None = None
     _thread: Attempt | None = None
     """Of a plain `def` job."""
     _waited_for_thread = 0.0
@@ -326,6 +328,12 @@ class Execution:
         elif sequencer.is_waiting:
             self._stop_clock()
 
+    def close_generators(self) -> bool:
+        """Once all else of the job has ended. Says whether there may be more for it to do."""
+        if not (self.generators and self.code_has_stopped) or self.sequencer.calls or self._tasks_to_stop():
+            return False
+        return self.generators.close_the_rest(self._outcome[1])
+
     @property
     def how_its_code_ended(self) -> str | None:
         if not self.code_has_stopped:
@@ -507,6 +515,8 @@ class Execution:
             self.unwind(None)
         if self.is_unwinding:
             self.came_to_rest(None)
+        elif self.generators:
+            self._wind_up(self.sequencer, error)
         elif sequencer is None or not (sequencer.is_tangled or sequencer.calls or (error and self._has_stepped)):
             self._conclude()
         else:
@@ -588,6 +598,8 @@ class Execution:
     def _finish(self, ending: Finish | Suspend | None) -> None:
         self._enter("done")
         self._stop_clock()
+        if self.generators:
+            self.generators.finish(self._outcome[1])
         # A traceback leads back here.
         self._outcome = (None, None)
         if sequencer := self._sequencer:

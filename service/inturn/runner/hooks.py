@@ -13,6 +13,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from inturn.app.context import running_job, running_step
+from inturn.runner import generators
 
 if TYPE_CHECKING:
     from inturn.runner.execution import Execution
@@ -44,7 +45,8 @@ class Hooks:
         self._users += 1
         vars(self._loop).update(create_task=self._create_task, call_later=self._call_later, call_at=self._call_at)
         try:
-            yield
+            with generators.watched(_execution_of_plain_code):
+                yield
         finally:
             self._users -= 1
             if not self._users:

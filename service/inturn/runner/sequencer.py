@@ -487,6 +487,8 @@ class Sequencer:
             self.execution.start_clock()
             queue.popleft().deliver()
             return True
+        if self.execution.close_generators():
+            return True
         return bool(self.playback and self.playback.advance()) or self._deliver_stop() or self._end_what_is_due()
 
     def _end_what_is_due(self) -> bool:

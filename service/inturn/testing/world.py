@@ -1,6 +1,7 @@
 """Virtual time, shared by event loops that each stand for one process and can be frozen or killed."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections import deque
@@ -28,6 +29,8 @@ class Process(asyncio.SelectorEventLoop):
     _ready: deque[asyncio.Handle]
     _selector: BaseSelector
     _process_events: Callable[[object], None]
+    _asyncgen_firstiter_hook: Callable[[Any], None]
+    _asyncgen_finalizer_hook: Callable[[Any], None]
 
     def __init__(self, world: "World") -> None:
         super().__init__()
@@ -35,6 +38,7 @@ class Process(asyncio.SelectorEventLoop):
         self.world = world
         self.frozen = self.dead = False
         self.threads = 0
+        self._generator_hooks: tuple[Any, Any] = self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook
 
     def time(self) -> float:
         return self.world.micros / _MICROS
@@ -43,7 +47,9 @@ class Process(asyncio.SelectorEventLoop):
         self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
-        self.world.set_timer(round(when * _MICROS), self, timer, callback)
+        # A library that finds its timer early sets it again, so even the shortest wait must let time pass.
+        micros = max(round(when * _MICROS), self.world.micros + 1) if when > self.time() else round(when * _MICROS)
+        self.world.set_timer(micros, self, timer, callback)
         return timer
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
@@ -68,7 +74,8 @@ class Process(asyncio.SelectorEventLoop):
         self.dead = True
 
     def run_pass(self) -> None:
-        ready = self._ready
+        ready, outer_hooks = self._ready, sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(*self._generator_hooks)
         asyncio._set_running_loop(self)
         try:
             for _ in range(len(ready)):
@@ -80,6 +87,8 @@ class Process(asyncio.SelectorEventLoop):
                         return
         finally:
             asyncio._set_running_loop(None)
+            self._generator_hooks = sys.get_asyncgen_hooks()
+            sys.set_asyncgen_hooks(*outer_hooks)
 
     @property
     def has_sockets(self) -> bool:
