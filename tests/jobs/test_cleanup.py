@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing, asynccontextmanager
 
+import anyio
 import pytest
 
 from inturn import Context, StepFailed
@@ -116,3 +117,17 @@ def test_force_ends_cleanup_that_never_succeeds(old, cancelled):
             await old.do("never")
 
     assert (cancelled(job, force=True), old.trail) == ("cancelled", ["restore"])
+
+
+def test_a_cancel_scope_of_anyio_ends_a_step_after_a_crash(old):
+    @old.job
+    async def job():
+        with anyio.move_on_after(7):
+            await old.do("slow", 100)
+
+    with TestApp(old.app) as test:
+        handle = test.submit("job", key="k")
+        test.advance(4.5)
+        test.crash()
+        handle.result()
+    assert old.trail == ["slow", "slow"]

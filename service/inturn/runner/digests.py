@@ -19,9 +19,10 @@ from types import CoroutineType
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import AnyUrl, BaseModel
+from pydantic_core import MultiHostUrl, Url
 
-from inturn.app.parameters import Parameters, volatile_fields
+from inturn.app.parameters import Parameters, partly_volatile_fields, volatile_fields, without_volatile_keys
 from inturn.wire.callbacks import Ticket
 
 # Starts the digests of inturn's own calls, which a step of the same name must never agree with.
@@ -117,7 +118,7 @@ class Digester:
             given[parameters.more_positional] = args[len(names) :]
         if parameters.more_by_name:
             given[parameters.more_by_name] = {n: value for n, value in kwargs.items() if n not in parameters.by_name}
-        passed = self.of_values(item for item in given.items() if item[0] not in parameters.volatile)
+        passed = self.of_values(parameters.compared(given))
         return ",".join([passed, *(each for each in omitted if each[:-2] not in parameters.volatile)])
 
     def of_values(self, values: Iterable[tuple[str, Any]]) -> str:
@@ -190,21 +191,31 @@ def _as_text(value: Any) -> str | None:
         return f"number {float(value)!r}"
     if isinstance(value, Ticket):
         return f"ticket {value.source}/{value.serial}"
+    # Pydantic's DSNs of several hosts have no public base class.
+    if isinstance(value, AnyUrl | Url | MultiHostUrl) or type(value).__module__ == AnyUrl.__module__:
+        return f"url {value}"
     return f"text {value}" if isinstance(value, _AS_TEXT) else None
 
 
 def _fields(value: Any) -> list[tuple[str, Any]] | None:
-    """Those of a model or dataclass. One at its default is left out, so that a deploy can add it."""
+    """Those of a model, dataclass or attrs class. One at its default is left out, so that a deploy can add it."""
     if isinstance(value, BaseModel):
         defaults = {name: field.default for name, field in type(value).model_fields.items()}
         fields = list(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         defaults = {field.name: field.default for field in dataclasses.fields(value) if field.compare}
         fields = [(name, getattr(value, name, None)) for name in defaults]
+    elif attributes := getattr(type(value), "__attrs_attrs__", None):
+        defaults = {each.name: each.default for each in attributes if each.eq}
+        fields = [(name, getattr(value, name, None)) for name in defaults]
     else:
         return None
     kind: type = type(value)
     volatile = volatile_fields(kind)
+    if partly := partly_volatile_fields(kind):
+        fields = [
+            (name, without_volatile_keys(each, partly[name]) if name in partly else each) for name, each in fields
+        ]
     return [(name, each) for name, each in fields if name not in volatile and not _is_default(each, defaults, name)]
 
 

@@ -15,13 +15,13 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from inturn.wire.limits import MAX_DEPTH
 from inturn.wire.values.classes import COLLECTIONS, MAPPINGS, Member, adapter_of, built_in_base, members_of, name_of
-from inturn.wire.values.numbers import Number
+from inturn.wire.values.numbers import MOST_PLAIN_BITS, Number
 from inturn.wire.values.scalars import READERS, describe_scalar
 
 Described = tuple[Any, Any]
 SECRETS = (SecretStr, SecretBytes, Secret)
 
-_AS_THEY_ARE = frozenset((int, bool, type(None)))
+_AS_THEY_ARE = frozenset((bool, type(None)))
 _MISSING = object()
 
 
@@ -60,7 +60,7 @@ class Describer:
 
     def describe(self, value: Any, depth: int = 0) -> Described:
         kind = type(value)
-        if kind in _AS_THEY_ARE:
+        if kind in _AS_THEY_ARE or (kind is int and value.bit_length() <= MOST_PLAIN_BITS):
             return value, None
         if scalar := describe_scalar(value):
             return scalar

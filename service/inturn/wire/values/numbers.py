@@ -8,8 +8,11 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
+# Parsers refuse an integer of more than 4,300 digits. One of this many bits has at most 4,215.
+MOST_PLAIN_BITS = 14_000
+
 _FRACTION = re.compile(rb"(?:^|[:,\[])\s*+-?\d++[.eE]")
-_SCALARS = frozenset((str, int, bool, type(None)))
+_SCALARS = frozenset((str, bool, type(None)))
 
 
 class Number(float):
@@ -60,6 +63,8 @@ def with_floats(value: Any, depth: int = 100) -> Any:
 def is_json(value: Any, depth: int = 100) -> bool:
     """Whether standard JSON brings the value back as it is, types included."""
     kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() <= MOST_PLAIN_BITS)
     if kind is dict and depth:
         for key, member in value.items():
             if type(key) is not str or not (type(member) in _SCALARS or is_json(member, depth - 1)):

@@ -16,10 +16,10 @@ from zoneinfo import ZoneInfo
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from inturn.wire.values.numbers import Number
+from inturn.wire.values.numbers import MOST_PLAIN_BITS, Number
 
-# Their data is base64, so it must never be taken for the value.
-ENCODED = ("binary", "surrogates")
+# Their data is base64 or hexadecimal, so it must never be taken for the value.
+ENCODED = ("binary", "surrogates", "hex")
 
 _AS_TEXT: dict[type, str] = {
     Decimal: "decimal",
@@ -42,6 +42,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 READERS: dict[str, Callable[[Any], Any]] = {name: kind for kind, name in _AS_TEXT.items()} | {
     "float": float,
     "number": Number,
+    "hex": lambda text: int(text, 16),
     "bytes": str.encode,
     "binary": urlsafe_b64decode,
     "surrogates": lambda text: urlsafe_b64decode(text).decode(errors="surrogatepass"),
@@ -59,6 +60,8 @@ def describe_scalar(value: Any) -> tuple[Any, Any] | None:
         if value.isascii() or not _SURROGATE.search(value):
             return value, None
         return urlsafe_b64encode(value.encode(errors="surrogatepass")).decode(), "surrogates"
+    if kind is int:
+        return (value, None) if value.bit_length() <= MOST_PLAIN_BITS else (hex(value), "hex")
     if kind is float:
         return (value, None) if isfinite(value) else (non_finite_text(value), "float")
     if name := _AS_TEXT.get(kind):
