@@ -199,16 +199,16 @@ def test_a_renamed_exception_stops_the_job(old, new, way_out, monkeypatch):
         version.app.source = name
         return kind
 
-    declined = declining(old, "Declined")
+    declined = declining(old, "Bounced")
     with TestApp(old.app) as test:
         handle = test.submit("job", key="k")
-        monkeypatch.delitem(globals(), "Declined")
-        declining(new, "CardDeclined")
-        with pytest.raises(Diverged, match=r"pay#1.*:Declined"):
+        monkeypatch.delitem(globals(), "Bounced")
+        declining(new, "PaymentBounced")
+        with pytest.raises(Diverged, match=r"pay#1.*:Bounced"):
             test.deploy(new.app)
             test.advance("2h")
         if way_out == "rollback":
-            monkeypatch.setitem(globals(), "Declined", declined)
+            monkeypatch.setitem(globals(), "Bounced", declined)
             test.deploy(old.app)
             handle.result()
         else:

@@ -201,8 +201,9 @@ class Harness:
                 if self._serving.done():
                     self._serving.result()
         finally:
-            # No step may begin while the crashed workers' jobs unwind.
+            # No step may begin while the crashed workers' jobs unwind, nor a job whose launch was on its way.
             for worker in self._workers:
+                worker.tracker.runners.leave()
                 worker.tracker.runners.evict_all()
             for shadow in list(self.replays.shadows):
                 shadow.evict()
