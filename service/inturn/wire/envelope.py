@@ -121,7 +121,7 @@ def _passing_on(job: str, outcome: bytes) -> bytes:
     if not str(fields.get("job")).startswith("inturn."):
         fields["result"] = None
     job_id = blake2b(orjson.dumps([fields.get("key"), fields.get("id")]), digest_size=8).hexdigest()
-    return orjson.dumps({"job": job, "id": job_id, "args": {"outcome": fields}})
+    return orjson.dumps({"job": job, "id": job_id, "args": {"outcome": fields}, "priority": "low"})
 
 
 def checked_outgoing(message: Outgoing) -> Outgoing:
