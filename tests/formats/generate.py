@@ -14,6 +14,7 @@ from inturn.testing import TestApp
 from inturn.wire.envelope import KIND_HEADER, Message, Outgoing, Properties, job_address, reply
 from inturn.wire.internal import Acquire, Finish, Permit, Probe, Renew, Report, Wake, outgoing
 from inturn.wire.journal import FORMAT
+from inturn.wire.parts import split
 from tests.formats import stored
 from tests.formats.app import START, build
 
@@ -76,8 +77,14 @@ class Scene:
         self.publish(self.names.control, "forced", {"op": "cancel", "id": "1", "force": True})
         self.submit("sleeper", "woken")
         self.partition.machine._state.lanes.wake("woken")
+        self.send_in_parts("joined")
         self.carry("carried-and-read")
         self.test.status("nobody")
+
+    def send_in_parts(self, key):
+        with patch("inturn.wire.parts.PART_BYTES", 10):
+            for part in split(Message(self.names.jobs, key, b'{"job":"echo","id":"1"}')):
+                self.publish(part.exchange, key, part.body, headers=part.properties.headers)
 
     def carry(self, key):
         """As a resize does."""
@@ -99,6 +106,7 @@ class Scene:
         jobs, control, state = self.names.jobs, self.names.control, self.partition.machine._state
         self.publish(jobs, "unread", {"job": "echo", "id": "1", "args": {"text": "unread"}})
         self.publish(jobs, "unread-raw", {"job": "echo", "delay": "1m", "expires": "9d"}, message_id="1")
+        self.send_in_parts("unread-in-parts")
         self.publish(control, "unread-urgent", {"job": "echo", "id": "1", "urgent": True})
         self.publish(control, "vendor/asker-snapshot", b"by header", headers={KIND_HEADER: "callback"})
         self.publish(control, "vendor/asker-commits", {"op": "deliver", "body": "by request"})

@@ -21,7 +21,7 @@ from inturn.wire.journal import FORMAT, Header, JournalError, read_changes, read
 from inturn.worker import Worker
 from tests.formats import stored
 from tests.formats.app import build
-from tests.support.signals import PATIENCE
+from tests.support.signals import PATIENCE, eventually
 
 FORMATS = range(1, FORMAT + 1)
 JOURNAL = "stored.journal.00"
@@ -108,7 +108,7 @@ def job_of_format_1(job_id, steps=None):
 
 
 async def replayed(link, app):
-    journal = Journal(link, app.names.journal(0), 1, lambda _: None)
+    journal = Journal(link, app.names, 0, 1, lambda _: None)
     try:
         await journal.replay((await journal.read("test")).chain())
     finally:
@@ -169,7 +169,7 @@ def rewritten(bodies, **fields):
 
 
 @pytest.mark.partitions(1)
-async def test_a_journal_that_cannot_be_used_is_refused_and_left_untouched(broker, app):
+async def test_a_journal_that_cannot_be_used_is_refused_and_left_untouched(broker, app, workers):
     sound, queue = [message.body for message in queues_of(1)[JOURNAL]], app.names.journal(0)
     cases = {
         "Upgrade inturn": rewritten(sound, format=FORMAT + 1),
@@ -181,8 +181,13 @@ async def test_a_journal_that_cannot_be_used_is_refused_and_left_untouched(broke
     try:
         for reason, bodies in cases.items():
             await admin.store([Message("", queue, body) for body in bodies])
-            with pytest.raises(JournalError, match=reason):
-                await asyncio.wait_for(Worker(App(app.name, partitions=1), broker.url).run(), PATIENCE)
+            if "partitions" in reason:
+                with pytest.raises(JournalError, match=reason):
+                    await asyncio.wait_for(Worker(App(app.name, partitions=1), broker.url).run(), PATIENCE)
+            else:
+                worker = await workers.start(App(app.name, partitions=1))
+                assert reason in (await eventually(lambda: worker.status().problems))[0]  # noqa: B023
+                await workers.stop(worker)
 
             await admin.store([Message("", queue, b"end")])
             found = []

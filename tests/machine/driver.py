@@ -3,6 +3,7 @@
 from collections import deque
 from itertools import count
 from random import Random
+from unittest.mock import patch
 
 import orjson
 
@@ -15,6 +16,7 @@ from inturn.wire.envelope import KIND_HEADER, Delivery, Message, Outgoing, Prope
 from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspend, Wake, write_internal
 from inturn.wire.journal import read_changes, write_changes
 from inturn.wire.lots import read_from_lot
+from inturn.wire.parts import split
 from inturn_topology import Names
 
 NAMES = Names("app")
@@ -80,6 +82,7 @@ _NOT_STATE = (
     "overflowed",
     "_shared",
     "_saved",
+    "_keep",
 )
 _UNORDERED = ("queues", "urgent", "_high", "low", "lots")
 
@@ -190,7 +193,9 @@ class Driver:
         return self.commit()
 
     def _submit(self, pick, rng):
-        self.deliver(self.submission())
+        with patch("inturn.wire.parts.PART_BYTES", 20 if rng.random() < 0.1 else 10_000):
+            for part in split(self.submission()):
+                self.deliver(part)
 
     def _ask(self, pick, rng):
         self.deliver(self.request())

@@ -14,6 +14,7 @@ from inturn.partition.outbox import address
 from inturn.partition.routing import RoutingCheck, forwarded
 from inturn.wire.envelope import Delivery
 from inturn.wire.journal import Header, JournalError, read_entry, write_changes, write_entry
+from inturn_topology import Names
 from tests.machine import hostile
 from tests.machine.driver import NAMES, Driver, contents
 
@@ -75,7 +76,7 @@ async def opened(bodies):
     for tag, body in enumerate(bodies):
         if (entry := read_entry(body)) and entry[0].kind in ("commit", "snapshot"):
             history.add(*entry, tag)
-    journal = Journal(None, "journal", 1, on_failure=pytest.fail)
+    journal = Journal(None, Names("app"), 0, 1, on_failure=pytest.fail)
     await journal.replay(history.chain())
     return journal.state
 

@@ -79,6 +79,12 @@ def depose(sim, member, seconds):
                 sim.world.after(sim.random.uniform(0, 2), partial(channel.depose, seconds + 2))
 
 
+def delay_returns(sim, member, seconds):
+    """From now on a policy delays what the journals' owners give back."""
+    sim.network.delay_returns(min(seconds, 2))
+    sim.random.choice((crash, deploy))(sim, member, seconds)
+
+
 def restart_broker(sim, member, seconds):
     sim.network.restart(seconds / 2)
 
@@ -115,6 +121,7 @@ ALL = (
     drop_client,
     lose_acks,
     depose,
+    delay_returns,
     restart_broker,
     alarm,
 )

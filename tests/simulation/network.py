@@ -1,12 +1,12 @@
 """The broker in memory, with a seeded network in front of it and the faults that RabbitMQ is known to have."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 
 from inturn.broker import BrokerUnavailable, Verdict
 from inturn.testing.links import MemoryChannel, MemoryLink
-from inturn.testing.queues import MemoryBroker
+from inturn.testing.queues import MemoryBroker, Queue
 
 
 class Pipe:
@@ -95,6 +95,10 @@ class FaultyLink(MemoryLink):
     is_cut = loses_acks = False
     up_stalled_until = down_stalled_until = 0
 
+    async def size_limit(self, exchange, size):
+        await asyncio.sleep(self.broker.latency)
+        return self.broker.size_limit if size > (self.broker.size_limit or size) else None
+
     def stall(self, seconds, *, up=True, down=True):
         until = self.broker.world.seconds + seconds
         if up:
@@ -120,15 +124,58 @@ class FaultyLink(MemoryLink):
         network.world.after(client_learns, lambda: self.process.dead or self.process.call_soon(self.lose))
 
 
+class Journal(Queue):
+    """With RabbitMQ 4.3's delayed retry, a message that is returned waits longer for each time that it has been."""
+
+    def __init__(self, queue, world):
+        super().__init__(queue.name, queue.arguments)
+        self.delay = 0
+        self._world = world
+        self._returns = Counter()
+        self._delayed = {}
+
+    @property
+    def messages(self):
+        return [*(stored.message for stored in self._delayed.values()), *super().messages]
+
+    def detach(self, consumer):
+        if consumer in self.consumers and self.delay:
+            by_delay = {}
+            for stored in consumer.unacked.values():
+                self._returns[stored.position] += 1
+                self._delayed[stored.position] = stored._replace(redelivered=True)
+                by_delay.setdefault(self.delay * min(self._returns[stored.position], 3), []).append(stored.position)
+            consumer.unacked.clear()
+            for seconds, positions in by_delay.items():
+                self._world.after(seconds, partial(self._release, positions))
+        super().detach(consumer)
+
+    def _release(self, positions):
+        self.ready = deque(sorted([*(self._delayed.pop(position) for position in positions), *self.ready]))
+        self.dispatch()
+
+
 class Network(MemoryBroker):
     def __init__(self, world, random):
         super().__init__(world)
         self.random = random
         self.latency = random.choice((0.002, 0.01, 0.03))
         self.rejections = random.choice((0, 0, 0.15))
+        self.size_limit = random.choice((None, None, 100))
         self.links = []
         self._unreachable_until = {}
         self._down_until = self._alarm_until = 0
+
+    def declare(self, names, partitions):
+        super().declare(names, partitions)
+        for name in map(names.journal, range(partitions)):
+            if not isinstance(self.queues[name], Journal):
+                self.queues[name] = Journal(self.queues[name], self.world)
+
+    def delay_returns(self, seconds):
+        for queue in self.queues.values():
+            if isinstance(queue, Journal):
+                queue.delay = seconds
 
     async def dial(self):
         process = asyncio.get_running_loop()

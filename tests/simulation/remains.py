@@ -15,7 +15,7 @@ def replayed(messages):
         if header.kind in ("commit", "snapshot"):
             history.add(header, payload, tag)
     for entry in history.chain():
-        for changes in read_changes(entry.take_payload()):
+        for changes in read_changes(entry.take_parts()):
             state.apply(changes)
     return state
 

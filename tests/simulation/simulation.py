@@ -127,9 +127,9 @@ class Simulation:
                 format_exception_only=format_exception_only,
             ),
             "inturn.wire.journal.PART_BYTES": rng.choice((300, 2_000)),
-            "inturn.partition.journal.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
-            "inturn.partition.journal.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
-            "inturn.partition.journal._CHANGES_PER_LINE": 5,
+            "inturn.partition.compaction.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
+            "inturn.partition.compaction.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
+            "inturn.wire.journal._CHANGES_PER_LINE": 5,
             "inturn.partition.intake.PREFETCH": rng.choice((3, 500)),
             "inturn.machine.memory._MOST_QUEUED_BYTES": rng.choice((0, 0, 3_000, 10**9)),
             "inturn.machine.paging.LOT_BYTES": rng.choice((1, 1, 500)),
@@ -137,6 +137,9 @@ class Simulation:
             "inturn.partition.overflow.LOT_BYTES": rng.choice((1, 10**6)),
             "inturn.partition.overflow.RENEW_AFTER_BYTES": rng.choice((-(10**6), 10**9, 10**9)),
         }
+        if self.network.size_limit:
+            for size in ("inturn.wire.parts.PART_BYTES", "inturn.partition.sizes.SMALLEST_SIZE_LIMIT"):
+                replacements[size] = self.network.size_limit
         with ExitStack() as stack:
             for target, replacement in replacements.items():
                 stack.enter_context(patch(target, replacement))

@@ -49,6 +49,7 @@ def test_a_seed_gives_the_same_run_in_another_process(pytestconfig):
     [
         (mutants.marker_sent_before_the_consumer_is_active, faults.lose_acks),
         (mutants.history_ordered_without_parents, faults.drop_with_late_publishes),
+        (mutants.history_trusted_as_it_is_delivered, faults.delay_returns),
         (mutants.lease_expired_without_a_probe, faults.stall_control),
     ],
     ids=lambda function: function.__name__,

@@ -23,6 +23,7 @@ class Names:
         self.outcomes = f"{app}.outcomes"
         self.workers = f"{app}.workers"
         self.layout = f"{app}.layout"
+        self.epochs = f"{app}.epochs"
         self.dead = f"{app}.dead"
         # This queue exists only from the start of a resize to its end.
         self.resize = f"{app}.resize"

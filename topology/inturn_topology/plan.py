@@ -71,6 +71,7 @@ def plan(names: Names, partitions: int) -> Plan:
         Exchange(names.partitions, "fanout"),
         Exchange(names.outcomes, "topic"),
         Exchange(names.dead, "fanout"),
+        epochs_exchange(names),
     ]
     queues = [Queue(names.dead, _QUORUM)]
     bindings = [Binding(names.dead, names.dead)]
@@ -104,6 +105,11 @@ def layout(names: Names, partitions: int) -> Exchange:
 
 def subscription_queue(names: Names, name: str) -> Queue:
     return Queue(names.subscription(name), _OWNED | _dead_letters_to(names.dead))
+
+
+def epochs_exchange(names: Names) -> Exchange:
+    """Its bindings record how far each journal has come. Owners make them."""
+    return Exchange(names.epochs, "direct")
 
 
 def resize_queue(names: Names) -> Queue:

@@ -196,7 +196,13 @@ class _Checks:
                 "management UI for a foreign one among the consumers of the partition's journal."
             )
             findings.append(fault("partitions", f"No owner: partition {listed(unowned)}.", remedy))
-        if unresponsive := [number for number in unheard if number in claimed]:
+        held = sorted(number for worker in self._workers for number in worker.held)
+        if held:
+            remedy = "Its worker's problem, above, says why. `inturn repair PARTITION` salvages a damaged journal."
+            findings.append(
+                fault("partitions", f"Held by a journal that cannot be used: partition {listed(held)}.", remedy)
+            )
+        if unresponsive := [number for number in unheard if number in claimed and number not in held]:
             remedy = "Try again in a few seconds. If it lasts, restart that worker, which declares the bindings again."
             findings.append(
                 fault("partitions", f"The owner does not answer: partition {listed(unresponsive)}.", remedy)

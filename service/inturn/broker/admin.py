@@ -15,7 +15,7 @@ from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, 
 from inturn.broker.ports import Link, Verdict
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, declare, verify
-from inturn_topology.plan import Binding
+from inturn_topology.plan import Binding, epochs_exchange
 from inturn_topology.verify import Depth
 
 _POLL_SECONDS = 0.05
@@ -186,6 +186,12 @@ class BrokerAdmin:
     async def prepare_resize(self, names: Names, partitions: int) -> None:
         async with plain_errors():
             await declare.prepare_resize(self.link.connection, names, partitions)
+
+    async def declare_epochs(self, names: Names) -> None:
+        """For an app that only workers of format 1 have declared."""
+        exchange = epochs_exchange(names)
+        async with self._channel() as channel:
+            await channel.declare_exchange(exchange.name, exchange.kind, durable=True)
 
     async def record_partitions(self, names: Names, partitions: int) -> None:
         async with self._request():

@@ -106,6 +106,20 @@ class AmqpChannel:
             for exchange, key in bindings:
                 await self._channel.queue_bind(name, exchange, key)
 
+    async def bind(self, exchange: str, key: str, queue: str) -> None:
+        async with plain_errors():
+            await self._channel.queue_bind(queue, exchange, key)
+
+    async def unbind(self, exchange: str, key: str, queue: str) -> None:
+        async with plain_errors():
+            await self._channel.queue_unbind(queue, exchange, key)
+
+    async def give_back(self, tag: int, *, failed: bool) -> None:
+        """From 4.3 the broker takes a reject for a failed delivery, and a nack for one that was merely returned."""
+        self._socket.flush()
+        async with plain_errors():
+            await (self._channel.basic_reject(tag) if failed else self._channel.basic_nack(tag))
+
     async def catch_up(self) -> None:
         """Wait until the broker has read all that was sent on this channel. Only a new consumer is affected."""
         self._socket.flush()

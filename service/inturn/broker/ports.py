@@ -37,6 +37,10 @@ class Channel(Protocol):
     async def private_queue(self, name: str, bindings: Sequence[tuple[str, str]] = ()) -> None:
         """Declare a queue that goes with this channel's consumer, bound to (exchange, key) pairs."""
 
+    async def bind(self, exchange: str, key: str, queue: str) -> None: ...
+
+    async def unbind(self, exchange: str, key: str, queue: str) -> None: ...
+
     def close(self) -> None:
         """Return what is unacked, in order. Cancelling the consumer first would let the next one overtake."""
 

@@ -38,6 +38,7 @@ _COMMANDS = {
     "Broker": {
         "doctor": ("admin", "Check the broker and the app's place in it."),
         "resize": ("admin", "Change an app's number of partitions."),
+        "repair": ("repair", "Salvage a partition's damaged journal, and say what was lost."),
     },
 }
 

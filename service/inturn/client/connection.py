@@ -12,6 +12,7 @@ from inturn.broker import BrokerError, BrokerRefused, Dialer, Session
 from inturn.broker.session import Dial
 from inturn.broker.urls import configured_url
 from inturn.wire.envelope import Delivery
+from inturn.wire.parts import Joiner
 from inturn.wire.submission import new_id
 
 REPLY_PREFIX = "inturn.reply."
@@ -34,6 +35,7 @@ class Connection:
         self._on_closed = on_closed
         self._listeners: dict[str, ReplyListener] = {}
         self._asked = 0
+        self._joiner = Joiner()
         self._consumer: asyncio.Task[None] | None = None
 
     @classmethod
@@ -98,8 +100,9 @@ class Connection:
 
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if listener := self._listeners.get(delivery.properties.correlation_id or ""):
-                listener.receive(delivery.body)
+            whole = self._joiner.add(delivery)
+            if whole and (listener := self._listeners.get(whole.properties.correlation_id or "")):
+                listener.receive(whole.body)
 
 
 _connections: dict[tuple[asyncio.AbstractEventLoop, str], Connection] = {}

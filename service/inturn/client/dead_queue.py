@@ -13,6 +13,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypedDict, Unpack
 
@@ -29,10 +30,12 @@ from inturn.client.dead_letters import (
     why_not_retryable,
     write_retry,
 )
+from inturn.client.dead_parts import LetterParts
 from inturn.client.errors import AppNotFound
 from inturn.wire.envelope import Delivery
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
+from inturn.wire.parts import split
 
 # The largest prefetch there is.
 WINDOW = 65_535
@@ -44,6 +47,13 @@ Batch = list[tuple[DeadLetter, Delivery]]
 Visit = Callable[[Batch], Awaitable[Batch]]
 
 
+@dataclass(slots=True)
+class _Pass:
+    messages_left: int
+    letters: int = 0
+    removed_refs: list[str] = field(default_factory=list)
+
+
 class DeadQueue:
     """Its user holds the lock."""
 
@@ -53,20 +63,20 @@ class DeadQueue:
 
     async def scan(self, visit: Visit) -> int:
         """Show `visit` the letters that are there now, oldest first, and return their number."""
-        total, removed = await self._once(visit)
-        gone, left = set(removed), total
+        first = last = await self._once(visit)
+        gone = set(first.removed_refs)
 
         async def again(batch: Batch) -> Batch:
             return [(letter, delivery) for letter, delivery in batch if letter.ref in gone]
 
         # Nothing confirms an ack, and a busy channel drops its last ones when it closes.
-        while removed and await self._admin.wait_until_unread(self._queue) > left - len(removed):
-            left, removed = await self._once(again)
-        return total
+        while last.removed_refs and await self._admin.wait_until_unread(self._queue) > last.messages_left:
+            last = await self._once(again)
+        return first.letters
 
-    async def _once(self, visit: Visit) -> tuple[int, list[str]]:
+    async def _once(self, visit: Visit) -> _Pass:
         total, seen = await self._admin.wait_until_unread(self._queue), 0
-        removed: list[str] = []
+        done, parts = _Pass(messages_left=total), LetterParts()
         if total:
             # The last consumer has room for the letters that come meanwhile, which keeps them behind the others.
             consumers = math.ceil((total + WINDOW / 2) / WINDOW)
@@ -74,13 +84,17 @@ class DeadQueue:
                 while seen < total:
                     deliveries = (await reader.more())[: total - seen]
                     seen += len(deliveries)
+                    deliveries = parts.join(deliveries, are_last=seen == total)
+                    done.letters += len(deliveries)
                     for start in range(0, len(deliveries), _BATCH):
                         batch = [(read_letter(each), each) for each in deliveries[start : start + _BATCH]]
                         if chosen := await visit(batch):
-                            await reader.remove([delivery.tag for _, delivery in chosen])
-                            removed += (letter.ref for letter, _ in chosen)
+                            tags = [tag for _, delivery in chosen for tag in parts.tags_of(delivery)]
+                            await reader.remove(tags)
+                            done.messages_left -= len(tags)
+                            done.removed_refs += (letter.ref for letter, _ in chosen)
                         await asyncio.sleep(0)
-        return total, removed
+        return done
 
 
 class Filters(TypedDict, total=False):
@@ -144,7 +158,7 @@ class DeadQueueMixin(ClientBase):
             if dry_run:
                 return []
             if retry and chosen:
-                retries = [write_retry(self.names, *each, resume=resume) for each in chosen]
+                retries = [part for each in chosen for part in split(write_retry(self.names, *each, resume=resume))]
                 await self.transport.send(retries, [message.properties.message_id or "" for message in retries])
             return chosen
 

@@ -124,7 +124,7 @@ class Transport:
     def _no_worker(self, subject: str) -> NoWorker:
         return NoWorker(
             f'No worker of app "{self.names.app}" answered for {subject} within {self._patience}. Is one running? '
-            "The request is in the broker, and takes effect when one does."
+            "The request is in the broker, and takes effect when one does. If one is, `inturn doctor` says why."
         )
 
     async def _refuse_if_too_large(self, messages: Sequence[Message], ids: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, Address, Delivery, c
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
 from inturn.wire.internal import Internal, Record, Report, read_internal
+from inturn.wire.parts import PART_HEADER, PartLabel, read_label
 from inturn.wire.stored import read_job
 from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
@@ -72,6 +73,12 @@ class FromWorker(NamedTuple):
     message: Internal
 
 
+class PartArrived(NamedTuple):
+    key: str
+    label: PartLabel
+    delivery: Delivery
+
+
 class Bad(NamedTuple):
     key: str
     delivery: Delivery
@@ -79,7 +86,7 @@ class Bad(NamedTuple):
     job_id: str | None = None
 
 
-Event = Submit | BodyReturned | Asked | CallbackArrived | Signalled | FromWorker | Bad
+Event = Submit | BodyReturned | Asked | CallbackArrived | Signalled | FromWorker | PartArrived | Bad
 
 
 def read_event(delivery: Delivery, now: int) -> Event:
@@ -95,6 +102,8 @@ def read_event(delivery: Delivery, now: int) -> Event:
             raise InvalidRequest(delivery.fault)
         if KEY_HEADER in headers:
             key = checked_key(headers[KEY_HEADER]) if headers[KEY_HEADER] else ""
+        if PART_HEADER in headers and (label := read_label(headers)):
+            return PartArrived(key, label, delivery)
         if KIND_HEADER in headers:
             return _read_kind(key, delivery)
         fields = read_object(delivery.body)

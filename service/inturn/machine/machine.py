@@ -10,8 +10,19 @@ from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
 from inturn.machine.effects import Batch, Effects, LotToStore
-from inturn.machine.events import Asked, Bad, BodyReturned, CallbackArrived, Event, Signalled, Submit, read_event
+from inturn.machine.events import (
+    Asked,
+    Bad,
+    BodyReturned,
+    CallbackArrived,
+    Event,
+    PartArrived,
+    Signalled,
+    Submit,
+    read_event,
+)
 from inturn.machine.inquiries import Inquiries
+from inturn.machine.joining import Joining
 from inturn.machine.leases import Leases
 from inturn.machine.memory import Memory
 from inturn.machine.outcomes import Outcomes
@@ -51,6 +62,7 @@ class Machine:
         self._leases = Leases(state, effects, scheduler)
         self._delay_scheduler = DelayScheduler(state, effects, scheduler)
         self._callbacks = Callbacks(state, effects, outcomes)
+        self._joining = Joining(state, effects)
         self._grants = Grants(state, effects)
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
         self._views = Views(state, worker, self._leases, scheduler, partition)
@@ -85,6 +97,9 @@ class Machine:
             case Signalled(key, job_id, name, value):
                 if active := self._state.lanes.begun(key, job_id):
                     self._scheduler.signal(key, active, name, value, now)
+            case PartArrived():
+                if whole := self._joining.add(event):
+                    self.handle(read_event(whole, now), now)
             case Bad():
                 self._outcomes.reject(event, now)
             case (key, message):
@@ -142,6 +157,7 @@ class Machine:
     def sweep(self, now: int, monotonic: int) -> None:
         """Call it a few times a lease. Leases and the age of ids go by `monotonic`, not the wall clock."""
         self._leases.sweep(now, monotonic)
+        self._joining.sweep(monotonic, has_unread=self.unread > 0)
         self._scheduler.review_unknown()
         self._scheduler.sweep()
         if self._minute_ends is None or not self._state.recent.outcomes:

@@ -7,6 +7,7 @@ from functools import partial
 from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.partition.context import PartitionContext
 from inturn.partition.priorities import PriorityCheck
+from inturn.partition.sizes import SizedSender
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
@@ -29,9 +30,11 @@ class Outbox:
         # each partition travels alone, and the rest wait here until it is confirmed.
         self._held: dict[int, list[tuple[int | None, Outgoing]]] = {}
         self._proven: set[int] = set()
+        self._sender: SizedSender | None = None
 
     async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> Channel:
         self._channel = await link.channel(on_lost, confirms=True)
+        self._sender = SizedSender(link, self._channel, self._context.names.workers, on_lost)
         return self._channel
 
     def send(self, seqno: int | None, outgoing: Outgoing) -> None:
@@ -46,7 +49,9 @@ class Outbox:
     def close(self) -> None:
         if self._channel:
             self._channel.close()
-        self._channel = None
+        if self._sender:
+            self._sender.close()
+        self._channel = self._sender = None
 
     def _target_of(self, outgoing: Outgoing) -> int:
         return partition_of(outgoing.key, self._context.partitions) if outgoing.key else self._number
@@ -57,12 +62,12 @@ class Outbox:
             self._publish(seqno, outgoing)
 
     def _publish(self, seqno: int | None, outgoing: Outgoing) -> None:
-        if self._channel:
+        if self._sender:
             message = address(outgoing, self._context.names, self._context.partitions, self._number)
             if outgoing.to == "jobs" and not outgoing.key:
                 # A probe shows that the backlog has been read, so it must not overtake any of it.
                 message = message._replace(priority=self._priorities.latest)
-            self._channel.publish(message, partial(self._settle, seqno, outgoing))
+            self._sender.publish(message, partial(self._settle, seqno, outgoing))
 
     def _settle(self, seqno: int | None, outgoing: Outgoing, verdict: Verdict) -> None:
         if outgoing.to == "outcomes":

@@ -13,6 +13,7 @@ from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
 from inturn.partition.overflow import OverflowQueue
+from inturn.partition.troubles import JournalTroubles
 from inturn.wire.internal import Internal
 
 log = structlog.get_logger()
@@ -49,7 +50,8 @@ class Partition:
         self.ended: asyncio.Future[Exception | None] = self._loop.create_future()
         """Why it ended, or None if it was given up."""
 
-        self._journal = Journal(link, context.names.journal(number), context.partitions, self.end)
+        self.troubles = troubles = JournalTroubles(context, number)
+        self._journal = Journal(link, context.names, number, context.partitions, self.end, troubles.scratch_failed)
         self._overflow = OverflowQueue(context, number, self._flush_soon)
         self.machine = Machine(
             self._journal.state, context.worker, number, context.partitions, context.memory, self._overflow
@@ -157,7 +159,7 @@ class Partition:
     async def _open(self) -> None:
         link, consumer = self._link, f"inturn worker {self._context.worker.id}"
         try:
-            await self._journal.take_over(consumer)
+            await self._journal.take_over(consumer, self.troubles)
             self._on_owned()
             # They share a channel, since some brokers allow few.
             self._overflow.open(await self._outbox.open(link, self.end), self.machine)
@@ -168,6 +170,7 @@ class Partition:
             self.is_serving = True
             self._sweep_leases()
             await self._intake.open(link, consumer, self.end)
+            await self._journal.forget_old_epochs()
         except Exception as error:
             self.end(error)
         else:

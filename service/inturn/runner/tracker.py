@@ -31,6 +31,7 @@ from inturn.wire.internal import (
     Wake,
     write_internal,
 )
+from inturn.wire.parts import split
 from inturn_topology import KEY_HEADER, Names
 
 log = structlog.get_logger()
@@ -175,7 +176,16 @@ class RunTracker:
         """The broker's confirm is proof enough: the message is then ahead of any probe that could end the run."""
         properties = Properties(JSON, headers=INTERNAL_HEADERS | {KEY_HEADER: key})
         queue = self._names.control_queue(partition)
-        self._publish(Message("", queue, write_internal(message), properties), on_durable)
+        parts = split(Message("", queue, write_internal(message), properties))
+        unconfirmed = len(parts)
+
+        def confirmed() -> None:
+            nonlocal unconfirmed
+            if not (unconfirmed := unconfirmed - 1):
+                on_durable()
+
+        for part in parts:
+            self._publish(part, confirmed)
 
     def notice(self, notice: Notice) -> None:
         run = self.runs.get((notice.key, notice.fence)) or self._cached.get(notice.key)

@@ -92,6 +92,12 @@ class MemoryChannel:
 
         await self.call(declare)
 
+    async def bind(self, exchange: str, key: str, queue: str) -> None:
+        await self.call(partial(self._broker.bind, exchange, key, queue))
+
+    async def unbind(self, exchange: str, key: str, queue: str) -> None:
+        await self.call(partial(self._broker.unbind, exchange, key, queue))
+
     def close(self) -> None:
         if self._can_send:
             self._end_calls(LinkLost("the channel was closed"))

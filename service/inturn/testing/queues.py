@@ -114,6 +114,10 @@ class MemoryBroker:
         if binding not in bindings:
             bindings.append(binding)
 
+    def unbind(self, exchange: str, key: str, queue: str) -> None:
+        bindings = self._bindings.get(exchange, [])
+        bindings[:] = [binding for binding in bindings if binding != (key, self.queue(queue))]
+
     def queue(self, name: str) -> Queue:
         if name not in self.queues:
             raise NotFound(f"no queue '{name}'")

@@ -2,26 +2,36 @@
 
 A payload is lines of JSON, each a list of changes. A commit or snapshot that outgrows one message is
 cut into parts, and counts only when all of them are there.
+
+Every later format has to keep that first line, with `id`, `epoch`, `seq` and `format`. Any other message is junk.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 import orjson
 
 from inturn.wire.errors import InturnError
-from inturn.wire.limits import MB
+from inturn.wire.parts import PART_BYTES
+from inturn.wire.scratch import Spilled
 from inturn.wire.stored import Layout
 
 FORMAT = 2
-PART_BYTES = MB
+# The id of the poke by which `inturn repair` asks a worker to let go of a journal that it cannot use.
+REPAIR = "repair"
+_CHANGES_PER_LINE = 500
 
 Change = Sequence[Any]
 
 
 class JournalError(InturnError):
     """A journal cannot be used, and has been left as it was."""
+
+
+class JournalUnreadable(JournalError):
+    """Its history is damaged, has not all been delivered, or is in a newer format. That holds only its partition."""
 
 
 @dataclass(slots=True)
@@ -54,15 +64,8 @@ _HEADER = Layout(
     last="last",
     format="format",
 )
-_FIELD_TYPES = {
-    "id": str,
-    "partitions": int,
-    "epoch": int,
-    "seq": int,
-    "part": int,
-    "last": bool,
-    "format": int,
-}
+_LASTING_FIELDS = {"id": str, "epoch": int, "seq": int, "format": int}
+_FIELDS = _LASTING_FIELDS | {"partitions": int, "part": int, "last": bool}
 
 
 def write_entry(header: Header, payload: bytes = b"") -> bytes:
@@ -70,33 +73,70 @@ def write_entry(header: Header, payload: bytes = b"") -> bytes:
 
 
 def read_entry(body: bytes) -> tuple[Header, bytes] | None:
-    """None for a message that is no journal entry, such as one published there by mistake."""
+    """None for a message that is no journal entry. Of an entry in a newer format, only its place and format."""
     line, _, payload = body.partition(b"\n")
     try:
         fields = orjson.loads(line)
         if fields["kind"] in ("poke", "marker"):
             return Header(fields["kind"], str(fields["id"])), b""
-        if fields["format"] > FORMAT:
-            raise JournalError(
-                f"It is in format {fields['format']}, and this inturn reads up to {FORMAT}. Upgrade inturn."
-            )
+        if _has(fields, _LASTING_FIELDS) and fields["format"] > FORMAT:
+            return Header("commit", **{name: fields[name] for name in _LASTING_FIELDS}), b""
         header = _HEADER.read(fields)
     except (ValueError, TypeError, KeyError):
         return None
-    sound = (
-        header.kind in ("commit", "snapshot")
-        and isinstance(header.parent, str | None)
-        and all(type(fields[name]) is kind for name, kind in _FIELD_TYPES.items() if name in fields)
-    )
+    sound = header.kind in ("commit", "snapshot") and isinstance(header.parent, str | None) and _has(fields, _FIELDS)
     return (header, payload) if sound else None
 
 
+def _has(fields: dict[str, Any], types: dict[str, type]) -> bool:
+    return all(type(fields.get(name)) is kind for name, kind in types.items())
+
+
+def _as_json(value: Any) -> Any:
+    return str(value) if isinstance(value, Spilled) else tuple(value)
+
+
+def _unless_spilled(value: Any) -> Any:
+    if isinstance(value, Spilled):
+        raise TypeError
+    return tuple(value)
+
+
 def write_changes(changes: Sequence[Change]) -> bytes:
-    return orjson.dumps(changes, default=tuple, option=orjson.OPT_APPEND_NEWLINE)
+    return orjson.dumps(changes, default=_as_json, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def read_changes(payload: bytes) -> Iterator[list[Change]]:
-    return map(orjson.loads, payload.splitlines())
+def write_lines(changes: Iterable[Change]) -> Iterator[bytes]:
+    """A payload, line by line. Where changes are large each has a line, so that few are ever in memory at once."""
+    unwritten = iter(changes)
+    while lot := list(islice(unwritten, _CHANGES_PER_LINE)):
+        try:
+            line = orjson.dumps(lot, default=_unless_spilled, option=orjson.OPT_APPEND_NEWLINE)
+        except orjson.JSONEncodeError:
+            line = b""
+        if 0 < len(line) <= 4 * PART_BYTES:
+            yield line
+        else:
+            del line
+            yield from (write_changes([change]) for change in lot)
+
+
+def join_lines(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """The lines of a payload that comes in these parts."""
+    pending: list[bytes] = []
+    for part in parts:
+        *ended, rest = part.split(b"\n")
+        for piece in ended:
+            line, pending = b"".join([*pending, piece]), []
+            yield line
+        pending.append(rest)
+    if line := b"".join(pending):
+        yield line
+
+
+def read_changes(payload: bytes | Iterable[bytes]) -> Iterator[list[Change]]:
+    """The payload may come whole, or in its parts."""
+    return map(orjson.loads, join_lines([payload] if isinstance(payload, bytes) else payload))
 
 
 def cut(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:

@@ -40,6 +40,8 @@ class WorkerStatus(BaseModel):
     """Jobs that ended in its partitions since it started, by state."""
     jobs: list[str]
     problems: list[str]
+    held: list[int] = []
+    """Those of its partitions whose journal cannot be used. `problems` says why."""
     setting_arguments: dict[str, list[str]] | None = None
     """By job, its arguments that are named like one of `SHARED_NAMES`."""
     subscriptions: dict[str, list[tuple[str, str]]] = {}

@@ -7,10 +7,11 @@ from itertools import islice
 
 import structlog
 
-from inturn.broker import BrokerError, BrokerRefused, Link, NotFound
+from inturn.broker import BrokerError, BrokerRefused, Link, MessageTooLarge, NotFound
 from inturn.partition import Partition, PartitionContext
 from inturn.partition.journal import Deposed
 from inturn.wire.journal import JournalError
+from inturn.wire.parts import SMALLEST_SIZE_LIMIT
 from inturn.worker.peers import Peers
 
 log = structlog.get_logger()
@@ -35,6 +36,11 @@ class OwnedPartitions:
     @property
     def owned(self) -> list[int]:
         return sorted(number for number, partition in self.partitions.items() if partition.is_owned)
+
+    @property
+    def held(self) -> dict[int, str]:
+        """Why each of the owned partitions that cannot work does not."""
+        return {number: each.troubles.hold for number, each in self.partitions.items() if each.troubles.hold}
 
     @property
     def has_its_share(self) -> bool:
@@ -90,6 +96,12 @@ class OwnedPartitions:
                 "the jobs it held are lost, so submit them again. Then run `inturn doctor`.",
             )
             self._context.repair()
+        elif isinstance(reason, MessageTooLarge):
+            self._context.alert(
+                "size_limit_too_low",
+                f"The broker refused a message of partition {number}: {reason}. It is kept and tried again. "
+                f"If this recurs, set the broker's max_message_size to {SMALLEST_SIZE_LIMIT} or more.",
+            )
         elif isinstance(reason, BrokerRefused):
             self._context.alert("access_refused", f"{reason}. Give the worker's account the rights it needs.")
         elif isinstance(reason, Deposed):

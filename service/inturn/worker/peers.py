@@ -11,6 +11,7 @@ import orjson
 from inturn.broker import BrokerError, Channel, Link, Verdict
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
 from inturn.wire.internal import Notice, read_notice, write_internal
+from inturn.wire.parts import Joiner, split
 from inturn.wire.presence import EVERYONE, Heartbeat, WorkerStatus
 from inturn.wire.submission import new_id
 from inturn_topology import Names
@@ -54,6 +55,7 @@ class Peers:
         self._peers: dict[str, _Peer] = {}
         self._owned: list[int] = []
         self._leaving = False
+        self._joiner = Joiner()
         self._sent = self._returned = 0
 
     @property
@@ -139,10 +141,11 @@ class Peers:
 
     def _publish(self, message: Message) -> None:
         if self._channel:
-            self._channel.publish(message)
+            for part in split(message):
+                self._channel.publish(part)
 
     def _receive(self, deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
+        for delivery in filter(None, map(self._joiner.add, deliveries)):
             try:
                 self._handle(orjson.loads(delivery.body), delivery.properties)
             except (ValueError, TypeError, KeyError):

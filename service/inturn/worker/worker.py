@@ -148,6 +148,7 @@ class Worker:
         finished: Counter[str] = Counter()
         for (name, state), count in self.context.ended.items():
             finished[state] += 0 if name.startswith(INTERNAL) else count
+        held = self.ownership.held if self.ownership else {}
         return WorkerStatus(
             worker=self.id,
             peers=self._peers.members,
@@ -166,7 +167,8 @@ class Worker:
                 for name, job in self.app.jobs.items()
                 if (shared := [each for each in job.arguments.names if each in SHARED_NAMES])
             },
-            problems=self.alerts.current(),
+            held=list(held),
+            problems=[*held.values(), *self.alerts.current()],
             subscriptions={name: each.bindings for name, each in self.app.subscriptions.items()},
         )
 

@@ -21,6 +21,8 @@ from inturn.admin.resize.repartition import Repartitioning
 from inturn.broker import Dialer, NotFound, Verdict
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound, Refused
+from inturn.partition.epochs import EMPTY, Epochs, epochs_of
+from inturn.partition.history import Entry
 from inturn.partition.journal import Journal
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InvalidRequest
@@ -122,15 +124,22 @@ class _Resize:
         admin, names, progress = self._admin, self._names, self._progress
         self._on_progress(f"Reading {before} journals")
         existing = await admin.depths(names.journal(number) for number in range(before))
+        await admin.declare_epochs(names)
         # While this is their consumer, no worker can be.
         with ExitStack() as held:
-            heads: dict[int, Header | None] = dict.fromkeys(range(before))
+            chains: dict[int, list[Entry]] = {number: [] for number in range(before)}
             records: list[Change] = []
-            for number in (number for number in heads if names.journal(number) in existing):
-                journal = Journal(admin.link, names.journal(number), before, lambda _: None)
+            for number in (number for number in chains if names.journal(number) in existing):
+                journal = Journal(admin.link, names, number, before, lambda _: None)
                 held.callback(journal.close)
-                heads[number] = await self._read(journal, names.journal(number))
+                chains[number] = await self._read(journal, number)
                 records += (("state", number, change) for change in journal.state.snapshot())
+            heads = [chain[-1].header for chain in chains.values() if chain]
+            if any(head.partitions == _CLOSED for head in heads) and not any(progress.of("begin")):
+                raise ResizeRefused(
+                    f'An earlier resize closed the journals, but "{names.resize}" has delivered no record of it. If a '
+                    "delayed-retry policy holds that back, remove the policy and run this again later."
+                )
             # Fail while nothing has changed, if they hold something that cannot be moved.
             Repartitioning(before, self._after).snapshots(records)
             await self._require_no_workers(before)
@@ -138,21 +147,26 @@ class _Resize:
             await admin.prepare_resize(names, before)
             await progress.write(("begin", before, self._after))
             self._on_progress("Closing the journals")
-            epoch = max((head.epoch for head in heads.values() if head), default=0) + 1
-            for number, head in heads.items():
-                closing = Header("commit", new_id(), _CLOSED, epoch, parent=head.id if head else None)
+            epoch = max((head.epoch for head in heads), default=0) + 1
+            for number, chain in chains.items():
+                closing = Header("commit", new_id(), _CLOSED, epoch, parent=chain[-1].header.id if chain else None)
                 await append(admin, names.journal(number), closing, [])
+                async with Epochs(names, number).opened(admin.link) as epochs:
+                    await epochs.supersede(epochs_of(chain))
         self._on_progress("Copying the journals")
         await progress.write(*records, ("copied", epoch))
 
-    async def _read(self, journal: Journal, queue: str) -> Header | None:
+    async def _read(self, journal: Journal, number: int) -> list[Entry]:
+        queue = self._names.journal(number)
         try:
             async with self._admin.time_limit(f'"{queue}" has another consumer, or was not read'):
                 chain = (await journal.read("inturn resize")).chain()
+            async with Epochs(self._names, number).opened(self._admin.link) as epochs:
+                await epochs.require_latest(chain)
             await journal.replay(chain)
         except JournalError as error:
-            raise JournalError(f'The journal "{queue}" cannot be read. {error}') from error
-        return chain[-1].header if chain else None
+            raise JournalError(f'The journal "{queue}" cannot be read. {error} See `inturn repair --help`.') from error
+        return chain
 
     async def _write_journals(self, before: int) -> None:
         progress = self._progress
@@ -177,5 +191,7 @@ class _Resize:
         opening = Header("commit", f"{snapshot}-open", self._after, epoch, seq=1, parent=snapshot)
         for number in range(self._after):
             await append(admin, names.journal(number), opening, [])
+            async with Epochs(names, number).opened(admin.link) as epochs:
+                await epochs.supersede([EMPTY])
         self._on_progress("Letting workers in")
         await admin.delete_queue(names.resize)

@@ -2,24 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition.history import History
 from inturn.partition.journal import PREFETCH
 from inturn.wire.envelope import Message
-from inturn.wire.journal import FORMAT, Change, Header, cut, read_changes, read_entry, write_changes, write_entry
+from inturn.wire.journal import FORMAT, Change, Header, cut, read_changes, read_entry, write_entry, write_lines
 from inturn.wire.submission import new_id
-
-_CHANGES_PER_LINE = 500
 
 
 async def append(admin: BrokerAdmin, queue: str, header: Header, changes: Iterable[Change]) -> None:
     """Write one entry in the journal's format, in which it counts only once it is whole."""
-    unwritten = iter(changes)
-    lines = map(write_changes, iter(lambda: list(islice(unwritten, _CHANGES_PER_LINE)), []))
-    for part, (payload, last) in enumerate(cut(lines)):
+    for part, (payload, last) in enumerate(cut(write_lines(changes))):
         await admin.store([Message("", queue, write_entry(replace(header, part=part, last=last), payload))])
 
 
@@ -46,7 +41,7 @@ class ProgressLog:
                         history.add(header, payload, delivery.tag)
         for link in history.chain():
             self._head, self.length = link.header.id, link.header.seq + 1
-            records = [record for line in read_changes(link.take_payload()) for record in line]
+            records = [record for line in read_changes(link.take_parts()) for record in line]
             if any(record[0] == "copied" for record in records):
                 self.state_format = link.header.format
             self.records += records

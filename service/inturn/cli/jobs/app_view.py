@@ -80,8 +80,11 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
     say(f"In the broker: {unread:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
     if backlog.missing:
         say(f"These queues are missing: {', '.join(backlog.missing)}. Run `inturn doctor`.")
-    if overview.workers and overview.unowned:
-        say(f"No owner answered for these partitions, so their jobs wait: {_numbers(overview.unowned)}.")
+    held = [number for worker in overview.workers for number in worker.held]
+    if held:
+        say(f"These partitions are held by their journals, so their jobs wait: {_numbers(held)}. The cause is below.")
+    if overview.workers and (unheard := [number for number in overview.unowned if number not in held]):
+        say(f"No owner answered for these partitions, so their jobs wait: {_numbers(unheard)}.")
     if full := [each.partition for each in partitions if each.full]:
         say(f"These partitions hold all that --memory allows, so their backlog is not being read: {_numbers(full)}.")
     if short := [each.partition for each in partitions if each.short_of_memory]:

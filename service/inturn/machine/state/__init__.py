@@ -1,6 +1,6 @@
 """Everything a partition knows that must outlive its owner."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from inturn.machine.state.bulk_cancels import BulkCancels
@@ -11,15 +11,18 @@ from inturn.machine.state.lanes import Lanes, mark_as_format_1
 from inturn.machine.state.limiters import Limiters
 from inturn.machine.state.mailboxes import Mailboxes
 from inturn.machine.state.messages import Outbox, ResizeBacklog
+from inturn.machine.state.parts import Incomplete
 from inturn.machine.state.recent import Recent
 from inturn.machine.state.sequence import SequenceNumbers
 from inturn.machine.state.tokens import Tokens
 from inturn.machine.state.waiters import Waiters
 from inturn.wire.journal import Change
+from inturn.wire.scratch import Text
 
 
 class State:
-    def __init__(self) -> None:
+    def __init__(self, keep: Callable[[Text], Text] = lambda text: text) -> None:
+        """`keep` may move a large value out of memory."""
         self.log: list[Change] = []
         self.seqnos = SequenceNumbers(self.log)
         self.lanes = Lanes(self.log)
@@ -34,6 +37,7 @@ class State:
         self.limiters = Limiters(self.log)
         self.outbox = Outbox(self.log)
         self.resize_backlog = ResizeBacklog(self.log)
+        self.incomplete = Incomplete(self.log, keep)
         self._parts = [part for part in vars(self).values() if isinstance(part, Part)]
         self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
 

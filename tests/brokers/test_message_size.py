@@ -1,0 +1,112 @@
+"""Whatever inturn itself has to send gets through a broker that takes 512 KB, as Amazon MQ does."""
+
+import asyncio
+import json
+import secrets
+
+import pytest
+
+from inturn import App, Client, Context, Fail
+from inturn.broker import declare
+from inturn.dev.broker import EmbeddedBroker
+from inturn.wire.limits import MAX_RESULT
+from tests.support.amqp import PlainService
+from tests.support.apps import Workers
+from tests.support.signals import PATIENCE
+
+pytestmark = pytest.mark.xdist_group("message_size")
+
+# As JSON it is twice as long, and twice that again inside a report or a journal entry.
+QUOTES = '"' * 200_000
+LONGEST = "x" * (MAX_RESULT - 2)
+
+
+@pytest.fixture(scope="module")
+def small_broker():
+    with EmbeddedBroker(config=["max_message_size = 524288"]) as broker:
+        yield broker
+
+
+@pytest.fixture
+async def workers(small_broker, logs):
+    started = Workers(small_broker.url)
+    yield started
+    await started.close()
+    assert [line for line in logs if line["event"] in ("broker_refused", "size_limit_too_low")] == []
+
+
+@pytest.fixture
+async def app(small_broker):
+    built = App(f"t{secrets.token_hex(5)}", partitions=1)
+    await declare(small_broker.url, built.name, 1, settle=0)
+    return built
+
+
+@pytest.fixture
+async def client(small_broker, app):
+    async with Client(app.name, small_broker.url, timeout=PATIENCE) as connected:
+        yield connected
+
+
+async def test_commits_snapshots_and_lists_of_any_size(app, workers, client):
+    @app.job
+    async def fail(number: int) -> None:
+        raise Fail(f"{number} {'x' * 900}")
+
+    worker = await workers.start(app)
+    jobs = await client.submit_many({"job": "fail", "key": f"k{n}", "args": {"number": n}} for n in range(1_500))
+    await asyncio.gather(*(job.outcome(PATIENCE) for job in jobs))
+    await workers.stop(worker)
+    await workers.start(app)
+    page = await client.jobs(state="failed", limit=1_000)
+    assert [len(each.error) > 900 for each in page.jobs] == [True] * 1_000
+
+
+async def test_a_plain_client_gets_a_reply_or_outcome_that_is_too_large_in_parts(app, workers, client, small_broker):
+    @app.job
+    async def longest() -> str:
+        return LONGEST
+
+    def listen():
+        with PlainService(small_broker.url) as service:
+            service.channel.queue_bind(service.reply_queue, app.names.outcomes, "#")
+            service.publish(app.names.jobs, "k", {"job": "longest", "id": "1"}, reply_to=service.reply_queue)
+            return [next(service._replies) for _ in range(6)]
+
+    await workers.start(app)
+    wholes = {}
+    for _, properties, body in await asyncio.to_thread(listen):
+        wholes.setdefault(properties.headers["x-inturn-part"].split()[0], []).append(body)
+    assert [json.loads(b"".join(parts))["result"] == LONGEST for parts in wholes.values()] == [True, True]
+    assert await client.job("k", "1").result(PATIENCE) == LONGEST
+    assert (await client.job("k", "1").status()).result == LONGEST
+
+
+async def test_a_run_whose_partition_has_moved_gets_its_callback_and_records_its_step(app, workers, client, trail):
+    gate = asyncio.Event()
+
+    @app.step
+    async def hold() -> str:
+        trail.add("began")
+        await gate.wait()
+        return QUOTES
+
+    @app.job
+    async def both(ctx: Context) -> str:
+        ticket = await ctx.expect("vendor", serial="1")
+
+        async def answered() -> str:
+            text = (await ticket).text
+            gate.set()
+            return text
+
+        result, text = await asyncio.gather(hold(), answered())
+        return result if text == "\1" * 200_000 else "garbled"
+
+    leaving = await workers.start(app, grace="1m")
+    job = await client.submit("both", key="k")
+    await trail.has("began")
+    leaving.stop()
+    await workers.start(app)
+    await client.deliver("vendor", "1", b"\1" * 200_000)
+    assert (await job.result(PATIENCE) == QUOTES, trail) == (True, ["began"])

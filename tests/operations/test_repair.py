@@ -1,0 +1,211 @@
+"""Journals that were purged, read, written to or delayed by someone else."""
+
+import asyncio
+import json
+from base64 import b64decode
+from itertools import count
+
+import pytest
+
+from inturn import App, Context
+from inturn.admin.doctor import examine
+from inturn.admin.resize import resize
+from inturn.wire.envelope import Message
+from inturn.wire.journal import FORMAT, Header, JournalError, read_entry, write_entry
+from inturn_topology import partition_of
+from inturn_topology.versions import version_number
+from tests.support.management import path
+from tests.support.signals import PATIENCE, eventually, reaches
+
+pytestmark = pytest.mark.usefixtures("logs")
+
+JUNK = [b'{"kind":"report","format":%d}' % (FORMAT + 1), b"", b"\xff\x00", b"[1]", b'{"kind":"commit","format":2}']
+
+
+def keys_in(partition, number):
+    keys = (key for key in map("key-{}".format, count()) if partition_of(key, 2) == partition)
+    return [next(keys) for _ in range(number)]
+
+
+class Scene:
+    """Jobs that have run one step and wait for a callback, each admitted in a commit of its own."""
+
+    def __init__(self, app, client, workers, admin, trail):
+        self.client, self.trail, self.queue = client, trail, app.names.journal(0)
+        self._workers, self._admin = workers, admin
+        self.app = app = App(app.name, partitions=2)
+
+        @app.step
+        async def note(key: str, what: str) -> None:
+            trail.add((key, what))
+
+        @app.job
+        async def waiter(ctx: Context) -> None:
+            await note(ctx.key, "before")
+            await (await ctx.expect("vendor", serial=ctx.key, timeout="1h"))
+            await note(ctx.key, "after")
+
+        @app.job
+        async def quick() -> int:
+            return 1
+
+    async def fill(self, number=4):
+        worker = await self.start()
+        self.jobs = {}
+        for key in keys_in(0, number):
+            self.jobs[key] = job = await self.client.submit("waiter", key=key, id="1")
+            await reaches(job, "waiting")
+        await self._workers.stop(worker)
+
+    async def start(self):
+        return await self._workers.start(self.app)
+
+    async def held(self):
+        worker = await self.start()
+        await eventually(lambda: worker.status().held == [0])
+        return worker
+
+    async def publish(self, *bodies):
+        await self._admin.store([Message("", self.queue, body) for body in bodies])
+
+    async def read(self, remove=lambda body: False):
+        """The journal's entries, as a stray consumer sees them. It acks the first that it is told to."""
+        await self._admin.wait_until_unread(self.queue)
+        await self.publish(end := write_entry(Header("poke", str(id(object())))))
+        found = []
+        async with self._admin.reading(self.queue, 10_000) as reader:
+            while not found or found[-1].body != end:
+                found += await reader.more()
+            await reader.remove([found[-1].tag, *[each.tag for each in found if remove(each.body)][:1]])
+        return [each.body for each in found if (entry := read_entry(each.body)) and entry[0].kind == "commit"]
+
+    async def finish(self, keys):
+        for key in keys:
+            await self.client.deliver("vendor", key, "ok")
+            await self.jobs[key].result(PATIENCE)
+            assert [what for each, what in self.trail if each == key] == ["before", "after"]
+
+    async def works(self, partition):
+        job = await self.client.submit("quick", key=keys_in(partition, 50)[-1])
+        return await job.result(PATIENCE) == 1
+
+
+@pytest.fixture
+async def scene(app, client, workers, admin, trail, monkeypatch):
+    monkeypatch.setattr("inturn.client.operations._STRAGGLER_SECONDS", 0.5)
+    return Scene(app, client, workers, admin, trail)
+
+
+async def test_junk_in_a_journal_is_ignored(scene):
+    await scene.fill(1)
+    await scene.publish(*JUNK)
+    worker = await scene.start()
+    await scene.publish(*JUNK)
+    await scene.finish(scene.jobs)
+    assert worker.status().problems == []
+
+
+async def test_a_missing_entry_holds_only_its_partition_until_it_is_repaired(scene, inturn, tmp_path):
+    await scene.fill()
+    first, hit, *later = scene.jobs
+    await scene.read(remove=lambda body: b'["record","%b"' % hit.encode() in body and b'"done"' in body)
+    entries = await scene.read()
+    worker = await scene.held()
+    assert await scene.works(1)
+    _, status, _ = await inturn("status")
+    assert "An entry is missing" in status
+    assert f"`inturn repair --app {scene.app.name} 0`" in status
+    faults = [each.message for each in (await examine(scene.client)).findings if each.level == "fault"]
+    assert len(faults) == 2
+    assert "An entry is missing" in faults[0]
+    assert "Held by a journal that cannot be used: partition 0" in faults[1]
+
+    saved = tmp_path / "journal.jsonl"
+    code, told, _ = await inturn("repair", "0", "--save", str(saved), typed="n\n")
+    assert (code, "would keep 3 jobs and pause 1 key" in told, saved.exists()) == (1, True, False)
+    code, told, _ = await inturn("repair", "0", "--save", str(saved), "--yes", "--json")
+    assert (code, json.loads(told)["casualties"]) == (0, [{"key": hit, "id": "1", "job": "waiter", "fate": "failed"}])
+    assert [b64decode(json.loads(line)["base64"]) for line in saved.read_text().splitlines()] == entries
+    assert saved.stat().st_mode & 0o077 == 0
+
+    await scene.finish([first, *later])
+    assert (await scene.jobs[hit].outcome(PATIENCE)).state == "failed"
+    assert scene.trail.count((hit, "before")) == 1
+    (letter,) = await eventually(lambda: letters_of(scene.client))
+    assert (letter.key, "journal was damaged" in letter.reason) == (hit, True)
+    assert worker.status().problems == []
+
+
+async def letters_of(client):
+    return (await client.dead_letters()).letters
+
+
+async def test_a_journal_that_was_purged_while_no_worker_ran_is_reported(scene, inturn, management, broker, tmp_path):
+    await scene.fill(1)
+    await scene.read()
+    await scene._admin.wait_until_unread(scene.queue)
+    management.delete(path("queues", "/", scene.queue, "contents"))
+    with pytest.raises(JournalError, match="empty, though it has had a history"):
+        await resize(scene.app.name, 3, broker.url, settle=0)
+    worker = await scene.held()
+    assert "It is empty, though it has had a history" in worker.status().problems[0]
+    code, told, _ = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
+    assert (code, "The whole history is missing" in told) == (0, True)
+    assert await scene.works(0)
+
+
+async def test_a_journal_that_was_deleted_while_no_worker_ran_is_reported(scene, admin):
+    await scene.fill(1)
+    await admin.delete_queue(scene.queue)
+    worker = await scene.start()
+    assert await scene.works(0)
+    assert [f'"{scene.queue}" was deleted' in problem for problem in worker.status().problems] == [True]
+
+
+async def test_a_forged_newer_format_holds_its_partition_and_costs_nothing(scene, inturn, tmp_path):
+    await scene.fill(2)
+    worker = await scene.start()
+    assert await scene.works(0)
+    await scene.publish(write_entry(Header("commit", "forged", 2, 1, format=FORMAT + 1)))
+    await eventually(lambda: worker.status().held == [0])
+    assert await scene.works(1)
+    code, told, _ = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
+    assert (code, "kept 2 jobs and paused 0 keys" in told) == (0, True)
+    await scene.finish(scene.jobs)
+
+
+async def test_repair_leaves_a_sound_journal_and_a_later_releases_as_they_are(scene, inturn, tmp_path):
+    later = [write_entry(Header("commit", f"c{seq}", 2, 1, seq, format=FORMAT + 1), b"?") for seq in range(2)]
+    await scene.publish(*later)
+    code, _, said = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
+    assert (code, "Upgrade inturn" in said, await scene.read()) == (1, True, later)
+    assert "is sound" in (await inturn("repair", "1"))[1]
+    await scene.held()
+    assert await scene.works(1)
+    assert "is sound" in (await inturn("repair", "1"))[1]
+    assert (await inturn("repair", "2"))[0] == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_the_record_of_epochs_does_not_grow_with_handovers(scene, workers, management, monkeypatch):
+    monkeypatch.setattr("inturn.partition.compaction.COMPACT_AFTER_MESSAGES", 1)
+    for _ in range(7):
+        worker = await scene.start()
+        assert await scene.works(0)
+        await workers.stop(worker)
+    bindings = management.get(path("exchanges", "/", scene.app.names.epochs, "bindings", "source"))
+    assert sum(each["destination"] == scene.queue for each in bindings) <= 4
+
+
+async def test_a_history_that_the_broker_delays_is_waited_for(scene, admin, management, inturn, workers, tmp_path):
+    if version_number(admin.version) < (4, 3):
+        pytest.skip("Delayed retry came with RabbitMQ 4.3.")
+    name, queue = scene.app.name, path("queues", "/", scene.queue)
+    definition = {"delayed-retry-type": "all", "delayed-retry-min": 3_000, "delayed-retry-max": 3_000}
+    management.put(path("policies", "/", f"{name}.retry"), {"pattern": f"^{name}\\.", "definition": definition})
+    await eventually(lambda: asyncio.to_thread(lambda: management.get(queue).get("policy")))
+    await scene.fill()
+    code, _, said = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
+    assert (code, "The broker delays messages" in said) == (1, True)
+    await scene.held()
+    await scene.finish(scene.jobs)
