@@ -1,6 +1,7 @@
 from .app.app import App as App
 from .app.audience import Firing as Firing
 from .app.audience import Page as Page
+from .app.children import ChildJob as ChildJob
 from .app.context import Context as Context
 from .app.context import current as current
 from .app.errors import Cancelled as Cancelled
@@ -23,14 +24,9 @@ from .client import SyncTicket as SyncTicket
 from .client.campaigns import CampaignHandle as CampaignHandle
 from .client.campaigns import CampaignNotFound as CampaignNotFound
 from .client.errors import AppNotFound as AppNotFound
-from .client.errors import JobCancelled as JobCancelled
-from .client.errors import JobExpired as JobExpired
-from .client.errors import JobFailed as JobFailed
 from .client.errors import JobNotFound as JobNotFound
 from .client.errors import NoWorker as NoWorker
 from .client.errors import Refused as Refused
-from .client.errors import ResultForgotten as ResultForgotten
-from .client.errors import ResultTimeout as ResultTimeout
 from .client.errors import SubmitTimeout as SubmitTimeout
 from .client.failures import CampaignFailure as CampaignFailure
 from .client.failures import CampaignFailures as CampaignFailures
@@ -38,8 +34,14 @@ from .client.schedules import ScheduleNotFound as ScheduleNotFound
 from .wire.callbacks import Callback as Callback
 from .wire.callbacks import CallbackTimeout as CallbackTimeout
 from .wire.callbacks import Ticket as Ticket
+from .wire.ended import JobCancelled as JobCancelled
+from .wire.ended import JobExpired as JobExpired
+from .wire.ended import JobFailed as JobFailed
+from .wire.ended import ResultForgotten as ResultForgotten
+from .wire.ended import ResultTimeout as ResultTimeout
 from .wire.errors import InturnError as InturnError
 from .wire.errors import InvalidRequest as InvalidRequest
+from .wire.errors import SignalTimeout as SignalTimeout
 from .wire.recurring import CampaignStatus as CampaignStatus
 from .wire.recurring import ScheduleStatus as ScheduleStatus
 from .wire.status import JobPage as JobPage

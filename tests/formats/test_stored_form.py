@@ -11,7 +11,9 @@ from inturn.machine.state.recent import Detail, write_detail
 from inturn.machine.state.waiters import Inquiry
 from inturn.partition.outbox import address
 from inturn.partition.routing import forwarded
+from inturn.runner.signals import Received
 from inturn.wire.callbacks import JobWait
+from inturn.wire.children import Child, Children
 from inturn.wire.envelope import Delivery, Outgoing, Properties
 from inturn.wire.internal import (
     Acquire,
@@ -23,7 +25,9 @@ from inturn.wire.internal import (
     Report,
     Suspend,
     Wake,
+    numbered,
     read_internal,
+    user_signal,
     write_internal,
 )
 from inturn.wire.journal import Header, read_entry, write_changes, write_entry
@@ -49,6 +53,7 @@ STORED_WAIT = {
     "knew_of_cancel": False,
     "fence": 6,
     "diverged": True,
+    "signals_seen": None,
 }
 RECORDS = {"a#1": ("done", 7, "1"), "b#1": ("open", 8, None, [9])}
 STORED_RECORDS = {"a#1": ["done", 7, "1"], "b#1": ["open", 8, None, [9]]}
@@ -71,6 +76,10 @@ KEPT = [
     ["watch", "key\0id", "address"],
     ["expect", "a/b", "address", 27],
     ["answer", "a/b", "answer", 28],
+    ["later_answer", "a/b", "later"],
+    ["stream", "a/b", "address", 29],
+    ["value", "key", "name", '{"value":1}', 30],
+    ["early_signal", "key\0id", "name", '{"value":2}'],
     ["limit", "name", 29, 0.5, 30],
     ["grant", "name", "token", "key"],
     ["line_up", "name", "next", "key"],
@@ -102,6 +111,10 @@ def state():
     state.waiters.watch("key\0id", "address")
     state.mailboxes.expect("a/b", "address", 27)
     state.mailboxes.keep("a/b", "answer", 28)
+    state.mailboxes.keep_later("a/b", "later")
+    state.mailboxes.open_stream("a/b", "address", 29)
+    state.values.set("key", "name", '{"value":1}', 30)
+    state.early_signals.add("key\0id", "name", '{"value":2}')
     state.limiters.configure("name", 29, 0.5, 30)
     state.limiters.grant("name", "token", "key")
     state.limiters.enqueue("name", "next", "key")
@@ -190,9 +203,11 @@ INTERNAL = [
             cleared=True,
             finish=FINISH,
             suspend=WAIT,
+            values={"name": ("1", 4)},
         ),
         {"op": "report", "fence": 1, "seq": 2, "records": STORED_RECORDS, "forget": ["x"], "sends": [STORED_MESSAGE]}
-        | {"memo": "{}", "hold": 3, "acquitted": True, "finish": STORED_FINISH, "suspend": STORED_WAIT},
+        | {"memo": "{}", "hold": 3, "acquitted": True, "finish": STORED_FINISH, "suspend": STORED_WAIT}
+        | {"values": {"name": ["1", 4]}},
     ),
     (
         Renew(worker="w", runs=[("key", 1, "step")], progress={"key": "5%"}),
@@ -234,6 +249,13 @@ def test_a_messages_properties():
 def test_a_jobs_wait_for_a_callback():
     wait, stored = JobWait(key="a/b", deadline=1, signal="signal", answer="{}"), ("a/b", 1, "signal", "{}")
     assert (wait.write(), JobWait.read(stored)) == (stored, wait)
+
+
+def test_the_records_of_children_and_of_what_was_received():
+    children, stored = Children("name", [Child("key", "id", True)]), {"name": "name", "jobs": [("key", "id", True)]}
+    assert (children.write(), Children.read(stored), children.signal(0)) == (stored, children, "child.name.0")
+    received, text = Received(numbered(user_signal("go"), 1), "{}"), '"signal.go.1"\n{}'
+    assert (received.write(), Received.read(text)) == (text, received)
 
 
 def test_the_header_of_a_delayed_body():

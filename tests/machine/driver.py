@@ -242,7 +242,8 @@ class Driver:
             key = f"vendor/{self.random.randrange(4)}"
             if pick((True, False, False, False)):
                 return Message("", key, pick((b"text", b"\xff\x00")), Properties(headers={KIND_HEADER: "callback"}))
-            fields = pick(({"op": "expect", "timeout": 30}, {"op": "withdraw"}, {"op": "deliver", "body": "x"}))
+            expect = {"op": "expect", "timeout": 30, "many": pick((True, False))}
+            fields = pick((expect, {"op": "withdraw"}, {"op": "deliver", "body": "x"}))
             return Message("", key, orjson.dumps(fields), Properties(None, pick("12"), "replies"))
         begun = [(key, active.job.id) for key, active in self.state.lanes.active.items()]
         diverged = [(key, job_id) for key, job_id in begun if self.state.lanes.active[key].diverged]
@@ -260,6 +261,7 @@ class Driver:
                 {"op": pick(("stats", "find"))},
                 {"op": "cancel_where", "args": {"n": 2}, "job": pick((None, "plain")), "dry_run": pick((True, False))},
                 {"op": "signal", "name": pick("xy"), "value": [1.5]},
+                {"op": "signal", "id": job_id, "name": pick("xy"), "token": pick((None, "t"))},
             )
         )
         key = key if "force" in fields or "accept" in fields else pick(KEYS)
@@ -284,6 +286,8 @@ class Driver:
                 {"records": {f"step#{pick('123')}": ("done", self.now, '"é"')}, "hold": pick((0, 100))},
                 {"forget": ["step#1", "x"], "memo": pick(('{"n":1}', "null")), "cleared": True},
                 {"suspend": wait},
+                {"values": {pick("vw"): (pick(('{"value":1}', None)), pick((None, self.now + 5_000)))}},
+                {"records": {"submit#1": ("children", self.now, {"name": "n", "jobs": [["a", "j1", True]]}, [1, 2])}},
                 {"finish": Finish("succeeded", "[1]")},
                 {"finish": Finish("failed", error="oh", traceback="here", failed_step="step#1")},
                 None,

@@ -18,7 +18,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Pl
 from inturn import Fail
 from inturn.app.audience import Codec
 from inturn.app.codecs import Arguments, StepResult, parameters_of, write_job_result
-from inturn.client.submissions import write_submission
+from inturn.app.submissions import write_submission
 from inturn.wire.envelope import Properties
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.values.packing import hide_secrets

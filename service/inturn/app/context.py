@@ -1,22 +1,29 @@
 """What a running job knows of itself, and what it can ask for."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import wraps
 from hashlib import blake2b
-from typing import Any, Generic, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol
 from uuid import UUID
 
 import orjson
 import structlog
+from pydantic import BaseModel
 from structlog.typing import FilteringBoundLogger
 from typing_extensions import TypeVar
 
+from inturn.app.children import ChildJob, R_co
+from inturn.app.key_state import KeyState, StateBacking, checked_name
 from inturn.wire.callbacks import Ticket
+from inturn.wire.fields import Priority
 from inturn.wire.submission import Job
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_millis
+
+if TYPE_CHECKING:
+    from inturn.app.job_calls import JobToSubmit
 
 Resources = TypeVar("Resources", covariant=True, default=Any)
 
@@ -29,7 +36,7 @@ class OfJob(Protocol):
     def app(self) -> str: ...
 
 
-class Backing(OfJob, Protocol):
+class Backing(OfJob, StateBacking, Protocol):
     """The run behind a context."""
 
     attempt: int
@@ -44,7 +51,13 @@ class Backing(OfJob, Protocol):
 
     def sleep(self, millis: int) -> Coroutine[Any, Any, None]: ...
 
-    def expect(self, source: str, serial: str | int | None, millis: int) -> Coroutine[Any, Any, Ticket]: ...
+    def expect(self, source: str, serial: str | int | None, millis: int, many: bool) -> Coroutine[Any, Any, Ticket]: ...
+
+    def await_signal(self, name: str, millis: int | None) -> Coroutine[Any, Any, Any]: ...
+
+    def submit(self, fields: Mapping[str, Any]) -> Coroutine[Any, Any, ChildJob]: ...
+
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> Coroutine[Any, Any, list[ChildJob]]: ...
 
     def sleep_until(self, at: int) -> Coroutine[Any, Any, None]: ...
 
@@ -161,10 +174,51 @@ class Context(Generic[Resources]):
         return self._run.sleep(_time_left(duration))
 
     def expect(
-        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1h"
+        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1h", many: bool = False
     ) -> Coroutine[Any, Any, Ticket]:
-        """Open a mailbox for a callback. Awaiting the ticket is as durable as `sleep`."""
-        return self._run.expect(source, serial, to_millis(timeout))
+        """Open a mailbox for a callback. Awaiting the ticket is as durable as `sleep`.
+
+        With `many`, loop over the ticket to get each different callback, until the timeout.
+        """
+        return self._run.expect(source, serial, to_millis(timeout), bool(many))
+
+    def signal(self, name: str, *, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
+        """Wait durably for the next signal of this name that is sent to this job. Raises SignalTimeout."""
+        return self._run.await_signal(checked_name(name, "A signal"), None if timeout is None else _time_left(timeout))
+
+    @property
+    def state(self) -> KeyState:
+        """The values that this key's jobs keep for one another."""
+        return KeyState(self._run)
+
+    def submit(
+        self,
+        job: "JobToSubmit[R_co]",
+        *,
+        key: str | int,
+        args: Mapping[str, Any] | BaseModel | None = None,
+        id: str | int | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        expires: Duration | Moment | None = None,
+        urgent: bool = False,
+        replace: bool = False,
+        debounce: Duration | None = None,
+        priority: Priority | None = None,
+        tenant: str | int | None = None,
+        meta: Mapping[str, Any] | None = None,
+        detached: bool = False,
+    ) -> Coroutine[Any, Any, ChildJob[R_co]]:
+        """Start a child, exactly once, with the options of `Client.submit`. A cancel reaches it unless `detached`."""
+        options = {"args": args, "id": id, "delay": delay, "at": at, "expires": expires, "debounce": debounce}
+        options |= {"priority": priority, "tenant": tenant, "meta": meta}
+        flags = {"urgent": urgent, "replace": replace, "detached": detached}
+        fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
+        return self._run.submit(fields | {name: True for name in flags if flags[name]})
+
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> Coroutine[Any, Any, list[ChildJob]]:
+        """Start children, each a mapping of `submit`'s arguments. All are checked before any is sent."""
+        return self._run.submit_many(jobs)
 
 
 def _time_left(duration: Duration) -> int:

@@ -26,6 +26,7 @@ _COMMANDS = {
         "status": ("jobs.status", "Show the app, a key or a job, and why it waits."),
         "jobs": ("jobs.status", "Find jobs by state and name."),
         "cancel": ("jobs.control", "Cancel a job, or all that pass some filters."),
+        "signal": ("jobs.control", "Send a signal, such as an approval, to one job."),
         "pause": ("jobs.control", "Hold a key's jobs, or the whole app's."),
         "resume": ("jobs.control", "Release a paused key or app."),
         "retry": ("jobs.control", "Run a failed job again."),

@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from inturn.app.job_calls import JobToSubmit, R_co, result_reader
+from inturn.app.submissions import write_each, write_submission
 from inturn.client.connection import Connection
 from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
-from inturn.client.submissions import write_each, write_submission
 from inturn.client.transport import Transport
 from inturn.wire import tracing
 from inturn.wire.envelope import JSON, Properties, checked_key

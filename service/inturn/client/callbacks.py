@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from inturn.broker import BrokerUnavailable
 from inturn.client.base import ClientBase
 from inturn.client.errors import NoWorker
+from inturn.client.requests import Reply
 from inturn.wire import tracing
 from inturn.wire.bodies import check_size
 from inturn.wire.callbacks import WITHDRAW, Callback, Ticket, mailbox_key, read_answer, timed_out
@@ -26,9 +27,12 @@ _NO_WORKER = "No worker answered for its mailbox. Is one running?"
 class CallbacksMixin(ClientBase):
     @asynccontextmanager
     async def expect(
-        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m"
+        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m", many: bool = False
     ) -> AsyncIterator[Ticket]:
-        """Open a wait for one callback. Await the ticket inside the block; it raises CallbackTimeout."""
+        """Open a wait for a callback. Await the ticket inside the block, or with `many` loop over it.
+
+        Either raises CallbackTimeout.
+        """
         key, millis = mailbox_key(source, new_id() if serial is None else serial), to_millis(timeout)
         if millis > MAX_DELAY_MS:
             raise InvalidRequest("The longest wait for a callback is 366 days.", "timeout")
@@ -37,22 +41,27 @@ class CallbacksMixin(ClientBase):
         def left() -> int:
             return max(deadline - self.clock(), 0)
 
-        # Not orjson, whose results each keep a 4 KB buffer for as long as they are held.
-        request = self.transport.open(
-            self.names.control, key, lambda: to_json({"op": "expect", "timeout": left() / 1000}), withdrawal=WITHDRAW
-        )
+        def ask() -> bytes:
+            # Not orjson, whose results each keep a 4 KB buffer for as long as they are held.
+            return to_json({"op": "expect", "timeout": left() / 1000} | ({"many": True} if many else {}))
+
+        def is_complete(replies: list[Reply]) -> bool:
+            return not many or replies[-1]["state"] == "timeout"
+
+        request = self.transport.open(self.names.control, key, ask, is_complete, withdrawal=WITHDRAW)
 
         async def wait() -> Callback:
             # The mailbox says when time is up. This limit is for when no worker can. With no timeout at
             # all the caller only looks, which is a question like any other.
-            if not await request.wait(left() / 1000 + _GRACE_SECONDS if millis else self.transport.timeout):
+            seconds = left() / 1000 + _GRACE_SECONDS if millis else self.transport.timeout
+            if not await (request.wait_for_reply(seconds) if many else request.wait(seconds)):
                 obstacle = self.transport.session.obstacle
                 cause = BrokerUnavailable(obstacle) if obstacle else NoWorker(_NO_WORKER)
                 raise timed_out(source, serial_text, str(cause)) from cause
-            return read_answer(request.replies[0])
+            return read_answer(request.replies.pop(0) if many else request.replies[0])
 
         try:
-            yield Ticket(self.app, source, serial_text, deadline, wait)
+            yield Ticket(self.app, source, serial_text, deadline, wait, many)
         finally:
             request.close()
 

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 
 from inturn.client.base import ClientBase
 from inturn.client.dead_queue import DeadQueueMixin
-from inturn.client.errors import JobNotFound, Refused, ResultTimeout
+from inturn.client.errors import JobNotFound, Refused
 from inturn.client.failures import CampaignFailures, LetterReader, read_failures
 from inturn.client.memos import memos, read_calendar
 from inturn.wire.campaign_run import CampaignRun, Command
+from inturn.wire.ended import ResultTimeout
 from inturn.wire.recurring import (
     COMMAND_SIGNAL,
     CampaignKind,

@@ -2,7 +2,6 @@
 
 from inturn.broker import BrokerUnavailable
 from inturn.wire.errors import InturnError
-from inturn.wire.status import Outcome
 
 
 class AppNotFound(InturnError, LookupError):
@@ -38,40 +37,3 @@ class Refused(InturnError):
     def __init__(self, message: str, kind: str = "conflict") -> None:
         super().__init__(message)
         self.kind = kind
-
-
-class ResultTimeout(InturnError, TimeoutError):
-    """The job has not ended yet. It goes on."""
-
-
-class JobEnded(InturnError):
-    """A job ended, but there is no result to give."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        ending = "was cancelled" if outcome.state == "cancelled" else outcome.state
-        detail = (
-            ", but its details are no longer kept."
-            if outcome.forgotten
-            else f": {outcome.error}"
-            if outcome.error
-            else "."
-        )
-        super().__init__(f'Job "{outcome.id}" of key "{outcome.key}" {ending}{detail}')
-        self.outcome = outcome
-        self.error = outcome.error
-
-
-class JobFailed(JobEnded):
-    pass
-
-
-class JobExpired(JobFailed):
-    """It never started, because it would have been too late."""
-
-
-class JobCancelled(JobEnded):
-    pass
-
-
-class ResultForgotten(JobEnded):
-    """It succeeded, but too many others have since for its result to be kept."""

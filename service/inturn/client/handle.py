@@ -6,12 +6,14 @@ from typing import Any, Generic, Protocol, cast
 from pydantic_core import to_json
 
 from inturn.app.job_calls import R_co
-from inturn.client.errors import JobCancelled, JobEnded, JobExpired, JobFailed, ResultForgotten, ResultTimeout
 from inturn.client.transport import Transport
+from inturn.wire.control import Signal
+from inturn.wire.ended import ResultTimeout, result_of
+from inturn.wire.fields import validated
+from inturn.wire.key_values import pack_value
 from inturn.wire.status import JobStatus, Outcome
+from inturn.wire.submission import new_id
 from inturn.wire.times import Duration, to_seconds
-
-_ERRORS: dict[str, type[JobEnded]] = {"failed": JobFailed, "cancelled": JobCancelled, "expired": JobExpired}
 
 
 class _Client(Protocol):
@@ -59,12 +61,7 @@ class JobHandle(Generic[R_co]):
         return self.result_of(await self.outcome(timeout))
 
     def result_of(self, outcome: Outcome) -> R_co:
-        if outcome.state != "succeeded":
-            raise _ERRORS[outcome.state](outcome)
-        if outcome.forgotten:
-            raise ResultForgotten(outcome)
-        result = outcome.result
-        return self._read_result(result) if self._read_result else cast(R_co, result)
+        return cast(R_co, result_of(outcome, self._read_result))
 
     async def status(self, *, history: bool = False) -> JobStatus:
         fields = {"op": "status", "id": self.id, "history": history}
@@ -77,4 +74,14 @@ class JobHandle(Generic[R_co]):
             force: If the job has begun, end it with no further step, and pause its key.
         """
         fields = {"op": "cancel", "id": self.id} | ({"force": True} if force else {})
+        return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
+
+    async def signal(self, name: str, value: Any = None, *, token: str | None = None) -> JobStatus:
+        """Hand a value to this job's next `ctx.signal(name)`. It is kept until then, also before the job starts.
+
+        Args:
+            token: The same token again is a resend, and gives the job nothing more.
+        """
+        fields = {"op": "signal", "id": self.id, "name": name, "token": token or new_id()} | pack_value(value)
+        validated(Signal, fields)
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))

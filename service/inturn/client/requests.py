@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -40,6 +41,7 @@ class OpenRequest:
         self._body = body
         self._is_complete = is_complete
         self._token = 0
+        self._replied: asyncio.Future[InturnError | None] | None = None
         self._properties: Properties | None = None
         self._correlation_id = connection.new_correlation_id()
         connection.listen(self._correlation_id, self)
@@ -51,6 +53,18 @@ class OpenRequest:
         if self.done.done() and (error := self.done.result()):
             raise error
         return self.done.done()
+
+    async def wait_for_reply(self, seconds: float) -> bool:
+        """For a caller that takes replies out as they come: whether there is one in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (self.replies or self.done.done()):
+                    if self._replied is None or self._replied.done():
+                        self._replied = self.done.get_loop().create_future()
+                    await asyncio.wait([self._replied, self.done], return_when=asyncio.FIRST_COMPLETED)
+        if not self.replies:
+            await self.wait(0)
+        return bool(self.replies)
 
     async def wait_asking_again(self, seconds: float) -> bool:
         """For a question, whose answer is lost if its partition changes hands at the wrong moment."""
@@ -78,6 +92,8 @@ class OpenRequest:
             self.fail(JobNotFound(error) if kind == "not_found" else Refused(error, kind))
             return
         self.replies.append(reply)
+        if self._replied and not self._replied.done():
+            self._replied.set_result(None)
         if self._is_complete(self.replies):
             self._finish(None)
 

@@ -56,6 +56,7 @@ class SyncJobHandle(Generic[R_co]):
     outcome = _blocking(JobHandle.outcome)
     status = _blocking(JobHandle.status)
     cancel = _blocking(JobHandle.cancel)
+    signal = _blocking(JobHandle.signal)
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for what the job returns. Raises JobFailed or JobCancelled if it ends otherwise."""
@@ -89,6 +90,11 @@ class SyncTicket:
     def wait(self) -> Callback:
         """Block until the callback comes. Raises CallbackTimeout."""
         return wait_for(self._inner)
+
+    def __iter__(self) -> Iterator[Callback]:
+        """With `many=True`: each callback, until CallbackTimeout."""
+        aiter(self._inner)
+        return iter(self.wait, None)
 
 
 class SyncClient:
@@ -145,9 +151,11 @@ class SyncClient:
         return SyncJobHandle(self._inner.job(key, id))
 
     @contextmanager
-    def expect(self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m") -> Iterator[SyncTicket]:
+    def expect(
+        self, source: str, *, serial: str | int | None = None, timeout: Duration = "1m", many: bool = False
+    ) -> Iterator[SyncTicket]:
         """Open a wait for one callback. Call the ticket's `wait()` inside the block."""
-        waiting = self._inner.expect(source, serial=serial, timeout=timeout)
+        waiting = self._inner.expect(source, serial=serial, timeout=timeout, many=many)
         ticket = wait_for(waiting.__aenter__())
         try:
             yield SyncTicket(ticket)

@@ -21,6 +21,7 @@ Model = type[BaseModel]
 _REQUESTS: dict[str, tuple[str, Model, tuple[Model, ...]]] = {
     "status": ("control", control.Status, (JobStatus, KeyStatus, Refusal)),
     "result": ("control", control.Result, (Outcome, Refusal)),
+    "signal": ("control", control.Signal, (JobStatus, Refusal)),
     "cancel": ("control", control.Cancel, (JobStatus, Refusal)),
     "retry": ("control", control.Retry, (JobStatus, Refusal)),
     "pause": ("control", control.Pause, (KeyStatus, Refusal)),

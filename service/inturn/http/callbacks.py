@@ -4,8 +4,9 @@ import hmac
 import os
 import re
 import time
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from inturn.client import Client
 from inturn.http.access import app_of, connected_client
@@ -15,6 +16,7 @@ from inturn.http.parameters import Segment, Wait, only_known_parameters, seconds
 from inturn.http.problems import HttpError
 from inturn.http.waiting import while_connected
 from inturn.wire.callbacks import Callback, CallbackTimeout, sign_mailbox
+from inturn.wire.limits import MAX_STREAM
 
 router = APIRouter(prefix="/v1/callbacks", tags=["Callbacks"])
 
@@ -31,7 +33,7 @@ _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosni
     openapi_extra={"requestBody": {"content": _BYTES}},
 )
 async def deliver_callback(request: Request, source: Segment, serial: Segment) -> Response:
-    """Hand any body to whoever waits for it, now or within 10 minutes. The first callback wins.
+    """Hand any body to whoever waits for it, now or within 10 minutes.
 
     A ticket's URL is this route with a signature, and needs no token.
     """
@@ -48,11 +50,19 @@ async def deliver_callback(request: Request, source: Segment, serial: Segment) -
     response_class=Response,
     responses={200: {"description": "The callback's body, with its content type.", "content": _BYTES}},
 )
-async def wait_for_callback(request: Request, source: Segment, serial: Segment, wait: Wait = None) -> Response:
+async def wait_for_callback(
+    request: Request,
+    source: Segment,
+    serial: Segment,
+    wait: Wait = None,
+    after: Annotated[
+        int, Query(ge=0, le=MAX_STREAM, description="How many of the mailbox's callbacks you have read.")
+    ] = 0,
+) -> Response:
     """Wait for a callback, or without `wait` look whether it has come. If it has not, the answer is 404."""
     seconds, client = seconds_to_wait(wait), await connected_client(request)
     try:
-        callback = await while_connected(request, _expect(client, source, serial, seconds))
+        callback = await while_connected(request, _expect(client, source, serial, seconds, after))
     except CallbackTimeout as timeout:
         # With a cause, nobody could look into the mailbox, so the callback may well be there.
         raise HttpError(503 if timeout.__cause__ else 404, str(timeout)) from None
@@ -62,8 +72,10 @@ async def wait_for_callback(request: Request, source: Segment, serial: Segment, 
     return Response(callback.body, headers=_INERT | {"content-type": content_type})
 
 
-async def _expect(client: Client, source: str, serial: str, seconds: float) -> Callback:
-    async with client.expect(source, serial=serial, timeout=seconds) as ticket:
+async def _expect(client: Client, source: str, serial: str, seconds: float, after: int) -> Callback:
+    async with client.expect(source, serial=serial, timeout=seconds, many=after > 0) as ticket:
+        for _ in range(after):
+            await ticket
         return await ticket
 
 

@@ -6,13 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field, StrictBool
 
-from inturn.client.errors import ResultTimeout
 from inturn.http.access import Connected
-from inturn.http.bodies import described_by, read_model
-from inturn.http.parameters import Resume, Segment, Wait, only_known_parameters, seconds_to_wait
+from inturn.http.bodies import described_by, read_body, read_model
+from inturn.http.parameters import Resume, Segment, Wait, idempotency_key_of, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
 from inturn.http.waiting import while_connected
+from inturn.wire.bodies import read_value
 from inturn.wire.control import JobFilter
+from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
 from inturn.wire.status import FINAL_STATES, CancelReport, JobPage, JobState, JobStatus, KeyStatus
@@ -93,6 +94,17 @@ async def cancel_job(
 ) -> JobStatus:
     """Answers once the cancel is committed. Without `force`, a job that has begun still runs its `finally` steps."""
     return await client.job(key, id).cancel(force=force)
+
+
+@router.post(
+    "/keys/{key}/jobs/{id}/signals/{name}",
+    openapi_extra={"requestBody": {"content": {"application/json": {"schema": {}, "example": {"by": "ann"}}}}},
+)
+async def signal_job(request: Request, client: Connected, key: Segment, id: Segment, name: Segment) -> JobStatus:
+    """Hand the body, any JSON value or none, to the job's `ctx.signal`. An `Idempotency-Key` tells a resend."""
+    body = await read_body(request)
+    value = read_value(body) if body.strip() else None
+    return await client.job(key, id).signal(name, value, token=idempotency_key_of(request))
 
 
 @router.post("/keys/{key}/jobs/{id}/retry", status_code=202)

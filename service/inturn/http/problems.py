@@ -12,7 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from inturn.broker import BrokerError
-from inturn.client.errors import AppNotFound, NoWorker, Refused, ResultTimeout, SubmitTimeout
+from inturn.client.errors import AppNotFound, NoWorker, Refused, SubmitTimeout
+from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InturnError, InvalidRequest, TooLargeForBroker
 
 PROBLEM_JSON = "application/problem+json"

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from pydantic_core import from_json
 
+from inturn.app.submissions import write_checked_submission, write_each
 from inturn.client import Client, JobHandle
-from inturn.client.submissions import write_checked_submission, write_each
 from inturn.http.access import app_of, connected_client
 from inturn.http.bodies import first_byte, json_response, read_body, too_large
 from inturn.http.parameters import idempotency_key_of, seconds_to_wait

@@ -11,6 +11,7 @@ from inturn.machine.state.overflow import Summary
 from inturn.wire.envelope import Address, Outgoing, reply
 from inturn.wire.internal import Notice, Record
 from inturn.wire.journal import Change
+from inturn.wire.key_values import KeyValue
 from inturn.wire.submission import Job
 
 
@@ -33,6 +34,10 @@ class Launch:
     quarantine: Quarantine | None
     resumes: int = 0
     """The `fence` of the suspension that it directly follows."""
+    values: dict[str, KeyValue] | None = None
+    """The key's state. It is never changed in place."""
+    values_are_full: bool = False
+    """The partition has no room for more state."""
     lease_began: float | None = None
     """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 

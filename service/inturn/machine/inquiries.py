@@ -20,6 +20,8 @@ from inturn.wire.limits import MAX_INQUIRIES
 
 PROBE_WAIT_MS = 500
 _FOR_OUTCOME = ("result", "latest_result")
+# These stay on record until their job has been read, or is known not to exist.
+_LASTING = ("cancel", "signal")
 _UNREAD = "the partition has a backlog in the broker, and the job, if it was submitted, is in it"
 
 
@@ -57,7 +59,7 @@ class Inquiries:
             self._settle(inquiry, now)
         elif len(self._waiters.inquiries) >= MAX_INQUIRIES:
             self._effects.refuse(address, "busy", "Too many requests are waiting for this partition's backlog.")
-        elif address or op == "cancel":
+        elif address or op in _LASTING:
             if op == "result" and address:
                 self._waiters.watch(ident, address)
             seqno = self._state.seqnos.next()
@@ -85,7 +87,7 @@ class Inquiries:
         for seqno in map(int, self.timers.due(now)):
             inquiry = self._waiters.inquiries[seqno]
             self._answer(inquiry, now, unread=True)
-            if inquiry.op == "cancel":
+            if inquiry.op in _LASTING:
                 self._waiters.inquire(seqno, inquiry._replace(address=None))
             else:
                 self._waiters.settle(seqno)
@@ -93,12 +95,15 @@ class Inquiries:
     def _settle(self, inquiry: Inquiry, now: int) -> None:
         """All that it may have overtaken has been read."""
         op, key, job_id, address = inquiry
+        early, ident = self._state.early_signals, ident_of(key, job_id or "")
+        if op == "signal" and job_id and ident in early.by_ident and not self._admission.is_live(key, job_id, ident):
+            early.drop(ident)
         if not (op in _FOR_OUTCOME and job_id and self._is_known(key, job_id)):
             self._answer(inquiry, now, unread=False)
-        elif ident_of(key, job_id) in self._state.recent.outcomes:
+        elif ident in self._state.recent.outcomes:
             self._outcomes.repeat(key, job_id, address)
         elif address:
-            self._waiters.watch(ident_of(key, job_id), address)
+            self._waiters.watch(ident, address)
 
     def _is_known(self, key: str, job_id: str) -> bool:
         ident = ident_of(key, job_id)
@@ -131,11 +136,11 @@ class Inquiries:
         if job_id is None:
             self._effects.answer(address, self._views.key(key, now, history=op == "history", unread=unread))
         elif view := self._views.job(key, job_id, now, steps=op == "history"):
-            self._effects.answer(address, view | {"unread": unread}, must_arrive=op == "cancel")
+            self._effects.answer(address, view | {"unread": unread}, must_arrive=op in _LASTING)
         elif unread:
             cancelling = ident_of(key, job_id) in self._waiters.cancels
             view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}
-            self._effects.answer(address, view | {"unread": True, "cancelling": cancelling}, must_arrive=op == "cancel")
+            self._effects.answer(address, view | {"unread": True, "cancelling": cancelling}, must_arrive=op in _LASTING)
         else:
             self._not_found(inquiry)
 

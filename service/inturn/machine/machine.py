@@ -30,6 +30,7 @@ from inturn.machine.paging import LotReader, Paging
 from inturn.machine.permits import Grants
 from inturn.machine.ready import Flow
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
+from inturn.machine.signals import why_no_room
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
@@ -126,6 +127,7 @@ class Machine:
                 self._leases.probe_returned(seqno, now)
                 if seqno == self._control_probe:
                     self._callbacks.caught_up()
+                    self._scheduler.caught_up(now)
             case Acquire():
                 self._grants.acquire(message, now)
             case Permit("release"):
@@ -317,14 +319,18 @@ class Machine:
             case control.Pause():
                 self._pause(key, request.op == "pause", address, now)
             case control.Expect() if address:
-                self._callbacks.expect(key, address, 60_000 if request.timeout is None else request.timeout, now)
+                self._callbacks.expect(
+                    key, address, 60_000 if request.timeout is None else request.timeout, now, many=request.many
+                )
             case control.Withdraw(id=str(job_id)):
                 if address:
                     self._state.waiters.unwatch(ident_of(key, job_id), address)
                     if (earlier := replaced(ident_of(key, job_id))) in self._state.waiters.watchers:
                         self._state.waiters.unwatch(earlier, address)
             case control.Withdraw():
-                self._callbacks.withdraw(key, address)
+                self._callbacks.withdraw(key, address, now)
+            case control.Signal(id=str(job_id)):
+                self._signal(key, job_id, request, address, now)
             case control.Signal():
                 if active := self._state.lanes.active.get(key):
                     self._scheduler.signal(key, active, request.name, to_json(request.value).decode(), now)
@@ -342,6 +348,25 @@ class Machine:
                 self._effects.answer(address, self.status(), must_arrive=True)
             case control.Stats():
                 self._effects.answer(address, self.status())
+
+    def _signal(self, key: str, job_id: str, request: control.Signal, address: Address | None, now: int) -> None:
+        state, ident = self._state, ident_of(key, job_id)
+        # Apart from the tokens of submits, which mark an id as one that gets replaced.
+        token = ident_of(key, f"{job_id}\2"), request.token or ""
+        if token not in state.tokens.seen:
+            if past := state.recent.outcomes.get(ident):
+                self._effects.refuse(address, "conflict", f'Job "{job_id}" of key "{key}" has ended: {past.state}.')
+                return
+            if why := why_no_room(state, key, job_id):
+                self._effects.log("warning", "signal_refused", key=key, id=job_id, reason=why)
+                self._effects.refuse(address, "busy", why)
+                return
+            if request.token:
+                state.tokens.add(*token, state.recent.minute)
+            state.early_signals.add(ident, request.name, request.packed.decode())
+            if active := state.lanes.begun(key, job_id):
+                self._scheduler.hand_over_signals(key, active, now)
+        self._inquiries.ask(Inquiry("signal", key, job_id, address), now)
 
     def _retry(self, key: str, job_id: str, request: control.Retry, address: Address | None, now: int) -> None:
         active, named, refuse = self._state.lanes.begun(key, job_id), request.mismatch, self._effects.refuse

@@ -47,6 +47,8 @@ class Outcomes:
         is_last = not (state.lanes.holds(key, job.id) or ident in state.delays.stubs)
         if is_last:
             state.recent.remember(ident, outcome_state, job.generation, detail)
+            if ident in state.early_signals.by_ident:
+                state.early_signals.drop(ident)
         effects.batch.ended.append((name, outcome_state))
 
         if outcome_state == "failed":

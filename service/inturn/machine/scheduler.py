@@ -11,20 +11,24 @@
 """
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 
 from inturn.machine.effects import Effects, Launch, Quarantine
+from inturn.machine.key_values import KeyValues
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import Paging
 from inturn.machine.permits import Claims
 from inturn.machine.ready import Flow, ReadyKeys, Source
 from inturn.machine.reservations import Reservations
+from inturn.machine.signals import take_early
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
 from inturn.machine.worker_info import Policy, WorkerInfo
-from inturn.wire.internal import Finish, Notice, Permit, Report, Suspend, with_next_try
-from inturn.wire.limits import MAX_MEMOS, MAX_STEPS
+from inturn.wire.children import CHILD_SIGNAL, children_in, without_result
+from inturn.wire.internal import Finish, Notice, Permit, Record, Report, Suspend, with_next_try
+from inturn.wire.limits import KEY_STATE_BYTES, MAX_MEMOS, MAX_SIGNAL_BYTES
 from inturn.wire.schedules import CHANGE_SCHEDULE
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
@@ -57,6 +61,9 @@ class LaneScheduler:
         self.suspects: deque[str] = deque()
         self.unknown: set[str] = set()
         self.timers = Timers()
+        self.key_values = KeyValues(state)
+        # After a takeover, the keys whose wait for a signal is judged only once the control queue has been read.
+        self._may_have_signals: list[str] = []
 
     def take_over(self, now: int) -> None:
         self.reservations.take_over(now)
@@ -64,8 +71,19 @@ class LaneScheduler:
             if active.diverged and not active.fence:
                 # This owner may have other code, as after a rollback.
                 self._lanes.wake(key)
-            self._wake_when_due(key, active, now)
+            if (wait := active.wait) and not active.diverged and (wait.signals or wait.signals_seen is not None):
+                self._may_have_signals.append(key)
+            else:
+                self._wake_when_due(key, active, now)
+        self.key_values.take_over()
         self.review_all()
+
+    def caught_up(self, now: int) -> None:
+        """A signal that came during downtime was not late, and has been read by now."""
+        for key in self._may_have_signals:
+            if active := self._lanes.active.get(key):
+                self._wake_when_due(key, active, now)
+        self._may_have_signals.clear()
 
     def review(self, key: str) -> None:
         """Have the key's first job looked at when its turn for a slot comes."""
@@ -186,6 +204,11 @@ class LaneScheduler:
         if report.sends:
             for message in report.sends:
                 self._effects.send(message)
+        if report.values:
+            self.key_values.write(key, report.values)
+        if active.cancelled and report.records:
+            # The run submitted these before it had heard of the cancel.
+            self._cancel_children(report.records, active)
         if report.finish:
             self._finish(key, active, report.finish, now)
         elif report.suspend:
@@ -206,6 +229,7 @@ class LaneScheduler:
     def cancel_begun(self, key: str, active: Active, now: int, *, force: bool = False) -> None:
         if not active.cancelled:
             self._lanes.cancel(key)
+            self._cancel_children(active.records, active)
         if force and not active.forced:
             self._lanes.force(key)
         if active.fence:
@@ -217,13 +241,19 @@ class LaneScheduler:
             self._wake_when_due(key, active, now)
 
     def signal(self, key: str, active: Active, name: str, value: str, now: int) -> None:
-        if name in active.signals or len(active.signals) >= MAX_STEPS:
+        if name in active.signals:
             return
+        if name.startswith(CHILD_SIGNAL) and active.signal_bytes + len(value) > MAX_SIGNAL_BYTES:
+            value = without_result(value)
         self._lanes.signal(key, name, value)
         if active.fence:
             self._effects.notify(active.worker, Notice(key, active.fence, signals={name: value}))
-        elif active.wait and name in active.wait.signals:
+        elif active.wait and (name in active.wait.signals or active.wait.signals_seen == len(active.signals) - 1):
             self._wake_when_due(key, active, now)
+
+    def hand_over_signals(self, key: str, active: Active, now: int) -> None:
+        for name, value in take_early(self._state, key, active).items():
+            self.signal(key, active, name, value, now)
 
     def wake(self, key: str, fence: int) -> None:
         active = self._lanes.active.get(key)
@@ -312,8 +342,13 @@ class LaneScheduler:
         fence = reserved.fence if reserved else self._state.seqnos.next()
         self._lanes.start(key, job.id, fence, self._worker.id, self._worker.lease, now)
         active = self._lanes.active[key]
+        if self._state.early_signals.by_ident:
+            for name, value in take_early(self._state, key, active).items():
+                self._lanes.signal(key, name, value)
         records, signals, memo = active.records.copy(), active.signals.copy(), self._keys.memos.get(key)
         launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)
+        if (values := self._state.values).bytes:
+            launch.values, launch.values_are_full = values.by_key.get(key), values.bytes >= KEY_STATE_BYTES
         if reserved:
             launch.lease_began = reserved.lease_began
             self._effects.committed.launches.append(launch)
@@ -372,6 +407,11 @@ class LaneScheduler:
             self._effects.log("error", "job_diverged", key=key, job=job.name, id=job.id, error=wait.error)
         self._wake_when_due(key, active, now)
 
+    def _cancel_children(self, records: Mapping[str, Record], active: Active) -> None:
+        for signal, child in children_in(records):
+            if child.is_attached and signal not in active.signals:
+                self._effects.send(child.cancel())
+
     def _make_due(self, key: str, active: Active) -> None:
         if not active.fence:
             self._lanes.wake(key)
@@ -418,4 +458,5 @@ def _is_due(active: Active, now: int) -> bool:
         (wait.until is not None and wait.until <= now)
         or (active.cancelled and not wait.knew_of_cancel)
         or any(name in active.signals for name in wait.signals)
+        or (wait.signals_seen is not None and len(active.signals) > wait.signals_seen)
     )

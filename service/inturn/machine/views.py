@@ -1,7 +1,7 @@
 """The state as users see it, in the shapes of `inturn.wire.status`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
@@ -17,7 +17,10 @@ from inturn.machine.state.delays import Stub
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.recent import PastStep
 from inturn.machine.worker_info import WorkerInfo
+from inturn.wire.children import children_in, parent_at
 from inturn.wire.control import Find, Memos
+from inturn.wire.internal import user_signal
+from inturn.wire.key_values import KeyValue, shown
 from inturn.wire.status import FINAL_STATES
 from inturn.wire.submission import INTERNAL, Job, meta_of
 from inturn.wire.times import format_instant
@@ -70,6 +73,7 @@ class Views:
             "finished": [self._ended(ident, steps=True, brief=True) for ident in islice(finished, _LISTED)],
             "unread": unread,
             "partition": self._partition,
+            "values": _values(state.values.by_key.get(key, {}), now),
             "memo": fragment(state.keys.memos.get(key)),
         }
 
@@ -185,6 +189,9 @@ class Views:
             "error": wait and wait.error,
             "steps": _steps(steps_of(active)) if steps else [],
             **_labels(job),
+            "parent": self._parent_of(key, job.id),
+            "children": _children(active),
+            "signals": _signals_awaited(active),
         }
         if active.diverged:
             view |= {"diverged": True, "mismatch": active.mismatch, "reason": wait and wait.reason}
@@ -201,6 +208,10 @@ class Views:
             until = format_instant(wait.until) if wait.until else None
             view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}
         return view
+
+    def _parent_of(self, key: str, job_id: str) -> View | None:
+        parents = filter(None, map(parent_at, self._state.waiters.watchers.get(ident_of(key, job_id), ())))
+        return next(({"key": parent_key, "id": parent_id} for parent_key, parent_id in parents), None)
 
     def _scheduled(self, stub: Stub, now: int) -> View:
         (key, job_id), due = split_ident(stub.ident), stub.due
@@ -254,6 +265,26 @@ def _labels(job: Job) -> View:
     # By pydantic, which writes a whole number of any size.
     meta = (given := meta_of(job)) and fragment(to_json(given, inf_nan_mode="strings").decode())
     return {"priority": job.priority, "tenant": job.tenant, "meta": meta or None}
+
+
+def _children(active: Active) -> View | None:
+    children = list(children_in(active.records))
+    unfinished = [child for signal, child in children if signal not in active.signals]
+    listed = [{"key": child.key, "id": child.id} for child in unfinished[:_LISTED]]
+    return {"count": len(children), "unfinished": len(unfinished), "waiting_for": listed} if children else None
+
+
+def _signals_awaited(active: Active) -> list[str]:
+    prefix, awaited = user_signal(""), active.wait.signals if active.wait and not active.fence else ()
+    return [name.removeprefix(prefix).rpartition(".")[0] for name in awaited if name.startswith(prefix)]
+
+
+def _values(values: Mapping[str, KeyValue], now: int) -> View:
+    return {
+        name: {"value": fragment(shown(each.text).decode()), "expires": each.expires and format_instant(each.expires)}
+        for name, each in values.items()
+        if each.is_current(now)
+    }
 
 
 def _steps(steps: list[PastStep]) -> list[View]:

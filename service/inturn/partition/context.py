@@ -121,6 +121,8 @@ class PartitionContext:
     read_budget: ReadBudget = field(default_factory=ReadBudget)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Jobs that ended here, by name and state."""
+    logged: Counter[str] = field(default_factory=Counter)
+    """The lines that its partitions have logged, by event."""
 
     def __post_init__(self) -> None:
         self.buffer = MessageBuffer(self.memory.queued_share * self.partitions, self.alert)

@@ -272,6 +272,7 @@ class Partition:
         for worker, notice in batch.notices:
             context.notify(worker, notice)
         for level, event, fields in batch.logs:
+            context.logged[event] += 1
             getattr(log, level)(event, **fields)
         if batch.ended:
             context.ended.update(batch.ended)

@@ -6,8 +6,8 @@ from typing import Any
 
 from inturn.app.app import App
 from inturn.app.job_calls import with_job_name
+from inturn.app.submissions import write_checked_submission
 from inturn.client.callbacks import write_callback
-from inturn.client.submissions import write_checked_submission
 from inturn.hooks.actions import Action, Deliver, Submit
 from inturn.hooks.request import Request
 from inturn.wire.envelope import Message, Properties

@@ -58,7 +58,8 @@ class Call:
     phase: Phase = "made"
     is_live = is_cleanup = is_stopped = False
     """`is_live`: it may act, rather than be answered by a replay."""
-    is_durable = True
+    is_durable = is_counted = True
+    """`is_counted`: toward the limit of steps."""
     given_up: asyncio.CancelledError | None = None
     """The cancel with which the job's own code gave up on it."""
     wait: Suspend | None = None
@@ -98,6 +99,10 @@ class Call:
     @property
     def until(self) -> float:
         return self.wait.until or 0 if self.wait else 0
+
+    @property
+    def is_signalled(self) -> bool:
+        return bool(self.wait and any(name in self.sequencer.execution.run.signals for name in self.wait.signals))
 
     def go_live(self) -> None:
         self.is_live = True
@@ -358,8 +363,8 @@ class Expect(Call):
 
     separator = "#"
 
-    def __init__(self, sequencer: "Sequencer", source: str, serial: str | int | None, millis: int) -> None:
-        self.sequencer, self.name = sequencer, "expect"
+    def __init__(self, sequencer: "Sequencer", source: str, serial: str | int | None, millis: int, many: bool) -> None:
+        self.sequencer, self.name, self._many = sequencer, "expect", many
         self._source, self._serial, self._millis = source, serial, millis
 
     def recall(self) -> None:
@@ -387,19 +392,19 @@ class Expect(Call):
         wait = JobWait(key, now + self._millis, self._signal)
         record.kind, record.at, record.data = "expect", now, wait.write()
         self.sequencer.history.unsaved[record] = None
-        body = orjson.dumps({"op": "expect", "timeout": f"{self._millis}ms"})
+        body = orjson.dumps({"op": "expect", "timeout": f"{self._millis}ms"} | ({"many": True} if self._many else {}))
         return [wait.request(execution.key, execution.job.id, body)]
 
     def _answer(self, record: Record) -> Ticket:
-        return _JobTicket(self.sequencer, record)
+        return _JobTicket(self.sequencer, record, self._many)
 
 
 class _JobTicket(Ticket):
-    def __init__(self, sequencer: "Sequencer", opened: Record) -> None:
+    def __init__(self, sequencer: "Sequencer", opened: Record, many: bool) -> None:
         wait, execution = JobWait.read(opened.data), sequencer.execution
         source, _, serial = wait.key.partition("/")
-        answer = partial(execution.await_callback, opened)
-        super().__init__(execution.app, source, serial, wait.deadline, answer)
+        answer = partial(execution.await_callback, opened, many)
+        super().__init__(execution.app, source, serial, wait.deadline, answer, many)
         self._execution = execution
 
     @property
@@ -412,17 +417,18 @@ class Answer(Call):
 
     def __init__(self, sequencer: "Sequencer", opened: Record) -> None:
         self.sequencer, self.name, self._opened = sequencer, "callback", opened
-        wait = JobWait.read(opened.data)
-        if wait.answer:
-            sequencer.execution.run.signals[wait.signal] = wait.answer
 
     def is_ready_for_its_ending(self) -> bool:
         assert self.record is not None
-        has_answer = JobWait.read(self._opened.data).signal in self.sequencer.execution.run.signals
+        wait = JobWait.read(self._opened.data)
+        has_answer = bool(wait.answer) or wait.signal in self.sequencer.execution.run.signals
         return super().is_ready_for_its_ending() and (has_answer or self.record.kind != "open")
 
     def _begin(self, record: Record) -> None:
         wait = JobWait.read(self._opened.data)
+        if wait.answer:
+            self._end()
+            return
         # The mailbox alone says when time is up, so a callback that beat the deadline is never missed.
         reason = f'waiting for the callback "{wait.key}" until {format_instant(wait.deadline)}'
         self._wait_for(Suspend("waiting", reason, signals=(wait.signal,)))

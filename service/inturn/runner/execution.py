@@ -26,7 +26,7 @@ from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
-from inturn.runner import values
+from inturn.runner import children, key_state, values
 from inturn.runner.attempt import Attempt, backing_off, next_attempt, running_attempt
 from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
 from inturn.runner.context import RunnerContext
@@ -40,6 +40,7 @@ from inturn.runner.progress import Progress, read_checkpoint, record_name
 from inturn.runner.records import SPENT, Record, Retrying
 from inturn.runner.run import Run, handover
 from inturn.runner.sequencer import Sequencer
+from inturn.runner.signals import SignalWait, StreamRead
 from inturn.runner.tasks import forget_task
 from inturn.wire.callbacks import Callback, Ticket, mailbox_key
 from inturn.wire.errors import InvalidRequest
@@ -164,7 +165,7 @@ class Execution:
         return text
 
     def step(self, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
-        sequencer, self._has_stepped = self._sequencer_for(step.name), True
+        sequencer, self._has_stepped = self.sequencer_for(step.name), True
         call = StepCall(sequencer, step, partial(step.function, *args, **kwargs))
         if self.is_tracked:
             sequencer.make(call, sequencer.digester.of_call(step.parameters, args, kwargs), (args, kwargs))
@@ -172,29 +173,36 @@ class Execution:
 
     def sleep(self, millis: int) -> Coroutine[Any, Any, None]:
         # The clock is rounded down, and a sleep must not end early.
-        return self._built_in(
-            Sleep(self._sequencer_for("sleep"), lambda now: now + millis + bool(millis)), millis, duration=millis
+        return self.built_in(
+            Sleep(self.sequencer_for("sleep"), lambda now: now + millis + bool(millis)), millis, duration=millis
         )
 
     def sleep_until(self, at: int) -> Coroutine[Any, Any, None]:
-        return self._built_in(Sleep(self._sequencer_for("sleep"), lambda _: at), at, duration=f"until {at}")
+        return self.built_in(Sleep(self.sequencer_for("sleep"), lambda _: at), at, duration=f"until {at}")
 
-    def expect(self, source: str, serial: str | int | None, millis: int) -> Coroutine[Any, Any, Ticket]:
+    def expect(self, source: str, serial: str | int | None, millis: int, many: bool) -> Coroutine[Any, Any, Ticket]:
         self._has_stepped = True
         key = mailbox_key(source, "made up" if serial is None else serial)
         if millis > MAX_DELAY_MS:
             raise InvalidRequest("The longest wait for a callback is 366 days.", "timeout")
-        call = Expect(self._sequencer_for("expect"), source, serial, millis)
-        return self._built_in(call, (source, serial), source=source, serial=serial and key.partition("/")[2])
+        call = Expect(self.sequencer_for("expect"), source, serial, millis, many)
+        return self.built_in(call, (source, serial), source=source, serial=serial and key.partition("/")[2], many=many)
 
-    def await_callback(self, opened: Record) -> Coroutine[Any, Any, Callback]:
-        return self._built_in(Answer(self._sequencer_for("a ticket"), opened), None, ticket=opened.id)
+    def await_callback(self, opened: Record, many: bool) -> Coroutine[Any, Any, Callback]:
+        call = (StreamRead if many else Answer)(self.sequencer_for("a ticket"), opened)
+        return self.built_in(call, None, ticket=opened.id)
+
+    def await_signal(self, name: str, millis: int | None) -> Coroutine[Any, Any, Any]:
+        return self.built_in(SignalWait(self.sequencer_for("signal", is_step=True), name, millis), None, name=name)
+
+    submit, submit_many = children.submit, children.submit_many
+    get_value, set_value, delete_value = key_state.get, key_state.set, key_state.delete
 
     def value(self, name: Literal["now", "uuid", "random"]) -> Any:
         return values.recorded(self, name)
 
     def patched(self, name: str) -> bool:
-        return values.patched(self._sequencer_for("patched"), name)
+        return values.patched(self.sequencer_for("patched"), name)
 
     def timeout(self, millis: int) -> AbstractAsyncContextManager[object]:
         return values.timeout(self, millis)
@@ -225,15 +233,17 @@ class Execution:
         if self._has_run and self.may_go_on:
             self.sequencer.save((), on_durable)
 
-    def _built_in(self, call: Call, old_arguments: object, **arguments: object) -> Coroutine[Any, Any, Any]:
+    def built_in(self, call: Call, old_arguments: object, /, **arguments: object) -> Coroutine[Any, Any, Any]:
         if self.is_tracked:
             call.sequencer.make(call, BUILT_IN + call.sequencer.digester.of_values(arguments.items()), old_arguments)
         return call.perform()
 
-    def _sequencer_for(self, name: str) -> Sequencer:
+    def sequencer_for(self, name: str, *, is_step: bool = False) -> Sequencer:
+        """After a call that `is_step`, the job is no longer retried as a whole."""
         if inside := running_step.get():
             where = "a plain `def` job" if inside[0] == WHOLE_JOB else "a step"
             raise Fail(f'"{name}" cannot be awaited in {where}. Await it in the body of an `async def` job.')
+        self._has_stepped |= is_step
         return self._sequencer or self.sequencer
 
     # What the runner does with it.

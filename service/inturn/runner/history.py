@@ -12,7 +12,7 @@ from inturn.runner.run import Run
 from inturn.wire.internal import Record as Stored
 from inturn.wire.journal import FORMAT
 
-_RESULTS = ("done", "failed", "retrying", "begun", "expect")
+_RESULTS = ("done", "failed", "retrying", "begun", "expect", "children")
 
 
 class History:
@@ -28,6 +28,7 @@ class History:
         "position",
         "records",
         "result_bytes",
+        "uncounted",
         "unsaved",
     )
 
@@ -37,6 +38,8 @@ class History:
         self.decisions = 0
         """Counts what a replay might decide otherwise, and so must be durable before the next step begins."""
         self.position = self.calls = self.result_bytes = 0
+        self.uncounted = 0
+        """The calls that submit children, which have a limit of their own."""
         self.code: str | None = fingerprint
         """The fingerprint of the code that made it. None if several versions have, or format 1."""
         self.follows_format_1 = False
@@ -106,7 +109,9 @@ class History:
             if record.made > cut or (is_later and record.kind == "timer"):
                 if record.kind in _RESULTS:
                     return None
-            elif record is failed[0] or (is_later and record.kind not in ("value", "sleep", "expect")):
+            elif record is failed[0] or (
+                is_later and record.kind not in ("value", "sleep", "expect", "children", "received", "read")
+            ):
                 # Without digests, as the fix may be to pass the step something else.
                 kept.append(Record(record.id, "open", record.at, None, None, record.made))
             else:
@@ -135,5 +140,6 @@ class History:
             self.patches = {n.removeprefix(PATCH): e[2] for n, e in stored.items() if e[0] == "patch"}
         records = self.records.values()
         self.position = max((max(record.made, record.ended or record.made) for record in records), default=0)
-        self.calls = sum("#" in name for name in self.records)
-        self.result_bytes = sum(len(record.data) for record in records if record.kind == "done")
+        self.calls = sum("#" in record.id for record in records)
+        self.uncounted = sum(record.kind == "children" for record in records)
+        self.result_bytes = sum(len(record.data) for record in records if record.kind in ("done", "read"))

@@ -11,6 +11,10 @@ its occurrence, such as "flash#2" or "9f3a1c07.1/flash#1". Status lists the call
     failed     a step that is out of attempts; data is a Failure
     sleep      data is the time at which it ends
     expect     data is a JobWait
+    waiting    a wait for a signal or a child; data is its deadline, if it has one
+    received   data is a Received
+    children   data is a Children
+    read       data is what the key's state held, or "" for nothing
     abandoned  the job's own code gave up on the call, as with wait_for
     cancelled  a stop was raised in the call
     value      data is what ctx.now(), ctx.uuid() or ctx.random() gave
@@ -40,6 +44,10 @@ Kind = Literal[
     "failed",
     "sleep",
     "expect",
+    "waiting",
+    "received",
+    "children",
+    "read",
     "abandoned",
     "cancelled",
     "value",

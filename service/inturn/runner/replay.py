@@ -15,7 +15,7 @@ from inturn.runner.records import STOP, Label, Record, parent_of
 
 # More positions than a history has events.
 _ROOM = 1 << 20
-_TOOK_EFFECT = ("done", "failed", "begun", "expect")
+_TOOK_EFFECT = ("done", "failed", "begun", "expect", "children")
 
 
 class Event(NamedTuple):

@@ -6,7 +6,10 @@ from typing import Protocol
 
 from inturn.machine import Launch
 from inturn.wire.envelope import Outgoing
-from inturn.wire.internal import Finish, Record, Report, Suspend
+from inturn.wire.internal import Finish, Record, Report, Suspend, ValueWrite
+from inturn.wire.key_values import KeyValue
+
+_NO_VALUES: dict[str, KeyValue] = {}
 
 
 def handover() -> Suspend:
@@ -35,6 +38,7 @@ class Run:
         "_forgotten",
         "_holds",
         "_notes",
+        "_writes",
         "engine",
         "fence",
         "held_until",
@@ -44,11 +48,15 @@ class Run:
         "memo",
         "records",
         "signals",
+        "values",
+        "values_are_full",
     )
 
     def __init__(self, launch: Launch, engine: Engine, loop: asyncio.AbstractEventLoop) -> None:
         self.key, self.job, self.fence = launch.key, launch.job, launch.fence
         self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
+        self.values, self.values_are_full = launch.values or _NO_VALUES, launch.values_are_full
+        self._writes: dict[str, ValueWrite] | None = None
         self.engine = engine
         self.loop = loop
         self.held_until = 0.0
@@ -67,6 +75,13 @@ class Run:
     def note_again(self, name: str) -> None:
         """For a record that a thread replaces, and may be replacing now."""
         self._notes = (self._notes or {}) | {name: self.records[name]}
+
+    def write_value(self, name: str, value: KeyValue | None) -> None:
+        """Change the key's state, with the next report."""
+        self.values = {other: each for other, each in self.values.items() if other != name}
+        if value:
+            self.values[name] = value
+        self._writes = (self._writes or {}) | {name: (value.text, value.expires) if value else (None, None)}
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop records and signals, with the next report."""
@@ -119,5 +134,6 @@ class Run:
 
     def _next_report(self) -> Report:
         report = Report(self.fence, 0, self._notes, self._forgotten)
-        self._notes = self._forgotten = None
+        report.values = self._writes
+        self._notes = self._forgotten = self._writes = None
         return report

@@ -24,9 +24,11 @@ from inturn.runner.history import History
 from inturn.runner.playback import Playback
 from inturn.runner.records import STOP, Kind, Label, Record, Stop
 from inturn.runner.replay import Asked, Replay
+from inturn.runner.signals import Taken
 from inturn.runner.stops import MOST_IGNORED, Stopping
 from inturn.runner.tasks import Branch, JobTask, Tasks, arguments_of, error_of
 from inturn.runner.timers import Timer, Timers
+from inturn.runner.waiting import Waiting
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
 from inturn.wire.limits import MAX_STEPS
@@ -54,6 +56,7 @@ class Sequencer:
     """`is_tangled`: the job has had other tasks or timers, or has been replayed."""
     working = 0
     """The calls that are executing or saving."""
+    children = 0
     _is_checking = _was_touched = _has_due = _has_new_wait = False
     _passes = _refusals = _saved_decisions = 0
     _stop_not_before = 0.0
@@ -87,8 +90,12 @@ class Sequencer:
         return Timers(self)
 
     @cached_property
-    def _waiting(self) -> dict[Call, None]:
-        return {}
+    def taken(self) -> Taken:
+        return Taken(self.history.records.values())
+
+    @cached_property
+    def _waiting(self) -> Waiting:
+        return Waiting()
 
     @cached_property
     def _deferred(self) -> list[Callable[[], object]]:
@@ -138,10 +145,11 @@ class Sequencer:
         """Add a call that has no record to the history."""
         history, branch = self.history, call.branch
         if call.separator == "#":
-            if history.calls >= MAX_STEPS and not call.is_cleanup:
+            if history.calls - history.uncounted >= MAX_STEPS and call.is_counted and not call.is_cleanup:
                 self.unawaited.pop(call, None)
                 raise Fail(f"A job may have {MAX_STEPS:,} steps and sleeps. Split it into several jobs.")
             history.calls += 1
+            history.uncounted += not call.is_counted
         if self.execution.is_shadow:
             if call.separator == "#":
                 self.execution.diverge(mismatch.after_the_end(call.name))
@@ -274,13 +282,14 @@ class Sequencer:
 
     def start_waiting(self, call: Call) -> None:
         assert call.wait is not None
-        self._waiting[call], self._has_new_wait = None, True
+        self._waiting.add(call, call.wait, self.execution.run.signals)
+        self._has_new_wait = True
         self._earliest = min(self._earliest, inf if call.wait.until is None else call.wait.until)
         self._has_due |= self.execution.run.is_over(call.wait, self.clock())
         self.review()
 
     def stop_waiting(self, call: Call) -> None:
-        self._waiting.pop(call, None)
+        self._waiting.remove(call)
         self.execution.start_clock()
 
     def gave_up(self, call: Call) -> None:
@@ -495,16 +504,13 @@ class Sequencer:
         if not self._has_due:
             return False
         run, now, self._has_due = self.execution.run, self.clock(), False
-        due: list[Call | Timer] = [call for call in self._waiting if call.wait and run.is_over(call.wait, now)]
-        arrival = {name: place for place, name in enumerate(run.signals)} if len(due) > 1 else {}
-        due.sort(key=lambda call: min(map(arrival.get, call.wait.signals), default=0) if arrival else 0)  # type: ignore
+        due: list[Call | Timer] = [*self._waiting.due(run.signals, now)]
         if self.is_tangled:
             due += self.timers.due()
-        # Callbacks come first: one that came while no worker ran may have beaten the clock.
-        for each in sorted(due, key=lambda each: each.until):
+        # Signals come first: one that came while no worker ran may have beaten the clock.
+        for each in sorted(due, key=lambda each: 0 if isinstance(each, Call) and each.is_signalled else each.until):
             each.on_due()
-        times = (call.wait.until for call in self._waiting if call.wait and call.wait.until is not None)
-        self._earliest = min(times, default=inf)
+        self._earliest = self._waiting.earliest
         return bool(due)
 
     def _rest(self) -> None:
@@ -527,8 +533,7 @@ class Sequencer:
 
     def _wait(self) -> Suspend | None:
         """What the job as a whole waits for. None if some of its code may be at work."""
-        waits = [call.wait for call in self._waiting if call.wait]
-        first = min(waits, key=lambda wait: inf if wait.until is None else wait.until)
+        first = self._waiting.as_one(self.execution.run.signals)
         until, now = inf if first.until is None else first.until, self.clock()
         if self.is_tangled:
             plain, timer = self.tasks.plain_waits(), self.timers.earliest()
@@ -540,8 +545,7 @@ class Sequencer:
                 until = min(until, now + min(max(idle, _LOOK_AGAIN_MS[0]), _LOOK_AGAIN_MS[1]))
         if any(call.phase == "blocked" for call in self.calls) if not self.execution.is_active else False:
             return None
-        signals = tuple(name for wait in waits for name in wait.signals)
-        return replace(first, until=None if until == inf else ceil(until), signals=signals)
+        return replace(first, until=None if until == inf else ceil(until))
 
     @property
     def is_waiting(self) -> bool:

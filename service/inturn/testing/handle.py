@@ -1,9 +1,9 @@
-from typing import Generic
+from typing import Any, Generic
 
 from inturn.app.job_calls import R_co
-from inturn.client.errors import ResultTimeout
 from inturn.client.handle import JobHandle
 from inturn.testing.harness import Harness
+from inturn.wire.ended import ResultTimeout
 from inturn.wire.status import JobState, JobStatus, Outcome
 from inturn.wire.times import Duration, format_duration, to_millis
 
@@ -39,6 +39,9 @@ class TestJob(Generic[R_co]):
 
     def cancel(self, *, force: bool = False) -> JobStatus:
         return self._harness.wait(self._handle.cancel(force=force), to_millis(LONGEST_WAIT) / 1000).result()
+
+    def signal(self, name: str, value: Any = None) -> JobStatus:
+        return self._harness.wait(self._handle.signal(name, value), to_millis(LONGEST_WAIT) / 1000).result()
 
     def outcome(self, timeout: Duration = LONGEST_WAIT) -> Outcome:
         """Move the clock on until the job has ended, however it does."""

@@ -34,7 +34,7 @@ def check_depth(value: Any) -> None:
     raise InvalidRequest(_TOO_DEEP)
 
 
-def read_object(body: bytes) -> dict[str, Any]:
+def read_value(body: bytes) -> Any:
     check_size(body)
     try:
         # Not orjson, which rounds integers beyond 64 bits and refuses the NaN that Python's json writes.
@@ -43,10 +43,14 @@ def read_object(body: bytes) -> dict[str, Any]:
         raise InvalidRequest(
             _TOO_DEEP if "recursion limit" in str(error) else f"The body is not valid JSON: {error}."
         ) from None
-    if not isinstance(value, dict):
-        raise InvalidRequest('The body must be one JSON object, such as {"job": "upgrade", "args": {}}.')
-    if may_be_too_deep(body):
+    if isinstance(value, dict | list) and may_be_too_deep(body):
         check_depth(value)
+    return value
+
+
+def read_object(body: bytes) -> dict[str, Any]:
+    if not isinstance(value := read_value(body), dict):
+        raise InvalidRequest('The body must be one JSON object, such as {"job": "upgrade", "args": {}}.')
     return value
 
 

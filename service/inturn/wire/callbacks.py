@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message as MimeHeaders
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from urllib.parse import quote
 
 import orjson
@@ -40,12 +40,13 @@ class CallbackAnswer(BaseModel):
     content_type: str | None = None
     body: str | None = Field(default=None, description="The body, if it is UTF-8 text.")
     body_base64: str | None = Field(default=None, description="The body otherwise.")
+    number: int | None = Field(default=None, description="With `many`: its place among the mailbox's, from 1.")
 
 
 class CallbackReceipt(BaseModel):
     """What a callback's sender is told, if it asked for a reply."""
 
-    first: bool = Field(description="False if an earlier callback won, and this one was ignored.")
+    first: bool = Field(description="False if the mailbox had a callback already.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +65,14 @@ class Callback:
 
 
 class Ticket:
-    """A claim on one callback. Give the vendor its `serial` or `url`, then await it."""
+    """A claim on a callback. Give the vendor its `serial` or `url`, then await it, or with `many` loop over it."""
 
     def __init__(
-        self, app: str, source: str, serial: str, deadline: int, wait: Callable[[], Awaitable[Callback]]
+        self, app: str, source: str, serial: str, deadline: int, wait: Callable[[], Awaitable[Callback]], many: bool
     ) -> None:
+        # A mailbox sends all that it has again when a wait is renewed, as after a reconnect.
+        self._read: set[Callback] | None = set() if many else None
+        self._timeout: CallbackTimeout | None = None
         self.source = source
         self.serial = serial
         self._app = app
@@ -90,7 +94,26 @@ class Ticket:
         return f"{base.rstrip('/')}{path}?expires={expires}&signature={signature}"
 
     def __await__(self) -> Generator[Any, None, Callback]:
-        return self._wait().__await__()
+        return (self._wait() if self._read is None else anext(self)).__await__()
+
+    def __aiter__(self) -> Self:
+        if self._read is None:
+            raise TypeError("This ticket is for one callback. To loop over several, open it with many=True.")
+        return self
+
+    async def __anext__(self) -> Callback:
+        """It never just ends: the loop is left by its body, or by CallbackTimeout."""
+        assert self._read is not None
+        while self._timeout is None:
+            try:
+                callback = await self._wait()
+            except CallbackTimeout as timeout:
+                self._timeout = timeout
+            else:
+                if callback not in self._read:
+                    self._read.add(callback)
+                    return callback
+        raise self._timeout
 
 
 def path_segment(text: str) -> str:

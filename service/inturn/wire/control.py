@@ -3,11 +3,13 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.fields import Flag, Instant, JobId, JobName, Millis, Request, Tenant, validated, whole_number_as_text
-from inturn.wire.limits import MAX_PAGE
+from inturn.wire.limits import MAX_PAGE, MAX_SIGNAL
 from inturn.wire.status import JobState, UnfinishedState
+from inturn.wire.values.numbers import write_json
 
 
 class Status(Request):
@@ -58,6 +60,7 @@ class Expect(Request):
 
     op: Literal["expect"] = "expect"
     timeout: Millis = Field(default=60_000, description="One minute if left out.")
+    many: Flag = Field(default=False, description="Get a reply for each different callback, until the timeout.")
 
 
 class Withdraw(Request):
@@ -76,11 +79,24 @@ class Deliver(Request):
 
 
 class Signal(Request):
-    """Hands a value to the key's job that has begun. Campaigns are paused and cancelled this way."""
+    """Hands a value to a job's `ctx.signal`. The reply is its status. With no id, it steers a campaign's run."""
 
     op: Literal["signal"] = "signal"
+    id: JobId = None
     name: str = Field(min_length=1, max_length=255)
     value: Any = None
+    types: SkipJsonSchema[dict[str, Any] | None] = Field(default=None, alias="$types")
+    token: Annotated[JobId, Field(description="The same token again is a resend.")] = None
+
+    @model_validator(mode="after")
+    def _is_small(self) -> Self:
+        if self.id and (size := len(self.packed)) > MAX_SIGNAL:
+            raise ValueError(f"The signal's value is {size:,} bytes as JSON; the limit is {MAX_SIGNAL:,}")
+        return self
+
+    @property
+    def packed(self) -> bytes:
+        return write_json({"value": self.value} | ({"$types": self.types} if self.types else {}))
 
 
 class Find(Request):

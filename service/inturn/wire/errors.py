@@ -56,3 +56,7 @@ def explain(error: ValidationError, noun: str, known: Iterable[str] = ()) -> Inv
         else:
             sentences.append(f'Bad {noun} "{field}": {message}.' if field else f"{message}.")
     return InvalidRequest(" ".join(sentences), fields[0] or None)
+
+
+class SignalTimeout(InturnError, TimeoutError):
+    """No signal came in time."""

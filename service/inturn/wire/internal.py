@@ -23,6 +23,18 @@ Time = Annotated[int, Field(ge=0, lt=2**47)]
 # in the order of calls, which only the runner reads.
 Record = tuple[str, Time, Any] | tuple[str, Time, Any, Any]
 
+# A new text and expiry for a value in the key's state. With no text it is deleted.
+ValueWrite = tuple[str | None, Time | None]
+
+
+def user_signal(name: str) -> str:
+    """The series of the signals that clients send under this name."""
+    return f"signal.{name}"
+
+
+def numbered(series: str, number: int) -> str:
+    return f"{series}.{number}"
+
 
 def with_next_try(records: Mapping[str, Record], at: int) -> dict[str, Record]:
     """Those that are backing off, changed to try again at this time."""
@@ -64,6 +76,8 @@ class Suspend:
     """Not 0 if the worker keeps the job's coroutine in memory, under this fence."""
     diverged: bool = False
     """The replay did not match the records. The one signal names the mismatch, and accepts it."""
+    signals_seen: Count | None = None
+    """In place of a long list of signals: start it again once it has more than this many."""
 
 
 @dataclass(slots=True)
@@ -84,6 +98,7 @@ class Report:
     """A job suspected of killing workers has lasted its quarantine."""
     finish: Finish | None = None
     suspend: Suspend | None = None
+    values: dict[str, ValueWrite] | None = None
     op: Literal["report"] = "report"
 
 
@@ -186,6 +201,7 @@ SUSPEND = Layout(
     knew_of_cancel="knew_of_cancel",
     fence="fence",
     diverged="diverged",
+    signals_seen="signals_seen",
 )
 _LAYOUTS: dict[type, Layout[Any]] = {
     Finish: FINISH,
@@ -202,6 +218,7 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         cleared="acquitted",
         finish="finish",
         suspend="suspend",
+        values="values",
         op="op",
     ),
     Renew: Layout(Renew, worker="worker", runs="runs", progress="progress", op="op"),

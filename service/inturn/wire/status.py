@@ -38,6 +38,22 @@ class StepStatus(BaseModel):
     at: datetime
 
 
+class Relative(BaseModel):
+    key: str
+    id: str
+
+
+class ChildrenStatus(BaseModel):
+    count: int
+    unfinished: int
+    waiting_for: list[Relative] = Field(description="The first of those that have not ended.")
+
+
+class KeptValue(BaseModel):
+    value: Any = None
+    expires: datetime | None = None
+
+
 class JobStatus(BaseModel):
     key: str
     id: str
@@ -62,6 +78,9 @@ class JobStatus(BaseModel):
     priority: Priority | None = Field(default=None, description="Until it ends, if it was given one.")
     tenant: str | None = Field(default=None, description="Until it ends, if it was given one.")
     meta: dict[str, Any] | None = Field(default=None, description="What it was submitted with, until it ends.")
+    parent: Relative | None = Field(default=None, description="Until it ends, the job that submitted it.")
+    children: ChildrenStatus | None = Field(default=None, description="Until it ends, if it has submitted any.")
+    signals: list[str] = Field(default=[], description="The names of the signals that it waits for.")
     steps: list[StepStatus] = []
 
 
@@ -78,6 +97,7 @@ class KeyStatus(BaseModel):
     finished: list[JobStatus] = Field(default=[], description="With history: the latest to end, last first.")
     unread: bool = Field(default=False, description="More jobs may be in the broker's backlog.")
     partition: int
+    values: dict[str, KeptValue] = Field(default={}, description="What its jobs keep in `ctx.state`.")
     memo: Any = Field(default=None, description="What a schedule or campaign keeps under this key.")
 
 

@@ -107,6 +107,9 @@ class WorkerMetrics(Collector):
         for (name, state), count in worker.context.ended.items():
             ended[name if name in worker.context.worker.policies else UNKNOWN_JOB, state] += count
         yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
+        unread = CounterMetricFamily("inturn_callbacks_unread", "Later callbacks that no wait took.", labels=["app"])
+        unread.add_metric([self._app], worker.context.logged["callback_unread"])
+        yield unread
         retries = {(name, ""): 0 for name in worker.app.jobs} | stats.retries
         yield self._counter("inturn_retries", "Attempts that are to be made again.", "step", retries)
         yield self._histogram(

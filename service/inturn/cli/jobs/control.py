@@ -1,4 +1,4 @@
-"""`inturn cancel`, `pause`, `resume` and `retry`."""
+"""`inturn cancel`, `signal`, `pause`, `resume` and `retry`."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,6 +9,7 @@ from inturn.cli.common.arguments import split_words
 from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import counted, note, plain, print_json, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, bad_input, confirm
+from inturn.wire.bodies import read_value
 from inturn.wire.control import JobFilter
 from inturn.wire.fields import validated
 from inturn.wire.status import FINAL_STATES, JobStatus, UnfinishedState
@@ -107,6 +108,40 @@ async def _cancel_many(where: CancelFilter, target: Target) -> Exit:
         news += f" A backlog is still being read, and its matches {'are cancelled too' if is_done else 'come on top'}."
     _report(target, report.model_dump() | {"done": is_done}, news)
     return Exit.OK
+
+
+async def signal(
+    key: str,
+    id: str,
+    name: str,
+    /,
+    *words: Annotated[str, Parameter(name="FIELDS")],
+    value: str | None = None,
+    target: Target = DEFAULT_TARGET,
+) -> None:
+    """Send a signal, such as an approval, to one job.
+
+    ```
+    inturn signal sw-17 change-4711 approve by=ann
+    ```
+
+    It is kept until the job asks for it, also before the job starts.
+
+    Args:
+        key: The job's key.
+        id: The job's id, which `inturn status KEY` shows.
+        name: The name that the job gives `ctx.signal`.
+        words: The value as an object: `name=text`, `name:=JSON` or one JSON object.
+        value: The value as any JSON. With neither, it is null.
+    """
+    if words and value is not None:
+        raise CommandError("Give the value as fields or with --value, not both.")
+    with bad_input("--value"):
+        given = None if value is None else read_value(value.encode())
+    async with target.connect() as client:
+        job = await client.job(key, id).signal(name, split_words(words, 0)[1] if words else given)
+    news = "gets the signal, if it is in the broker's backlog" if job.unread else "has the signal"
+    _report(target, job, f'Job "{job.id}" of key "{job.key}" {news}.')
 
 
 async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:

@@ -24,6 +24,10 @@ def show_key(key: KeyStatus, *, everything: bool) -> None:
         say()
         say(plain(f'Job "{job.id}" holds it: {_state_of(job)}'))
         _show_facts(job)
+    if key.values:
+        say("\nState:")
+        values = [(name, shortened(as_json(each.value)), when(each.expires)) for name, each in key.values.items()]
+        _show_list(("name", "value", "expires"), values, len(values), everything)
     if key.queued_count:
         say()
         say(plain(f"{key.queued_count:,} queued. Why: {key.reason}."))
@@ -81,6 +85,8 @@ def _show_facts(job: JobStatus) -> None:
         "Next try" if job.state == "retrying" else "Until": when(job.until),
         "Error" if job.state in FINAL_STATES else "Last error": job.error,
         "Mismatch": job.mismatch,
+        "Parent": job.parent and f'"{job.parent.id}" of key "{job.parent.key}"',
+        "Children": job.children and f"{job.children.count:,}, of which {job.children.unfinished:,} have not ended",
         "Result": None if job.result is None else as_json(job.result),
         "Details": "no longer kept" if job.forgotten else None,
     }
@@ -88,6 +94,10 @@ def _show_facts(job: JobStatus) -> None:
     if job.diverged:
         say()
         print_table((), _ways_out(job), indent=2)
+    if job.children and job.children.waiting_for:
+        say()
+        rows = [(each.key, each.id) for each in job.children.waiting_for]
+        _show_list(("child's key", "id"), rows, job.children.unfinished, everything=False)
     if job.steps:
         say()
         print_table(("step", "state", "at"), [(step.step, step.state, when(step.at)) for step in job.steps], indent=2)

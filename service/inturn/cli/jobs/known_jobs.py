@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from inturn.client.submissions import write_checked_submission
+from inturn.app.submissions import write_checked_submission
 from inturn.wire.envelope import JSON, Properties
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.presence import WorkerStatus

@@ -14,8 +14,8 @@ from inturn.cli.common.target import DEFAULT_TARGET, Target, bad_input, no_worke
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.cli.jobs.submit_file import JobFile, submit_file
 from inturn.client import Client
-from inturn.client.errors import JobEnded
 from inturn.dev.running import running_devs
+from inturn.wire.ended import JobEnded
 from inturn.wire.fields import checked_priority
 from inturn.wire.times import to_deadline, to_instant, to_millis, to_seconds
 

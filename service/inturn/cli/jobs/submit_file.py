@@ -16,8 +16,9 @@ from inturn.cli.common.output import counted, note, plain, print_json, print_sub
 from inturn.cli.common.target import bad_input
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.client import Client, JobHandle
-from inturn.client.errors import JobEnded, JobNotFound
+from inturn.client.errors import JobNotFound
 from inturn.jobfile import is_table, read_jobs
+from inturn.wire.ended import JobEnded
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.submission import DEBOUNCED, new_id, replaces
 

@@ -14,7 +14,9 @@ from inturn.machine.state.messages import Outbox, ResizeBacklog
 from inturn.machine.state.parts import Incomplete
 from inturn.machine.state.recent import Recent
 from inturn.machine.state.sequence import SequenceNumbers
+from inturn.machine.state.signals import EarlySignals
 from inturn.machine.state.tokens import Tokens
+from inturn.machine.state.values import Values
 from inturn.machine.state.waiters import Waiters
 from inturn.wire.journal import Change
 from inturn.wire.scratch import Text
@@ -30,6 +32,8 @@ class State:
         self.keys = Keys(self.log)
         self.recent = Recent(self.log)
         self.tokens = Tokens(self.log)
+        self.values = Values(self.log)
+        self.early_signals = EarlySignals(self.log)
         self.delays = Delays(self.log)
         self.waiters = Waiters(self.log)
         self.bulk_cancels = BulkCancels(self.log)

@@ -52,6 +52,7 @@ class Active:
     """Its last replay diverged, and no run has recorded anything since."""
     mismatch: str | None = None
     """The name of the mismatch at which it has diverged."""
+    signal_bytes: int = 0
 
 
 # The job itself is stored beside these fields.
@@ -200,7 +201,7 @@ class Lanes(Part):
         active.seq, active.held_until = seq, held_until
         for name in forget:
             active.records.pop(name, None)
-            active.signals.pop(name, None)
+            active.signal_bytes -= len(active.signals.pop(name, ""))
         if records:
             active.records.update(records)
             active.crashes, active.diverged = 0, False
@@ -230,7 +231,9 @@ class Lanes(Part):
 
     @journaled("signal")
     def signal(self, key: str, name: str, value: str) -> None:
-        self.active[key].signals[name] = value
+        active = self.active[key]
+        active.signal_bytes += len(value) - len(active.signals.get(name, ""))
+        active.signals[name] = value
 
     @journaled("cancel")
     def cancel(self, key: str) -> None:
@@ -244,6 +247,7 @@ class Lanes(Part):
     def _restore(self, key: str, job: Sequence[Any], fields: dict[str, Any]) -> None:
         active = self.active[key] = _ACTIVE.read(fields, job=read_job(job))
         active.wait = fields["wait"] and SUSPEND.read(fields["wait"])
+        active.signal_bytes = sum(map(len, active.signals.values()))
         self.count += 1
         self.bytes += len(active.job.body)
         self.begun_bytes += len(active.job.body)

@@ -23,7 +23,14 @@ class Mailboxes(Part):
         self.answers: dict[str, Answer] = {}
         # Each waiter's deadline.
         self.waiting: dict[str, dict[Address, int]] = {}
+        self.later: dict[str, list[str]] = {}
+        """The different callbacks that came after the first. They are kept as long as it is."""
+        self.streams: dict[str, dict[Address, int]] = {}
+        """The deadline of each waiter that gets every callback."""
         self.bytes = 0
+
+    def all_answers(self, key: str) -> list[str]:
+        return [self.answers[key].text, *self.later.get(key, ())] if key in self.answers else []
 
     @journaled("answer")
     def keep(self, key: str, answer: str, until: int) -> None:
@@ -32,7 +39,25 @@ class Mailboxes(Part):
 
     @journaled("unanswer")
     def discard(self, key: str) -> None:
-        self.bytes -= len(self.answers.pop(key).text) + OVERHEAD
+        self.bytes -= sum(len(text) + OVERHEAD for text in (self.answers.pop(key).text, *self.later.pop(key, ())))
+
+    @journaled("later_answer")
+    def keep_later(self, key: str, answer: str) -> None:
+        self.later.setdefault(key, []).append(answer)
+        self.bytes += len(answer) + OVERHEAD
+
+    @journaled("keep_answers")
+    def keep_until(self, key: str, until: int) -> None:
+        self.answers[key] = self.answers[key]._replace(kept_until=until)
+
+    @journaled("stream")
+    def open_stream(self, key: str, address: Address, deadline: int) -> None:
+        self.streams.setdefault(key, {})[address] = deadline
+        self.bytes += len(address) + OVERHEAD
+
+    @journaled("unstream")
+    def close_stream(self, key: str, address: Address) -> None:
+        self._remove(self.streams, key, address)
 
     @journaled("expect")
     def expect(self, key: str, address: Address, deadline: int) -> None:
@@ -41,12 +66,18 @@ class Mailboxes(Part):
 
     @journaled("unexpect")
     def withdraw(self, key: str, address: Address) -> None:
-        waiters = self.waiting[key]
-        del waiters[address]
-        if not waiters:
-            del self.waiting[key]
-        self.bytes -= len(address) + OVERHEAD
+        self._remove(self.waiting, key, address)
 
     def snapshot(self) -> Iterator[Change]:
-        waiting = [("expect", key, *item) for key, waiters in self.waiting.items() for item in waiters.items()]
-        return chain(waiting, (("answer", key, a.text, a.kept_until) for key, a in self.answers.copy().items()))
+        waiting: list[Change] = [
+            ("expect", key, *item) for key, waiters in self.waiting.items() for item in waiters.items()
+        ]
+        waiting += [("stream", key, *item) for key, waiters in self.streams.items() for item in waiters.items()]
+        later = [("later_answer", key, text) for key, texts in self.later.items() for text in texts]
+        return chain(waiting, (("answer", key, a.text, a.kept_until) for key, a in self.answers.copy().items()), later)
+
+    def _remove(self, by_key: dict[str, dict[Address, int]], key: str, address: Address) -> None:
+        del by_key[key][address]
+        if not by_key[key]:
+            del by_key[key]
+        self.bytes -= len(address) + OVERHEAD

@@ -1,16 +1,18 @@
 """Who is owed an answer: for a job's outcome, or to a request that may have overtaken its job."""
 
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from typing import Any, Literal, NamedTuple
 
 from inturn.machine.state.changes import Part, ident_of, journaled, journals_itself
+from inturn.wire.children import parent_at
 from inturn.wire.envelope import Address
 from inturn.wire.journal import Change
 from inturn.wire.limits import MAX_WATCHERS_PER_JOB
 
 
 class Inquiry(NamedTuple):
-    op: Literal["status", "history", "result", "latest_result", "cancel"]
+    op: Literal["status", "history", "result", "latest_result", "cancel", "signal"]
     """A "latest_result" becomes a "result" once the backlog has been read, which may hold a replacement."""
     key: str
     job_id: str | None
@@ -43,9 +45,10 @@ class Waiters(Part):
     def watch(self, ident: str, address: Address) -> None:
         addresses = self.watchers.setdefault(ident, [])
         if address not in addresses:
-            # Clients ask again after each reconnect, so the oldest addresses are the likeliest to be gone.
+            # Clients ask again after each reconnect, so their oldest is the likeliest to be gone. Parents do not.
             addresses.append(address)
-            del addresses[:-MAX_WATCHERS_PER_JOB]
+            if len(addresses) > MAX_WATCHERS_PER_JOB and (client := next(filterfalse(parent_at, addresses), None)):
+                addresses.remove(client)
 
     @journaled("unwatch")
     def unwatch(self, ident: str, address: Address | None) -> None:

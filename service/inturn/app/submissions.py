@@ -45,14 +45,22 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
     return Message(exchange, key, body, properties), fields["id"]
 
 
+def write_user_submission(
+    names: Names, given: Mapping[str, Any], now: int, properties: Properties
+) -> tuple[Message, str]:
+    """For callers that have no business with inturn's own jobs."""
+    message, job_id = write_submission(names, given, now, properties)
+    for field, value in (("key", message.key), ("job", given["job"])):
+        if isinstance(value, str) and value.startswith(INTERNAL):
+            raise InvalidRequest(f'A {field} may not start with "{INTERNAL}", which is kept for inturn itself.', field)
+    return message, job_id
+
+
 def write_checked_submission(
     names: Names, given: Mapping[str, Any], now: int, properties: Properties, app: "App | None"
 ) -> tuple[Message, str]:
     """For the API and the command line, which may have the app's code to check the job against."""
-    message, job_id = write_submission(names, given, now, properties)
-    for field, value in (("key", message.key), ("job", given["job"])):
-        if value.startswith(INTERNAL):
-            raise InvalidRequest(f'A {field} may not start with "{INTERNAL}", which is kept for inturn itself.', field)
+    message, job_id = write_user_submission(names, given, now, properties)
     if app:
         app.job_named(given["job"]).arguments.check(given.get("args") or {})
     return message, job_id
