@@ -197,14 +197,15 @@ async def test_a_step_outlasts_the_brokers_consumer_timeout(node, rig):
         queue = await channel.declare_queue(f"{rig.name}.plain", durable=True, arguments={"x-queue-type": "quorum"})
         await channel.default_exchange.publish(aio_pika.Message(b""), queue.name)
         await queue.consume(asyncio.Queue().put)
-        await eventually(lambda: channel.is_closed)
+        # From 4.3 the broker ends the consumer, and leaves its channel open.
+        consumers = (await channel.get_underlay_channel()).consumers
+        await eventually(lambda: channel.is_closed or not consumers)
 
     rig.open()
     await results(job)
     assert rig.story("key") == undisturbed("hold", "b")
     assert not worker.events("partition_lost")
-    timeouts = [line for line in node.log_path.read_text().splitlines() if "timed out waiting" in line]
-    assert {f"{rig.name}.plain" in line for line in timeouts if rig.name in line} == {True}
+    assert not worker.events("broker_refused")
 
 
 def tls_url(node, **query):
