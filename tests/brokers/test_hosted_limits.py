@@ -138,7 +138,7 @@ async def test_a_worker_opens_more_connections_for_its_channels_and_loses_them_t
 
 async def test_the_brokers_own_reason_for_a_refusal_reaches_the_log_and_the_doctor(app, workers, client, logs):
     worker = await workers.start(app)
-    channel = await (await worker.session.link(patient=False)).channel(lambda _: None)
+    channel = await (await worker.session.link()).channel(lambda _: None)
     channel.publish(Message(app.names.dead, "k", TOO_LARGE.encode()))
 
     reason = "message size 600000 is larger than configured max size 524288"

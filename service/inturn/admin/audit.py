@@ -35,7 +35,7 @@ async def audit(
     while True:
         await asyncio.sleep(PERIOD_SECONDS)
         try:
-            link = await session.link(patient=False)
+            link = await session.link()
             if not isinstance(link, AmqpLink):
                 return
             findings = await _run_checks(BrokerAdmin(link), context) if 0 in owned() and not link.blocked else []

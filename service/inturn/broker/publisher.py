@@ -112,7 +112,7 @@ class Publisher:
         while self._pending and self._channel is None:
             lost: list[BrokerError] = []
             try:
-                link = await self._session.link(patient=False)
+                link = await self._session.link()
                 if self._prepare:
                     await self._prepare(link)
                 channel = await link.channel(partial(self._lose, lost), confirms=True)

@@ -31,13 +31,13 @@ class Session:
             return f"The broker has raised an alarm ({self._link.blocked}) and takes no messages until it clears."
         return None
 
-    async def link(self, *, patient: bool = True) -> Link:
-        """The current link. Unless `patient`, raises if the next attempt to connect fails."""
+    async def link(self) -> Link:
+        """The current link. Raises if there is none and the next attempt to connect fails."""
         if self._reconnecting is None:
             self._reconnecting = asyncio.create_task(self._stay_connected())
         while self._link is None:
             await self._attempted.wait()
-            if self._link is None and self.error and not patient:
+            if self._link is None and self.error:
                 raise self.error
         return self._link
 

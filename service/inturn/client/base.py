@@ -41,7 +41,7 @@ class ClientBase:
 
     async def __aenter__(self) -> Self:
         try:
-            await self.transport.session.link(patient=False)
+            await self.transport.session.link()
         except BaseException:
             await self.close()
             raise

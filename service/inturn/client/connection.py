@@ -84,7 +84,7 @@ class Connection:
 
     async def _listen_once(self) -> None:
         lost: asyncio.Queue[BrokerError] = asyncio.Queue()
-        link = await self.session.link(patient=False)
+        link = await self.session.link()
         channel = await link.channel(lost.put_nowait)
         try:
             # A new name each time: the broker may not have noticed yet that the last connection is dead.

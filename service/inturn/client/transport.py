@@ -42,7 +42,7 @@ class Transport:
 
     async def admin(self) -> BrokerAdmin:
         """For counting and reading queues. Raises at once if the broker cannot be reached."""
-        return BrokerAdmin(await self.session.link(patient=False), self.timeout)
+        return BrokerAdmin(await self.session.link(), self.timeout)
 
     async def close(self) -> None:
         for request in list(self._open):
@@ -137,7 +137,7 @@ class Transport:
             async with asyncio.timeout(self.timeout):
                 while not answered:
                     try:
-                        link = await self.session.link(patient=False)
+                        link = await self.session.link()
                         limit, answered = await link.size_limit(messages[position].exchange, size), True
                     except BrokerUnavailable:
                         await asyncio.sleep(_RETRY_SECONDS)

@@ -40,7 +40,7 @@ async def connected_client(request: Request) -> Client:
     if session.obstacle:
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECONNECT_SECONDS if session.error else _FIRST_CONNECT_SECONDS):
-                await session.link(patient=False)
+                await session.link()
         if obstacle := session.obstacle:
             raise BrokerUnavailable(obstacle)
     return client

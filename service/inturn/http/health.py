@@ -22,7 +22,7 @@ async def healthz() -> Health:
 @router.get("/readyz")
 async def readyz(client: Connected) -> Health:
     """Jobs can be submitted: the broker is there, has no alarm, and knows the app."""
-    link = await client.transport.session.link(patient=False)
+    link = await client.transport.session.link()
     if not await link.is_declared(client.names):
         raise AppNotFound(client.app)
     return Health()

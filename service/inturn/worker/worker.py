@@ -176,7 +176,7 @@ class Worker:
         has_served = False
         while True:
             try:
-                link = await self.session.link(patient=False)
+                link = await self.session.link()
                 if self._needs_declaring:
                     await refuse_mnesia(link, self.app.names)
                     await link.declare(self.app.names, self.app.partitions)
@@ -261,7 +261,7 @@ class Worker:
 
     async def _declare_again(self) -> None:
         try:
-            link = await self.session.link(patient=False)
+            link = await self.session.link()
             await link.declare(self.app.names, self.app.partitions)
         except BrokerUnavailable:
             self._needs_declaring = True

@@ -96,7 +96,7 @@ class ResolvedTarget:
     async def connect(self, *, needs_worker: bool = True) -> AsyncIterator[Client]:
         """A client. It fails at once if the broker, the app or (if needed) a worker is not there."""
         async with Client(self.name, self.url) as client:
-            link = await client.transport.session.link(patient=False)
+            link = await client.transport.session.link()
             if not await link.is_declared(client.names):
                 raise AppNotFound(self.name)
             if needs_worker:

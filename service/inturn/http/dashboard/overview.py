@@ -58,7 +58,7 @@ class OverviewReader:
 
 async def _fill_in(overview: Overview, client: Client) -> None:
     session = client.transport.session
-    if (await session.link(patient=False)).blocked:
+    if (await session.link()).blocked:
         overview.broker_problem = session.obstacle
         return
     backlog, overview.workers = await client.backlog(), await client.workers()
