@@ -114,3 +114,26 @@ def test_a_generator_that_jobs_share_stays_open(old):
     with TestApp(old.app) as test:
         assert [test.submit("job", key="k").result() for _ in range(2)] == [0, 1]
         assert old.trail == []
+
+
+def test_a_task_that_the_collector_destroys_runs_no_step_in_another_job(old):
+    async def forgotten():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await old.do("left behind")
+
+    @old.job
+    async def job(collects: bool):
+        if collects:
+            gc.collect()
+        else:
+            old.trail.append(asyncio.create_task(forgotten()))
+        await old.do("own", 1)
+
+    with TestApp(old.app, check_replay=False) as test:
+        test.submit("job", key="first", args={"collects": False}).result()
+        old.trail.clear()
+        second = test.submit("job", key="second", args={"collects": True})
+        second.result()
+        assert (old.trail, len(second.steps)) == (["own"], 1)

@@ -16,6 +16,7 @@ from structlog.typing import FilteringBoundLogger
 from typing_extensions import TypeVar
 
 from inturn.app.children import ChildJob, R_co
+from inturn.app.collected import raise_if_collected
 from inturn.app.key_state import KeyState, StateBacking, checked_name
 from inturn.wire.callbacks import Ticket
 from inturn.wire.fields import Priority
@@ -250,6 +251,7 @@ def as_step(definition: Any, function: Callable[..., Any]) -> Callable[..., Any]
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        raise_if_collected()
         context, step = running_job.get(), running_step.get()
         if context is None or (step and step[0] != WHOLE_JOB):
             return function(*args, **kwargs)
