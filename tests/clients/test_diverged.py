@@ -45,7 +45,7 @@ async def test_a_job_that_has_not_diverged_is_left_alone(diverging, app, workers
     await reaches(job, "waiting")
     with pytest.raises(Refused, match="has not diverged"):
         await client.retry(job.key, job.id, accept=True)
-    with pytest.raises(JobNotFound, match="Only a failed or diverged job"):
+    with pytest.raises(JobNotFound, match="Only a job that has failed, backs off or has diverged"):
         await client.retry(job.key, job.id)
     with pytest.raises(JobNotFound):
         await client.retry(job.key, "unknown", accept=True)
