@@ -15,8 +15,23 @@ from bench.cases import (
     replay,
     runners,
     schedules,
+    scheduling,
     startup,
 )
 
-TOPICS = (peers, jobs, replay, delays, schedules, campaigns, callbacks, http, costs, runners, startup, endurance)
+TOPICS = (
+    peers,
+    jobs,
+    scheduling,
+    replay,
+    delays,
+    schedules,
+    campaigns,
+    callbacks,
+    http,
+    costs,
+    runners,
+    startup,
+    endurance,
+)
 CASES = tuple(case for topic in TOPICS for case in topic.CASES)

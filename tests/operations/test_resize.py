@@ -170,10 +170,14 @@ class Interrupted(Exception):
 async def test_a_resize_that_is_interrupted_again_and_again_loses_and_reorders_nothing(
     app, after, broker, workers, client, traffic, trail, admin, monkeypatch
 ):
+    # So that each lane goes on in the overflow queue, and then in a lot that is still in the journal.
+    monkeypatch.setattr("inturn.machine.memory._MOST_QUEUED_BYTES", 12_000)
+    monkeypatch.setattr("inturn.machine.paging.LOT_BYTES", 1_000)
     worker = await workers.start(noting_app(app.name, app.partitions, trail))
     await client.pause_app()
     await traffic.send(3)
     await eventually(lambda: _each_key_holds(client, 3))
+    assert all(each.overflowed for each in await client.partitions())
     await workers.stop(worker)
     await traffic.send(50)
     await admin.store([Message(app.names.partitions, "", b'{"op": "resume_app"}')])

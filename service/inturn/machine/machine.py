@@ -9,7 +9,7 @@ from inturn.machine.admission import Admission
 from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
-from inturn.machine.effects import Batch, Effects, LotToStore
+from inturn.machine.effects import Batch, Effects, Launch, LotToStore
 from inturn.machine.events import (
     Asked,
     Bad,
@@ -185,8 +185,8 @@ class Machine:
     def is_ready(self, flow: Flow) -> bool:
         return self._scheduler.ready.is_ready(flow)
 
-    def start_suspect(self, slots: int, now: int) -> int:
-        """Start the next suspect if it fits in this many quarantine slots, and say how many it takes."""
+    def start_suspect(self, slots: int, now: int) -> Launch | None:
+        """Start the next suspect if it fits in this many quarantine slots. Its launch is in the batch too."""
         return self._scheduler.start_suspect(slots, now)
 
     def lose_runs(self, is_lost: Callable[[str, int, str], bool], now: int) -> None:

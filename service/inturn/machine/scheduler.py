@@ -172,8 +172,8 @@ class LaneScheduler:
             del self.ready.by_flow[flow]
         return started
 
-    def start_suspect(self, slots: int, now: int) -> int:
-        """Start the next suspect if it fits in this many slots, and say how many it takes."""
+    def start_suspect(self, slots: int, now: int) -> Launch | None:
+        """Start the next suspect if it fits in this many slots."""
         while self.suspects:
             active = self._lanes.active.get(self.suspects[0])
             quarantine = active and _quarantine_of(active)
@@ -181,8 +181,8 @@ class LaneScheduler:
                 break
             key = self.suspects.popleft()
             if quarantine and self._try_start(key, now, quarantine):
-                return quarantine.slots
-        return 0
+                return self._effects.batch.launches[-1]
+        return None
 
     def report(self, key: str, report: Report, now: int) -> None:
         active = self._lanes.active.get(key)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from inturn.broker import Link
-from inturn.machine import Batch, Flow, Machine
+from inturn.machine import Batch, Flow, Launch, Machine
 from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
@@ -108,10 +108,10 @@ class Partition:
         self._act_at_once()
         return started
 
-    def start_suspect(self, slots: int) -> int:
-        if taken := self.machine.start_suspect(slots, self._context.clock()):
+    def start_suspect(self, slots: int) -> Launch | None:
+        if launch := self.machine.start_suspect(slots, self._context.clock()):
             self._flush_soon()
-        return taken
+        return launch
 
     def lose_runs(self, is_lost: Callable[[str, int, str], bool]) -> None:
         """As `Machine.lose_runs`."""

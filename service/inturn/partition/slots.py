@@ -2,11 +2,12 @@
 tenant's job names, then among the partitions in which that name has work."""
 
 import asyncio
+import sys
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from inturn.machine import QUARANTINE_SLOTS, RANKS, Flow
+from inturn.machine import QUARANTINE_SLOTS, RANKS, Flow, Launch
 from inturn.wire.submission import BOOKKEEPING
 
 # A flow whose turn finds its next job still on the way from the overflow queue keeps one slot for this long.
@@ -16,7 +17,7 @@ _KEEP_SECONDS = 0.25
 class Starter(Protocol):
     def start_runs(self, flow: Flow, slots: int) -> int: ...
 
-    def start_suspect(self, slots: int) -> int: ...
+    def start_suspect(self, slots: int) -> Launch | None: ...
 
     def is_ready(self, flow: Flow) -> bool: ...
 
@@ -54,7 +55,7 @@ class Slots:
     def want(self, starter: Starter, flows: Iterable[Flow]) -> None:
         for flow in flows:
             if flow.name.startswith(BOOKKEEPING):
-                self.free -= starter.start_runs(flow, 2**31)
+                starter.start_runs(flow, sys.maxsize)
                 continue
             if self._kept and _Request(starter, flow) in self._kept:
                 self._give_up_kept(_Request(starter, flow))
@@ -76,9 +77,10 @@ class Slots:
         for request in [request for requests in of_turns for request in requests if request.starter is starter]:
             self._remove(request)
 
-    def release(self) -> None:
-        self.free += 1
-        self._assign_soon()
+    def release(self, job_name: str) -> None:
+        if not job_name.startswith(BOOKKEEPING):
+            self.free += 1
+            self._assign_soon()
 
     def end_quarantine(self, slots: int) -> None:
         self._quarantine_slots += slots
@@ -94,9 +96,9 @@ class Slots:
         self._assign_scheduled = False
         while self.free > 0 and self._quarantine_slots and self._waiting_suspects:
             starter = next(iter(self._waiting_suspects))
-            if slots := starter.start_suspect(self._quarantine_slots):
-                self._quarantine_slots -= slots
-                self.free -= 1
+            if launch := starter.start_suspect(self._quarantine_slots):
+                self._quarantine_slots -= launch.quarantine.slots if launch.quarantine else 0
+                self.free -= not launch.job.name.startswith(BOOKKEEPING)
             elif starter.has_suspects:
                 break
             else:

@@ -45,7 +45,7 @@ _RESEND_SECONDS = 1.0
 
 
 class Slots(Protocol):
-    def release(self) -> None: ...
+    def release(self, job_name: str) -> None: ...
 
     def end_quarantine(self, slots: int) -> None: ...
 
@@ -162,7 +162,7 @@ class RunTracker:
         for cached in [each for each in self._cached.values() if each.target.number == partition]:
             self._revoke(self._cached.pop(cached.key))
         for launch in launches:
-            self._slots.release()
+            self._slots.release(launch.job.name)
             if launch.quarantine:
                 self._slots.end_quarantine(launch.quarantine.slots)
             self.give_back(partition, launch.key, launch.fence)
@@ -215,7 +215,7 @@ class RunTracker:
         """With no report the lease runs out."""
         del self.runs[run.key, run.fence]
         self._endings_unconfirmed += 1
-        self._slots.release()
+        self._slots.release(run.job.name)
         if run.quarantine:
             self._end_quarantine(run)
         if report is None:

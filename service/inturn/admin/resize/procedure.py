@@ -141,7 +141,8 @@ class _Resize:
                     "delayed-retry policy holds that back, remove the policy and run this again later."
                 )
             # Fail while nothing has changed, if they hold something that cannot be moved.
-            Repartitioning(before, self._after).snapshots(records)
+            (dry_run := Repartitioning(before, self._after)).snapshots(records)
+            await dry_run.lots.check(admin, names)
             await self._require_no_workers(before)
 
             await admin.prepare_resize(names, before)
@@ -174,7 +175,10 @@ class _Resize:
         await progress.write(("writing",))
         epoch = next(progress.of("copied"))[0] + progress.length
         snapshot = Header("snapshot", new_id(), _CLOSED, epoch, format=progress.state_format)
-        for number, changes in enumerate(Repartitioning(before, self._after).snapshots(progress.records)):
+        snapshots = (repartitioning := Repartitioning(before, self._after)).snapshots(progress.records)
+        self._on_progress("Copying the overflowed jobs")
+        await repartitioning.lots.copy(self._admin, self._names)
+        for number, changes in enumerate(snapshots):
             self._on_progress(f"Writing journal {number + 1} of {self._after}")
             await append(self._admin, self._names.journal(number), snapshot, changes)
         await progress.write(("written", snapshot.id, snapshot.epoch))

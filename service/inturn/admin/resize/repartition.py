@@ -5,6 +5,7 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from inturn.admin.resize.lots import LOT_CHANGES, LotMoves
 from inturn.machine.events import Asked, FromWorker, read_event
 from inturn.machine.permits import limiter_key
 from inturn.machine.state.changes import split_ident
@@ -44,6 +45,7 @@ class Repartitioning:
         self._after = after
         self._changes: list[list[Change]] = [[] for _ in range(after)]
         self._serial = 0
+        self.lots = LotMoves(after)
         self._all_paused = False
         self._minutes: dict[int, int] = {}
         self._numbered: list[tuple[int, str, Any]] = []
@@ -79,6 +81,13 @@ class Repartitioning:
         match change:
             case [name, subject, *_] if name in _KEY_OF:
                 self._changes_for(_KEY_OF[name](subject)).append(change)
+            case [name, *_] if name in LOT_CHANGES:
+                for partition, moved in self.lots.take(source, change):
+                    self._changes[partition].append(moved)
+            case ["bulk_cancel", *_]:
+                raise JournalError(
+                    "A cancel by filter is under way. Start a worker, and let it read its backlog first."
+                )
             case ["serial", last]:
                 self._serial = max(self._serial, last)
             case ["pause_all", paused]:

@@ -30,12 +30,12 @@ class Entry(NamedTuple):
     priority: Priority | None
 
 
-def _pack(entry: Entry) -> int:
+def pack_entry(entry: Entry) -> int:
     """The stored form of all but its id."""
     return (entry.lot * PLACES + entry.place) * 4 + _PRIORITIES.index(entry.priority)
 
 
-def _unpack(job_id: str, packed: int) -> Entry:
+def unpack_entry(job_id: str, packed: int) -> Entry:
     return tuple.__new__(Entry, (job_id, packed // (4 * PLACES), packed // 4 % PLACES, _PRIORITIES[packed % 4]))
 
 
@@ -63,7 +63,7 @@ class Entries:
         self.by_key: dict[str, str | _LongLane] = {}
 
     def of(self, key: str) -> Iterator[Entry]:
-        return (_unpack(*item) for item in _as_dict(self.by_key.get(key, "")).items())
+        return (unpack_entry(*item) for item in _as_dict(self.by_key.get(key, "")).items())
 
     def ids(self, key: str) -> list[str]:
         return list(_as_dict(self.by_key.get(key, "")))
@@ -74,14 +74,14 @@ class Entries:
 
     def find(self, key: str, job_id: str) -> Entry | None:
         packed = _as_dict(self.by_key.get(key, "")).get(job_id)
-        return None if packed is None else _unpack(job_id, packed)
+        return None if packed is None else unpack_entry(job_id, packed)
 
     def first(self, key: str) -> Entry:
         lane = self.by_key[key]
         if isinstance(lane, str):
             job_id, packed, _ = lane.split("\0", 2)
-            return _unpack(job_id, int(packed))
-        return _unpack(job_id := lane.first(), lane[job_id])
+            return unpack_entry(job_id, int(packed))
+        return unpack_entry(job_id := lane.first(), lane[job_id])
 
     def add(self, key: str, job_id: str, packed: int) -> None:
         lane = self.by_key.get(key, "")
@@ -102,7 +102,7 @@ class Entries:
             packed = lane.pop(job_id)
         if not lane:
             del self.by_key[key]
-        return _unpack(job_id, packed)
+        return unpack_entry(job_id, packed)
 
     def changes(self) -> Iterator[Change]:
         keys = list(self.by_key)
@@ -159,12 +159,12 @@ class Summary(NamedTuple):
         return len(self.digests) + len(self.kind_by_place) + 200 * len(self.kinds)
 
 
-def _write_summary(summary: Summary) -> tuple[Any, ...]:
+def write_summary(summary: Summary) -> tuple[Any, ...]:
     kinds = [(kind.name, kind.tenant, kind.delayed, kind.generation) for kind in summary.kinds]
     return summary.lot_id, kinds, summary.kind_by_place, summary.digests
 
 
-def _read_summary(fields: Sequence[Any]) -> Summary:
+def read_summary(fields: Sequence[Any]) -> Summary:
     lot_id, kinds, kind_by_place, digests = fields
     kinds = [Kind(name=a, tenant=b, delayed=c, generation=d) for a, b, c, d in kinds]
     return Summary(lot_id=lot_id, kinds=kinds, kind_by_place=kind_by_place, digests=digests)
@@ -210,7 +210,7 @@ class Overflow(Part):
 
     def add(self, key: str, job: Job, lot: int, place: int) -> None:
         entry = Entry(job.id, lot, place, job.priority)
-        self._add_entries(key, {job.id: _pack(entry)})
+        self._add_entries(key, {job.id: pack_entry(entry)})
         self._keep(lot, place, key, job)
         self._unsaved.append(entry)
 
@@ -225,7 +225,7 @@ class Overflow(Part):
     def _add_entries(self, key: str, entries: dict[str, int]) -> None:
         self._log.append(("overflow", key, entries))
         for job_id, packed in entries.items():
-            _, number, _, priority = _unpack(job_id, packed)
+            _, number, _, priority = unpack_entry(job_id, packed)
             self.entries.add(key, job_id, packed)
             (self.lots.get(number) or self.lots.setdefault(number, Lot())).live += 1
             self._count_priority(key, priority, 1)
@@ -239,9 +239,9 @@ class Overflow(Part):
         lot.size += size
         self.unstored_bytes += size
 
-    @journals_itself("lot", None, _read_summary)
+    @journals_itself("lot", None, read_summary)
     def store(self, number: int, summary: Summary) -> None:
-        self._log.append(("lot", number, _write_summary(summary)))
+        self._log.append(("lot", number, write_summary(summary)))
         lot = self.lots[number]
         self.unstored_bytes -= lot.size
         lot.jobs, lot.size, lot.summary = {}, 0, summary
@@ -270,6 +270,6 @@ class Overflow(Part):
         kept = [(number, *item) for number, lot in self.lots.items() for item in lot.jobs.items()]
         return chain(
             self.entries.changes(),
-            (("lot", number, _write_summary(summary)) for number, summary in summaries),
+            (("lot", number, write_summary(summary)) for number, summary in summaries),
             (("lot_job", number, place, key, write_job(job)) for number, place, (key, job) in kept),
         )
