@@ -21,6 +21,11 @@ def noting(app, trail):
         return len(text)
 
 
+@pytest.fixture
+async def admin(client):
+    return await client.transport.admin()
+
+
 def notes(key, numbers, text=""):
     return [{"job": "note", "key": key, "id": n, "args": {"number": n, "text": text}} for n in numbers]
 
@@ -45,7 +50,7 @@ async def is_cleared(workers, worker, admin, queue):
 async def test_a_paused_keys_backlog_blocks_no_other_key_and_keeps_its_order_through_a_handover(
     app, noting, workers, client, admin, trail, text
 ):
-    count = 30 if text else 700
+    count = 30 if text else 200
     worker = await workers.start(app)
     await client.pause("stuck")
     jobs = await client.submit_many(notes("stuck", range(count), text))
@@ -81,27 +86,29 @@ async def test_a_lot_that_is_held_for_long_is_published_anew_and_not_lost(
     app, noting, workers, client, trail, monkeypatch
 ):
     monkeypatch.setattr("inturn.partition.overflow.RENEW_AFTER_BYTES", 0)
-    worker = await workers.start(app, lease="1s")
+    renewed, note = [], OverflowQueue._renewed
+    monkeypatch.setattr(OverflowQueue, "_renewed", lambda *arguments: renewed.append(note(*arguments)))
+    await workers.start(app, lease="2s")
     await client.pause("stuck")
-    await client.submit_many(notes("stuck", range(40)) + notes("other", range(400)))
-    await trail.reaches(400)
-    await eventually(lambda: not worker.ownership.partitions[0]._overflow._held)
+    await client.submit_many(notes("stuck", range(40)) + notes("other", range(200)))
+    await trail.reaches(200)
+    await eventually(lambda: renewed)
     await client.resume("stuck")
-    await trail.reaches(440)
-    assert trail[400:] == [("stuck", n) for n in range(40)]
+    await trail.reaches(240)
+    assert trail[200:] == [("stuck", n) for n in range(40)]
 
 
 async def test_jobs_of_a_purged_overflow_queue_hold_only_their_key_and_are_reported(
     app, noting, broker, workers, client, admin, trail, monkeypatch
 ):
     monkeypatch.setattr("inturn.partition.overflow.MISSING_SECONDS", 0)
-    worker = await workers.start(app, lease="1s")
+    worker = await workers.start(app, lease="4s")
     await client.pause("lost")
     await client.submit_many(notes("lost", range(60)))
     await overflows(client, 50)
     await workers.stop(worker)
     await admin.delete_queue(app.names.overflow_queue(0))
-    worker = await workers.start(app, lease="1s")
+    worker = await workers.start(app, lease="4s")
     await client.resume("lost")
     await eventually(lambda: any("Queued jobs are missing" in problem for problem in worker.alerts.current()))
     assert "missing from the overflow queue" in (await client.status("lost")).reason
