@@ -1,12 +1,13 @@
-"""Firmware upgrades: one at a time for each switch, and many switches side by side.
+"""Firmware upgrades: one at a time for each switch, two for each rack, and never both switches of a pair.
 
     inturn dev examples.firmware:app
 
 and in another terminal:
 
-    inturn submit upgrade sw-17 version=2.10 --wait
+    inturn submit upgrade sw-17 version=2.10 rack=r1 pair=core-a --wait
     inturn submit upgrade --file examples/devices.csv
-    inturn status sw-17
+    inturn status sw-18
+    inturn limits
 
 The switches are simulated. They drop a connection now and then, and reject any version that ends in "-bad".
 """
@@ -21,6 +22,8 @@ from inturn import App, Context, Fail, Retry, current
 
 app = App("fleet")
 
+rack = app.limit("rack", concurrency=2, by="rack")
+pair = app.limit("pair", concurrency=1, by="pair")  # a switch with no pair is not held back by it
 reconnecting = Retry(attempts=10, backoff="200ms", max_backoff="5s")
 
 
@@ -43,8 +46,10 @@ async def restore(switch: str) -> None:
 
 
 # After a failure the switch's later upgrades wait, until someone runs `inturn retry` or `inturn resume`.
-@app.job(concurrency=50, on_failure="pause")
-async def upgrade(ctx: Context, version: Annotated[str, Field(min_length=1)]) -> dict[str, str]:
+@app.job(concurrency=50, limits=[rack, pair], on_failure="pause")
+async def upgrade(
+    ctx: Context, version: Annotated[str, Field(min_length=1)], rack: str | None = None, pair: str | None = None
+) -> dict[str, str]:
     await drain(ctx.key)
     try:
         installed = await flash(ctx.key, version)

@@ -42,9 +42,12 @@ from .wire.ended import ResultTimeout as ResultTimeout
 from .wire.errors import InturnError as InturnError
 from .wire.errors import InvalidRequest as InvalidRequest
 from .wire.errors import SignalTimeout as SignalTimeout
+from .wire.permits import Limit as Limit
 from .wire.recurring import CampaignStatus as CampaignStatus
 from .wire.recurring import ScheduleStatus as ScheduleStatus
 from .wire.status import JobPage as JobPage
 from .wire.status import JobStatus as JobStatus
 from .wire.status import KeyStatus as KeyStatus
+from .wire.status import LimitPage as LimitPage
+from .wire.status import LimitStatus as LimitStatus
 from .wire.status import Outcome as Outcome

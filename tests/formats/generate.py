@@ -8,13 +8,14 @@ from unittest.mock import patch
 
 import orjson
 
-from inturn.machine.permits import limiter_key
+from inturn.machine.former_limiters import former_key
 from inturn.partition.journal import Journal
 from inturn.testing import TestApp
 from inturn.wire.envelope import KIND_HEADER, Message, Outgoing, Properties, job_address, reply
 from inturn.wire.internal import Acquire, Finish, Permit, Probe, Renew, Report, Wake, outgoing
 from inturn.wire.journal import FORMAT
 from inturn.wire.parts import split
+from inturn.wire.permits import LIMITER_KEY, Ask, Asks, Explain, Grants, Holder, Need, Recall
 from tests.formats import stored
 from tests.formats.app import START, build
 
@@ -78,6 +79,7 @@ class Scene:
         self.submit("sleeper", "woken")
         self.partition.machine._state.lanes.wake("woken")
         self.send_in_parts("joined")
+        self.use_a_rate()
         self.carry("carried-and-read")
         self.test.status("nobody")
 
@@ -85,6 +87,18 @@ class Scene:
         with patch("inturn.wire.parts.PART_BYTES", 10):
             for part in split(Message(self.names.jobs, key, b'{"job":"echo","id":"1"}')):
                 self.publish(part.exchange, key, part.body, headers=part.properties.headers)
+
+    def use_a_rate(self):
+        state, rate = self.partition.machine._state, Need("provider", "", 1, 1)
+        ask = Ask("6.0", "gone", "1", "echo", None, 2, (rate,))
+        state.claims.add("gone", "send#1", ask, "1.0", False, True, 0)
+        state.claims.spend("gone", "send#1")
+        state.claims.drop("gone", "send#1")
+        state.former_limiters.configure("earlier", 1, None, 0)
+        state.former_limiters.drop("earlier")
+        self.send(outgoing("control", LIMITER_KEY, Asks([(rate._replace(value="a"), 1)], [ask], spent=["6.0"])))
+        self.send(outgoing("control", LIMITER_KEY, Asks(passed=[Holder("6.0", "gone", "2", 1)])))
+        self.test.advance("10ms")
 
     def carry(self, key):
         """As a resize does."""
@@ -125,9 +139,13 @@ class Scene:
         self.send(outgoing("control", "reported", Report(fence, 1, finish=Finish("succeeded", '"reported"'))))
         self.send(outgoing("control", "reported", Wake(fence)))
         self.send(outgoing("jobs", "", Probe(1, "jobs")))
-        self.send(outgoing("control", limiter_key("limited"), Acquire("limited", "1:gone", "gone", 1, None)))
-        self.send(outgoing("control", limiter_key("limited"), Permit("release", "limited", "2:gone")))
+        self.send(outgoing("control", former_key("limited"), Acquire("limited", "1:gone", "gone", 1, None)))
+        self.send(outgoing("control", former_key("limited"), Permit("release", "limited", "2:gone")))
         self.send(outgoing("control", "gone", Permit("grant", "limited", "3:gone")))
+        self.send(outgoing("control", LIMITER_KEY, Asks(released=["4.0"])))
+        self.send(outgoing("control", "gone", Grants([Holder("5.0", "gone", "1", 0)])))
+        self.send(outgoing("control", former_key("limited"), Recall("limited")))
+        self.send(outgoing("control", LIMITER_KEY, Explain("{}", "why", (), "gone", None)))
 
 
 def record():

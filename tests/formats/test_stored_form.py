@@ -65,7 +65,6 @@ KEPT = [
     ["pause_all", True],
     ["pause", "key", "id"],
     ["pause_forced", "forced", "id"],
-    ["claim", "key", "id", "name", "token", True, False],
     ["memo", "key", "{}"],
     ["minute", 20],
     ["token", "key\0id", "token", 19],
@@ -82,7 +81,6 @@ KEPT = [
     ["early_signal", "key\0id", "name", '{"value":2}'],
     ["limit", "name", 29, 0.5, 30],
     ["grant", "name", "token", "key"],
-    ["line_up", "name", "next", "key"],
     ["send", 31, STORED_MESSAGE],
     ["carry", STORED_MESSAGE, "fault"],
 ]
@@ -100,7 +98,6 @@ def state():
     keys.pause_all(True)
     keys.pause("key", "id")
     keys.pause_after_force("forced", "id")
-    keys.claim("key", "id", "name", "token", True, False)
     keys.memorize("key", "{}")
     state.recent.age(20)
     state.tokens.add("key\0id", "token", 19)
@@ -115,9 +112,8 @@ def state():
     state.mailboxes.open_stream("a/b", "address", 29)
     state.values.set("key", "name", '{"value":1}', 30)
     state.early_signals.add("key\0id", "name", '{"value":2}')
-    state.limiters.configure("name", 29, 0.5, 30)
-    state.limiters.grant("name", "token", "key")
-    state.limiters.enqueue("name", "next", "key")
+    state.former_limiters.configure("name", 29, 0.5, 30)
+    state.former_limiters.grant("name", "token", "key")
     state.outbox.add(31, MESSAGE)
     state.resize_backlog.add(MESSAGE, "fault")
 
@@ -207,7 +203,7 @@ INTERNAL = [
         ),
         {"op": "report", "fence": 1, "seq": 2, "records": STORED_RECORDS, "forget": ["x"], "sends": [STORED_MESSAGE]}
         | {"memo": "{}", "hold": 3, "acquitted": True, "finish": STORED_FINISH, "suspend": STORED_WAIT}
-        | {"values": {"name": ["1", 4]}},
+        | {"values": {"name": ["1", 4]}, "permits": None},
     ),
     (
         Renew(worker="w", runs=[("key", 1, "step")], progress={"key": "5%"}),

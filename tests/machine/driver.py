@@ -17,6 +17,8 @@ from inturn.wire.internal import INTERNAL_HEADERS, Finish, Renew, Report, Suspen
 from inturn.wire.journal import read_changes, write_changes
 from inturn.wire.lots import read_from_lot
 from inturn.wire.parts import split
+from inturn.wire.permits import Limit, Need, PermitChange
+from inturn.wire.times import Window
 from inturn_topology import Names
 
 NAMES = Names("app")
@@ -31,8 +33,8 @@ class Worker:
     def __init__(self):
         self.policies = {
             "plain": Policy(),
-            "limited": Policy(concurrency=1),
-            "paced": Policy(rate=0.3),
+            "limited": Policy(limits=(Limit("inturn.job.limited", 1), Limit("by_n", 2, by="n"))),
+            "paced": Policy(limits=(Limit("paced", 1, Window(1, 3_000)),)),
             "careful": Policy(pause_on_failure=True, expires="1m", then="plain"),
         }
 
@@ -84,7 +86,7 @@ _NOT_STATE = (
     "_saved",
     "_keep",
 )
-_UNORDERED = ("queues", "urgent", "_high", "low", "lots")
+_UNORDERED = ("queues", "urgent", "_high", "low", "lots", "by_token", "usage", "holders")
 
 
 class Lots:
@@ -221,6 +223,8 @@ class Driver:
 
     def _rest(self, pick, rng):
         self.confirm()
+        if rng.random() < 0.05:
+            self.machine.tick(self.now - 1_000)
         self.pass_time(pick((1, 600, 600, 9_000, 40_000, 700_000)))
 
     def submission(self):
@@ -258,7 +262,7 @@ class Driver:
                 {"op": "status", "history": True},
                 {"op": pick(("pause", "resume", "resume", "resume"))},
                 {"op": pick(("pause_app", "resume_app", "resume_app", "resume_app"))},
-                {"op": pick(("stats", "find"))},
+                {"op": pick(("stats", "find", "limits"))},
                 {"op": "cancel_where", "args": {"n": 2}, "job": pick((None, "plain")), "dry_run": pick((True, False))},
                 {"op": "signal", "name": pick("xy"), "value": [1.5]},
                 {"op": "signal", "id": job_id, "name": pick("xy"), "token": pick((None, "t"))},
@@ -288,6 +292,7 @@ class Driver:
                 {"suspend": wait},
                 {"values": {pick("vw"): (pick(('{"value":1}', None)), pick((None, self.now + 5_000)))}},
                 {"records": {"submit#1": ("children", self.now, {"name": "n", "jobs": [["a", "j1", True]]}, [1, 2])}},
+                {"permits": self._permit_changes(), "suspend": pick((None, wait))},
                 {"finish": Finish("succeeded", "[1]")},
                 {"finish": Finish("failed", error="oh", traceback="here", failed_step="step#1")},
                 None,
@@ -295,6 +300,12 @@ class Driver:
         )
         message = Report(fence, next(self._seqs), **details) if details else Renew("worker", [(key, fence, "step")])
         return Message("", key, write_internal(message), Properties(headers=INTERNAL_HEADERS))
+
+    def _permit_changes(self):
+        pick = self.random.choice
+        needs = (Need("step", pick("xy"), 1, 0), Need("step", "", 2, 5_000))[: pick((1, 2))]
+        actions = ("ask", "ask", "ask", "spend", "release", "await", "slow")
+        return [PermitChange(pick(actions), pick("st"), pick("12"), needs, pick((True, False)), 900) for _ in range(3)]
 
     def _job_id(self):
         return f"j{len(self.journal) // 40 + self.random.randrange(4)}"

@@ -9,6 +9,7 @@ from inturn.machine.events import DELAYED_HEADER
 from inturn.wire import dead
 from inturn.wire.envelope import KIND_HEADER, TRACE_HEADER, WAITER_HEADER, Message, Outgoing, Properties
 from inturn.wire.internal import INTERNAL_HEADERS, Acquire, Permit, Probe, Report, Wake, write_internal
+from inturn.wire.permits import Ask, Asks, Explain, Grants, Holder, Need, Recall
 from inturn_topology import KEY_HEADER
 
 NUMBERS = (0, -1, 1, 0.5, 2**31, 2**63 - 1, 2**63, 2**64, -(2**63) - 1, 10**400, 1e308, 5e-324, 10**15)
@@ -87,10 +88,16 @@ def internal(driver):
     pick = driver.random.choice
     key, fence = pick([(key, active.fence) for key, active in driver.state.lanes.active.items()] or [("a", 1)])
     send = Outgoing.of(pick(("jobs", "delay", "reply")), "a", b"{}", 8, headers={"a": "b"}, message_id="1")
+    need, holder = Need("inturn.job.limited", "", 1, pick((0, 900))), Holder(f"{fence}.0", key, "j1", pick((0, 1)))
+    ask = Ask(holder.token, key, "j1", "limited", None, 2, (need,))
     messages = (
         Report(fence, len(driver.journal) * 100, sends=[send]),
         Acquire("limited", f"{fence}:a", "a", 2, 1.5),
         Permit(pick(("grant", "release")), "limited", "1:a"),
+        Asks([(need, 5)], [ask], ["limited"], [ask._replace(token="2")], [holder], [ask.token], ["2"], [holder]),
+        Grants([holder]),
+        Recall("limited"),
+        Explain('{"reason":"why"}', "why", (need,), "replies", "1"),
         Wake(fence),
         Probe(fence, pick(("jobs", "control"))),
     )

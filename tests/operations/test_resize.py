@@ -13,11 +13,12 @@ from inturn.admin.resize.repartition import Repartitioning
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound
 from inturn.machine import State
-from inturn.machine.permits import limiter_key
+from inturn.machine.former_limiters import former_key
 from inturn.machine.state.waiters import Inquiry
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.journal import JournalError, read_changes, write_changes
+from inturn.wire.permits import LIMITER_KEY, Ask, Need
 from inturn.wire.submission import Job
 from inturn_topology import TopologyError, partition_of
 from inturn_topology.plan import Binding
@@ -316,16 +317,20 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
         state.lanes.start(key, "begun", 7, "w", 1000, 0)
         state.keys.pause(key, None)
         state.keys.memorize(key, "1")
-        state.keys.claim(key, "begun", key, "t", True, True)
+        ask = Ask(key, "earlier", "1", "note", None, 2, (Need("rack", key, 1, 0), Need("rack", key, 1, 1000)))
+        state.claims.add(key, "job", ask._replace(key=key, job_id="begun"), "", True, True, 3)
+        state.limiter.enqueue(ask)
+        state.limiter.grant(key)
+        state.limiter.enqueue(ask._replace(token=f"{key}2"))
+        state.limiter.count(ask.needs[1], 50, 1)
         state.delays.add(ident, "note", 5, 8)
         state.delays.hold(ident, Job("j", "note", "{}", 5))
         state.waiters.watch(ident, '["q","1"]')
         state.waiters.inquire(9, Inquiry("cancel", key, "x", None))
         state.mailboxes.keep(key, "{}", 1)
         state.mailboxes.expect(key, '["q","2"]', 1)
-        state.limiters.configure(key, 1, None, 0)
-        state.limiters.grant(key, "t", key)
-        state.limiters.enqueue(key, "u", key)
+        state.former_limiters.configure(key, 1, None, 0)
+        state.former_limiters.grant(key, "t", key)
         state.outbox.add(10, Outgoing.of("dead", key, b"letter"))
         state.outbox.add(11, Outgoing.of("jobs", key, b"forwarded"))
         state.resize_backlog.add(Outgoing.of("jobs", key, b"earlier"), None)
@@ -344,7 +349,11 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
             new, ident = news[partition_of(key, after)], f"{key}\0j"
             assert new.seqnos.last >= max(old.seqnos.last, *new.waiters.inquiries, *new.outbox.messages)
             assert (new.lanes.active[key], new.lanes.head(key)) == (old.lanes.active[key], old.lanes.head(key))
-            assert (key in new.keys.paused, new.keys.memos[key], new.keys.claims[key].granted) == (True, "1", True)
+            assert (key in new.keys.paused, new.keys.memos[key], new.claims.get(key, "job").granted) == (
+                True,
+                "1",
+                True,
+            )
             assert (new.delays.stubs[ident], new.delays.held[ident]) == (
                 old.delays.stubs[ident],
                 old.delays.held[ident],
@@ -353,5 +362,9 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
             assert (key in new.mailboxes.answers, key in new.mailboxes.waiting) == (True, True)
             assert new.recent.minute - new.recent.outcomes[f"{key}\0old"].minute == 10
             assert new.recent.detail(f"{key}\0old").name == "note"
-            assert news[partition_of(limiter_key(key), after)].limiters.by_job[key] == old.limiters.by_job[key]
+            former = news[partition_of(former_key(key), after)].former_limiters
+            assert former.by_job[key] == old.former_limiters.by_job[key]
+            limiter = news[partition_of(LIMITER_KEY, after)].limiter
+            assert (limiter.held[key].ask.key, limiter.held[key].turn, f"{key}2" in limiter.waiting) == (key, 3, True)
+            assert all(limiter.usage[counter] == usage for counter, usage in old.limiter.usage.items())
             assert [m.body for m, _ in new.resize_backlog.inboxes["jobs"] if m.key == key] == [b"earlier", b"forwarded"]

@@ -52,8 +52,8 @@ def leaks(sim):
             "outbox": state.outbox.messages or state.outbox.bytes,
             "watchers": state.waiters.watchers,
             "inquiries": state.waiters.inquiries or state.waiters.cancels,
-            "claims": state.keys.claims,
-            "permits": [limiter for limiter in state.limiters.by_job.values() if limiter.holders or limiter.waiting],
+            "claims": state.claims.by_key,
+            "permits": state.limiter.held or state.limiter.waiting,
             "waiters": state.mailboxes.waiting,
             "unread": queues[names.jobs_queue(number)].messages + queues[names.control_queue(number)].messages,
         }

@@ -9,8 +9,10 @@ from typing import Any, ClassVar, get_args, get_origin
 from inturn.app.audience import Amount, Codec, Firing
 from inturn.app.codecs import _is_context, parameters_of, resolved, signature_of
 from inturn.app.definitions import JobDefinition
+from inturn.app.limits import check_argument
 from inturn.app.retry import Retry
 from inturn.wire.cron import Cron
+from inturn.wire.permits import Limit
 from inturn.wire.recurring import CampaignKind
 from inturn.wire.times import Duration, Moment
 
@@ -67,6 +69,7 @@ class CampaignDefinition(Paged):
     retry: Retry
     rate: float | None
     at_most_once: bool
+    limits: tuple[Limit, ...] = ()
     batch: int | None = None
     """The most items in a call, if the handler takes a list."""
 
@@ -106,6 +109,10 @@ class CampaignDefinition(Paged):
     def check(self) -> None:
         super().check()
         _ = self.items
+        names = [each.name for role, each in self.parameters.items() if role != "item" or not self.batch]
+        for limit in self.limits:
+            who = f'The handler of campaign "{self.name}"' + (", apart from its list," if self.batch else "")
+            check_argument(limit.by, names, who, f'the limit "{limit.name}"')
 
 
 @dataclass(eq=False, kw_only=True)

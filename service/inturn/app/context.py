@@ -18,8 +18,10 @@ from typing_extensions import TypeVar
 from inturn.app.children import ChildJob, R_co
 from inturn.app.collected import raise_if_collected
 from inturn.app.key_state import KeyState, StateBacking, checked_name
+from inturn.app.limits import Held, checked_holds
 from inturn.wire.callbacks import Ticket
 from inturn.wire.fields import Priority
+from inturn.wire.permits import Limit
 from inturn.wire.submission import Job
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_millis
 
@@ -65,6 +67,8 @@ class Backing(OfJob, StateBacking, Protocol):
     def timeout(self, millis: int) -> AbstractAsyncContextManager[object]: ...
 
     def value(self, name: Literal["now", "uuid", "random"]) -> Any: ...
+
+    def hold_limits(self, wanted: list[tuple[Limit, str]]) -> AbstractAsyncContextManager[None]: ...
 
     def patched(self, name: str) -> bool: ...
 
@@ -165,6 +169,13 @@ class Context(Generic[Resources]):
     def timeout(self, duration: Duration) -> AbstractAsyncContextManager[object]:
         """As `asyncio.timeout`, with a deadline that is recorded. It counts waits and downtime too."""
         return self._run.timeout(_time_left(duration))
+
+    def hold(self, *limits: Held) -> AbstractAsyncContextManager[None]:
+        """Hold all these limits for a block. Give one that has a `by` as a pair with its value: `(rack, "r7")`.
+
+        The wait for them is as durable as `sleep`, and holds none of them.
+        """
+        return self._run.hold_limits(checked_holds(limits, self.key))
 
     def sleep_until(self, moment: Moment) -> Coroutine[Any, Any, None]:
         """As `sleep`. It returns at once if that time has passed."""

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from inturn.app.codecs import Arguments, StepResult
+from inturn.app.codecs import Arguments, StepResult, parameters_of, signature_of
+from inturn.app.limits import defaults_of
 from inturn.app.parameters import Parameters
 from inturn.app.retry import Retry
 from inturn.app.typed_results import TypedResult
 from inturn.wire.fields import Priority
+from inturn.wire.permits import Limit
 from inturn.wire.times import Duration, Moment
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -23,6 +25,18 @@ class StepDefinition:
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     retry: Retry = field(default_factory=Retry)
     at_most_once: bool = False
+    limits: tuple[Limit, ...] = ()
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return signature_of(self.function)
+
+    def arguments_by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if all(limit.by in (None, "key") for limit in self.limits):
+            return {}
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return {**bound.arguments, **kwargs}
 
     @cached_property
     def in_thread(self) -> bool:
@@ -46,8 +60,8 @@ class JobDefinition:
     """Seconds of running, steps included. With None, only each stretch of code between steps is bounded."""
     retry: Retry = field(default_factory=Retry)
     expires: Duration | Moment | None = None
-    concurrency: int | None = None
-    rate: float | None = None
+    limits: tuple[Limit, ...] = ()
+    """Its own concurrency and rate are one of them."""
     on_failure: Literal["continue", "pause"] = "continue"
     webhook: str | None = None
     priority: Priority | None = None
@@ -57,6 +71,11 @@ class JobDefinition:
     @cached_property
     def in_thread(self) -> bool:
         return not inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Of the arguments that its limits go by."""
+        return defaults_of(parameters_of(self.function), [limit.by for limit in self.limits]) if self.limits else {}
 
     @cached_property
     def arguments(self) -> Arguments:

@@ -2,18 +2,20 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from inturn.app.context import as_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
 from inturn.app.job_calls import JobFunction, JobToSubmit, as_job, definition_of
+from inturn.app.limits import check_argument, checked_limits
 from inturn.app.retry import Retry
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.fields import Priority, checked_priority
+from inturn.wire.permits import OWN_LIMIT, Limit
 from inturn.wire.submission import INTERNAL
-from inturn.wire.times import Duration, Moment, to_deadline, to_rate, to_seconds
+from inturn.wire.times import Duration, Moment, Window, to_deadline, to_seconds, to_window
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS, Names
 
 P = ParamSpec("P")
@@ -42,8 +44,30 @@ class Jobs:
         self.lifespan = lifespan
         self.jobs: dict[str, JobDefinition] = {}
         self.steps: list[StepDefinition] = []
+        self.limits: dict[str, Limit] = {}
         self.source: str | None = None
         """What defines it, if that is not Python. A change to this counts as a deploy."""
+
+    def limit(
+        self, name: str, *, concurrency: int | None = None, rate: str | float | None = None, by: str | None = None
+    ) -> Limit:
+        """Declare a limit that jobs, steps and campaigns can share across all workers.
+
+        One that is taken while another is held must be declared after that one.
+
+        Args:
+            concurrency: The most that hold it at once.
+            rate: The most attempts, such as "500/s", in any stretch of that length.
+            by: Count each value of this argument apart: "rack", a field such as "device.rack", or "key".
+        """
+        if checked_name(name, "limit") in self.limits:
+            raise ValueError(f'App "{self.name}" already has a limit named "{name}".')
+        if concurrency is None and rate is None:
+            raise ValueError(f'The limit "{name}" needs a concurrency or a rate.')
+        if by is not None and not (isinstance(by, str) and all(by.split("."))):
+            raise ValueError(f'by names an argument, as in by="rack", not {by!r}.')
+        self.limits[name] = Limit(name, *_checked_numbers(concurrency, rate), by, len(self.limits))
+        return self.limits[name]
 
     @overload
     def job(self, function: Callable[P, R], /) -> JobFunction[P, R]: ...
@@ -58,6 +82,7 @@ class Jobs:
         expires: Duration | Moment | None = None,
         concurrency: int | None = None,
         rate: str | float | None = None,
+        limits: Iterable[Limit] = (),
         on_failure: Literal["continue", "pause"] = "continue",
         webhook: str | None = None,
         priority: Priority | None = None,
@@ -75,6 +100,7 @@ class Jobs:
         expires: Duration | Moment | None = None,
         concurrency: int | None = None,
         rate: str | float | None = None,
+        limits: Iterable[Limit] = (),
         on_failure: Literal["continue", "pause"] = "continue",
         webhook: str | None = None,
         priority: Priority | None = None,
@@ -88,7 +114,8 @@ class Jobs:
             retry: For a job with no steps. One that has run a step is never retried as a whole.
             expires: A time, or a duration from its due time, after which it does not start.
             concurrency: The most jobs of this name between first start and outcome, across all workers.
-            rate: The most starts, such as "500/s", across all workers.
+            rate: The most attempts, such as "500/s", across all workers. Its steps' retries count too.
+            limits: From `app.limit`. It takes them all before it starts, and holds them until its outcome.
             on_failure: With "pause", a failure holds the key's later jobs until an operator acts.
             webhook: The name of the app's webhook that gets each outcome.
             priority: "low", "normal" or "high", for jobs that are submitted with none.
@@ -99,12 +126,11 @@ class Jobs:
             raise ValueError(f'on_failure is "continue" or "pause", not {on_failure!r}.')
         if expires is not None:
             to_deadline(expires, 0)
+        numbers, named = _checked_numbers(concurrency, rate), checked_limits(limits, self.limits)
         options: dict[str, Any] = {
             "timeout": None if timeout is None else checked_timeout(timeout),
             "retry": checked_retry(retry),
             "expires": expires,
-            "concurrency": None if concurrency is None else checked_count(concurrency, "concurrency"),
-            "rate": None if rate is None else to_rate(rate),
             "on_failure": on_failure,
             "webhook": webhook,
             "priority": checked_priority(priority),
@@ -116,7 +142,8 @@ class Jobs:
             job_name = checked_name(_name_of(function, name), "job")
             if job_name in self.jobs:
                 raise ValueError(f'App "{self.name}" already has a job named "{job_name}". Give one a name=.')
-            self.jobs[job_name] = JobDefinition(function, job_name, **options)
+            own = (Limit(f"{OWN_LIMIT}{job_name}", *numbers),) if any(numbers) else ()
+            self.jobs[job_name] = JobDefinition(function, job_name, limits=own + named, **options)
             return as_job(self.name, self.jobs[job_name])
 
         return register if function is None else register(function)
@@ -134,6 +161,7 @@ class Jobs:
         timeout: Duration = DEFAULT_TIMEOUT_SECONDS,
         retry: Retry | None = None,
         at_most_once: bool = False,
+        limits: Iterable[Limit] = (),
     ) -> StepDecorator: ...
     def step(
         self,
@@ -144,6 +172,7 @@ class Jobs:
         timeout: Duration = DEFAULT_TIMEOUT_SECONDS,
         retry: Retry | None = None,
         at_most_once: bool = False,
+        limits: Iterable[Limit] = (),
     ) -> Any:
         """Make a function a step: once it has finished in a job, it never runs again there.
 
@@ -152,14 +181,15 @@ class Jobs:
         Args:
             timeout: For each attempt.
             at_most_once: Never repeat it, not even if its worker vanishes; the job gets `Interrupted` then.
+            limits: From `app.limit`. Each attempt takes them all.
         """
         if at_most_once and retry and retry.attempts != 1:
             raise ValueError("A step with at_most_once=True is never repeated, so it takes no retry=.")
-        seconds, policy = checked_timeout(timeout), checked_retry(retry)
+        seconds, policy, named = checked_timeout(timeout), checked_retry(retry), checked_limits(limits, self.limits)
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             step_name = checked_name(_name_of(function, name), "step")
-            definition = StepDefinition(function, step_name, seconds, policy, at_most_once)
+            definition = StepDefinition(function, step_name, seconds, policy, at_most_once, named)
             self.steps.append(definition)
             return as_step(definition, function)
 
@@ -183,8 +213,12 @@ class Jobs:
                 raise ValueError(
                     f'Job "{job.name}" has no argument "{job.tenant_by}". Give tenant_by one that it has, or "key".'
                 )
+            for limit in job.limits:
+                check_argument(limit.by, job.arguments.names, f'Job "{job.name}"', f'the limit "{limit.name}"')
         for step in self.steps:
             _ = step.result
+            for limit in () if step.parameters.more_by_name else step.limits:
+                check_argument(limit.by, step.parameters.by_name, f'Step "{step.name}"', f'the limit "{limit.name}"')
 
 
 def checked_name(name: str, what: str) -> str:
@@ -205,6 +239,11 @@ def checked_count(count: int, what: str) -> int:
     if type(count) is not int or count < 1:
         raise ValueError(f"{what} must be a whole number of 1 or more, not {count!r}.")
     return count
+
+
+def _checked_numbers(concurrency: int | None, rate: str | float | None) -> tuple[int | None, Window | None]:
+    most = None if concurrency is None else min(checked_count(concurrency, "concurrency"), 2**59)
+    return most, None if rate is None else to_window(rate)
 
 
 def checked_retry(retry: object) -> Retry:

@@ -1,6 +1,6 @@
 """The part of `App` that holds schedules, campaigns and rollouts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -11,10 +11,12 @@ from pydantic import BaseModel
 from inturn.app.audience import Amount
 from inturn.app.campaigns import CampaignDefinition, Paged, RolloutDefinition, ScheduleDefinition
 from inturn.app.jobs import F, Jobs, _name_of, checked_count, checked_name, checked_retry, checked_timeout
+from inturn.app.limits import checked_limits
 from inturn.app.retry import Retry
 from inturn.wire.cron import Cron
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
+from inturn.wire.permits import OWN_LIMIT, Limit
 from inturn.wire.times import Duration, Moment, to_deadline, to_millis, to_rate
 from inturn.wire.values.packing import pack_arguments
 
@@ -82,6 +84,7 @@ class Recurring(Jobs):
         concurrency: int | None = None,
         timeout: Duration = "1m",
         rate: str | float | None = None,
+        limits: Iterable[Limit] = (),
         retry: Retry | None = None,
         expires: Duration | Moment | None = None,
         abort_above: int | str | None = None,
@@ -97,6 +100,7 @@ class Recurring(Jobs):
             concurrency: The most calls of a run that are under way, across all workers: 100, or 8 with `batch`.
             timeout: For each call.
             rate: The most attempts at a run's items, such as "500/s", across all workers.
+            limits: From `app.limit`. Each call of the function takes them all.
             expires: A time, or a duration from the firing, after which the remaining items are skipped.
             abort_above: Stop once more items than this have failed: a number, or a share such as "2%".
             at_most_once: Skip an item that may have been sent, rather than repeat it.
@@ -116,6 +120,7 @@ class Recurring(Jobs):
             "timeout": checked_timeout(timeout),
             "retry": checked_retry(retry),
             "rate": None if rate is None else to_rate(rate),
+            "limits": checked_limits(limits, self.limits),
         }
 
         def register(handler: F) -> F:
@@ -158,7 +163,8 @@ class Recurring(Jobs):
         if not callable(key):
             raise TypeError("key= takes a function of the device, such as key=lambda device: device.name.")
         if concurrency is None:
-            concurrency = min(definition.concurrency or DEFAULT_CONCURRENCY, MAX_ROLLOUT_CONCURRENCY)
+            own = (limit.concurrency for limit in definition.limits if limit.name.startswith(OWN_LIMIT))
+            concurrency = min(next(own, None) or DEFAULT_CONCURRENCY, MAX_ROLLOUT_CONCURRENCY)
         self.campaigns[name] = RolloutDefinition(
             name=self._free_name(name, "rollout"),
             job=definition,

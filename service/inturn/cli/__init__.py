@@ -25,6 +25,7 @@ _COMMANDS = {
         "submit": ("jobs.submit", "Submit one job, or a file of jobs."),
         "status": ("jobs.status", "Show the app, a key or a job, and why it waits."),
         "jobs": ("jobs.status", "Find jobs by state and name."),
+        "limits": ("jobs.limits", "Show the limits in use, with who holds them and who waits."),
         "cancel": ("jobs.control", "Cancel a job, or all that pass some filters."),
         "signal": ("jobs.control", "Send a signal, such as an approval, to one job."),
         "pause": ("jobs.control", "Hold a key's jobs, or the whole app's."),

@@ -1,10 +1,11 @@
 from inturn.client.callbacks import CallbacksMixin
 from inturn.client.campaigns import CampaignsMixin
+from inturn.client.limits import LimitsMixin
 from inturn.client.retries import RetriesMixin
 from inturn.client.schedules import SchedulesMixin
 
 
-class Client(CallbacksMixin, CampaignsMixin, RetriesMixin, SchedulesMixin):
+class Client(CallbacksMixin, LimitsMixin, CampaignsMixin, RetriesMixin, SchedulesMixin):
     """Submits jobs and asks about them. It reconnects by itself, and resends what was unconfirmed.
 
     `async with` checks at once that the broker can be reached. Without it the client connects on first

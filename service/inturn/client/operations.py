@@ -52,7 +52,7 @@ class OperationsMixin(ClientBase):
         after: str | None = None,
     ) -> JobPage:
         """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
-        query = validated(Find, {"state": state, "job": job, "limit": limit, "after": _read_cursor(after)})
+        query = validated(Find, {"state": state, "job": job, "limit": limit, "after": read_cursor(after)})
         replies = await self.transport.ask_partitions(query.model_dump())
         found = sorted((each for reply in replies for each in reply["jobs"]), key=_position)
         page = found[:limit]
@@ -173,7 +173,7 @@ def _position(job: Reply) -> str:
     return f"{job['key']}\0{job['id']}"
 
 
-def _read_cursor(cursor: str | None) -> str:
+def read_cursor(cursor: str | None) -> str:
     try:
         return urlsafe_b64decode(cursor or "").decode()
     except ValueError:

@@ -125,6 +125,7 @@ class SyncClient:
     resume = _blocking(Client.resume)
     pause_app = _blocking(Client.pause_app)
     resume_app = _blocking(Client.resume_app)
+    limits = _blocking(Client.limits)
     partitions = _blocking(Client.partitions)
     workers = _blocking(Client.workers)
     backlog = _blocking(Client.backlog)

@@ -10,6 +10,7 @@ from inturn.app.context import Context, current
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.app.jobs import checked_name, checked_timeout
+from inturn.app.limits import check_argument
 from inturn.app.parameters import Volatile
 from inturn.declarative.actions import POLLING_SINCE, Action, Mailbox, perform
 from inturn.declarative.address import Address
@@ -24,6 +25,7 @@ from inturn.declarative.templates import Reference, Template, Values, fill_tree
 from inturn.wire.callbacks import Ticket, mailbox_key
 from inturn.wire.errors import InturnError, did_you_mean
 from inturn.wire.limits import MAX_STEPS
+from inturn.wire.permits import Limit
 from inturn.wire.times import to_millis
 
 # A call's own timeout starts once it has a connection. The step's covers the wait for one as well.
@@ -47,6 +49,7 @@ class JobBuilder:
         actions = []
         for number, step in enumerate(job.steps, 1):
             with at(step_key := f"{key}.steps[{number}]"):
+                self._limits(step.limits, job, step_key)
                 actions.append(self._action(step, step_key, scope.of_step(step.always, step.when is not None)))
             if step.name and step.sleep is None:
                 scope.steps.append(step.name)
@@ -64,8 +67,16 @@ class JobBuilder:
         run.__dict__["__signature__"] = signature_of(job.args, f"{key}.args")
         run.__doc__ = job.description
         with at(key):
-            options = job.model_dump(exclude={"description", "args", "steps", "result"})
-            self.app.job(name=name, **options)(run)
+            options = job.model_dump(exclude={"description", "args", "steps", "result", "limits"})
+            self.app.job(name=name, limits=self._limits(job.limits, job, key), **options)(run)
+
+    def _limits(self, names: list[str], job: Job, key: str) -> list[Limit]:
+        with at(f"{key}.limits"):
+            for name in names:
+                if name not in self.app.limits:
+                    raise ValueError(f"There is no [limits.{name}].{did_you_mean(name, self.app.limits)}")
+                check_argument(self.app.limits[name].by, job.args, "The job", f'the limit "{name}"')
+        return [self.app.limits[name] for name in names]
 
     def _action(self, step: Step, key: str, scope: Scope) -> Action:
         methods = [method for method in METHODS if getattr(step, method) is not None]
@@ -124,9 +135,10 @@ class JobBuilder:
         table = step.retry if step.at_most_once else step.retry or defaults.retry or RetryTable()
         retry = CallRetry(**dict(table)) if table else None
         timeout = seconds if step.at_most_once else seconds + _LONGEST_WAIT_FOR_A_CONNECTION
+        limits = [self.app.limits[each] for each in step.limits]
 
-        @self.app.step(name=name, timeout=timeout, retry=retry, at_most_once=step.at_most_once)
-        async def call(values: Volatile[Values], ticket: Ticket | None) -> Any:
+        @self.app.step(name=name, timeout=timeout, retry=retry, at_most_once=step.at_most_once, limits=limits)
+        async def call(values: Volatile[Values], ticket: Ticket | None, /, **limited_by: Volatile[Any]) -> Any:
             ctx = current()
             caller: Caller = ctx.resources
             callback = _callback_values(ticket, with_url=scope.reads_callback_url) if ticket else None
@@ -144,7 +156,10 @@ class JobBuilder:
                 return not_yet
             return caller.environment.mask_answer(body) if keep else None
 
-        return call
+        if not any(limit.by for limit in limits):
+            return call
+        limited: Any = call
+        return lambda values, ticket: limited(values, ticket, **values["args"])
 
     def _service_of(self, step: Step, url: str, key: str) -> str | None:
         if step.service is None:

@@ -41,6 +41,9 @@ def _build(file: AppFile, path: Path) -> App:
     app.source = repr(file.jobs)
     if not file.jobs and not file.hooks:
         raise AppFileError("It has no jobs. Start one with a [[jobs.NAME.steps]] line.")
+    for name, limit in file.limits.items():
+        with at(f"limits.{name}"):
+            app.limit(name, **limit.given())
     jobs = JobBuilder(app, file.services)
     for name, webhook in file.webhooks.items():
         with at(f"webhooks.{name}"):

@@ -101,6 +101,7 @@ def _short_for(key: str) -> BeforeValidator:
 _lower_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Span = Annotated[Any, AfterValidator(_duration)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Text = Annotated[str, BeforeValidator(whole_number_as_text)]
 Expression = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 
@@ -168,6 +169,7 @@ class Step(Calling):
     json_body: Annotated[Any, AfterValidator(_not_json_text)] = Field(default=None, alias="json")
     form: dict[str, Any] | None = None
     at_most_once: bool = False
+    limits: Names = []
     sleep: Any = None
     callback: Annotated[Wait, _short_for("source")] | None = None
     always: bool = False
@@ -175,6 +177,12 @@ class Step(Calling):
     until: Expression | None = None
     every: Span = "10s"
     within: Span = "1h"
+
+
+class Limit(Table):
+    concurrency: Count | None = None
+    rate: Annotated[Any, AfterValidator(_rate)] = None
+    by: str | None = None
 
 
 class Job(Table):
@@ -186,6 +194,7 @@ class Job(Table):
     expires: datetime | str | float | None = None
     concurrency: Count | None = None
     rate: Annotated[Any, AfterValidator(_rate)] = None
+    limits: Names = []
     on_failure: Annotated[Literal["continue", "pause"], _lower_case] = "continue"
     webhook: str | None = None
     priority: GivenPriority = None
@@ -246,6 +255,7 @@ class AppFile(Table):
     connections: Count = 500
     max_response_bytes: int = Field(default=MAX_RESULT // 2, ge=1, le=MAX_RESULT)
     services: dict[str, Annotated[Service, _short_for("url")]] = {}
+    limits: dict[str, Limit] = {}
     jobs: dict[str, Job] = {}
     schedules: dict[str, Schedule] = {}
     hooks: dict[str, Hook] = {}

@@ -9,7 +9,7 @@ from inturn.client.operations import Backlog
 from inturn.http.access import Connected
 from inturn.http.parameters import only_known_parameters
 from inturn.wire.presence import WorkerStatus
-from inturn.wire.status import PartitionStatus
+from inturn.wire.status import LimitPage, PartitionStatus
 
 router = APIRouter(prefix="/v1", tags=["Operating"], dependencies=[Depends(only_known_parameters)])
 
@@ -41,6 +41,14 @@ async def list_workers(client: Connected) -> list[WorkerStatus]:
 async def list_partitions(client: Connected) -> list[PartitionStatus]:
     """Those that have an owner who answers."""
     return await client.partitions()
+
+
+@router.get("/limits")
+async def list_limits(
+    client: Connected, name: str | None = None, limit: int = 100, after: str | None = None
+) -> LimitPage:
+    """Those that are held or waited for, one entry for each value."""
+    return await client.limits(name, limit=limit, after=after)
 
 
 @router.get("/backlog")

@@ -38,6 +38,8 @@ class Launch:
     """The key's state. It is never changed in place."""
     values_are_full: bool = False
     """The partition has no room for more state."""
+    permits: dict[str, str] | None = None
+    """By slot, the signals of the permits that it has."""
     lease_began: float | None = None
     """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 
@@ -100,6 +102,10 @@ class Effects:
         self._state.outbox.add(seqno, message)
         self.batch.sends.append((seqno, message))
 
+    def send_once(self, message: Outgoing) -> None:
+        """It skips the journal, so a crash may lose it."""
+        self.batch.sends.append((None, message))
+
     def reply(self, address: Address | None, body: bytes) -> None:
         if address:
             self.send(reply(address, body))
@@ -109,7 +115,7 @@ class Effects:
         if address:
             message = reply(address, orjson.dumps(view))
             if message.to == "reply" and not must_arrive:
-                self.batch.sends.append((None, message))
+                self.send_once(message)
             else:
                 self.send(message)
 

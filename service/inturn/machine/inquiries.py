@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from inturn.machine.admission import Admission
 from inturn.machine.effects import Effects
+from inturn.machine.limit_views import LimitViews
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
@@ -26,13 +27,16 @@ _UNREAD = "the partition has a backlog in the broker, and the job, if it was sub
 
 
 class Inquiries:
-    def __init__(self, state: State, effects: Effects, outcomes: Outcomes, admission: Admission, views: Views) -> None:
+    def __init__(
+        self, state: State, effects: Effects, outcomes: Outcomes, admission: Admission, views: Views, limits: LimitViews
+    ) -> None:
         self._state = state
         self._waiters = state.waiters
         self._effects = effects
         self._outcomes = outcomes
         self._admission = admission
         self._views = views
+        self._limits = limits
         self._probe: int | None = None
         self._awaited_since: int | None = None
         self.timers = Timers()
@@ -134,9 +138,12 @@ class Inquiries:
         if not address:
             return
         if job_id is None:
-            self._effects.answer(address, self._views.key(key, now, history=op == "history", unread=unread))
+            self._limits.answer(address, key, self._views.key(key, now, history=op == "history", unread=unread))
         elif view := self._views.job(key, job_id, now, steps=op == "history"):
-            self._effects.answer(address, view | {"unread": unread}, must_arrive=op in _LASTING)
+            if op in _LASTING:
+                self._effects.answer(address, view | {"unread": unread}, must_arrive=True)
+            else:
+                self._limits.answer(address, key, view | {"unread": unread})
         elif unread:
             cancelling = ident_of(key, job_id) in self._waiters.cancels
             view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}

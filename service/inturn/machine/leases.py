@@ -47,10 +47,11 @@ class Leases:
                 self._state.lanes.silence(key, 0)
             if step or renewal.progress or fence in self.activities:
                 self.activities[fence] = Activity(step, (renewal.progress or {}).get(key))
-            if active.cancelled or active.signals:
+            if active.cancelled or active.signals or key in self._state.claims.by_key:
                 notice = Notice(
                     key, fence, cancelled=active.cancelled, signals=active.signals.copy(), forced=active.forced
                 )
+                notice.permits = self._state.claims.granted_to(key)
                 self._effects.notify(renewal.worker, notice)
 
     def sweep(self, now: int, monotonic: int) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic_core import to_json
 
+from inturn.machine import former_limiters
 from inturn.machine.admission import Admission
 from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
@@ -24,10 +25,12 @@ from inturn.machine.events import (
 from inturn.machine.inquiries import Inquiries
 from inturn.machine.joining import Joining
 from inturn.machine.leases import Leases
+from inturn.machine.limit_views import LimitViews
+from inturn.machine.limiter import Limiter
 from inturn.machine.memory import Memory
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import LotReader, Paging
-from inturn.machine.permits import Grants
+from inturn.machine.permits import Permits
 from inturn.machine.ready import Flow
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.signals import why_no_room
@@ -40,6 +43,7 @@ from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import control, limits
 from inturn.wire.envelope import Address, Outgoing, Target
 from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report, Wake, outgoing
+from inturn.wire.permits import Asks, Explain, Grants, Recall
 
 # How many due jobs may wait for a new owner to read the backlog before they go ahead regardless.
 _CATCH_UP_JOBS = 20_000
@@ -59,15 +63,17 @@ class Machine:
         self._place = {"partition": partition, "partitions": partitions}
         self._outcomes = outcomes = Outcomes(state, effects, worker)
         self._paging = Paging(state, effects, memory, lots, partition)
-        self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes, self._paging)
+        self._permits = permits = Permits(state, effects, partition, partitions)
+        self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes, self._paging, permits)
         self._leases = Leases(state, effects, scheduler)
         self._delay_scheduler = DelayScheduler(state, effects, scheduler)
         self._callbacks = Callbacks(state, effects, outcomes)
         self._joining = Joining(state, effects)
-        self._grants = Grants(state, effects)
+        self._limiter = Limiter(state, effects, partitions)
+        self._limit_views = LimitViews(state, effects, permits, self._limiter)
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
         self._views = Views(state, worker, self._leases, scheduler, partition)
-        self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views)
+        self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views, self._limit_views)
         self._bulk = BulkRequests(state, effects, self._admission, scheduler, self._views, self._place)
         self._backlog_probe = self._control_probe = 0
         self._minute_ends: int | None = None
@@ -78,7 +84,7 @@ class Machine:
         self._effects.batch.sends.extend(self._state.outbox.messages.items())
         self._paging.take_over()
         self._scheduler.take_over(now)
-        self._grants.take_over(now)
+        self._limiter.take_over(now)
         self._bulk.take_over(now)
         self._backlog_probe = self._inquiries.take_over(now)
         self._control_probe = self._state.seqnos.next()
@@ -128,12 +134,19 @@ class Machine:
                 if seqno == self._control_probe:
                     self._callbacks.caught_up()
                     self._scheduler.caught_up(now)
-            case Acquire():
-                self._grants.acquire(message, now)
+            case Asks():
+                self._limiter.handle(message, now)
+            case Grants():
+                self._scheduler.granted(message, now)
+            case Explain():
+                self._limit_views.explain(message, now)
+            case Recall(job):
+                former_limiters.hand_over(self._state, self._effects, job, now)
             case Permit("release"):
-                self._grants.release(message, now)
-            case Permit():
-                self._scheduler.granted(key, message)
+                former_limiters.release(self._state, self._effects, message)
+            case Acquire() | Permit():
+                # Its job asks anew as soon as its partition has an owner of this version.
+                pass
 
     def tick(self, now: int) -> None:
         """Fire the timers that are due."""
@@ -143,14 +156,14 @@ class Machine:
             self._delay_scheduler,
             self._scheduler,
             self._callbacks,
-            self._grants,
+            self._limiter,
             self._inquiries,
             self._bulk,
         ):
             part.tick(now)
 
     def next_tick(self) -> int | None:
-        times = [part.timers.earliest() for part in (self._scheduler, self._callbacks, self._grants, self._inquiries)]
+        times = [part.timers.earliest() for part in (self._scheduler, self._callbacks, self._limiter, self._inquiries)]
         return min(
             (time for time in (*times, self._delay_scheduler.earliest(), self._bulk.earliest()) if time is not None),
             default=None,
@@ -162,6 +175,8 @@ class Machine:
         self._joining.sweep(monotonic, has_unread=self.unread > 0)
         self._scheduler.review_unknown()
         self._scheduler.sweep()
+        self._permits.sweep(monotonic)
+        self._limiter.sweep(monotonic)
         if self._minute_ends is None or not self._state.recent.outcomes:
             self._minute_ends = monotonic + _MINUTE_MS
         elif monotonic >= self._minute_ends:
@@ -237,6 +252,8 @@ class Machine:
 
         With `committed`, just the effects that need no further commit.
         """
+        if not committed:
+            self._permits.flush()
         return self._effects.take(committed=committed)
 
     @property
@@ -245,7 +262,7 @@ class Machine:
 
     @property
     def has_effects(self) -> bool:
-        return self._effects.batch.has_effects
+        return self._effects.batch.has_effects or self._permits.has_unsent
 
     @property
     def has_suspects(self) -> bool:
@@ -346,6 +363,8 @@ class Machine:
                 self._scheduler.reservations.withdraw_all()
                 self._scheduler.review_all()
                 self._effects.answer(address, self.status(), must_arrive=True)
+            case control.ListLimits():
+                self._effects.answer(address, self._place | {"limits": self._limit_views.listing(request)})
             case control.Stats():
                 self._effects.answer(address, self.status())
 

@@ -1,109 +1,316 @@
-"""Concurrency and rate across all workers.
+"""The lanes' side of limits: asking the limiter for permits in lots, and giving them back.
 
-Each limited job name has a limiter in one partition. A lane asks it for a permit before its first job
-begins and gives the permit back at the outcome. Every message may come twice or late, so a token is
-never reused, and a grant that nobody wants is given back.
+A job asks before it begins, and keeps its places until its outcome. A run asks for its steps and holds.
+Of the jobs that are alike only the first few ask. The rest are parked, which costs the journal and the limiter nothing.
 """
 
-from math import ceil
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 
 from inturn.machine.effects import Effects
+from inturn.machine.limiter import AUDIT_MS, LOT, Kind, kind_of
 from inturn.machine.state import State
-from inturn.machine.timers import Timers
-from inturn.machine.worker_info import Policy
-from inturn.wire.internal import Acquire, Permit, outgoing
-from inturn.wire.submission import INTERNAL, Job
+from inturn.machine.state.claims import Claim
+from inturn.wire.internal import Suspend, outgoing
+from inturn.wire.permits import (
+    AGAIN_SLOT,
+    JOB_SLOT,
+    LIMITER_KEY,
+    Ask,
+    Asks,
+    Grants,
+    Holder,
+    Needs,
+    PermitChange,
+    rates_in,
+)
+from inturn.wire.submission import Job
+from inturn_topology import partitions_of
 
-# Timers fire a little late. A rate makes up for this much of that, and for no longer gap.
-_CATCH_UP_MS = 50
+_FEWEST_ASKING, _MOST_ASKING = 16, 1_000
+# A job that ends this soon after its permit came passes it to a parked one, which saves the way to the limiter and
+# back. Then it goes back all the same, so that other partitions and higher ranks wait no longer.
+_PASS_ON_MS = 100
+_MOST_TURNS = 32
 
 
-def limiter_key(job_name: str) -> str:
-    return f"{INTERNAL}limit.{job_name}"
+@dataclass(slots=True)
+class _Line:
+    kind: Kind
+    most_asking: int
+    asking: int = 0
+    parked: OrderedDict[str, str] = field(default_factory=OrderedDict)
+    """By key, the id of its first job."""
 
 
-class Claims:
-    """The lanes' side."""
-
-    def __init__(self, state: State, effects: Effects) -> None:
+class Permits:
+    def __init__(self, state: State, effects: Effects, partition: int, partitions: int) -> None:
         self._state = state
-        self._keys = state.keys
+        self._claims = state.claims
         self._effects = effects
+        self._partition, self._partitions = partition, partitions
+        self._lines: dict[Kind, _Line] = {}
+        self.line_of: dict[str, _Line] = {}
+        """For each key whose first job has asked or is parked."""
+        self.unstarted: set[str] = set()
+        """The keys whose first job has its permit."""
+        self._came: dict[str, int] = {}
+        self._passed: set[str] = set()
+        self._unsent: Asks | None = None
+        self._overdue: list[str] = []
+        self._audited = 0
 
-    def holds(self, key: str, job: Job, policy: Policy) -> bool:
-        """Whether the job has its permit. Asks for one if it has not yet."""
-        if key in self._keys.claims:
-            return self._keys.claims[key].granted
-        token = f"{self._state.seqnos.next()}:{key}"
-        self._keys.claim(key, job.id, job.name, token, policy.concurrency is not None, False)
-        request = Acquire(job.name, token, key, policy.concurrency, policy.rate)
-        self._effects.send(outgoing("control", limiter_key(job.name), request))
+    def take_over(self) -> None:
+        for claim in self._claims.by_token.values():
+            key = claim.ask.key
+            if claim.turn:
+                self._passed.add(claim.ask.token)
+            if claim.slot == JOB_SLOT and key not in self._state.lanes.active:
+                if claim.granted:
+                    self.unstarted.add(key)
+                else:
+                    self._join(key, kind_of(claim.ask)).asking += 1
+
+    # Before a job begins.
+
+    def may_begin(self, key: str, job: Job, needs: Needs, rank: int) -> bool:
+        """Whether the job has its permit. If not, it is in line for one."""
+        kind, claim = Kind(needs, rank, job.name, job.tenant), self._claims.get(key, JOB_SLOT)
+        if claim and claim.granted and claim.ask.job_id == job.id and claim.ask.needs == needs:
+            return True
+        line = self.line_of.get(key)
+        if line and line.kind == kind and (claim.ask.job_id if claim else line.parked[key]) == job.id:
+            return False
+        self.give_up(key)
+        if not needs:
+            return True
+        line = self._join(key, kind)
+        line.parked[key] = job.id
+        self._ask_next(line)
         return False
 
-    def accept(self, key: str, permit: Permit) -> bool:
-        claim = self._keys.claims.get(key)
-        if claim is None or claim.token != permit.token:
-            self._release(permit.job, permit.token)
-            return False
-        self._keys.claim(key, claim.job_id, claim.name, claim.token, claim.counted, True)
-        return True
+    def job_asked_for(self, key: str) -> str | None:
+        if claim := self._claims.get(key, JOB_SLOT):
+            return claim.ask.job_id
+        return self.line_of[key].parked[key] if key in self.line_of else None
 
     def give_up(self, key: str) -> None:
-        claim = self._keys.claims[key]
-        self._keys.unclaim(key)
-        if claim.counted or not claim.granted:
-            self._release(claim.name, claim.token)
+        """For a key with no job that has begun."""
+        self.unstarted.discard(key)
+        if claim := self._claims.get(key, JOB_SLOT):
+            self._release(claim)
+        if key in self.line_of:
+            self._leave_line(key)
 
-    def _release(self, job: str, token: str) -> None:
-        self._effects.send(outgoing("control", limiter_key(job), Permit("release", job, token)))
-
-
-class Grants:
-    """The limiters' side."""
-
-    def __init__(self, state: State, effects: Effects) -> None:
-        self._limiters = state.limiters
-        self._effects = effects
-        self.timers = Timers()
-
-    def take_over(self, now: int) -> None:
-        for job in self._limiters.by_job:
-            self.timers.set(job, now)
-
-    def acquire(self, request: Acquire, now: int) -> None:
-        job, limiter = request.job, self._limiters.by_job.get(request.job)
-        if (
-            not limiter
-            or not limiter.waiting
-            or (limiter.concurrency, limiter.rate) != (request.concurrency, request.rate)
-        ):
-            next_grant = max(now, limiter.next_grant if limiter else 0)
-            self._limiters.configure(job, request.concurrency, request.rate, next_grant)
-        if not limiter or request.token not in limiter.holders:
-            self._limiters.enqueue(job, request.token, request.key)
-        self._serve(job, now)
-
-    def release(self, permit: Permit, now: int) -> None:
-        if permit.job in self._limiters.by_job:
-            self._limiters.release(permit.job, permit.token)
-            self._serve(permit.job, now)
-
-    def tick(self, now: int) -> None:
-        for job in list(self.timers.due(now)):
-            self._serve(job, now)
-
-    def _serve(self, job: str, now: int) -> None:
-        limiter = self._limiters.by_job[job]
-        while limiter.waiting and (limiter.concurrency is None or len(limiter.holders) < limiter.concurrency):
-            if limiter.rate:
-                if limiter.next_grant > now:
-                    self.timers.set(job, ceil(limiter.next_grant))
-                    return
-                turn = limiter.next_grant if now - limiter.next_grant <= _CATCH_UP_MS else now
-                self._limiters.configure(job, limiter.concurrency, limiter.rate, turn + 1000 / limiter.rate)
-            token, key = next(iter(limiter.waiting.items()))
-            if limiter.concurrency is None:
-                self._limiters.release(job, token)
+    def accept(self, grants: Grants, now: int) -> Iterator[Claim]:
+        """Yields the claims that are granted now."""
+        unknown = []
+        for holder in grants.holders:
+            claim = self._claims.by_token.get(holder.token)
+            if claim is None:
+                unknown.append(holder)
+            elif not claim.granted:
+                key = claim.ask.key
+                self._claims.grant(key, claim.slot)
+                if claim.slot == JOB_SLOT and key in self.line_of:
+                    self._came[holder.token] = now
+                    self.unstarted.add(key)
+                    self._leave_line(key)
+                yield claim
+        places = partitions_of({holder.key for holder in unknown}, self._partitions)
+        for holder in unknown:
+            if places[holder.key] == self._partition:
+                self._to_limiter().unwanted.append(holder)
             else:
-                self._limiters.grant(job, token, key)
-            self._effects.send(outgoing("control", key, Permit("grant", job, token)))
+                # A lot that a resize has carried holds keys of several partitions.
+                self._effects.send(outgoing("control", holder.key, Grants([holder])))
+
+    # Once it has begun.
+
+    def may_run_again(self, key: str, job: Job, rates: Needs, rank: int) -> bool:
+        claim = self._claims.get(key, AGAIN_SLOT)
+        if claim is None:
+            self._ask(
+                AGAIN_SLOT, self._new_ask(key, job.id, Kind(rates, rank, job.name, job.tenant)), AGAIN_SLOT, False
+            )
+        return claim is not None and claim.granted
+
+    def change(self, key: str, job: Job, rank: int, changes: Iterable[PermitChange]) -> Iterator[Claim]:
+        """Yields the claims that are asked for again and were granted already."""
+        claims = self._claims
+        for change in changes:
+            claim = claims.get(key, change.slot)
+            if change.action == "slow":
+                self._to_limiter().slowed += [(need, change.millis) for need in change.needs]
+            elif change.action == "await":
+                continue
+            elif change.slot in (JOB_SLOT, AGAIN_SLOT):
+                self._spend_start(key)
+            elif change.action == "ask":
+                if claim and claim.ask.needs == change.needs and not claim.spent:
+                    # A replay keeps its place in the line.
+                    claims.add(key, claim.slot, claim.ask, change.signal, change.lasting, claim.granted, 0)
+                    if claim.granted:
+                        yield claims.by_key[key][claim.slot]
+                    continue
+                if claim:
+                    self._release(claim)
+                ask = self._new_ask(key, job.id, Kind(change.needs, rank, job.name, job.tenant))
+                self._ask(change.slot, ask, change.signal, change.lasting)
+            elif claim and change.action == "spend":
+                self._spend(claim)
+            elif claim:
+                self._release(claim)
+
+    def run_ended(self, key: str, wait: Suspend, changes: Iterable[PermitChange]) -> bool:
+        """Whether a permit that the job now waits for is there already."""
+        self._spend_start(key)
+        awaited, is_there = {change.slot for change in changes if change.action == "await"}, False
+        for claim in list(self._claims.by_key.get(key, {}).values()):
+            if claim.slot in awaited:
+                is_there |= claim.granted
+            elif claim.granted:
+                # A run that was lost may have begun its attempt.
+                self._spend(claim)
+                if not claim.lasting:
+                    self._release(claim)
+            elif wait.state != "queued" or wait.diverged:
+                self._release(claim)
+        return is_there
+
+    def job_ended(self, key: str, now: int) -> str | None:
+        """Returns the key to which its permit was passed on."""
+        heir = None
+        for claim in list(self._claims.by_key[key].values()):
+            if claim.slot == JOB_SLOT and (heir := self._pass_on(claim, now)):
+                continue
+            self._spend(claim)
+            self._release(claim)
+        return heir
+
+    def awaited_by(self, key: str) -> Needs:
+        """What the key's job waits for, begun or not."""
+        if key in self.line_of:
+            return self.line_of[key].kind.needs
+        claims = self._claims.by_key.get(key, {}).values()
+        return next((claim.ask.needs for claim in claims if not claim.granted), ())
+
+    def waiters(self) -> Iterator[tuple[Kind, int, Iterable[tuple[str, str]]]]:
+        """Those that are alike: how many, and their keys and ids."""
+        for claim in self._claims.by_token.values():
+            if not claim.granted:
+                yield kind_of(claim.ask), 1, [(claim.ask.key, claim.ask.job_id)]
+        for kind, line in self._lines.items():
+            yield kind, len(line.parked), line.parked.items()
+
+    # To the limiter.
+
+    def flush(self) -> None:
+        if message := self._unsent:
+            self._unsent, asks = None, iter(message.asks)
+            # The rest goes with the last lot, since it may be about any of the asks.
+            lot = list(islice(asks, LOT))
+            while following := list(islice(asks, LOT)):
+                self._effects.send(outgoing("control", LIMITER_KEY, Asks(asks=lot)))
+                lot = following
+            message.asks = lot
+            self._effects.send(outgoing("control", LIMITER_KEY, message))
+
+    @property
+    def has_unsent(self) -> bool:
+        return self._unsent is not None
+
+    def sweep(self, monotonic: int) -> None:
+        claims = self._claims.by_token
+        if self._passed:
+            # This is only for status, so a job that ends soon is never named.
+            asks = [(claims[token].ask, claims[token].turn) for token in self._passed]
+            passed = [Holder(ask.token, ask.key, ask.job_id, turn) for ask, turn in asks]
+            self._effects.send_once(outgoing("control", LIMITER_KEY, Asks(passed=passed)))
+            self._passed.clear()
+        if not self._audited or not claims:
+            self._audited = monotonic
+        elif monotonic - self._audited >= AUDIT_MS:
+            self._audited = monotonic
+            self._ask_again()
+
+    def _ask_again(self) -> None:
+        claims = self._claims.by_token
+        turn, self._overdue = self._overdue[: 4 * LOT], self._overdue[4 * LOT :]
+        asks = (claims[token].ask for token in turn if token in claims and not claims[token].granted)
+        while lot := list(islice(asks, LOT)):
+            self._effects.send_once(outgoing("control", LIMITER_KEY, Asks(asks=lot)))
+        self._overdue = self._overdue or [token for token, claim in claims.items() if not claim.granted]
+
+    def _to_limiter(self) -> Asks:
+        if self._unsent is None:
+            self._unsent = Asks()
+        return self._unsent
+
+    def _new_ask(self, key: str, job_id: str, kind: Kind) -> Ask:
+        token = f"{self._state.seqnos.next()}.{self._partition}"
+        return Ask(token, key, job_id, kind.job, kind.tenant, kind.rank, kind.needs)
+
+    def _ask(self, slot: str, ask: Ask, signal: str, lasting: bool) -> None:
+        self._claims.add(ask.key, slot, ask, signal, lasting, False, 0)
+        self._to_limiter().asks.append(ask)
+
+    def _spend_start(self, key: str) -> None:
+        if claim := self._claims.get(key, JOB_SLOT):
+            self._spend(claim)
+        if (claim := self._claims.get(key, AGAIN_SLOT)) and claim.granted:
+            self._spend(claim)
+            self._release(claim)
+
+    def _spend(self, claim: Claim) -> None:
+        if claim.granted and not claim.spent and rates_in(claim.ask.needs):
+            self._claims.spend(claim.ask.key, claim.slot)
+            self._to_limiter().spent.append(claim.ask.token)
+
+    def _release(self, claim: Claim) -> None:
+        ask = claim.ask
+        self._claims.drop(ask.key, claim.slot)
+        self._came.pop(ask.token, None)
+        self._passed.discard(ask.token)
+        if not (claim.spent and all(need.period for need in ask.needs)):
+            self._to_limiter().released.append(ask.token)
+
+    def _pass_on(self, claim: Claim, now: int) -> str | None:
+        ask = claim.ask
+        is_fresh = claim.turn < _MOST_TURNS and 0 <= now - self._came.get(ask.token, 0) <= _PASS_ON_MS
+        line = self._lines.get(kind_of(ask)) if is_fresh and not claim.signal else None
+        # What a RetryAfter asks for, only the limiter knows.
+        if line is None or not line.parked or (self._unsent and self._unsent.slowed):
+            return None
+        heir, job_id = line.parked.popitem(last=False)
+        del self.line_of[heir]
+        self._claims.drop(ask.key, JOB_SLOT)
+        self._claims.add(heir, JOB_SLOT, ask._replace(key=heir, job_id=job_id), "", True, True, claim.turn + 1)
+        self._passed.add(ask.token)
+        self.unstarted.add(heir)
+        return heir
+
+    def _join(self, key: str, kind: Kind) -> _Line:
+        if (line := self._lines.get(kind)) is None:
+            most = min((need.most for need in kind.needs), default=0)
+            line = self._lines[kind] = _Line(kind, min(max(most, _FEWEST_ASKING), _MOST_ASKING))
+        self.line_of[key] = line
+        return line
+
+    def _leave_line(self, key: str) -> None:
+        line = self.line_of.pop(key)
+        if line.parked.pop(key, None) is None:
+            line.asking -= 1
+            self._ask_next(line)
+        if not line.asking:
+            del self._lines[line.kind]
+
+    def _ask_next(self, line: _Line) -> None:
+        if line.parked and line.asking < line.most_asking:
+            key, job_id = line.parked.popitem(last=False)
+            line.asking += 1
+            # Under a rate the run has to say when it began.
+            signal = JOB_SLOT if rates_in(line.kind.needs) else ""
+            self._ask(JOB_SLOT, self._new_ask(key, job_id, line.kind), signal, True)

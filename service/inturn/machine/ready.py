@@ -35,6 +35,12 @@ class ReadyKeys:
         if not keys or keys[-1] != key:
             keys.append(key)
 
+    def add_first(self, flow: Flow, key: str) -> None:
+        if flow in self.by_flow:
+            self.by_flow[flow].appendleft(key)
+        else:
+            self.add(flow, key)
+
     def is_ready(self, flow: Flow) -> bool:
         return flow in self.by_flow and flow not in self.short_of_memory and flow not in self.awaiting_lot
 

@@ -11,25 +11,28 @@
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from inturn.machine.effects import Effects, Launch, Quarantine
 from inturn.machine.key_values import KeyValues
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import Paging
-from inturn.machine.permits import Claims
+from inturn.machine.permits import Permits
 from inturn.machine.ready import Flow, ReadyKeys, Source
 from inturn.machine.reservations import Reservations
 from inturn.machine.signals import take_early
 from inturn.machine.state import State
+from inturn.machine.state.claims import Claim
 from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
 from inturn.machine.worker_info import Policy, WorkerInfo
 from inturn.wire.children import CHILD_SIGNAL, children_in, without_result
-from inturn.wire.internal import Finish, Notice, Permit, Record, Report, Suspend, with_next_try
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.internal import Finish, Notice, Record, Report, Suspend, with_next_try
 from inturn.wire.limits import KEY_STATE_BYTES, MAX_MEMOS, MAX_SIGNAL_BYTES
-from inturn.wire.schedules import CHANGE_SCHEDULE
+from inturn.wire.permits import Grants, Needs, PermitChange, rates_in
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
 
@@ -46,14 +49,16 @@ _FEW_KEYS = 16
 
 
 class LaneScheduler:
-    def __init__(self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes, paging: Paging) -> None:
+    def __init__(
+        self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes, paging: Paging, permits: Permits
+    ) -> None:
         self._state = state
         self._lanes, self._keys, self._reserved = state.lanes, state.keys, state.delays.reserved
         self._effects = effects
         self._worker = worker
         self._outcomes = outcomes
         self._paging = paging
-        self._claims = Claims(state, effects)
+        self.permits, self._claims = permits, state.claims.by_key
         self.reservations = Reservations(state, effects, worker)
         self.ready = ReadyKeys()
         self._lot_missing: set[str] = set()
@@ -67,6 +72,7 @@ class LaneScheduler:
 
     def take_over(self, now: int) -> None:
         self.reservations.take_over(now)
+        self.permits.take_over()
         for key, active in self._lanes.active.items():
             if active.diverged and not active.fence:
                 # This owner may have other code, as after a rollback.
@@ -102,6 +108,9 @@ class LaneScheduler:
 
     def sweep(self) -> None:
         """Look again at what waits for something that sends no news."""
+        for key in [key for key in self.permits.unstarted if self.is_short_of_memory(key)]:
+            # Those that fill the memory may be waiting for this very permit.
+            self.permits.give_up(key)
         self.ready.retry_memory()
         for key in self._lot_missing:
             self.review(key)
@@ -134,8 +143,9 @@ class LaneScheduler:
         lanes.drop(key, job.id)
         if key in self._reserved:
             self.reservations.withdraw(key)
-        if key in self._keys.claims and self._keys.claims[key].job_id == job.id:
-            self._claims.give_up(key)
+        has_asked = (key in self._claims or key in self.permits.line_of) and key not in lanes.active
+        if has_asked and self.permits.job_asked_for(key) == job.id:
+            self.permits.give_up(key)
         if key in lanes.queues or key in lanes.urgent or key in lanes.overflowed:
             self.review(key)
 
@@ -209,10 +219,14 @@ class LaneScheduler:
         if active.cancelled and report.records:
             # The run submitted these before it had heard of the cancel.
             self._cancel_children(report.records, active)
+        if report.permits:
+            rank = self._lanes.rank(key, active.job)
+            self._tell_of_permits(list(self.permits.change(key, active.job, rank, report.permits)))
         if report.finish:
             self._finish(key, active, report.finish, now)
         elif report.suspend:
-            self._suspend(key, active, report.suspend, active.crashes * (report.suspend.state == "queued"), now)
+            crashes = active.crashes * (report.suspend.state == "queued")
+            self._suspend(key, active, report.suspend, crashes, now, report.permits or ())
 
     def lose_run(self, key: str, now: int) -> None:
         """The lease has run out for certain."""
@@ -274,9 +288,27 @@ class LaneScheduler:
         self._lanes.suspend(key, replace(active.wait, until=now, fence=0), active.crashes, now)
         self.review(key)
 
-    def granted(self, key: str, permit: Permit) -> None:
-        if self._claims.accept(key, permit):
-            self.review(key)
+    def granted(self, grants: Grants, now: int) -> None:
+        self._tell_of_permits(list(self.permits.accept(grants, now)))
+
+    def _tell_of_permits(self, claims: list[Claim]) -> None:
+        notices: dict[str, dict[str, str]] = {}
+        for claim in reversed(claims):
+            active = self._lanes.active.get(key := claim.ask.key)
+            if active is None:
+                self._review_first(key)
+            elif active.fence:
+                notices.setdefault(key, {})[claim.slot] = claim.signal
+            else:
+                self._make_due(key, active)
+        for key, permits in notices.items():
+            active = self._lanes.active[key]
+            self._effects.notify(active.worker, Notice(key, active.fence, permits=permits))
+
+    def _review_first(self, key: str) -> None:
+        """Others wait for the permit that it has."""
+        if flow := self._flow_of(key):
+            self.ready.add_first(flow, key)
 
     def _flow_of(self, key: str) -> Flow | None:
         """None if the key has nothing to start."""
@@ -302,7 +334,8 @@ class LaneScheduler:
         """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
         paging, overflowed = self._paging, flow.source == "overflow"
         if self._keys.all_paused or key in self._keys.paused:
-            return not overflowed
+            self.permits.give_up(key)
+            return False
         job = paging.read_first(key) if overflowed else self._lanes.head(key)
         if job is None:
             if (lot_id := paging.lot_of_first(key)) and not paging.is_missing(lot_id):
@@ -313,6 +346,9 @@ class LaneScheduler:
         if self._state.bulk_cancels.by_seqno and self._state.bulk_cancels.catch(key, job, "queued", at_hand=True):
             self.withdraw(key, job)
             self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
+            return False
+        if overflowed and self._waits_for_a_permit(key, job, now):
+            # So one value's backlog never fills the memory that another value's jobs need.
             return False
         if not paging.may_begin(key, job) or (overflowed and not paging.may_bring_back(key, job.name)):
             self.ready.short_of_memory[flow] = None
@@ -349,6 +385,9 @@ class LaneScheduler:
         launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)
         if (values := self._state.values).bytes:
             launch.values, launch.values_are_full = values.by_key.get(key), values.bytes >= KEY_STATE_BYTES
+        if key in self._claims:
+            self.permits.unstarted.discard(key)
+            launch.permits = self._state.claims.granted_to(key)
         if reserved:
             launch.lease_began = reserved.lease_began
             self._effects.committed.launches.append(launch)
@@ -357,14 +396,9 @@ class LaneScheduler:
         return True
 
     def _may_begin(self, key: str, job: Job, now: int) -> bool:
-        keys = self._keys
-        held = keys.all_paused or key in keys.paused
-        if key in keys.claims and (held or keys.claims[key].job_id != job.id):
-            self._claims.give_up(key)
-        if held and job.name != CHANGE_SCHEDULE:
-            return False
         policy = self._worker.policies.get(job.name)
         if policy is None:
+            self.permits.give_up(key)
             self._hold_or_fail_unknown(key, job, now)
             return False
         deadline = job.expires if policy.expires is None else _deadline(job, policy)
@@ -373,7 +407,20 @@ class LaneScheduler:
             error = f"It expired at {format_instant(deadline)}, before it could start."
             self._outcomes.end(key, job, Finish("expired", error=error), now)
             return False
-        return not (policy.concurrency or policy.rate) or self._claims.holds(key, job, policy)
+        if not (policy.limits or key in self._claims or key in self.permits.line_of):
+            return True
+        try:
+            needs = policy.needs(key, job)
+        except InvalidRequest as error:
+            self.withdraw(key, job)
+            rejection = self._worker.rejection(job) or f'Job "{job.name}" cannot take its limits. {error}'
+            self._outcomes.end(key, job, Finish("failed", error=rejection, invalid=True), now)
+            return False
+        return self.permits.may_begin(key, job, needs, self._lanes.rank(key, job))
+
+    def _waits_for_a_permit(self, key: str, job: Job, now: int) -> bool:
+        policy = self._worker.policies.get(job.name)
+        return bool(policy and policy.limits) and not self._may_begin(key, job, now)
 
     def _may_resume(self, key: str, active: Active, now: int) -> bool:
         if not _is_due(active, now):
@@ -381,6 +428,9 @@ class LaneScheduler:
         if active.job.name not in self._worker.policies:
             self._hold_or_fail_unknown(key, active.job, now)
             return False
+        policy = self._worker.policies[active.job.name]
+        if policy.limits and (rates := _rates_of_another_attempt(key, active, policy)):
+            return self.permits.may_run_again(key, active.job, rates, self._lanes.rank(key, active.job))
         return True
 
     def _hold_or_fail_unknown(self, key: str, job: Job, now: int) -> None:
@@ -388,11 +438,14 @@ class LaneScheduler:
         if rejection is None:
             self.unknown.add(key)
             return
-        active = self._lanes.active.get(key)
+        if (active := self._lanes.active.get(key)) and key in self._claims:
+            self.permits.job_ended(key, now)
         self.withdraw(key, job)
         self._outcomes.end(key, job, Finish("failed", error=rejection, invalid=True), now, active)
 
-    def _suspend(self, key: str, active: Active, wait: Suspend, crashes: int, now: int) -> None:
+    def _suspend(
+        self, key: str, active: Active, wait: Suspend, crashes: int, now: int, permits: Iterable[PermitChange] = ()
+    ) -> None:
         if active.forced:
             self._finish(key, active, Finish("cancelled"), now)
             if wait.fence:
@@ -402,6 +455,8 @@ class LaneScheduler:
             # A replay that was handed back or lost has shown nothing about the mismatch.
             wait = replace(active.wait, until=wait.until, fence=wait.fence)
         job, known = active.job, active.mismatch
+        if key in self._claims and self.permits.run_ended(key, wait, permits):
+            wait = replace(wait, until=0)
         self._lanes.suspend(key, wait, crashes, now)
         if active.diverged and active.mismatch != known:
             self._effects.log("error", "job_diverged", key=key, job=job.name, id=job.id, error=wait.error)
@@ -429,6 +484,8 @@ class LaneScheduler:
             finish = Finish("cancelled", error=finish.error)
             self._keys.pause_after_force(key, job.id)
             self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
+        if key in self._claims and (heir := self.permits.job_ended(key, now)):
+            self._review_first(heir)
         self.withdraw(key, job)
         self._outcomes.end(key, job, finish, now, active)
         if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
@@ -442,6 +499,15 @@ def _quarantine_of(active: Active) -> Quarantine:
     return Quarantine(
         FIRST_QUARANTINE_SECONDS * 4**active.times_cleared, QUARANTINE_SLOTS if active.crashes > SUSPECT_AFTER else 1
     )
+
+
+def _rates_of_another_attempt(key: str, active: Active, policy: Policy) -> Needs:
+    """Its run goes back to work after a crash, or starts the job again. A step's retry asks for itself."""
+    wait = None if active.cancelled or active.diverged else active.wait
+    if wait and (wait.state == "queued" or (wait.state == "retrying" and wait.step is None)):
+        with suppress(InvalidRequest):
+            return rates_in(policy.needs(key, active.job))
+    return ()
 
 
 def _deadline(job: Job, policy: Policy) -> int | None:

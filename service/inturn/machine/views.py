@@ -21,6 +21,7 @@ from inturn.wire.children import children_in, parent_at
 from inturn.wire.control import Find, Memos
 from inturn.wire.internal import user_signal
 from inturn.wire.key_values import KeyValue, shown
+from inturn.wire.permits import waiting_for
 from inturn.wire.status import FINAL_STATES
 from inturn.wire.submission import INTERNAL, Job, meta_of
 from inturn.wire.times import format_instant
@@ -116,7 +117,8 @@ class Views:
     def blocked_keys(self) -> Iterator[str]:
         active, paused = self._state.lanes.active, self._state.keys.paused
         waiting = (key for key in active if key not in paused and _is_blocking(active[key], self._state, key))
-        return chain(paused, waiting)
+        # A limit moves on by itself.
+        return chain(paused, (key for key in waiting if not self._scheduler.permits.awaited_by(key)))
 
     def why_key_waits(self, key: str) -> str:
         keys, lanes = self._state.keys, self._state.lanes
@@ -133,8 +135,8 @@ class Views:
             return "the key is paused" if key in keys.paused else "the app is paused"
         if active:
             return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
-        if (claim := keys.claims.get(key)) and not claim.granted:
-            return f'waiting for a permit: "{claim.name}" is at its concurrency or rate'
+        if needs := self._scheduler.permits.awaited_by(key):
+            return waiting_for(needs)
         if (head := lanes.head(key)) and head.name not in self._worker.policies:
             return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
         if self._scheduler.lacks_its_lot(key):
@@ -207,6 +209,8 @@ class Views:
         elif wait:
             until = format_instant(wait.until) if wait.until else None
             view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}
+            if not active.diverged and (needs := self._scheduler.permits.awaited_by(key)):
+                view["reason"] = waiting_for(needs)
         return view
 
     def _parent_of(self, key: str, job_id: str) -> View | None:

@@ -1,12 +1,13 @@
 """What a machine needs to know of the worker that owns it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from inturn.wire.fields import Priority
 from inturn.wire.internal import Activity
 from inturn.wire.limits import MAX_TENANT_BYTES
+from inturn.wire.permits import Limit, Needs, needs_of_job
 from inturn.wire.submission import Job, arguments_of
 from inturn.wire.times import Duration, Moment
 
@@ -15,13 +16,18 @@ from inturn.wire.times import Duration, Moment
 class Policy:
     expires: Duration | Moment | None = None
     pause_on_failure: bool = False
-    concurrency: int | None = None
-    rate: float | None = None
+    limits: tuple[Limit, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Of the arguments that its limits go by."""
     then: str | None = None
     """A job to submit with each outcome as its argument."""
     priority: Priority | None = None
     tenant_by: str | None = None
     """The argument that names the tenant, or "key"."""
+
+    def needs(self, key: str, job: Job) -> Needs:
+        """Raises InvalidRequest if the job's arguments do not give its limits their values."""
+        return needs_of_job(self.limits, self.defaults, key, job)
 
     def with_defaults(self, key: str, job: Job) -> Job:
         tenant = job.tenant

@@ -1,6 +1,7 @@
 """Child jobs. Their messages and the record of them are committed together, so each is submitted exactly once."""
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from inturn.app.job_calls import JobCall, definition_of, result_reader
 from inturn.app.parameters import Parameters
 from inturn.app.submissions import write_each, write_user_submission
 from inturn.runner.calls import Call
+from inturn.runner.limited_calls import places_held
 from inturn.runner.records import Record
 from inturn.runner.signals import Receive
 from inturn.wire import tracing
@@ -23,6 +25,7 @@ from inturn.wire.ended import ResultTimeout, result_of
 from inturn.wire.envelope import JSON, Message, Outgoing, Properties, Target
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_CHILDREN
+from inturn.wire.permits import Needs, needs_of
 from inturn.wire.status import Outcome
 from inturn.wire.times import Duration, to_millis
 from inturn_topology import Names
@@ -112,6 +115,17 @@ def _prepare(execution: "Execution", given: Mapping[str, Any]) -> _Prepared:
     return _Prepared(message, job_id, is_detached, given)
 
 
+def _needs_of(execution: "Execution", prepared: _Prepared) -> Needs:
+    job, shared = prepared.given["job"], execution.shared
+    definition = shared.jobs.get(job) if isinstance(job, str) else definition_of(job, shared.app)
+    if definition and definition.limits:
+        arguments = from_json(prepared.message.body).get("args") or {}
+        # If they give its limits no value, the child fails with that error.
+        with suppress(InvalidRequest):
+            return needs_of(definition.limits, prepared.message.key, definition.defaults | arguments)
+    return ()
+
+
 def _compared(execution: "Execution", given: Mapping[str, Any]) -> dict[str, Any]:
     """What tells one child from another on a replay. Its times do not, as they may come from a clock."""
     job, shared = given["job"], execution.shared
@@ -163,7 +177,7 @@ class Submit(Call):
         if len(children.jobs) != len(self._prepared):
             raise Fail(f"The job had submitted {len(children.jobs)} children here, but now has {len(self._prepared)}.")
         handles: list[ChildJob] = [
-            _Handle(execution, child, children.signal(place), result_reader(prepared.given["job"], execution.app))
+            _Handle(execution, child, children.signal(place), prepared)
             for place, (child, prepared) in enumerate(zip(children.jobs, self._prepared, strict=True))
         ]
         self._prepared = []
@@ -184,13 +198,13 @@ class Submit(Call):
 
 
 class _Handle(ChildJob):
-    __slots__ = ("_execution", "child", "read_result", "signal")
+    __slots__ = ("_execution", "_needs", "child", "read_result", "signal")
 
-    def __init__(
-        self, execution: "Execution", child: Child, signal: str, read_result: Callable[[Any], Any] | None
-    ) -> None:
+    def __init__(self, execution: "Execution", child: Child, signal: str, prepared: _Prepared) -> None:
         self.key, self.id = child.key, child.id
-        self._execution, self.child, self.signal, self.read_result = execution, child, signal, read_result
+        self._execution, self.child, self.signal = execution, child, signal
+        self.read_result = result_reader(prepared.given["job"], execution.app)
+        self._needs = _needs_of(execution, prepared)
 
     def outcome(self, timeout: Duration | None = None) -> Coroutine[Any, Any, Outcome]:
         return self._wait(timeout, wants_result=False)
@@ -209,6 +223,12 @@ class _Handle(ChildJob):
                 f'A job cannot wait for a child on its own key "{self.key}", since the child starts only when this job '
                 "has ended. Give the child another key, or call its steps here.",
                 "key",
+            )
+        held = {need.counter for need in places_held(execution)} if self._needs else ()
+        if shared := next((need for need in self._needs if need.counter in held), None):
+            raise Fail(
+                f'This job holds {shared.title}, so it cannot wait for its child "{self.key}", which needs that too. '
+                "Wait outside the hold, or put the limit on only one of the two."
             )
         millis = None if timeout is None else to_millis(timeout)
         call = ChildWait(execution.sequencer_for("a child"), self, millis, wants_result)

@@ -26,7 +26,7 @@ from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
-from inturn.runner import children, key_state, values
+from inturn.runner import children, key_state, limited_calls, values
 from inturn.runner.attempt import Attempt, backing_off, next_attempt, running_attempt
 from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
 from inturn.runner.context import RunnerContext
@@ -36,6 +36,7 @@ from inturn.runner.generators import Generators
 from inturn.runner.history import History
 from inturn.runner.mismatch import Mismatch
 from inturn.runner.observer import all_of
+from inturn.runner.permits import RunPermits
 from inturn.runner.progress import Progress, read_checkpoint, record_name
 from inturn.runner.records import SPENT, Record, Retrying
 from inturn.runner.run import Run, handover
@@ -93,6 +94,8 @@ class Execution:
     _waited_for_thread = 0.0
     _on_news: Callable[[], None] | None = None
     _sequencer: Sequencer | None = None
+    _permits: RunPermits | None = None
+    has_held = False
     _outcome: tuple[Any, BaseException | None] = (None, None)
     _has_run = True
     _has_begun = _has_stepped = _is_resumed = _was_woken = is_abandoned = False
@@ -113,6 +116,15 @@ class Execution:
             stored = self.run.records if self._has_history else {}
             self._sequencer = Sequencer(self, History(stored, self.shared.code.fingerprint))
         return self._sequencer
+
+    @property
+    def permits(self) -> RunPermits:
+        self._permits = self._permits or RunPermits(self)
+        return self._permits
+
+    @property
+    def has_run(self) -> bool:
+        return self._has_run
 
     @property
     def history(self) -> History | None:
@@ -166,7 +178,10 @@ class Execution:
 
     def step(self, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         sequencer, self._has_stepped = self.sequencer_for(step.name), True
-        call = StepCall(sequencer, step, partial(step.function, *args, **kwargs))
+        if self.is_tracked and (step.limits or self.has_held or self.definition.limits):
+            call: StepCall = limited_calls.LimitedStep(sequencer, step, args, kwargs)
+        else:
+            call = StepCall(sequencer, step, partial(step.function, *args, **kwargs))
         if self.is_tracked:
             sequencer.make(call, sequencer.digester.of_call(step.parameters, args, kwargs), (args, kwargs))
         return call.perform()
@@ -197,6 +212,8 @@ class Execution:
 
     submit, submit_many = children.submit, children.submit_many
     get_value, set_value, delete_value = key_state.get, key_state.set, key_state.delete
+
+    hold_limits = limited_calls.hold
 
     def value(self, name: Literal["now", "uuid", "random"]) -> Any:
         return values.recorded(self, name)
@@ -623,6 +640,7 @@ class Execution:
         if self.shared.observers and not self.is_shadow:
             for observer in self.shared.observers:
                 observer.ended(self, ending)
+        self._permits = None
         if sequencer and not sequencer.is_tangled:
             self._sequencer = None
 
@@ -632,6 +650,8 @@ class Execution:
             self.shared.stats.runs[self.job.name].add(self.shared.loop.time() - self.began)
         if isinstance(ending, Suspend):
             ending.knew_of_cancel = self.cancelled
+            if self._permits and not ending.diverged:
+                self._permits.note_awaited()
         self._owner.run_ended(self, ending)
 
     def _judge(self, value: Any, error: BaseException | None) -> Finish | Suspend:
@@ -657,6 +677,8 @@ class Execution:
                 return _SUCCEEDED if value is None else Finish("succeeded", write_job_result(value))
             except Fail as failure:
                 error = failure
+        if self.definition.limits and not self.is_shadow:
+            self.permits.slow(error, self.permits.of_job)
         return self._retry_whole_job(error) or self._fail(error)
 
     def _retry_whole_job(self, error: BaseException) -> Finish | Suspend | None:

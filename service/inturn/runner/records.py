@@ -15,6 +15,7 @@ its occurrence, such as "flash#2" or "9f3a1c07.1/flash#1". Status lists the call
     received   data is a Received
     children   data is a Children
     read       data is what the key's state held, or "" for nothing
+    held       a ctx.hold that was granted
     abandoned  the job's own code gave up on the call, as with wait_for
     cancelled  a stop was raised in the call
     value      data is what ctx.now(), ctx.uuid() or ctx.random() gave
@@ -48,6 +49,7 @@ Kind = Literal[
     "received",
     "children",
     "read",
+    "held",
     "abandoned",
     "cancelled",
     "value",

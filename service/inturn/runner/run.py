@@ -8,6 +8,7 @@ from inturn.machine import Launch
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Finish, Record, Report, Suspend, ValueWrite
 from inturn.wire.key_values import KeyValue
+from inturn.wire.permits import PermitChange
 
 _NO_VALUES: dict[str, KeyValue] = {}
 
@@ -46,6 +47,8 @@ class Run:
         "key",
         "loop",
         "memo",
+        "permit_changes",
+        "permits",
         "records",
         "signals",
         "values",
@@ -57,6 +60,9 @@ class Run:
         self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
         self.values, self.values_are_full = launch.values or _NO_VALUES, launch.values_are_full
         self._writes: dict[str, ValueWrite] | None = None
+        self.permits = launch.permits
+        self.permit_changes: list[PermitChange] | None = None
+        """For the next report."""
         self.engine = engine
         self.loop = loop
         self.held_until = 0.0
@@ -125,7 +131,7 @@ class Run:
     def end(self, ending: Finish | Suspend | None) -> None:
         report = None
         if isinstance(ending, Finish):
-            report = self._next_report() if self._notes else Report(self.fence, 0)
+            report = self._next_report() if self._notes or self.permit_changes else Report(self.fence, 0)
             report.finish = ending
         elif ending:
             report = self._next_report()
@@ -136,4 +142,5 @@ class Run:
         report = Report(self.fence, 0, self._notes, self._forgotten)
         report.values = self._writes
         self._notes = self._forgotten = self._writes = None
+        report.permits, self.permit_changes = self.permit_changes, None
         return report

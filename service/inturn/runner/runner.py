@@ -75,6 +75,8 @@ class Runner:
         if notice.signals:
             execution.run.signals.update(notice.signals)
             execution.tell_of_news()
+        if notice.permits:
+            execution.permits.granted(notice.permits)
         if notice.forced:
             execution.evict(force=True)
         elif notice.cancelled:
@@ -150,6 +152,8 @@ class Runner:
                 execution = Execution(self._shared, run, self)
             self.executions[run.key, run.fence] = execution
             check_async_connections(WHOLE_JOB in run.records)
+            if launch.permits:
+                execution.permits.launched(launch.permits)
             if launch.cancelled:
                 execution.cancel(at_launch=True)
             if self.is_leaving:

@@ -13,6 +13,7 @@ from inturn.app.errors import Cancelled
 from inturn.runner.attempt import Attempt
 from inturn.runner.execution import execution_of
 from inturn.runner.failures import TimedOut, describe, trace
+from inturn.runner.permits import RunPermits
 from inturn.runner.run import handover
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
@@ -52,6 +53,10 @@ class SystemJob:
 
     def attempt(self, seconds: float, on_overdue: Callable[[], object] | None = None) -> Attempt:
         return Attempt(self._execution.shared, seconds, on_overdue=on_overdue)
+
+    @property
+    def permits(self) -> RunPermits:
+        return self._execution.permits
 
     # Its records.
 

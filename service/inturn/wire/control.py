@@ -145,6 +145,15 @@ class Memos(Request):
     keys_only: Flag = False
 
 
+class ListLimits(Request):
+    """Asks each partition for its part of the first limits in use, in order of name and value."""
+
+    op: Literal["limits"] = "limits"
+    name: str | None = None
+    after: str = ""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+
+
 class Stats(Request):
     """Asks each partition for its counts."""
 
@@ -158,7 +167,7 @@ class PauseApp(Request):
 
 
 KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
-PartitionRequest = Find | CancelWhere | Memos | Stats | PauseApp
+PartitionRequest = Find | ListLimits | CancelWhere | Memos | Stats | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -174,6 +183,7 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "find": Find,
     "cancel_where": CancelWhere,
     "memos": Memos,
+    "limits": ListLimits,
     "stats": Stats,
     "pause_app": PauseApp,
     "resume_app": PauseApp,

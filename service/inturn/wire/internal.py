@@ -12,6 +12,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
 
 from inturn.wire.envelope import KIND_HEADER, Outgoing, Target, checked_key, checked_outgoing
+from inturn.wire.permits import Asks, Explain, Grants, PermitChange, Recall
 from inturn.wire.status import FinalState
 from inturn.wire.stored import Layout, read_outgoing, write_outgoing
 
@@ -99,6 +100,7 @@ class Report:
     finish: Finish | None = None
     suspend: Suspend | None = None
     values: dict[str, ValueWrite] | None = None
+    permits: list[PermitChange] | None = None
     op: Literal["report"] = "report"
 
 
@@ -147,6 +149,8 @@ class Probe:
 
 @dataclass(slots=True)
 class Acquire:
+    """Only from workers of format 1, as is `Permit`."""
+
     job: str
     token: str
     key: Annotated[str, AfterValidator(checked_key)]
@@ -173,10 +177,12 @@ class Notice:
     signals: dict[str, str] | None = None
     forced: bool = False
     """The cancel allows no cleanup."""
+    permits: dict[str, str] | None = None
+    """By slot, the signals of permits that were granted."""
     op: Literal["notice"] = "notice"
 
 
-Internal = Report | Renew | Wake | Probe | Acquire | Permit
+Internal = Report | Renew | Wake | Probe | Acquire | Permit | Asks | Grants | Recall | Explain
 INTERNAL_HEADERS = {KIND_HEADER: "internal"}
 
 FINISH = Layout(
@@ -203,7 +209,28 @@ SUSPEND = Layout(
     diverged="diverged",
     signals_seen="signals_seen",
 )
+_PERMIT_CHANGE = Layout(
+    PermitChange, action="action", slot="slot", signal="signal", needs="needs", lasting="lasting", millis="millis"
+)
 _LAYOUTS: dict[type, Layout[Any]] = {
+    PermitChange: _PERMIT_CHANGE,
+    Asks: Layout(
+        Asks,
+        slowed="slowed",
+        held="held",
+        recalled="recalled",
+        asks="asks",
+        passed="passed",
+        spent="spent",
+        released="released",
+        unwanted="unwanted",
+        op="op",
+    ),
+    Grants: Layout(Grants, holders="holders", op="op"),
+    Recall: Layout(Recall, job="job", op="op"),
+    Explain: Layout(
+        Explain, view="view", reason="reason", needs="needs", queue="queue", correlation_id="correlation_id", op="op"
+    ),
     Finish: FINISH,
     Suspend: SUSPEND,
     Report: Layout(
@@ -219,6 +246,7 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         finish="finish",
         suspend="suspend",
         values="values",
+        permits="permits",
         op="op",
     ),
     Renew: Layout(Renew, worker="worker", runs="runs", progress="progress", op="op"),
@@ -234,6 +262,7 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         revoked="revoked",
         signals="signals",
         forced="forced",
+        permits="permits",
         op="op",
     ),
 }
@@ -251,9 +280,10 @@ def write_internal(message: Internal | Notice) -> bytes:
         fields["sends"] = [write_outgoing(each) for each in message.sends] if message.sends else None
         fields["finish"] = message.finish and FINISH.write(message.finish)
         fields["suspend"] = message.suspend and SUSPEND.write(message.suspend)
-    elif type(message) is Notice and not message.forced:
+        fields["permits"] = message.permits and [_PERMIT_CHANGE.write(each) for each in message.permits]
+    elif type(message) is Notice:
         # A worker of format 1 drops a notice that has a field it does not know.
-        del fields["forced"]
+        fields = {name: value for name, value in fields.items() if value or name not in ("forced", "permits")}
     return orjson.dumps(fields, default=tuple)
 
 

@@ -117,6 +117,37 @@ class CancelReport(BaseModel):
     )
 
 
+LISTED_JOBS = 20
+
+
+class LimitUser(BaseModel):
+    key: str
+    id: str | None
+    job: str
+
+
+class LimitStatus(BaseModel):
+    """A limit that is in use, for one of its values."""
+
+    name: str
+    own: bool = Field(description="It is the `concurrency` and `rate` of the job of this name.")
+    value: str | None
+    concurrency: int | None = None
+    held: int = 0
+    holders: list[LimitUser] = Field(default=[], description="The first 20.")
+    rate: int | None = Field(default=None, description="The most attempts in `period` seconds.")
+    period: float | None = None
+    attempts: int = Field(default=0, description="Those that count toward the rate now.")
+    slowed_until: datetime | None = Field(default=None, description="The end of a RetryAfter.")
+    waiting: int = Field(description="Jobs and calls that wait for a permit which includes this limit.")
+    waiters: list[LimitUser] = Field(description="Up to 20 of them.")
+
+
+class LimitPage(BaseModel):
+    limits: list[LimitStatus]
+    next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
+
+
 class StuckKey(BaseModel):
     key: str
     queued: int

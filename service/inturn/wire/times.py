@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
 Duration = timedelta | float | int | str
 Moment = datetime | str
@@ -135,21 +136,42 @@ def to_deadline(value: Moment | Duration, start: int) -> int:
     return start + to_millis(value)
 
 
+class Window(NamedTuple):
+    """A rate: at most this many in any stretch of this length."""
+
+    most: int
+    millis: int
+
+
 def to_rate(rate: str | float) -> float:
     """A positive rate, per second."""
+    count, millis = _count_and_period(rate)
+    return float(count * _SECOND / millis)
+
+
+def to_window(rate: str | float) -> Window:
+    """The rate as it was written, but with a whole count and a period of about a second or more."""
+    count, millis = _count_and_period(rate)
+    periods = math.ceil(_SECOND / millis)
+    most = max(1, int(count * periods))
+    return Window(most, math.ceil(most * millis / count))
+
+
+def _count_and_period(rate: str | float) -> tuple[Fraction, Fraction]:
+    millis = Fraction(_SECOND)
     if isinstance(rate, str):
         text = _tidy(rate, "rate")
-        count, *period = re.split(" ?/ ?| per ", text, maxsplit=1, flags=re.IGNORECASE)
-        if not _NUMBER.fullmatch(count.removeprefix("-")):
+        amount, *period = re.split(" ?/ ?| per ", text, maxsplit=1, flags=re.IGNORECASE)
+        if not _NUMBER.fullmatch(amount.removeprefix("-")):
             raise ValueError(f'"{text}" is not a rate. {_RATE_HINT}')
-        exact = _amount(count) * _SECOND / (_period(period[0], text) if period else _SECOND)
+        count, millis = _amount(amount), Fraction(_period(period[0], text)) if period else millis
     else:
-        exact = _exact_number(rate, "rate", _RATE_HINT)
-    if exact <= 0:
+        count = _exact_number(rate, "rate", _RATE_HINT)
+    if count <= 0:
         raise ValueError(f"A rate must be above zero. {_RATE_HINT}")
-    if not Fraction(_SECOND, MAX_MILLIS) <= exact <= 10**12:
+    if not Fraction(_SECOND, MAX_MILLIS) <= count * _SECOND / millis <= 10**12:
         raise ValueError(f"A rate must be between one in 10 years and 10^12 a second. {_RATE_HINT}")
-    return float(exact)
+    return count, millis
 
 
 def from_instant(ms: int) -> datetime:

@@ -41,4 +41,5 @@ class LocalWorker:
 
 def _policy_of(job: JobDefinition) -> Policy:
     then = f"{WEBHOOK_JOB}{job.webhook}" if job.webhook else None
-    return Policy(job.expires, job.on_failure == "pause", job.concurrency, job.rate, then, job.priority, job.tenant_by)
+    pauses = job.on_failure == "pause"
+    return Policy(job.expires, pauses, job.limits, job.defaults, then, job.priority, job.tenant_by)

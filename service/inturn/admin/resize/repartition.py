@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from inturn.admin.resize.lots import LOT_CHANGES, LotMoves
 from inturn.machine.events import Asked, FromWorker, read_event
-from inturn.machine.permits import limiter_key
+from inturn.machine.former_limiters import former_key
 from inturn.machine.state.changes import split_ident
 from inturn.wire.control import PauseApp
 from inturn.wire.envelope import Delivery, Outgoing
 from inturn.wire.journal import Change, JournalError
+from inturn.wire.permits import LIMITER_KEY, read_ask
 from inturn.wire.stored import PROPERTIES, read_outgoing, write_outgoing
 from inturn_topology import KEY_HEADER, partition_of, partitions_of
 
@@ -25,7 +26,10 @@ _KEY_OF: dict[str, Callable[[str], str]] = (
     dict.fromkeys(["active", "add", "pause", "pause_forced", "claim", "memo", "reserve", "expect", "answer"], str)
     | dict.fromkeys(["value", "stream", "later_answer"], str)
     | dict.fromkeys(["stub", "hold", "part", "watch", "early_signal"], _key_of_ident)
-    | dict.fromkeys(["limit", "grant", "line_up"], limiter_key)
+    | dict.fromkeys(["ask", "spend"], str)
+    | dict.fromkeys(["limit", "grant", "line_up"], former_key)
+    | dict.fromkeys(["recalled", "await_permit", "give_permit", "pass_permit"], lambda _: LIMITER_KEY)
+    | dict.fromkeys(["count_attempts", "slow"], lambda _: LIMITER_KEY)
 )
 
 
@@ -58,6 +62,7 @@ class Repartitioning:
         self._at_home: list[_Unread] = []
         self._on_the_way: list[_Unread] = []
         self._later: list[_Unread] = []
+        self._passed: list[Change] = []
         self._moved: set[str] = set()
 
     def snapshots(self, records: Iterable[Change]) -> list[list[Change]]:
@@ -69,6 +74,7 @@ class Repartitioning:
                 self._moved.add(fields[0])
             elif kind == "taken":
                 self._take_unread(_Unread(fields[0], read_outgoing(fields[1]), fields[2]))
+        self._changes_for(LIMITER_KEY).extend(self._passed)
         self._assign_numbered()
         self._assign_endings()
         self._assign_unread()
@@ -79,6 +85,10 @@ class Repartitioning:
 
     def _take_change(self, source: int, change: Sequence[Any]) -> None:
         match change:
+            case ["ask", key, _, ask, _, _, _, turn] if turn:
+                # The limiter may still name an earlier holder, whose key could move to another partition.
+                self._passed.append(("pass_permit", read_ask(ask).token, key, read_ask(ask).job_id, turn))
+                self._changes_for(key).append(change)
             case [name, subject, *_] if name in _KEY_OF:
                 self._changes_for(_KEY_OF[name](subject)).append(change)
             case [name, *_] if name in LOT_CHANGES:

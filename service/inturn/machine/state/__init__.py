@@ -5,10 +5,11 @@ from itertools import chain
 
 from inturn.machine.state.bulk_cancels import BulkCancels
 from inturn.machine.state.changes import Part, ident_of
+from inturn.machine.state.claims import Claims
 from inturn.machine.state.delays import Delays
 from inturn.machine.state.keys import Keys
 from inturn.machine.state.lanes import Lanes, mark_as_format_1
-from inturn.machine.state.limiters import Limiters
+from inturn.machine.state.limiters import FormerLimiters, Limiter
 from inturn.machine.state.mailboxes import Mailboxes
 from inturn.machine.state.messages import Outbox, ResizeBacklog
 from inturn.machine.state.parts import Incomplete
@@ -38,7 +39,9 @@ class State:
         self.waiters = Waiters(self.log)
         self.bulk_cancels = BulkCancels(self.log)
         self.mailboxes = Mailboxes(self.log)
-        self.limiters = Limiters(self.log)
+        self.claims = Claims(self.log)
+        self.limiter = Limiter(self.log)
+        self.former_limiters = FormerLimiters(self.log)
         self.outbox = Outbox(self.log)
         self.resize_backlog = ResizeBacklog(self.log)
         self.incomplete = Incomplete(self.log, keep)

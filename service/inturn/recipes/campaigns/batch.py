@@ -210,6 +210,7 @@ class BatchRunner:
 
     async def _send_items(self) -> None:
         progress, paced, is_list = self._progress, bool(self._spec.rate), self._per_call > 1
+        limited = bool(self._definition.limits)
         sender = ItemSender(self._definition, self._job, self._spec.run, self._spec)
         while self._has_items() and not self._must_halt():
             if (paced or not self._allowed or self._pacing.locked()) and not await self._wait_until_allowed():
@@ -219,7 +220,13 @@ class BatchRunner:
             places = [self._next_place() for _ in range(self._next_call_size())] if is_list else [self._next_place()]
             self._open.update(places)
             self._busy += 1
-            errors = await sender.send([self._items[place] for place in places])
+            items = [self._items[place] for place in places]
+            errors = await (sender.send_within_limits(items, self._must_halt) if limited else sender.send(items))
+            if errors is None:
+                self._busy -= 1
+                self._open.difference_update(places)
+                progress.redo += reversed(places)
+                return
             if errors and self._closed and any(isinstance(each, asyncio.CancelledError) for each in errors.values()):
                 return
             self._busy -= 1

@@ -1,7 +1,8 @@
 """One call of a campaign's handler, and the dead letter of an item that is out of attempts."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -23,15 +24,17 @@ from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import Outgoing
 from inturn.wire.errors import InturnError
+from inturn.wire.permits import OWN_LIMIT, Need, Needs, needs_of
 from inturn.wire.recurring import item_job
 from inturn.wire.submission import INTERNAL
-from inturn.wire.times import format_instant, from_instant, to_instant
+from inturn.wire.times import format_instant, from_instant, to_instant, to_window
 from inturn.wire.values.numbers import with_floats
 from inturn.wire.values.packing import unpack_arguments
 
 log = structlog.get_logger()
 
 _CLAIM = "claim"
+_LOOK_AGAIN_SECONDS = 1.0
 # A retry of a whole job would drop its records.
 NO_RETRY = Retry(attempts=1)
 
@@ -110,7 +113,48 @@ class ItemSender:
         self._run = run
         self._stored_firing, self._firing = firing, firing.restore(definition)
         self._names = {role: parameter.name for role, parameter in definition.parameters.items()}
+        rate = definition.rate and to_window(definition.rate / (definition.batch or 1)) if definition.limits else None
+        self._own_rate = (Need(f"{OWN_LIMIT}{definition.name}", run, *rate),) if rate else ()
         self._traced: tuple[BaseException | None, str] = None, ""
+
+    async def send_within_limits(
+        self, items: list[Item], must_halt: Callable[[], bool]
+    ) -> dict[int, BaseException] | None:
+        """As `send`, once the campaign's limits allow it. None if it had to halt before that."""
+        try:
+            needs = self._needs_of(items)
+        except Exception as error:
+            return {item.position: Fail(f"It cannot take its limits. {error}") for item in items}
+        if not needs:
+            return await self.send(items)
+        permits, granted = self._job.permits, asyncio.Event()
+        permit = permits.make(f"item.{items[0].position}", needs)
+        try:
+            if not permit.is_granted:
+                permits.ask(permit, granted.set)
+                permits.report_soon()
+            while not (permit.is_granted or must_halt()):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                        await granted.wait()
+            if not (permit.is_granted and self._job.may_begin()):
+                return None
+            permits.spend(permit)
+            errors = await self.send(items)
+            for failure in set(errors.values()):
+                permits.slow(failure, needs)
+            return errors
+        finally:
+            permits.release(permit)
+
+    def _needs_of(self, items: list[Item]) -> Needs:
+        definition, names = self._definition, self._names
+        arguments: dict[str, Any] = {names.get("firing", ""): self._firing}
+        if not definition.batch and any(limit.by for limit in definition.limits):
+            arguments[names["item"]] = definition.items.read(items[0].json)
+        needs = needs_of(definition.limits, definition.name, arguments)
+        # Calls that were paced would otherwise start together after a wait for their permits.
+        return (*needs, *self._own_rate) if needs else ()
 
     async def send(self, items: list[Item]) -> dict[int, BaseException]:
         """Call the handler once. What went wrong comes back by the item's position, and even a cancel does.
@@ -214,7 +258,11 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
         sender = ItemSender(
             definition, job, run, StoredFiring.model_validate(firing | {"at": to_instant(firing["at"])})
         )
-        if errors := await sender.send([Item(index, ctx.attempt - 1, 0, to_json(item).decode())]):
+        items = [Item(index, ctx.attempt - 1, 0, to_json(item).decode())]
+        if (errors := await sender.send_within_limits(items, lambda: job.is_leaving)) is None:
+            job.forget([_CLAIM])
+            job.hand_over_if_leaving()
+        if errors:
             raise errors[index]
 
     policy = NO_RETRY if definition.at_most_once else definition.retry

@@ -1,0 +1,188 @@
+"""The calls that need a permit: a step under limits, and `ctx.hold`."""
+
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from inturn.app.definitions import StepDefinition
+from inturn.app.errors import Fail
+from inturn.runner.calls import Call, StepCall
+from inturn.runner.permits import Permit
+from inturn.runner.records import Record
+from inturn.wire.errors import InvalidRequest
+from inturn.wire.internal import Suspend
+from inturn.wire.permits import Limit, Need, Needs, needs_of, rates_in, waiting_for
+
+if TYPE_CHECKING:
+    from inturn.runner.execution import Execution
+    from inturn.runner.sequencer import Sequencer
+
+# The holds that the running code is inside of, outermost first.
+_holds: ContextVar[tuple["Hold", ...]] = ContextVar("inturn_holds", default=())
+
+
+class Hold(Call):
+    """It ends when its permit is granted. The permit outlasts it, until the block is left."""
+
+    separator = "#"
+    permit: Permit | None = None
+    is_open = is_fresh = False
+    """`is_fresh`: its rates have counted an attempt since the job's code last started from the top."""
+
+    def __init__(self, sequencer: "Sequencer", limits: Sequence[Limit], needs: Needs) -> None:
+        self.sequencer, self.name, self.limits, self.needs = sequencer, "hold", limits, needs
+
+    def take(self, on_grant: Call) -> bool:
+        """Whether it has its permit. If not, that call waits for it."""
+        permits, permit = self.sequencer.execution.permits, self.find_permit()
+        if permit.is_granted or not self.needs:
+            return True
+        permits.ask(permit, on_grant.wake, lasting=True)
+        self.is_fresh = False
+        return False
+
+    def find_permit(self) -> Permit:
+        assert self.record is not None
+        self.permit = self.permit or self.sequencer.execution.permits.make(self.record.id, self.needs)
+        return self.permit
+
+    def on_due(self) -> None:
+        self.wake()
+
+    def _has_outcome(self, record: Record) -> bool:
+        return record.kind == "held" or super()._has_outcome(record)
+
+    def _begin(self, record: Record) -> None:
+        if self.take(self):
+            record.kind, record.at, self.is_fresh = "held", self.sequencer.clock(), True
+            self._end()
+        else:
+            self._wait_for(Suspend("waiting", waiting_for(self.needs)))
+
+
+def hold(execution: "Execution", wanted: Sequence[tuple[Limit, str]]) -> AbstractAsyncContextManager[None]:
+    sequencer = execution.sequencer_for("hold")
+    limits = [limit for limit, _ in wanted]
+    needs = tuple(dict.fromkeys(need for limit, value in wanted for need in limit.needs(value)))
+    return _holding(Hold(sequencer, limits, needs))
+
+
+@asynccontextmanager
+async def _holding(call: Hold) -> AsyncIterator[None]:
+    execution, outer = call.sequencer.execution, _holds.get()
+    _check_order(execution, call.limits, "ctx.hold")
+    execution.has_held, permits = True, execution.permits
+    try:
+        await execution.built_in(call, None, limits=sorted({(need.limit, need.value) for need in call.needs}))
+        if call.is_fresh:
+            permits.spend(call.find_permit())
+        call.is_open = True
+        _holds.set((*outer, call))
+        yield
+    except BaseException as error:
+        if call.is_fresh:
+            permits.slow(error, call.needs)
+        raise
+    finally:
+        call.is_open = False
+        # A job that has lost its lease is replayed from before this point.
+        if call.record and execution.may_go_on:
+            permits.release(call.find_permit())
+        if execution.is_tracked:
+            _holds.set(outer)
+
+
+class LimitedStep(StepCall):
+    _permit: Permit | None = None
+
+    def __init__(
+        self, sequencer: "Sequencer", step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__(sequencer, step, partial(step.function, *args, **kwargs))
+        execution, self._holds = sequencer.execution, _holds.get()
+        try:
+            self._needs = needs_of(step.limits, execution.key, step.arguments_by_name(args, kwargs))
+        except (InvalidRequest, TypeError) as error:
+            raise Fail(f'Step "{step.name}" cannot take its limits. {error}') from None
+        applied = {need.limit for need in self._needs}
+        _check_order(execution, [limit for limit in step.limits if limit.name in applied], f'Step "{step.name}"')
+
+    def _go_on(self) -> Awaitable[None] | None:
+        attempt = super()._go_on()
+        if self.phase in ("blocked", "ending"):
+            self._release()
+        return attempt
+
+    def _begin(self, record: Record) -> Awaitable[None] | None:
+        sequencer = self.sequencer
+        is_backing_off = record.kind == "retrying" and record.data.next_try > sequencer.clock()
+        if not is_backing_off and sequencer.may_execute() and (lacking := self._lacking(record)):
+            self._wait_for(Suspend("waiting", waiting_for(lacking), step=self.name))
+            return None
+        attempt = super()._begin(record)
+        if attempt and self._permit:
+            sequencer.execution.permits.spend(self._permit)
+        return attempt
+
+    def _lacking(self, record: Record) -> Needs:
+        permits = self.sequencer.execution.permits
+        if self._permit is None:
+            holds = [each for each in self._holds if each.is_open]
+            for each in holds:
+                # A retry that resumes a failed job replays its holds, whose permits were given back.
+                if not each.take(self):
+                    return each.needs
+                if not each.is_fresh:
+                    permits.spend(each.find_permit())
+            is_retry = record.kind == "retrying"
+            around = [need for each in holds if is_retry or not each.is_fresh for need in each.needs]
+            for each in holds:
+                each.is_fresh = True
+            needs = (*self._needs, *rates_in([*around, *permits.of_job] if is_retry else around))
+            if not needs:
+                return ()
+            self._permit = permits.make(record.id, tuple(dict.fromkeys(needs)))
+        if self._permit.is_granted:
+            return ()
+        permits.ask(self._permit, self.wake)
+        return self._permit.needs
+
+    def _attempted(self) -> None:
+        assert self.attempt is not None
+        permits = self.sequencer.execution.permits
+        around = (*permits.of_job, *(need for each in self._holds if each.is_open for need in each.needs))
+        permits.slow(self.attempt.error, self._needs, around)
+        self._release()
+        super()._attempted()
+
+    def _release(self) -> None:
+        if self._permit:
+            self.sequencer.execution.permits.release(self._permit)
+            self._permit = None
+
+
+def places_held(execution: "Execution") -> list[Need]:
+    """Those that the running code cannot give back while it waits."""
+    needs = (*execution.permits.of_job, *(need for each in _holds.get() if each.is_open for need in each.needs))
+    return [need for need in needs if not need.period]
+
+
+def _check_order(execution: "Execution", wanted: Iterable[Limit], who: str) -> None:
+    """If all take their places in one order, no circle of jobs can wait for one another."""
+    names = {need.limit for need in places_held(execution)}
+    known = (*execution.definition.limits, *(limit for each in _holds.get() for limit in each.limits))
+    last = max((limit for limit in known if limit.name in names), key=lambda limit: limit.order, default=None)
+    for limit in wanted if last else ():
+        assert last is not None
+        if limit.concurrency and limit.name in names:
+            raise Fail(
+                f'{who} needs the limit "{limit.name}", which this job holds already, so it could wait for ever. '
+                "Take all its values in one ctx.hold, or name the limit in one place only."
+            )
+        if limit.concurrency and limit.order < last.order:
+            raise Fail(
+                f'{who} needs the limit "{limit.name}" while this job holds "{last.name}", which could deadlock. '
+                f'Take both in one ctx.hold, or declare "{last.name}" before "{limit.name}".'
+            )
