@@ -7,7 +7,7 @@ from functools import cache
 
 from inturn import App, Context, Fail, Retry, StepFailed, current
 from tests.replay import steps as generated
-from tests.simulation import recurring
+from tests.simulation import recurring, workflows
 from tests.simulation.ledger import Return, Span
 
 LIMIT = 2
@@ -125,6 +125,7 @@ def build(partitions, with_recurring):
         raise Fail("on purpose")
 
     generated.add_to(app, lambda job_id, event: current().resources.ledger.trails[job_id].append(event), UNIT, span)
+    workflows.add_to(app)
     if with_recurring:
         recurring.add_to(app)
     return app

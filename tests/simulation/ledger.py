@@ -57,6 +57,9 @@ class Ledger:
     """What each waiting client or job was given."""
     trails: dict[str, list] = field(default_factory=lambda: defaultdict(list))
     """What the steps of each generated job recorded."""
+    marks: list[tuple[str, str, int, str]] = field(default_factory=list)
+    """What the steps of the workflows did: a kind, a key, a number and the idempotency key."""
+    workflows: dict[str, Any] = field(default_factory=dict)
     fired: list[str] = field(default_factory=list)
     firings: list[tuple[str, int]] = field(default_factory=list)
     """Of those fired, each time that the at-most-once step ran."""

@@ -54,7 +54,8 @@ def leaks(sim):
             "inquiries": state.waiters.inquiries or state.waiters.cancels,
             "claims": state.claims.by_key,
             "permits": state.limiter.held or state.limiter.waiting,
-            "waiters": state.mailboxes.waiting,
+            "waiters": state.mailboxes.waiting or state.mailboxes.streams,
+            "signals": state.early_signals.by_ident,
             "unread": queues[names.jobs_queue(number)].messages + queues[names.control_queue(number)].messages,
         }
         found = [f"partition {number} still has {what}: {rest}" for what, rest in left.items() if rest]

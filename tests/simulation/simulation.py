@@ -15,7 +15,7 @@ from inturn.client.connection import Connection
 from inturn.testing.world import World
 from inturn.wire import dead
 from inturn.worker import Settings
-from tests.simulation import faults, jobs, recurring
+from tests.simulation import faults, jobs, recurring, workflows
 from tests.simulation.checker import violations
 from tests.simulation.fleet import Member
 from tests.simulation.ledger import Ledger
@@ -103,7 +103,7 @@ class Simulation:
     def _judge(self):
         letters = self.network.queues[self.app.names.dead].messages
         found = violations(self.ledger, {letter.properties.headers.get(dead.ID) for letter in letters})
-        found += recurring.violations(self.ledger)
+        found += [*recurring.violations(self.ledger), *workflows.violations(self.ledger)]
         if not self._work.done():
             found.append("stuck: the client is still waiting")
         elif error := self._work.exception():

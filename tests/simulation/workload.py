@@ -5,7 +5,7 @@ import asyncio
 from tests.replay import steps as generated
 from tests.replay.judge import CancelAsked
 from tests.replay.programs import draw_deterministic, generate
-from tests.simulation import recurring
+from tests.simulation import recurring, workflows
 from tests.simulation.ledger import Order
 
 JOBS = ("plain", "plain", "stepped", "stepped", "sleepy", "forked", "once", "guarded", "limited", "asking", "failing")
@@ -25,6 +25,8 @@ class Workload:
             for number in range(self._random.choice((1, 2, 4, 5, 7))):
                 self._tasks.create_task(self._use_key(f"device-{number}"))
             self._tasks.create_task(self._wait_for_callback())
+            if self._random.random() < 0.3:
+                self._tasks.create_task(workflows.use(self._client, self._ledger, self._random))
             if campaigns:
                 self._tasks.create_task(self._run_campaign(self._random.choice(campaigns)))
                 self._tasks.create_task(recurring.keep_a_schedule(self._client, self._ledger, self._random))
