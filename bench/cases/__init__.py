@@ -17,6 +17,7 @@ from bench.cases import (
     schedules,
     scheduling,
     startup,
+    workflows,
 )
 
 TOPICS = (
@@ -24,6 +25,7 @@ TOPICS = (
     jobs,
     scheduling,
     replay,
+    workflows,
     delays,
     schedules,
     campaigns,

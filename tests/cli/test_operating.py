@@ -187,3 +187,21 @@ async def test_with_no_worker_a_command_says_so_and_leaves_no_request(app, worke
     await eventually(backlog_shows)
     await workers.start(app)
     assert (await client.job("k", "x").outcome()).state == "succeeded"
+
+
+async def test_a_signal_reaches_its_job_and_status_shows_state_and_children(app, workers, client, inturn):
+    @app.job
+    async def approved(ctx: Context):
+        await ctx.state.set("phase", "waiting")
+        await ctx.submit("approved", key="next", delay="1h")
+        return [await ctx.signal("go"), await ctx.signal("go")]
+
+    await workers.start(app)
+    job = await client.submit(approved, key="sw-1", id="j")
+    await reaches(job, "waiting")
+    shown = (await inturn("status", "sw-1")).out
+    assert all(text in shown for text in ('the signal "go"', "phase", "1 have not ended"))
+    assert "has the signal" in (await inturn("signal", "sw-1", "j", "go", "by=ann")).out
+    await inturn("signal", "sw-1", "j", "go", "--value", "true")
+    assert await job.result() == [{"by": "ann"}, True]
+    assert (await inturn("signal", "sw-1", "nobody", "go")).code == 3

@@ -4,7 +4,7 @@ import time
 import httpx
 import pytest
 
-from inturn import InturnError
+from inturn import Context, InturnError
 from inturn.dev.broker.process import Port
 from inturn.wire.callbacks import Ticket
 from tests.support.processes import Processes
@@ -140,3 +140,24 @@ async def test_with_no_worker_a_callback_is_not_called_missing(app, serve_api, p
     http = await serve_api(app)
     assert (await http.post("/v1/callbacks/vendor/1", content="here")).status_code == 202
     assert "No worker" in problem(await http.get("/v1/callbacks/vendor/1?wait=1ms"), 503)["detail"]
+
+
+async def test_a_signal_and_later_callbacks_go_over_http(app, workers, client, serve_api, problem):
+    @app.job
+    async def approved(ctx: Context):
+        return [await ctx.signal("go"), await ctx.signal("go")]
+
+    await workers.start(app)
+    http, job = await serve_api(app), await client.submit(approved, key="sw/1", id="j")
+    path = "/v1/keys/sw%2F1/jobs/j/signals/go"
+    problem(await http.post(path, content="{"), 422)
+    for _ in range(2):
+        assert (await http.post(path, json={"by": "ann"}, headers={"idempotency-key": "once"})).status_code == 200
+    await http.post(path)
+    assert await job.result() == [{"by": "ann"}, None]
+    problem(await http.post(path), 409)
+
+    for text in ("queued", "done"):
+        await http.post("/v1/callbacks/vendor/7", content=text)
+    answers = [await http.get("/v1/callbacks/vendor/7", params={"after": after}) for after in range(3)]
+    assert ([each.text for each in answers[:2]], answers[2].status_code) == (["queued", "done"], 404)

@@ -161,6 +161,49 @@ async def test_a_resize_keeps_everything_that_partitions_hold(app, broker, worke
     assert (await examine(client, broker.management_url)).healthy
 
 
+async def test_a_resize_moves_state_signals_streams_children_and_tokens(app, broker, workers, client, trail):
+    def build(partitions):
+        built = noting_app(app.name, partitions, trail)
+
+        @built.job
+        async def parent(ctx: Context) -> list:
+            await ctx.state.set("kept", ctx.key)
+            stream = await ctx.expect("vendor", serial=ctx.key, many=True)
+            child = await ctx.submit(approved, key=f"child of {ctx.key}", id="child", delay="1s")
+            return [await child.result(), await ctx.state.get("kept"), *[(await stream).text for _ in range(3)]]
+
+        @built.job
+        async def approved(ctx: Context) -> list:
+            return [await ctx.signal("go"), await ctx.signal("go")]
+
+        return built
+
+    async def debounce(number):
+        job = await client.submit("note", key="debounced", id=f"event {number}", args={"number": number}, debounce=0)
+        return await job.result()
+
+    worker = await workers.start(build(2))
+    await client.pause("child of sw-0")
+    parents = await client.submit_many({"job": "parent", "key": key} for key in KEYS[:4])
+    for job in parents:
+        await reaches(job, "waiting")
+        await client.job(f"child of {job.key}", "child").signal("go", 1)
+        for text in "ab":
+            await client.deliver("vendor", job.key, text)
+    assert [await debounce(number) for number in (1, 2)] == [1, 2]
+    await workers.stop(worker)
+    await resize(app.name, 5, broker.url)
+
+    await workers.start(build(5))
+    await client.resume("child of sw-0")
+    for job in parents:
+        await client.job(f"child of {job.key}", "child").signal("go", 2)
+        for text in "ac":
+            await client.deliver("vendor", job.key, text)
+        assert await job.result() == [[1, 2], job.key, "a", "b", "c"]
+    assert await debounce(1) == 2
+
+
 class Interrupted(Exception):
     pass
 
