@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from inturn import App, Context, InturnError, InvalidRequest
-from inturn.broker import Verdict
+from inturn.broker import PublishResult
 from inturn.declarative import load
 from inturn.hooks import Deliver, Hmac, Reply, Request, Stripe, Submit, Unverified
 from inturn.testing import TestApp
@@ -248,7 +248,7 @@ def test_jobs_keep_their_order_when_a_queue_with_no_leader_rejects_the_first(sho
         used.add((channel, message.key))
         if is_first and message.body.startswith(b'{"job":"record"'):
             rejected.append(message)
-            return Verdict.REJECTED
+            return PublishResult.REJECTED
         return store(channel, message)
 
     monkeypatch.setattr(MemoryChannel, "store", reject_a_channels_first)

@@ -8,7 +8,7 @@ import pytest
 from inturn import Client, Context
 from inturn.admin import audit
 from inturn.admin.doctor import examine, judge_clocks, judge_version
-from inturn.broker import Verdict, declare
+from inturn.broker import PublishResult, declare
 from inturn.machine import machine
 from inturn.wire.envelope import Message
 from inturn.wire.times import wall_clock
@@ -101,7 +101,7 @@ async def test_each_deleted_queue_is_noticed_and_work_goes_on(app, noting, worke
 
 async def _is_back(admin, names, queue):
     questions = [Message(exchange, "k", b'{"op":"stats"}') for exchange in (names.jobs, names.control)]
-    return await admin.depths([queue]) and set(await admin.publish(questions)) == {Verdict.CONFIRMED}
+    return await admin.depths([queue]) and set(await admin.publish(questions)) == {PublishResult.CONFIRMED}
 
 
 @pytest.mark.partitions(1)

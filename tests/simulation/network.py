@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, deque
 from functools import partial
 
-from inturn.broker import BrokerUnavailable, Verdict
+from inturn.broker import BrokerUnavailable, PublishResult
 from inturn.testing.links import MemoryChannel, MemoryLink
 from inturn.testing.queues import MemoryBroker, Queue
 
@@ -78,7 +78,7 @@ class FaultyChannel(MemoryChannel):
         if len(queues) == 1 and queues[0].arguments and queues[0] not in self._reached:
             # A quorum queue with no leader turns a channel's first message away, yet may take its second.
             if network.random.random() < network.rejections:
-                return Verdict.REJECTED
+                return PublishResult.REJECTED
             self._reached.add(queues[0])
         return super().store(message)
 

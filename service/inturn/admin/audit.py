@@ -9,7 +9,7 @@ import structlog
 from inturn.admin.checks import harmful_policies, missing_objects, rebuild_rings, wrong_bindings
 from inturn.admin.findings import Finding, fault
 from inturn.admin.management import Management, ManagementError
-from inturn.broker import AmqpLink, BrokerError, BrokerRefused, Session, Verdict
+from inturn.broker import AmqpLink, BrokerError, BrokerRefused, PublishResult, Session
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition import PartitionContext
 from inturn.wire.envelope import JSON, Message, Properties
@@ -80,7 +80,7 @@ async def _probe_rings(admin: BrokerAdmin, context: PartitionContext) -> list[Fi
     findings = []
     for exchange in (context.names.jobs, context.names.control):
         messages = [Message(exchange, key, _HARMLESS, Properties(JSON)) for key in probe_keys(context.partitions)]
-        if Verdict.UNROUTABLE in await admin.publish(messages):
+        if PublishResult.UNROUTABLE in await admin.publish(messages):
             rebuild = rebuild_rings(context.names, context.partitions)
             remedy = f"It is being bound again. If that disturbs the ring: {rebuild}"
             findings.append(fault("bindings", f'No queue is bound to "{exchange}", so it drops everything.', remedy))

@@ -4,7 +4,7 @@ import asyncio
 
 from inturn.admin.checks import rebuild_rings
 from inturn.admin.findings import Finding, fault, listed, not_checked, ok
-from inturn.broker import NotFound, Verdict
+from inturn.broker import NotFound, PublishResult
 from inturn.broker.admin import BrokerAdmin
 from inturn.client import Client
 from inturn.wire.envelope import JSON, Message, Properties
@@ -50,8 +50,8 @@ async def _measure_arrival(admin: BrokerAdmin, exchange: str, key: str, queue: s
     before = (await admin.depths([queue])).get(queue)
     if before is None or before.consumers:
         return None
-    (verdict,) = await admin.publish([Message(exchange, key, b'{"op":"stats"}', Properties(JSON))])
+    (result,) = await admin.publish([Message(exchange, key, b'{"op":"stats"}', Properties(JSON))])
     after = (await admin.depths([queue])).get(queue)
-    if verdict is Verdict.REJECTED or after is None or after.consumers:
+    if result is PublishResult.REJECTED or after is None or after.consumers:
         return None
     return after.ready > before.ready

@@ -2,7 +2,7 @@
 
 from inturn.broker.amqp import AmqpLink, Dialer, declare
 from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, LinkLost, MessageTooLarge, NotFound
-from inturn.broker.ports import Channel, Link, Verdict
+from inturn.broker.ports import Channel, Link, PublishResult
 from inturn.broker.publisher import Publisher
 from inturn.broker.session import Session
 
@@ -17,8 +17,8 @@ __all__ = [
     "LinkLost",
     "MessageTooLarge",
     "NotFound",
+    "PublishResult",
     "Publisher",
     "Session",
-    "Verdict",
     "declare",
 ]

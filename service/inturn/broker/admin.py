@@ -12,7 +12,7 @@ from aiormq.exceptions import ChannelLockedResource
 from inturn.broker.amqp import AmqpLink
 from inturn.broker.channel import AmqpChannel
 from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, NotFound, plain_errors
-from inturn.broker.ports import Link, Verdict
+from inturn.broker.ports import Link, PublishResult
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, declare, verify
 from inturn_topology.plan import Binding, epochs_exchange
@@ -143,14 +143,14 @@ class BrokerAdmin:
         finally:
             reader.channel.close()
 
-    async def publish(self, messages: Sequence[Message]) -> list[Verdict]:
-        """Send each once, and wait for the broker's verdicts."""
-        verdicts: dict[int, Verdict] = {}
+    async def publish(self, messages: Sequence[Message]) -> list[PublishResult]:
+        """Send each once, and wait for the broker's results."""
+        results: dict[int, PublishResult] = {}
         endings: asyncio.Queue[BrokerError | None] = asyncio.Queue()
 
-        def settle(position: int, verdict: Verdict) -> None:
-            verdicts[position] = verdict
-            if len(verdicts) == len(messages):
+        def settle(position: int, result: PublishResult) -> None:
+            results[position] = result
+            if len(results) == len(messages):
                 endings.put_nowait(None)
 
         async with self.time_limit("The broker confirmed nothing"):
@@ -162,14 +162,14 @@ class BrokerAdmin:
                     raise error
             finally:
                 channel.close()
-        return [verdicts[position] for position in range(len(messages))]
+        return [results[position] for position in range(len(messages))]
 
     async def store(self, messages: Sequence[Message]) -> None:
         """Publish, and raise unless a queue took every message."""
-        for message, verdict in zip(messages, await self.publish(messages), strict=True):
-            if verdict is not Verdict.CONFIRMED:
+        for message, result in zip(messages, await self.publish(messages), strict=True):
+            if result is not PublishResult.CONFIRMED:
                 place = message.exchange or message.key
-                raise BrokerRefused(f'A message to "{place}" was {verdict.value}. Run `inturn doctor`.')
+                raise BrokerRefused(f'A message to "{place}" was {result.value}. Run `inturn doctor`.')
 
     async def bind(self, binding: Binding) -> None:
         async with self._channel() as channel:

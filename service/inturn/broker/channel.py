@@ -10,7 +10,7 @@ from inturn.broker import frames, internals
 from inturn.broker.connection import AmqpConnection
 from inturn.broker.errors import BrokerError, LinkLost, NotFound, channel_error, plain_errors
 from inturn.broker.frames import BODY, DELIVER, HEADER, METHOD_ID, NUMBER, TAG_AND_FLAG, short_string
-from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict, Verdict
+from inturn.broker.ports import OnDeliveries, OnLost, OnResult, PublishResult
 from inturn.broker.properties import Undecoded
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology.verify import depths
@@ -52,10 +52,10 @@ class AmqpChannel:
         self._got_none = False
 
         self._published = self._settled = 0
-        self._unconfirmed: dict[int, tuple[Message, OnVerdict | None]] = {}
+        self._unconfirmed: dict[int, tuple[Message, OnResult | None]] = {}
         # A return names no sequence number, but comes before its confirm and repeats the message.
         self._returned: Counter[tuple[str, bytes]] = Counter()
-        self._verdicts: list[tuple[OnVerdict, Verdict]] = []
+        self._results: list[tuple[OnResult, PublishResult]] = []
         self._deliveries: list[Delivery] = []
 
         # The message whose frames are coming in. A tag of 0 marks a return.
@@ -67,12 +67,12 @@ class AmqpChannel:
         self._socket.readers[self._number] = self
         internals.when_closed(channel, self._closed)
 
-    def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
+    def publish(self, message: Message, on_result: OnResult | None = None) -> None:
         if self._open:
             self._socket.write(frames.publish_frames(self._number, message, self._frame_max, mandatory=self._confirms))
             if self._confirms:
                 self._published += 1
-                self._unconfirmed[self._published] = message, on_verdict
+                self._unconfirmed[self._published] = message, on_result
 
     def ack(self, tag: int, *, multiple: bool = False) -> None:
         if self._open:
@@ -165,10 +165,10 @@ class AmqpChannel:
         return True
 
     def dispatch(self) -> None:
-        verdicts, self._verdicts = self._verdicts, []
-        for on_verdict, verdict in verdicts:
+        results, self._results = self._results, []
+        for on_result, result in results:
             if self._open:
-                on_verdict(verdict)
+                on_result(result)
         deliveries, self._deliveries = self._deliveries, []
         if deliveries and self._open and self._on_deliveries:
             self._on_deliveries(deliveries)
@@ -188,7 +188,9 @@ class AmqpChannel:
             self._start = tag, redelivered == 1, data[at + 1 : at + 1 + data[at]]
         elif method == frames.ACK or method == frames.NACK:
             tag, flags = TAG_AND_FLAG.unpack_from(data, at)
-            self._settle(tag, bool(flags & 1), Verdict.CONFIRMED if method == frames.ACK else Verdict.REJECTED)
+            self._settle(
+                tag, bool(flags & 1), PublishResult.CONFIRMED if method == frames.ACK else PublishResult.REJECTED
+            )
         elif method == frames.RETURN:
             _, at = short_string(data, at + 2)
             _, at = short_string(data, at)
@@ -238,13 +240,13 @@ class AmqpChannel:
         else:
             self._returned[delivery.key, body] += 1
 
-    def _settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
+    def _settle(self, tag: int, multiple: bool, result: PublishResult) -> None:
         for number in range(self._settled + 1 if multiple else tag, tag + 1):
             if pending := self._unconfirmed.pop(number, None):
-                message, on_verdict = pending
+                message, on_result = pending
                 returned = self._returned and self._take_return(message)
-                if on_verdict:
-                    self._verdicts.append((on_verdict, Verdict.UNROUTABLE if returned else verdict))
+                if on_result:
+                    self._results.append((on_result, PublishResult.UNROUTABLE if returned else result))
         if multiple or tag == self._settled + 1:
             self._settled = max(self._settled, tag)
 

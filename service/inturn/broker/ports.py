@@ -9,13 +9,13 @@ from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names
 
 
-class Verdict(Enum):
+class PublishResult(Enum):
     CONFIRMED = "confirmed"
     UNROUTABLE = "unroutable"
     REJECTED = "rejected"
 
 
-OnVerdict = Callable[[Verdict], None]
+OnResult = Callable[[PublishResult], None]
 OnDeliveries = Callable[[list[Delivery]], None]
 OnLost = Callable[[BrokerError], None]
 
@@ -23,8 +23,8 @@ OnLost = Callable[[BrokerError], None]
 class Channel(Protocol):
     """Once closed or lost, a channel ignores `publish` and `ack`, and calls nothing back."""
 
-    def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
-        """Send a persistent message. Only a channel with confirms gives a verdict."""
+    def publish(self, message: Message, on_result: OnResult | None = None) -> None:
+        """Send a persistent message. Only a channel with confirms gives a result."""
 
     def ack(self, tag: int, *, multiple: bool = False) -> None: ...
 

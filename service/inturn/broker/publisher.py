@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, MessageTooLarge, NotFound
-from inturn.broker.ports import Channel, Link, Verdict
+from inturn.broker.ports import Channel, Link, PublishResult
 from inturn.broker.session import Session
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError, TooLargeForBroker
@@ -75,17 +75,17 @@ class Publisher:
             self._held[route] = []
             channel.publish(message, partial(self._settle_first, channel, route, token))
 
-    def _settle_first(self, channel: Channel, route: _Route, token: int, verdict: Verdict) -> None:
-        if verdict is Verdict.REJECTED:
+    def _settle_first(self, channel: Channel, route: _Route, token: int, result: PublishResult) -> None:
+        if result is PublishResult.REJECTED:
             self._held[route].insert(0, token)
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._release_held, channel, route)
             return
-        if verdict is Verdict.CONFIRMED:
+        if result is PublishResult.CONFIRMED:
             if len(self._proven) >= _PROVEN_ROUTES:
                 self._proven.clear()
             self._proven.add(route)
         self._release_held(channel, route)
-        self._settle(token, verdict)
+        self._settle(token, result)
 
     def _release_held(self, channel: Channel, route: _Route) -> None:
         if channel is self._channel:
@@ -93,13 +93,13 @@ class Publisher:
                 if token in self._pending:
                     self._offer(channel, token, self._pending[token][0])
 
-    def _settle(self, token: int, verdict: Verdict) -> None:
+    def _settle(self, token: int, result: PublishResult) -> None:
         if token not in self._pending:
             return
         message, on_settled = self._pending.pop(token)
-        if verdict is Verdict.CONFIRMED:
+        if result is PublishResult.CONFIRMED:
             on_settled(None)
-        elif verdict is Verdict.UNROUTABLE:
+        elif result is PublishResult.UNROUTABLE:
             on_settled(NotFound(f'No queue is bound to "{message.exchange or message.key}".'))
         else:
             on_settled(BrokerRefused("The broker rejected the message. Does a policy limit the queue's length?"))

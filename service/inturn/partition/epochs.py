@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from typing import Self
 
-from inturn.broker import BrokerError, Channel, Link, Verdict
+from inturn.broker import BrokerError, Channel, Link, PublishResult
 from inturn.partition.history import Entry
 from inturn.wire.envelope import Message
 from inturn.wire.journal import Header, JournalUnreadable, write_entry
@@ -37,13 +37,13 @@ class Epochs:
         self._names = names
         self._partition = partition
         self._journal = names.journal(partition)
-        self._verdicts: asyncio.Queue[tuple[str, Verdict] | BrokerError] = asyncio.Queue()
+        self._results: asyncio.Queue[tuple[str, PublishResult] | BrokerError] = asyncio.Queue()
         self._superseded: set[int] = set()
 
     @asynccontextmanager
     async def opened(self, link: Link) -> AsyncIterator[Self]:
-        self._verdicts = asyncio.Queue()
-        self._channel = await link.channel(self._verdicts.put_nowait, confirms=True)
+        self._results = asyncio.Queue()
+        self._channel = await link.channel(self._results.put_nowait, confirms=True)
         try:
             yield self
         finally:
@@ -87,15 +87,15 @@ class Epochs:
         return f"{self._partition:02}.{'empty' if epoch == EMPTY else epoch}"
 
     async def _routed(self, keys: list[str], body: bytes) -> set[str]:
-        routed, verdicts = set(), self._verdicts
+        routed, results = set(), self._results
         for key in keys:
             message = Message(self._names.epochs, key, body)
-            self._channel.publish(message, lambda verdict, key=key: verdicts.put_nowait((key, verdict)))  # type: ignore[misc]
+            self._channel.publish(message, lambda result, key=key: results.put_nowait((key, result)))  # type: ignore[misc]
         for _ in keys:
-            answer = await verdicts.get()
+            answer = await results.get()
             if isinstance(answer, BrokerError):
                 raise answer
-            key, verdict = answer
-            if verdict is not Verdict.UNROUTABLE:
+            key, result = answer
+            if result is not PublishResult.UNROUTABLE:
                 routed.add(key)
         return routed

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from inturn.broker import BrokerError, Channel, Link, Verdict
+from inturn.broker import BrokerError, Channel, Link, PublishResult
 from inturn.partition.context import PartitionContext
 from inturn.partition.priorities import PriorityCheck
 from inturn.partition.sizes import SizedSender
@@ -69,12 +69,12 @@ class Outbox:
                 message = message._replace(priority=self._priorities.latest)
             self._sender.publish(message, partial(self._settle, seqno, outgoing))
 
-    def _settle(self, seqno: int | None, outgoing: Outgoing, verdict: Verdict) -> None:
+    def _settle(self, seqno: int | None, outgoing: Outgoing, result: PublishResult) -> None:
         if outgoing.to == "outcomes":
-            self._context.sampler.note(outgoing.key, verdict is not Verdict.UNROUTABLE)
+            self._context.sampler.note(outgoing.key, result is not PublishResult.UNROUTABLE)
         # A reply queue may have gone with its client, and outcomes need no listener. Nor may somebody
         # else's full queue hold the partition up.
-        if verdict is Verdict.CONFIRMED or outgoing.to in ("reply", "outcomes"):
+        if result is PublishResult.CONFIRMED or outgoing.to in ("reply", "outcomes"):
             self.unconfirmed -= 1
             if seqno is not None:
                 self.confirmed.append(seqno)
@@ -82,7 +82,7 @@ class Outbox:
                 self._release(self._target_of(outgoing))
             self._on_confirmed()
             return
-        if verdict is Verdict.UNROUTABLE:
+        if result is PublishResult.UNROUTABLE:
             self._context.alert(
                 "queue_missing",
                 f"A {outgoing.to} queue is missing or unbound. It is being declared again, and new messages "

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from inturn.broker import Channel, Verdict
+from inturn.broker import Channel, PublishResult
 from inturn.machine import LotToStore
 from inturn.partition.buffer import Buffered
 from inturn.partition.context import PartitionContext
@@ -132,8 +132,8 @@ class OverflowQueue:
     def _is_needed(self, lot_id: str) -> bool:
         return lot_id in self._machine.lot_ids or lot_id in self._writing
 
-    def _settle(self, lot: LotToStore, verdict: Verdict) -> None:
-        if verdict is Verdict.CONFIRMED:
+    def _settle(self, lot: LotToStore, result: PublishResult) -> None:
+        if result is PublishResult.CONFIRMED:
             self._may_hold_more = True
             del self._writing[lot.summary.lot_id]
             self._machine.lot_stored(lot)
@@ -141,7 +141,7 @@ class OverflowQueue:
                 self._maybe_unneeded.add(lot.summary.lot_id)
             self._on_news()
             return
-        if verdict is Verdict.UNROUTABLE:
+        if result is PublishResult.UNROUTABLE:
             self._context.repair()
         self._context.alert(
             "publish_rejected",
@@ -202,9 +202,9 @@ class OverflowQueue:
                 message = lot_message(self._queue, lot_id, self._held.pop(lot_id).content.read())
                 self._channel.publish(message, partial(self._renewed, lot_id, held))
 
-    def _renewed(self, lot_id: str, old: _Held, verdict: Verdict) -> None:
+    def _renewed(self, lot_id: str, old: _Held, result: PublishResult) -> None:
         self._may_hold_more = True
-        if verdict is Verdict.CONFIRMED:
+        if result is PublishResult.CONFIRMED:
             self.ack(old.tags)
         elif lot_id in self._held:
             self._held[lot_id].tags += old.tags

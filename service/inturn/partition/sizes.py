@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from inturn.broker import BrokerError, Channel, Link, Verdict
+from inturn.broker import BrokerError, Channel, Link, PublishResult
 from inturn.wire.envelope import Message
 from inturn.wire.parts import SMALLEST_SIZE_LIMIT, split
 
-OnVerdict = Callable[[Verdict], None]
+OnResult = Callable[[PublishResult], None]
 
 
 class SizedSender:
@@ -25,14 +25,14 @@ class SizedSender:
         self._on_lost = on_lost
         self._fits = SMALLEST_SIZE_LIMIT
         self._is_limit = False
-        self._waiting: deque[tuple[Message, OnVerdict]] = deque()
+        self._waiting: deque[tuple[Message, OnResult]] = deque()
         self._asking: asyncio.Task[None] | None = None
 
-    def publish(self, message: Message, on_verdict: OnVerdict) -> None:
+    def publish(self, message: Message, on_result: OnResult) -> None:
         if len(message.body) <= self._fits and not self._waiting:
-            self._channel.publish(message, on_verdict)
+            self._channel.publish(message, on_result)
             return
-        self._waiting.append((message, on_verdict))
+        self._waiting.append((message, on_result))
         if self._asking is None:
             self._asking = asyncio.create_task(self._send_waiting())
 
@@ -42,7 +42,7 @@ class SizedSender:
 
     async def _send_waiting(self) -> None:
         while self._waiting:
-            message, on_verdict = self._waiting[0]
+            message, on_result = self._waiting[0]
             if len(message.body) > self._fits and not self._is_limit:
                 # Rounded up, so that messages which grow little by little cost few questions.
                 size = 1 << (len(message.body) - 1).bit_length()
@@ -53,16 +53,18 @@ class SizedSender:
                     return
                 self._fits, self._is_limit = limit or size, limit is not None
             self._waiting.popleft()
-            self._send([message] if len(message.body) <= self._fits else split(message), on_verdict)
+            self._send([message] if len(message.body) <= self._fits else split(message), on_result)
         self._asking = None
 
-    def _send(self, parts: list[Message], on_verdict: OnVerdict) -> None:
-        verdicts: list[Verdict] = []
+    def _send(self, parts: list[Message], on_result: OnResult) -> None:
+        results: list[PublishResult] = []
 
-        def settle(verdict: Verdict) -> None:
-            verdicts.append(verdict)
-            if len(verdicts) == len(parts):
-                on_verdict(next((each for each in verdicts if each is not Verdict.CONFIRMED), Verdict.CONFIRMED))
+        def settle(result: PublishResult) -> None:
+            results.append(result)
+            if len(results) == len(parts):
+                on_result(
+                    next((each for each in results if each is not PublishResult.CONFIRMED), PublishResult.CONFIRMED)
+                )
 
         for part in parts:
             self._channel.publish(part, settle)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from inturn.broker import BrokerError, LinkLost, Verdict
-from inturn.broker.ports import OnDeliveries, OnLost, OnVerdict
+from inturn.broker import BrokerError, LinkLost, PublishResult
+from inturn.broker.ports import OnDeliveries, OnLost, OnResult
 from inturn.testing.queues import Consumer, MemoryBroker, Queue
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names
@@ -49,9 +49,9 @@ class MemoryChannel:
 
     # The client's end.
 
-    def publish(self, message: Message, on_verdict: OnVerdict | None = None) -> None:
+    def publish(self, message: Message, on_result: OnResult | None = None) -> None:
         if self._can_send:
-            self.to_broker(partial(self._accept, message, on_verdict))
+            self.to_broker(partial(self._accept, message, on_result))
 
     def ack(self, tag: int, *, multiple: bool = False) -> None:
         if self._can_send and self.consumer:
@@ -137,17 +137,17 @@ class MemoryChannel:
         while self._private:
             self._broker.delete(self._private.pop())
 
-    def store(self, message: Message) -> Verdict:
+    def store(self, message: Message) -> PublishResult:
         return self._broker.publish(message)
 
-    def _accept(self, message: Message, on_verdict: OnVerdict | None) -> None:
+    def _accept(self, message: Message, on_result: OnResult | None) -> None:
         try:
-            verdict = self.store(message)
+            result = self.store(message)
         except BrokerError as error:
             self._refuse(error)
             return
-        if on_verdict and self._confirms:
-            self.to_client(lambda: on_verdict(verdict) if self.open_at_client else None)
+        if on_result and self._confirms:
+            self.to_client(lambda: on_result(result) if self.open_at_client else None)
 
     def _serve(self, method: Action, answer: asyncio.Future[BrokerError | None]) -> None:
         if not self.open_at_broker:

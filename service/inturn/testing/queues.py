@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from inturn.broker import NotFound, Verdict
+from inturn.broker import NotFound, PublishResult
 from inturn.testing.world import World
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, partition_of
@@ -139,13 +139,13 @@ class MemoryBroker:
             return list(dict.fromkeys(queue for pattern, queue in bindings if _matches(pattern, key)))
         return [queue for bound, queue in bindings if kind == "fanout" or bound == key]
 
-    def publish(self, message: Message) -> Verdict:
+    def publish(self, message: Message) -> PublishResult:
         queues = self.route(message)
         for queue in queues:
             queue.put(message)
             if ttl := queue.arguments.get("x-message-ttl"):
                 self.world.after(ttl / 1000, partial(self._expire, queue))
-        return Verdict.CONFIRMED if queues else Verdict.UNROUTABLE
+        return PublishResult.CONFIRMED if queues else PublishResult.UNROUTABLE
 
     def dead_letter(self, message: Message) -> None:
         self.publish(message)

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from inturn.broker import BrokerError, Channel, Link, Verdict
+from inturn.broker import BrokerError, Channel, Link, PublishResult
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
 from inturn.wire.internal import Notice, read_notice, write_internal
 from inturn.wire.parts import Joiner, split
@@ -122,8 +122,8 @@ class Peers:
             if self._channel and peer.heard_at < late:
                 self._channel.publish(Message(self._names.workers, name, _PING), partial(self._pinged, name, peer))
 
-    def _pinged(self, name: str, peer: _Peer, verdict: Verdict) -> None:
-        if verdict is Verdict.UNROUTABLE and self._peers.get(name) is peer:
+    def _pinged(self, name: str, peer: _Peer, result: PublishResult) -> None:
+        if result is PublishResult.UNROUTABLE and self._peers.get(name) is peer:
             del self._peers[name]
             self._on_change()
 

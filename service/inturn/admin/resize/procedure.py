@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field
 from inturn.admin.resize.progress import ProgressLog, append
 from inturn.admin.resize.rebinding import Rebinding
 from inturn.admin.resize.repartition import Repartitioning
-from inturn.broker import Dialer, NotFound, Verdict
+from inturn.broker import Dialer, NotFound, PublishResult
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound, Refused
 from inturn.partition.epochs import EMPTY, Epochs, epochs_of
@@ -110,11 +110,11 @@ class _Resize:
     async def _require_no_workers(self, before: int) -> None:
         # Each worker has a queue bound there for as long as it is connected, even if it is too busy to answer.
         try:
-            verdicts = await self._admin.publish([Message(self._names.workers, EVERYONE, ROLL_CALL)])
+            results = await self._admin.publish([Message(self._names.workers, EVERYONE, ROLL_CALL)])
         except NotFound:
-            verdicts = []
+            results = []
         depths = await self._admin.depths(self._names.jobs_queue(number) for number in range(before))
-        if Verdict.CONFIRMED in verdicts or any(depth.consumers for depth in depths.values()):
+        if PublishResult.CONFIRMED in results or any(depth.consumers for depth in depths.values()):
             raise ResizeRefused(
                 f'Workers of app "{self._names.app}" are running. Stop them all, and run this again. '
                 "Clients can go on submitting."

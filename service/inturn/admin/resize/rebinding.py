@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from inturn.admin.resize.progress import ProgressLog
-from inturn.broker import Verdict
+from inturn.broker import PublishResult
 from inturn.broker.admin import BrokerAdmin
 from inturn.partition.intake import PREFETCH
 from inturn.partition.routing import forwarded
@@ -93,14 +93,14 @@ class Rebinding:
     async def _probe_ring(self, key_path: list[int]) -> list[int]:
         """Empty the queues of all that they hold now, and return those in the ring by place."""
         keys, properties = probe_keys(self._queues + 1), Properties(JSON, headers={_PROBE_HEADER: new_id()})
-        verdicts = await self._admin.publish([Message(self._exchange, key, _HARMLESS, properties) for key in keys])
+        results = await self._admin.publish([Message(self._exchange, key, _HARMLESS, properties) for key in keys])
         order = [number for number in range(self._queues) if number not in key_path] + key_path
         marks = [
             Message("", self._queue(number), _HARMLESS, properties, rank) for number in order for rank in _END_RANKS
         ]
         await self._admin.store(marks)
         landed = {key: number for number in order for key in await self._empty(number, properties)}
-        if set(verdicts) == {Verdict.UNROUTABLE}:
+        if set(results) == {PublishResult.UNROUTABLE}:
             return []
         if len(landed) < len(keys):
             raise self._foreign_binding()
