@@ -40,7 +40,10 @@ async def test_the_samples_of_a_page_run_in_order(page, own_vhost, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     samples = samples_of(page)
     if any("def test_" in sample for sample in samples):
-        (tmp_path / "test_sample.py").write_text("\n\n".join(samples))
+        for sample in samples:
+            named = re.match(r"# (\w+\.py)\n", sample)
+            with (tmp_path / (named[1] if named else "test_sample.py")).open("a") as file:
+                file.write(f"{sample}\n\n")
         command = [sys.executable, "-m", "pytest", "-q", "-o", "asyncio_mode=auto"]
         process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         output, _ = await process.communicate()
