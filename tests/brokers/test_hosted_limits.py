@@ -10,6 +10,7 @@ import pytest
 from inturn import App, Client, Context, SyncClient
 from inturn.admin.doctor import examine
 from inturn.broker import Dialer, declare
+from inturn.client.errors import SubmitTimeout
 from inturn.dev.broker import EmbeddedBroker
 from inturn.http import create_api
 from inturn.wire.envelope import Message
@@ -18,6 +19,7 @@ from inturn_topology import TopologyError, partition_of
 from tests.support.apps import Workers
 from tests.support.commands import isolate, run_beside
 from tests.support.management import Management, path
+from tests.support.proxy import Proxy
 from tests.support.signals import PATIENCE, eventually
 
 pytestmark = [pytest.mark.xdist_group("hosted"), pytest.mark.usefixtures("logs")]
@@ -80,6 +82,21 @@ async def test_a_job_too_large_for_the_broker_is_refused_and_holds_up_no_other(a
 
     assert (await large.result(), await last.result()) == (200_000, 1)
     assert "".join(text for _, text in trail) == "abcfg"
+
+
+async def test_a_large_batch_outlasts_a_short_outage_and_is_not_sent_in_a_long_one(app, hosted):
+    batch = [note("a" * 100_000), note("b")]
+    with Proxy(hosted.url) as route:
+        async with Client(app.name, route.url, timeout=0.5) as client:
+            route.refuse()
+            with pytest.raises(SubmitTimeout, match="nothing was sent") as raised:
+                await client.submit_many(batch)
+            assert len(raised.value.unconfirmed) == 2
+
+            client.transport.timeout = PATIENCE
+            asyncio.get_running_loop().call_later(0.2, route.restore)
+            await client.submit_many(batch)
+            assert (await client.backlog()).jobs == 2
 
 
 async def test_every_interface_says_that_the_broker_takes_no_such_size(app, hosted, client, tmp_path, monkeypatch):

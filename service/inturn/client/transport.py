@@ -55,10 +55,12 @@ class Transport:
 
     async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
         """Return once the broker has confirmed them all."""
+        # Counted from now, so that in an outage the batches that wait their turn do not each wait anew.
+        deadline = asyncio.get_running_loop().time() + self.timeout
         try:
             async with self._in_order:
                 if len(messages) > 1:
-                    await self._refuse_if_too_large(messages, ids)
+                    await self._refuse_if_too_large(messages, ids, deadline)
             unconfirmed = await _Batch(self._publisher, messages).run(self.timeout)
         except NotFound as error:
             raise AppNotFound(self.names.app) from error
@@ -127,14 +129,14 @@ class Transport:
             "The request is in the broker, and takes effect when one does. If one is, `inturn doctor` says why."
         )
 
-    async def _refuse_if_too_large(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
+    async def _refuse_if_too_large(self, messages: Sequence[Message], ids: Sequence[str], deadline: float) -> None:
         """Ask first, so that a batch is refused whole and no key's later job goes on without an earlier one."""
         sizes = [len(message.body) for message in messages]
         if (size := max(sizes)) <= _SURELY_FITS:
             return
         position, limit, answered = sizes.index(size), None, False
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout_at(deadline):
                 while not answered:
                     try:
                         link = await self.session.link()
