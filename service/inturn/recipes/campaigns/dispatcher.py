@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from inturn.recipes.campaigns.items import Item, write_items
+from inturn.recipes.campaigns.items import Item, item_from, write_items
 from inturn.recipes.messages import reporting_to
 from inturn.runner.system import SystemJob
 from inturn.wire.campaign_run import CampaignRun, Child, Chunk
@@ -51,13 +51,11 @@ class Backlog:
                 if taken:
                     break
                 count = 1
-            wanted = list(
-                map(Item._make, orjson.loads(self._job.read(_name(chunk)))[-chunk.left :][: count - len(taken)])
-            )
-            room -= len(orjson.dumps(wanted, default=tuple)) + _NUMBERS_BYTES * len(wanted)
+            wanted = orjson.loads(self._job.read(_name(chunk)))[-chunk.left :][: count - len(taken)]
+            room -= len(orjson.dumps(wanted)) + _NUMBERS_BYTES * len(wanted)
             if taken and room < 0:
                 break
-            taken += wanted
+            taken += map(item_from, wanted)
             chunk.left -= len(wanted)
             if not chunk.left:
                 self._job.forget([_name(backlog.pop(0))])

@@ -1,8 +1,7 @@
 """One call of a campaign's handler, and the dead letter of an item that is out of attempts."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -50,12 +49,16 @@ class Item(NamedTuple):
     json: str
 
 
+# `Item._make` would add a tenth to what an item costs.
+item_from: Callable[[Iterable[Any]], Item] = partial(tuple.__new__, Item)
+
+
 def write_items(items: list[Item]) -> str:
     return orjson.dumps(items, default=tuple).decode()
 
 
 def read_items(items: str | list[Any]) -> list[Item]:
-    return list(map(Item._make, orjson.loads(items) if isinstance(items, str) else items))
+    return list(map(item_from, orjson.loads(items) if isinstance(items, str) else items))
 
 
 class StoredFiring(BaseModel):
@@ -161,7 +164,8 @@ class ItemSender:
 
         It sets the task's context.
         """
-        definition, errors = self._definition, dict[int, BaseException]()
+        definition = self._definition
+        errors: dict[int, BaseException] = {}
         context = ItemContext(self._job, definition.name, self._run, items)
         if definition.batch:
             values = self._read_each(context, errors)

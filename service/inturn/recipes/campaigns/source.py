@@ -14,7 +14,7 @@ from inturn.app.campaigns import Paged
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS
 from inturn.app.errors import Fail
 from inturn.recipes.campaigns.dispatcher import BATCH_BYTES, Backlog, size_of
-from inturn.recipes.campaigns.items import Item
+from inturn.recipes.campaigns.items import Item, item_from
 from inturn.runner.attempt import Attempt, next_attempt
 from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire.campaign_run import CampaignRun, Position
@@ -150,7 +150,7 @@ class SourceReader:
         parts: list[list[Item]] = []
         used = room = 0
         for index, value in enumerate(page.items, position.items):
-            item = Item(index, 0, 0, self._encode(value))
+            item = item_from((index, 0, 0, self._encode(value)))
             used += (size := size_of(item))
             if size > BATCH_BYTES:
                 raise Fail(
