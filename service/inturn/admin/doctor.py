@@ -10,6 +10,7 @@ from inturn.admin.failover import slow_failover
 from inturn.admin.findings import Finding, Report, fault, listed, not_checked, ok, warning
 from inturn.admin.management import Management, ManagementError
 from inturn.admin.rings import check_ring
+from inturn.admin.schedules import check_schedules
 from inturn.admin.store import check_store
 from inturn.admin.subscriptions import check_subscriptions
 from inturn.broker import BrokerError
@@ -75,6 +76,7 @@ class _Checks:
             "workers": self._fleet,
             "partitions": self._owners,
             "jobs": self._jobs,
+            "schedules": lambda: check_schedules(self._client, all_owned=self._all_owned),
             "subscriptions": self._subscriptions,
             "ring": self._rings,
             "clocks": self._clocks,
