@@ -121,6 +121,11 @@ class Context(Generic[Resources]):
         return unique_name(self._run, step[0]) if step else self._run.varies(unique_name(self._run, WHOLE_JOB))
 
     @property
+    def idempotency_keys(self) -> list[str]:
+        """In a campaign with `batch`, the key of each item in the list. Elsewhere, just `idempotency_key`."""
+        return [self.idempotency_key]
+
+    @property
     def resources(self) -> Resources:
         """What the app's `lifespan` yielded. Annotate the parameter as `Context[ItsType]` to have it checked."""
         resources: Resources = self._run.resources

@@ -136,13 +136,14 @@ class BatchRunner:
         self._per_call = definition.batch or 1
         self._progress = _STORED_PROGRESS.validate_python(job.read(_PROGRESS, {}))
         self._lost_runs = job.read(_RUNS, 0)
-        self._open: set[int] = set()
+        self._calls: dict[int, list[int]] = {}
+        """The places of the items in each call that is under way, by the first of them."""
         self._sends: list[Outgoing] = []
         self._pacing = asyncio.Lock()
         self._closed = False
         self._changed = False
         self._next_start = self._began = self._last_begun = self._recorded = self._loop.time()
-        self._begun = self._busy = 0
+        self._begun = 0
         self._is_long = len(items) > FEWEST_PER_TASK * spec.tasks * self._per_call
         if definition.at_most_once:
             self._window = min(spec.tasks, ceil(spec.rate * POLL_SECONDS / self._per_call)) if spec.rate else spec.tasks
@@ -195,7 +196,7 @@ class BatchRunner:
             await self._job.poll()
             if work.done():
                 return
-            busy = self._busy
+            busy = len(self._calls)
             stalled = busy == self._spec.tasks and self._loop.time() - self._last_begun > BATCH_SECONDS
             gives_back = stalled and bool(self._unbegun()) and not self._progress.redo
             if gives_back:
@@ -217,24 +218,24 @@ class BatchRunner:
                 return
             self._allowed -= 1
             self._begun, self._last_begun = self._begun + 1, self._loop.time()
-            places = [self._next_place() for _ in range(self._next_call_size())] if is_list else [self._next_place()]
-            self._open.update(places)
-            self._busy += 1
-            items = [self._items[place] for place in places]
+            if is_list:
+                places = [self._next_place() for _ in range(self._next_call_size())]
+                items = [self._items[place] for place in places]
+            else:
+                places = [place := self._next_place()]
+                items = [self._items[place]]
+            self._calls[places[0]] = places
             errors = await (sender.send_within_limits(items, self._must_halt) if limited else sender.send(items))
             if errors is None:
-                self._busy -= 1
-                self._open.difference_update(places)
-                progress.redo += reversed(places)
+                progress.redo += reversed(self._calls.pop(places[0]))
                 return
             if errors and self._closed and any(isinstance(each, asyncio.CancelledError) for each in errors.values()):
                 return
-            self._busy -= 1
             progress.sent += len(places) - len(errors)
             for place in places if errors else ():
                 if (error := errors.get(self._items[place].position)) is not None:
                     self._note_failure(place, error, sender)
-            self._open.difference_update(places)
+            del self._calls[places[0]]
             self._changed = True
 
     def _next_place(self) -> int:
@@ -310,13 +311,14 @@ class BatchRunner:
     def _record(self) -> asyncio.Future[None]:
         """Record where to go on from if this run were lost now."""
         progress = self._progress
+        begun = [place for places in self._calls.values() for place in places]
         fields = _STORED_PROGRESS.dump_python(progress, mode="json")
         if self._definition.at_most_once:
             allowed = min(self._allowed * self._per_call, self._unbegun())
-            fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(self._open)}
+            fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(begun)}
         else:
             # Sorted, so that the same calls are made again and a provider can tell them by their keys.
-            fields["redo"] = sorted([*progress.redo, *self._open], reverse=True)
+            fields["redo"] = sorted([*progress.redo, *begun], reverse=True)
         sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
         # A record clears its job of suspicion, so one with no progress would let an item kill workers for ever.
         if self._job.read(_PROGRESS) != fields:
