@@ -1,6 +1,7 @@
 import asyncio
 import threading
 
+import anyio
 import pytest
 
 from inturn import Context, Fail, JobCancelled, JobFailed, JobNotFound
@@ -242,3 +243,49 @@ async def test_a_steps_own_finally_block_does_not_shield_it_from_a_cancel(app, w
     job = await client.submit("upgrade", key="k")
     await trail.has("flashing")
     await cancel(job)
+
+
+async def test_a_cancel_runs_the_finally_step_of_a_generator(app, workers, client, trail, note):
+    async def pages():
+        try:
+            yield 1
+        finally:
+            await note("closed")
+
+    @app.job
+    async def job(ctx: Context) -> None:
+        async for _ in pages():
+            await ctx.sleep("1h")
+
+    await workers.start(app)
+    handle = await client.submit("job", key="k")
+    await reaches(handle, "waiting")
+    await cancel(handle)
+    assert trail == ["closed"]
+
+
+async def test_a_job_is_handed_over_inside_a_cancel_scope_of_anyio(app, workers, client, note, trail):
+    scopes, began = [], asyncio.Event()
+
+    @app.step
+    async def slow() -> None:
+        began.set()
+        await asyncio.Event().wait()
+
+    @app.job
+    async def job() -> None:
+        with anyio.move_on_after(3600) as scope:
+            scopes.append(scope)
+            await slow()
+        await note("moved on")
+
+    worker = await workers.start(app)
+    handle = await client.submit("job", key="k")
+    await began.wait()
+    await workers.stop(worker, at_once=True)
+    began.clear()
+    await workers.start(app)
+    await began.wait()
+    scopes[-1].deadline = anyio.current_time()
+    await handle.result()
+    assert trail == ["moved on"]
