@@ -36,6 +36,7 @@ class Load:
         self._keys = keys
         self._longest_delay = longest_delay
         self._chance = random.Random(f"{seed} load")
+        self._labels = random.Random(f"{seed} labels")
         self._jobs = self._invent_jobs()
         self._items = 0
 
@@ -47,7 +48,10 @@ class Load:
             jobs.append((key, str(number), plan, None if delay is None else started + delay))
         self._record("sent", jobs)
         submissions = [
-            {"job": "work", "key": key, "id": job_id, "args": {"plan": plan}} | ({"at": _moment(due)} if due else {})
+            {"job": "work", "key": key, "id": job_id, "args": {"plan": plan}}
+            | ({"at": _moment(due)} if due else {})
+            # Neither may change the order within a key.
+            | {"priority": self._labels.choice((None, None, "low", "high")), "tenant": self._labels.choice("abc")}
             for key, job_id, plan, due in jobs
         ]
         await insist(lambda: self._client.submit_many(submissions))

@@ -212,9 +212,12 @@ class _Checks:
         for full in (each for each in answers.values() if each.full):
             longest = sorted(full.stuck, key=lambda each: -each.queued)[:3]
             keys = "".join(f' Key "{each.key}" has {each.queued:,} waiting: {each.reason}.' for each in longest)
-            remedy = "Get those keys going (`inturn status KEY` says how), or spread the load with `inturn resize`."
+            remedy = "Get those keys going (`inturn status KEY` says how), raise --memory, or add workers."
             message = f"Partition {full.partition} is full, so its backlog is not being read.{keys}"
             findings.append(fault("partitions", message, remedy))
+        if short := [each.partition for each in answers.values() if each.short_of_memory]:
+            message = f"Jobs wait to begin until their worker has memory for them: partition {listed(short)}."
+            findings.append(warning("partitions", message, "If it lasts, raise --memory or add workers."))
         if any(each.paused for each in answers.values()):
             findings.append(warning("partitions", "The app is paused.", "`inturn resume --all` lets jobs begin."))
         return findings or [ok("partitions", "Each has an owner, and room.")]
