@@ -47,13 +47,15 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} partitions of {{ $labels.app }} hold all the jobs they may"
-          description: Other keys wait behind a long one. The dashboard lists it under the stuck keys.
+          summary: "{{ $value }} partitions of {{ $labels.app }} have stopped reading, for lack of memory"
+          description: Raise --memory, add workers, or free the stuck keys that the dashboard lists.
 
       - alert: InturnBacklogGrowing
         expr: >-
-          max by (app) (min_over_time(inturn_jobs_unread[10m])) > 1000
-          and max by (app) (deriv(inturn_jobs_unread[10m])) > 0
+          (max by (app) (min_over_time(inturn_jobs_unread[10m])) > 1000
+          and max by (app) (deriv(inturn_jobs_unread[10m])) > 0)
+          or (sum by (app) (min_over_time(inturn_jobs{state="queued"}[10m])) > 1000
+          and sum by (app) (deriv(inturn_jobs{state="queued"}[10m])) > 0)
         for: 10m
         labels: {severity: warning}
         annotations:

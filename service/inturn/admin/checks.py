@@ -69,7 +69,7 @@ def _losses(names: Names) -> dict[str, str]:
         names.jobs: "Its unread jobs are lost: submit them again, with the same ids.",
         names.control: "Its unread cancels, callbacks and urgent jobs are lost: send them again.",
         f"{names.app}.journal": "Its partition's unfinished jobs, pauses and remembered ids are lost.",
-        f"{names.app}.overflow": "The waiting jobs that it held for its partition are lost: cancel them, and submit them again.",
+        f"{names.app}.overflow": "The queued jobs that it held are lost: cancel them, and submit them again.",
         f"{names.app}.delay": (
             "Its delayed jobs are lost, and once due they hold up their keys' later ones. "
             "Find them with `inturn jobs --state scheduled`, and cancel or replace them."
