@@ -1,6 +1,7 @@
 """The runs of one event loop: it starts their code, and passes the engine's notices on to it."""
 
 import asyncio
+import gc
 import contextvars
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -26,6 +27,9 @@ log = structlog.get_logger()
 
 # So few start together that a short job is still in the processor's cache when it ends.
 _STARTS_PER_PASS = 64
+# A collection takes longer with more runs, so it then comes later.
+_COLLECT_AFTER_BYTES = 16_000_000
+_BYTES_PER_RUN = 10_000
 _TICK_SECONDS = 0.5
 
 
@@ -39,6 +43,7 @@ class Runner:
         self._engine = engine
         self._loop = shared.loop
         # The launches of each commit stay together, so that short jobs end in one commit too.
+        self._ended_bytes = 0
         self._unstarted: deque[deque[Launch]] = deque()
         self._unwound = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -125,6 +130,11 @@ class Runner:
     def run_ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         del self.executions[execution.key, execution.fence]
         execution.run.end(ending)
+        # A run that has ended can linger in a reference cycle, and the collector goes by objects, not by their size.
+        self._ended_bytes += len(execution.job.body)
+        if self._ended_bytes > _COLLECT_AFTER_BYTES + _BYTES_PER_RUN * len(self.executions):
+            self._ended_bytes = 0
+            self._loop.call_soon(gc.collect)
 
     def _start_some(self) -> None:
         started = 0
