@@ -80,8 +80,20 @@ class Scene:
         self.partition.machine._state.lanes.wake("woken")
         self.send_in_parts("joined")
         self.use_a_rate()
+        self.overflow()
         self.carry("carried-and-read")
         self.test.status("nobody")
+
+    def overflow(self):
+        """A paused key gets a job in a stored lot, one that is cancelled there, and one in the journal."""
+        test = self.test
+        test.wait(test.client.pause("overflowed"))
+        with patch.object(self.harness._worker.context.memory, "queued_share", 0):
+            with patch("inturn.machine.paging.LOT_BYTES", 1):
+                self.submit("echo", "overflowed", args={"text": "stored"})
+                test.submit("echo", key="overflowed", id="cancelled", tenant="gone")
+            test.submit("echo", key="overflowed", id="2", args={"text": "journaled"}, priority="high")
+        test.cancel_where(tenant="gone")
 
     def send_in_parts(self, key):
         with patch("inturn.wire.parts.PART_BYTES", 10):
@@ -124,6 +136,7 @@ class Scene:
         self.publish(control, "unread-urgent", {"job": "echo", "id": "1", "urgent": True})
         self.publish(control, "vendor/asker-snapshot", b"by header", headers={KIND_HEADER: "callback"})
         self.publish(control, "vendor/asker-commits", {"op": "deliver", "body": "by request"})
+        self.publish(control, "overflowed", {"op": "resume"})
         self.publish(control, "cancel-unread", {"op": "cancel", "id": "1"})
         for op in ("status", "result", "pause", "resume", "stats", "find", "resume_app"):
             fields = {"op": op, "id": "1"} if op == "result" else {"op": op}

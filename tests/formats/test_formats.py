@@ -71,6 +71,10 @@ def test_the_stored_jobs_run_on(number):
             assert (test.job(key, "1").result(), test.job(key, "1").steps) == (["before", "2030-01-07"], ["note"])
             assert test.job(key, "behind").result() == "naïve \N{SNOWMAN}"
 
+        if number > 1:
+            assert [test.job("overflowed", job_id).result() for job_id in "12"] == ["stored", "journaled"]
+            assert test.job("overflowed", "cancelled").state == "cancelled"
+
         letters = {letter.key: letter.resumable for letter in test.dead_letters}
         assert letters == {"fragile-snapshot": True, "fragile-commits": True, "unreadable": False}
         assert test.status("fragile-snapshot").paused
@@ -95,7 +99,7 @@ def test_the_fixtures_hold_every_kind_of_message_and_each_is_understood():
         read_event(Delivery(1, False, message.key, message.body, message.properties), 0)
         for number in FORMATS
         for queue, messages in queues_of(number).items()
-        if queue not in (JOURNAL, "stored.dead")
+        if queue not in (JOURNAL, "stored.dead", "stored.overflow.00")
         for message in messages
     ]
     assert {type(event) for event in events} == set(get_args(Event)) - {Bad}
