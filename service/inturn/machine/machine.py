@@ -288,6 +288,10 @@ class Machine:
         return self._paging.is_full
 
     @property
+    def is_near_overflow(self) -> bool:
+        return self._paging.is_near_overflow
+
+    @property
     def wants_jobs(self) -> bool:
         return not (self._paging.is_behind or self._paging.is_full)
 

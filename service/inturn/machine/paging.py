@@ -11,7 +11,7 @@ from inturn.machine.memory import SMALL_BODY, Memory, queued_bytes
 from inturn.machine.state import State
 from inturn.machine.state.overflow import PLACES, Summary
 from inturn.wire.lots import LOT_BYTES, size_in_lot, write_lot
-from inturn.wire.submission import Job
+from inturn.wire.submission import BOOKKEEPING, Job
 
 # In shares: the room for jobs that will start soon, and for those that came back and wait, as for a permit.
 _SOON_SHARES = 2
@@ -60,6 +60,10 @@ class Paging:
     def is_behind(self) -> bool:
         """Whether so many lots await the broker's confirm that reading should wait too."""
         return self._overflow.unstored_bytes > max(self._memory.queued_share, 2 * LOT_BYTES)
+
+    @property
+    def is_near_overflow(self) -> bool:
+        return self._overflow.count > 0 or queued_bytes(self._state) > self._memory.queued_share // 2
 
     def fits(self, job: Job, *, starts_soon: bool = False) -> bool:
         share = self._memory.queued_share
@@ -116,7 +120,7 @@ class Paging:
     def may_begin(self, key: str, job: Job) -> bool:
         if len(job.body) > SMALL_BODY:
             self.measure()
-        if self._memory.has_room_to_begin(len(job.body)):
+        if self._memory.has_room_to_begin(len(job.body)) or job.name.startswith(BOOKKEEPING):
             return True
         last = self._lanes.active.get(self._extra_begun.get(job.name, ""))
         if last and last.job.name == job.name:

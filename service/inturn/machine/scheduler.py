@@ -132,9 +132,13 @@ class LaneScheduler:
             self.reservations.withdraw(key, unless_for=job.id)
         if job.urgent or (key not in lanes.overflowed and (paging.fits(job) or (is_first and self._is_next(key, job)))):
             lanes.add(key, job)
+            source: Source = "queued"
         else:
             paging.overflow(key, job)
-        if (is_first or may_move) and (flow := self._flow_of(key)) and (flow != before or job.urgent):
+            source = "overflow"
+        if is_first:
+            self.ready.add(tuple.__new__(Flow, (rank_of(job), job.tenant, job.name, job.delayed, source)), key)
+        elif may_move and (flow := self._flow_of(key)) and (flow != before or job.urgent):
             self.ready.add(flow, key)
 
     def withdraw(self, key: str, job: Job) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from inturn.machine import Launch, Memory, WorkerInfo
 from inturn.partition.buffer import MessageBuffer
+from inturn.partition.pace import WindowCount
 from inturn.partition.slots import Slots
 from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
@@ -119,6 +120,7 @@ class PartitionContext:
     memory: Memory
     buffer: MessageBuffer = field(init=False)
     read_budget: ReadBudget = field(default_factory=ReadBudget)
+    starts: WindowCount = field(default_factory=WindowCount)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Jobs that ended here, by name and state."""
     logged: Counter[str] = field(default_factory=Counter)

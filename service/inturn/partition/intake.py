@@ -7,6 +7,7 @@ from inturn.broker import BrokerError, Channel, Link
 from inturn.machine import Machine, read_event
 from inturn.partition.buffer import Buffered, MessageBuffer
 from inturn.partition.context import PartitionContext
+from inturn.partition.pace import ReadPace
 from inturn.partition.priorities import PriorityCheck
 from inturn.partition.routing import RoutingCheck, forwarded
 from inturn.wire.envelope import Delivery, Target
@@ -85,7 +86,8 @@ class Intake:
         self._machine = machine
         self._number = number
         self._routing = RoutingCheck(number, context.partitions)
-        self._awaits_budget = False
+        self.pace = ReadPace(context.starts)
+        self.is_paced = self._awaits_budget = False
 
     async def open(self, link: Link, consumer: str, on_lost: Callable[[BrokerError], None]) -> None:
         await self.control.open(link, self._context.names.control_queue(self._number), consumer, on_lost)
@@ -98,18 +100,22 @@ class Intake:
     @property
     def has_more(self) -> bool:
         """Whether there is more to read now, and the read budget will not call for it."""
-        return bool(self._unread(self.control)) or (not self._awaits_budget and self._wants_jobs())
+        return bool(self._unread(self.control)) or (not (self._awaits_budget or self.is_paced) and self._wants_jobs())
 
     def read(self, read_later: Callable[[], None], now: int) -> None:
         machine = self._machine
-        machine.unread, self._awaits_budget = self._unread(self.jobs), False
+        machine.unread, self._awaits_budget, self.is_paced = self._unread(self.jobs), False, False
         if self._unread(self.control):
             # A question about a key looks through every delayed job, so with many of those only a few are read.
             self._read(self.control, 1 + _SCANS_PER_PASS // (1 + machine.delayed_count), now)
         while self._wants_jobs():
+            if self.pace.has_read_enough(now) and machine.is_near_overflow:
+                self.is_paced = True
+                break
             if not self._context.read_budget.allow(read_later):
                 self._awaits_budget = True
                 break
+            self.pace.count_reads(min(_READ_JOBS, len(self.jobs.delivered)), now)
             self._read(self.jobs, _READ_JOBS, now)
         machine.unread = self._unread(self.jobs)
 

@@ -13,6 +13,7 @@ from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
 from inturn.partition.outbox import Outbox
 from inturn.partition.overflow import OverflowQueue
+from inturn.partition.pace import WINDOW_MS
 from inturn.partition.troubles import JournalTroubles
 from inturn.wire.internal import Internal
 
@@ -104,7 +105,8 @@ class Partition:
 
     def start_runs(self, flow: Flow, slots: int) -> int:
         self._flush_soon()
-        started = self.machine.start(flow, slots, self._context.clock())
+        started = self.machine.start(flow, slots, now := self._context.clock())
+        self._intake.pace.count_starts(started, now)
         self._act_at_once()
         return started
 
@@ -208,6 +210,8 @@ class Partition:
             self._act_at_once()
         if (next_tick := now if self._intake.has_more else machine.next_tick()) is not None:
             self._wake_at(next_tick, now)
+        if self._intake.is_paced:
+            self._wake_at(now + WINDOW_MS, now)
 
     def _handle_run_messages(self, now: int) -> None:
         messages, self._unhandled, handle = self._unhandled, [], self.machine.handle_internal

@@ -1,8 +1,8 @@
 """The runs of one event loop: it starts their code, and passes the engine's notices on to it."""
 
 import asyncio
-import gc
 import contextvars
+import gc
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
