@@ -22,6 +22,7 @@ from typing_extensions import TypedDict
 from inturn.app.context import Context
 from inturn.app.errors import Fail
 from inturn.app.job_results import result_json
+from inturn.app.secret_paths import secret_paths
 from inturn.app.stored_values import Misfit, StoredValue
 from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
@@ -63,6 +64,7 @@ class Arguments:
         except PydanticUserError as error:
             raise TypeError(f'An argument of job "{job}" has a type that JSON cannot carry: {error}') from error
         self._restorer = Restorer(classes_in(self.adapter.core_schema), foreign=True)
+        self.secrets = secret_paths(self.adapter.core_schema)
         self._takes_decimal = any(node.get("type") == "decimal" for node in nodes_of(self.adapter.core_schema))
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:

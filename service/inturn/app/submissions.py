@@ -1,7 +1,7 @@
 """From what a caller gives to the message that submits it. Whatever can be checked here is."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -19,6 +19,8 @@ from inturn_topology import Names
 
 if TYPE_CHECKING:
     from inturn.app.app import App
+
+T = TypeVar("T")
 
 
 def write_submission(names: Names, given: Mapping[str, Any], now: int, properties: Properties) -> tuple[Message, str]:
@@ -66,9 +68,7 @@ def write_checked_submission(
     return message, job_id
 
 
-def write_each(
-    jobs: Iterable[Mapping[str, Any]], write: Callable[[Mapping[str, Any]], tuple[Message, str]]
-) -> tuple[list[Message], list[str]]:
+def write_each(jobs: Iterable[T], write: Callable[[T], tuple[Message, str]]) -> tuple[list[Message], list[str]]:
     """The messages of a list of jobs, and their ids. An error names the job's place in the list."""
     messages, ids = [], []
     for position, fields in enumerate(jobs):

@@ -14,6 +14,9 @@ from inturn.wire.limits import MAX_BODY, MB
 
 T = TypeVar("T", bound=fields.Request)
 
+# In the scope of a request whose body `read_model` has read.
+ORDER = "inturn.order"
+
 
 async def read_body(request: Request, limit: int = MAX_BODY) -> bytes:
     declared = request.headers.get("content-length", "")
@@ -30,7 +33,9 @@ async def read_body(request: Request, limit: int = MAX_BODY) -> bytes:
 
 async def read_model(request: Request, model: type[T]) -> T:
     """Not FastAPI's own body parameter, which has no limit of size or nesting. No body is an empty object."""
-    return fields.validated(model, read_exact_object((await read_body(request)).strip() or b"{}"))
+    order = fields.validated(model, read_exact_object((await read_body(request)).strip() or b"{}"))
+    request.scope[ORDER] = order
+    return order
 
 
 def described_by(model: type[fields.Request]) -> dict[str, Any]:

@@ -14,13 +14,20 @@ from inturn.http.auth import NEEDS_SIGNATURE, NO_TOKEN
 from inturn.http.bodies import json_response, read_body
 from inturn.http.parameters import Segment, Wait, only_known_parameters, seconds_to_wait
 from inturn.http.problems import HttpError
+from inturn.http.routing import GuardedRoute
 from inturn.http.waiting import while_connected
 from inturn.wire.callbacks import Callback, CallbackTimeout, sign_mailbox
 from inturn.wire.limits import MAX_STREAM
 
-router = APIRouter(prefix="/v1/callbacks", tags=["Callbacks"])
+router = APIRouter(prefix="/v1/callbacks", tags=["Callbacks"], route_class=GuardedRoute)
 
 _BYTES = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+# The docs page offers a box for the first two, and a file for the last.
+_ANY_BODY = {
+    "application/json": {"schema": {}, "example": {"status": "ok"}},
+    "text/plain": {"schema": {"type": "string"}},
+    **_BYTES,
+}
 _FITS_A_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?")
 # The body is a stranger's, so a browser must not run it as a page of this origin.
 _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff", "cache-control": "no-store"}
@@ -30,7 +37,7 @@ _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosni
     "/{source}/{serial}",
     status_code=202,
     response_description="The broker has the callback.",
-    openapi_extra={"requestBody": {"content": _BYTES}},
+    openapi_extra={"requestBody": {"content": _ANY_BODY}},
 )
 async def deliver_callback(request: Request, source: Segment, serial: Segment) -> Response:
     """Hand any body to whoever waits for it, now or within 10 minutes.
@@ -83,10 +90,11 @@ def _check_signature(request: Request, source: str, serial: str) -> None:
     signature, expires = request.query_params.get("signature"), request.query_params.get("expires", "")
     if not signature or not re.fullmatch(r"[0-9]{1,12}", expires):
         raise HttpError(401, NO_TOKEN)
-    if not (secret := os.environ.get("INTURN_SIGNING_KEY")):
+    if not os.environ.get("INTURN_SIGNING_KEY"):
         raise HttpError(401, "This API has no INTURN_SIGNING_KEY, so it cannot check a signed URL.")
-    expected = sign_mailbox(secret, app_of(request).name, source, serial, int(expires))
-    if not hmac.compare_digest(signature.encode(), expected.encode()):
+    keys = filter(None, map(os.environ.get, ("INTURN_SIGNING_KEY", "INTURN_SIGNING_KEY_PREVIOUS")))
+    expected = (sign_mailbox(key, app_of(request).name, source, serial, int(expires)) for key in keys)
+    if not any(hmac.compare_digest(signature.encode(), each.encode()) for each in expected):
         raise HttpError(401, "The URL's signature does not fit this mailbox.")
     if int(expires) < time.time():
         raise HttpError(401, "The URL has expired: the wait for this callback is over.")

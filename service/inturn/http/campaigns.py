@@ -9,12 +9,18 @@ from inturn.client.failures import CampaignFailures
 from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_model
 from inturn.http.parameters import Segment, idempotency_key_of, only_known_parameters
+from inturn.http.routing import GuardedRoute
 from inturn.http.waiting import while_connected
 from inturn.wire import fields
 from inturn.wire.limits import MAX_PAGE
 from inturn.wire.recurring import CampaignStatus, ScheduleStatus
 
-router = APIRouter(prefix="/v1", tags=["Schedules and campaigns"], dependencies=[Depends(only_known_parameters)])
+router = APIRouter(
+    prefix="/v1",
+    tags=["Schedules and campaigns"],
+    dependencies=[Depends(only_known_parameters)],
+    route_class=GuardedRoute,
+)
 
 Instance = Annotated[str | None, Query(description="Without it, the runs that were given no instance.")]
 Run = Annotated[str | None, Query(description="A run's id. Without it, the current or latest run.")]

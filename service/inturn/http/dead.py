@@ -10,9 +10,12 @@ from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_model
 from inturn.http.parameters import Resume, Segment, only_known_parameters
 from inturn.http.problems import HttpError
+from inturn.http.routing import GuardedRoute
 from inturn.wire.limits import MAX_PAGE
 
-router = APIRouter(prefix="/v1/dead", tags=["Dead letters"], dependencies=[Depends(only_known_parameters)])
+router = APIRouter(
+    prefix="/v1/dead", tags=["Dead letters"], dependencies=[Depends(only_known_parameters)], route_class=GuardedRoute
+)
 
 
 class BulkDrop(DeadFilter):

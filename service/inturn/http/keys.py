@@ -10,6 +10,7 @@ from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_body, read_model
 from inturn.http.parameters import Resume, Segment, Wait, idempotency_key_of, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
+from inturn.http.routing import GuardedRoute
 from inturn.http.waiting import while_connected
 from inturn.wire.bodies import read_value
 from inturn.wire.control import JobFilter
@@ -18,7 +19,9 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
 from inturn.wire.status import FINAL_STATES, CancelReport, JobPage, JobState, JobStatus, KeyStatus
 
-router = APIRouter(prefix="/v1", tags=["Jobs and keys"], dependencies=[Depends(only_known_parameters)])
+router = APIRouter(
+    prefix="/v1", tags=["Jobs and keys"], dependencies=[Depends(only_known_parameters)], route_class=GuardedRoute
+)
 
 
 @router.get("/jobs")

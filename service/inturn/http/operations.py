@@ -8,10 +8,13 @@ from inturn.admin.findings import Report
 from inturn.client.operations import Backlog
 from inturn.http.access import Connected
 from inturn.http.parameters import only_known_parameters
+from inturn.http.routing import GuardedRoute
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import LimitPage, PartitionStatus
 
-router = APIRouter(prefix="/v1", tags=["Operating"], dependencies=[Depends(only_known_parameters)])
+router = APIRouter(
+    prefix="/v1", tags=["Operating"], dependencies=[Depends(only_known_parameters)], route_class=GuardedRoute
+)
 
 
 class AppState(BaseModel):

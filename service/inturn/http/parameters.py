@@ -14,7 +14,9 @@ MAX_WAIT_SECONDS = 3600
 MAX_IDEMPOTENCY_KEY = 200
 WAIT_HELP = 'How long to wait, such as "30s". One hour at most.'
 
-Segment = Annotated[str, Path(description='Percent-encoded: a "/" is %2F.'), AfterValidator(unquote)]
+Segment = Annotated[
+    str, Path(description="Any text. This page and generated clients encode it themselves."), AfterValidator(unquote)
+]
 Wait = Annotated[str | None, Query(description=WAIT_HELP, examples=["1s"])]
 Resume = Annotated[bool, Query(description="Go on from the failed step instead of starting over.")]
 

@@ -5,12 +5,13 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import structlog
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from inturn.http.connections import KEEP_ALIVE_SECONDS, BoundedProtocol, Deadlines
 from inturn.wire.errors import InturnError
 
 log = structlog.get_logger()
@@ -18,11 +19,7 @@ log = structlog.get_logger()
 # In each request's scope: a set of callables. A request that waits adds one, which is called when the server stops.
 ON_STOP = "inturn.on_stop"
 
-MAX_HEAD = 64 * 1024
-
 _GRACE_SECONDS = 15
-# Longer than load balancers keep an idle connection, or they would send requests into one that is closing.
-_KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 2048
 
 
@@ -30,26 +27,6 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
-
-
-class _BoundedProtocol(HttpToolsProtocol):
-    """httptools collects a URL, headers and trailers of any size, before the token can be checked."""
-
-    _collected = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._collected += len(data)
-        super().data_received(data)
-        if self._collected > MAX_HEAD and not self.transport.is_closing():
-            self.send_400_response(f"The URL and headers are larger than the limit of {MAX_HEAD:,} bytes.")
-
-    def on_headers_complete(self) -> None:
-        self._collected = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._collected = 0
-        super().on_body(body)
 
 
 async def serve(
@@ -66,16 +43,17 @@ async def serve(
         scope[ON_STOP] = on_stop
         await asgi(scope, receive, send)
 
+    deadlines = Deadlines()
     config = uvicorn.Config(
         application,
         log_config=None,
         log_level="warning",
         access_log=False,
         server_header=False,
-        http=_BoundedProtocol,
+        http=partial(BoundedProtocol, deadlines),  # type: ignore[arg-type]
         ws="none",
         backlog=_BACKLOG,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = _Server(config)
@@ -85,10 +63,12 @@ async def serve(
         if on_listening:
             on_listening(port)
         serving, stopped = asyncio.create_task(server.serve([listener])), asyncio.create_task(stop.wait())
+        enforcing = asyncio.create_task(deadlines.enforce())
         try:
             await asyncio.wait([serving, stopped], return_when=asyncio.FIRST_COMPLETED)
         finally:
             stopped.cancel()
+            enforcing.cancel()
             server.should_exit = True
             # Again and again, as requests still arrive until the server has noticed.
             while not serving.done():

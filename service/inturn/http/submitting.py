@@ -1,32 +1,32 @@
 """POST /v1/jobs. It is the busiest route, so it reads the request itself and validates each job once."""
 
 import asyncio
-from codecs import BOM_UTF8
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
-from pydantic_core import from_json
 
 from inturn.app.submissions import write_checked_submission, write_each
 from inturn.client import Client, JobHandle
 from inturn.http.access import app_of, connected_client
+from inturn.http.auth import TOKEN
 from inturn.http.bodies import first_byte, json_response, read_body, too_large
+from inturn.http.lists import members_of
 from inturn.http.parameters import idempotency_key_of, seconds_to_wait
-from inturn.http.problems import HttpError
+from inturn.http.payloads import as_shown
+from inturn.http.rights import check_submission, require
+from inturn.http.tokens import Token
 from inturn.http.waiting import Stopping, while_connected
 from inturn.wire import tracing
 from inturn.wire.bodies import read_exact_object
 from inturn.wire.callbacks import path_segment
+from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError, InvalidRequest
-from inturn.wire.limits import MAX_BODY, MAX_DEPTH, MB
+from inturn.wire.limits import MAX_BODY, MB
 from inturn.wire.status import Outcome
 from inturn.wire.submission import replaces
-from inturn.wire.values.numbers import with_exact_numbers
 
-MAX_LIST = 10_000
 MAX_LIST_BODY = 8 * MB
 
 
@@ -35,6 +35,8 @@ async def submit_jobs(request: Request) -> Response:
 
     A list is checked whole before any of it is sent, and keeps its order per key.
     """
+    token: Token = request.scope[TOKEN]
+    require(token, "submit")
     wait = _wait_of(request) if request.scope["query_string"] else 0
     body = await read_body(request, MAX_LIST_BODY)
     app, client, idempotency_key = app_of(request), request.app.state.client, idempotency_key_of(request)
@@ -42,16 +44,23 @@ async def submit_jobs(request: Request) -> Response:
     if not is_list and len(body) > MAX_BODY:
         raise too_large(MAX_BODY)
 
-    jobs = _read_list(body) if is_list else [read_exact_object(body)]
-    if idempotency_key:
-        for position, fields in enumerate(jobs):
-            _set_default_id(fields, f"{idempotency_key}:{position}" if is_list else idempotency_key)
+    replacing: list[bool] = []
+
+    def write(member: bytes) -> tuple[Message, str]:
+        fields = read_exact_object(member)
+        if idempotency_key:
+            _set_default_id(fields, f"{idempotency_key}:{len(replacing)}" if is_list else idempotency_key)
+        message, job_id = write_checked_submission(app.names, fields, now, properties, app)
+        check_submission(token, message.key, fields)
+        replacing.append(replaces(fields))
+        return message, job_id
+
     with tracing.sending("submit", app.name):
-        write = partial(write_checked_submission, app.names, now=now, properties=client.properties(now), app=app)
+        properties = client.properties(now)
         if is_list:
-            messages, ids = write_each(jobs, write)
+            messages, ids = write_each(members_of(body), write)
         else:
-            message, job_id = write(jobs[0])
+            message, job_id = write(body)
             messages, ids = [message], [job_id]
         await connected_client(request)
         await client.transport.send(messages, ids)
@@ -59,7 +68,8 @@ async def submit_jobs(request: Request) -> Response:
     answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in zip(messages, ids, strict=True)]
     if wait:
         with suppress(Stopping):
-            await while_connected(request, _fill_in_outcomes(client, jobs, answers, wait))
+            await while_connected(request, _fill_in_outcomes(client, replacing, answers, wait))
+        answers = as_shown(answers, token, app)
     status = 200 if wait and all(isinstance(answer, Outcome) for answer in answers) else 202
     if is_list:
         return json_response(answers, status)
@@ -67,23 +77,11 @@ async def submit_jobs(request: Request) -> Response:
     return json_response(answers[0], status, {"location": quote(request.scope.get("root_path", "")) + place})
 
 
-def _set_default_id(fields: Any, job_id: str) -> None:
-    if isinstance(fields, dict) and fields.get("id") in (None, ""):
+def _set_default_id(fields: dict[str, Any], job_id: str) -> None:
+    if fields.get("id") in (None, ""):
         fields["id"] = job_id
-    elif isinstance(fields, dict) and fields.get("replace") and not fields.get("token"):
+    elif fields.get("replace") and not fields.get("token"):
         fields["token"] = job_id
-
-
-def _read_list(body: bytes) -> list[Any]:
-    try:
-        jobs: list[Any] = with_exact_numbers(body, from_json(body.removeprefix(BOM_UTF8), cache_strings="keys"))
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise InvalidRequest(f"The JSON is nested more than {MAX_DEPTH} levels deep.") from None
-        raise InvalidRequest(f"The body is not valid JSON: {error}.") from None
-    if len(jobs) > MAX_LIST:
-        raise HttpError(413, f"The list has {len(jobs):,} jobs; the limit is {MAX_LIST:,}. Send it in parts.")
-    return jobs
 
 
 def _wait_of(request: Request) -> float:
@@ -94,12 +92,12 @@ def _wait_of(request: Request) -> float:
     return seconds_to_wait(request.query_params.get("wait"))
 
 
-async def _fill_in_outcomes(client: Client, jobs: list[Any], answers: list[Any], seconds: float) -> None:
+async def _fill_in_outcomes(client: Client, replacing: list[bool], answers: list[Any], seconds: float) -> None:
     async def fill_in(position: int) -> None:
         # The job is accepted whatever happens now. An error would make the caller submit it again.
         with suppress(InturnError):
             answer = answers[position]
-            job = JobHandle[Any](client, answer["key"], answer["id"], replaces=replaces(jobs[position]))
+            job = JobHandle[Any](client, answer["key"], answer["id"], replaces=replacing[position])
             answers[position] = await job.outcome(seconds)
 
     await asyncio.gather(*map(fill_in, range(len(answers))))

@@ -9,6 +9,7 @@ from inturn.app.app import App
 from inturn.broker import BrokerError
 from inturn.client import Client
 from inturn.client.errors import AppNotFound
+from inturn.http.routing import GuardedRoute
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import PartitionStatus
 
@@ -72,7 +73,7 @@ async def _fill_in(overview: Overview, client: Client) -> None:
 
 def overview_router(overviews: OverviewReader) -> APIRouter:
     """Include it behind the token."""
-    router = APIRouter(tags=["Operating"])
+    router = APIRouter(tags=["Operating"], route_class=GuardedRoute)
 
     @router.get("/v1/overview")
     async def overview() -> Overview:

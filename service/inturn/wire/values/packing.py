@@ -57,18 +57,18 @@ def hide_secrets(body: bytes) -> bytes:
     if TYPES.encode() not in body or not (b"secret" in body or b"hidden" in body):
         return body
     try:
-        return write_json(_hide_within(with_exact_numbers(body, from_json(body))))
+        return write_json(mask_typed(with_exact_numbers(body, from_json(body))))
     except (ValueError, TypeError, LookupError, AttributeError):
         # Where its secrets are cannot be told.
         return MASK.encode()
 
 
-def _hide_within(data: Any) -> Any:
+def mask_typed(data: Any) -> Any:
     if type(data) is dict:
         masked = _masked(data, data.get(TYPES))
-        return {name: _hide_within(member) for name, member in masked.items()}
+        return {name: mask_typed(member) for name, member in masked.items()}
     if type(data) is list:
-        return [_hide_within(member) for member in data]
+        return [mask_typed(member) for member in data]
     # A campaign's batch holds its items as JSON in text.
     return hide_secrets(data.encode()).decode() if type(data) is str and data.startswith(("[", "{")) else data
 

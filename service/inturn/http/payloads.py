@@ -1,0 +1,50 @@
+"""An answer as its caller may see it: with no secrets, and with no payloads unless the token has that right."""
+
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from inturn.app.app import App
+from inturn.client.dead_letters import DeadLetter
+from inturn.http.tokens import Token
+from inturn.wire.masking import hide_arguments, hide_in_body
+
+HIDDEN = '(hidden: the token lacks the right "payloads")'
+# Text that users' code wrote. A field that can hold any JSON counts as a payload too.
+_TEXTS = {"body", "error", "problem", "progress", "traceback"}
+
+
+def as_shown(answer: Any, token: Token, app: App) -> Any:
+    if isinstance(answer, list):
+        return [as_shown(each, token, app) for each in answer]
+    if not isinstance(answer, BaseModel):
+        return answer
+    payloads = _payloads_of(type(answer))
+    changes = {name: as_shown(value, token, app) for name, value in answer if name not in payloads}
+    if "payloads" not in token.rights:
+        changes |= {name: _blank(answer, name) for name in payloads}
+    elif (job := app.jobs.get(getattr(answer, "job", None) or "")) and (secrets := job.arguments.secrets):
+        # No worker has marked the secrets of a schedule's arguments, or of a letter that the broker wrote.
+        if isinstance(answer, DeadLetter):
+            changes["body"] = hide_in_body(answer.body.encode(), secrets).decode()
+        elif args := getattr(answer, "args", None):
+            changes["args"] = hide_arguments(args, secrets)
+    return answer.model_copy(update=changes)
+
+
+@cache
+def _payloads_of(model: type[BaseModel]) -> frozenset[str]:
+    texts = _TEXTS | {"reason"} if issubclass(model, DeadLetter) else _TEXTS
+    return frozenset(name for name, field in model.model_fields.items() if name in texts or _is_open(field.annotation))
+
+
+def _is_open(annotation: Any) -> bool:
+    return annotation in (Any, object, dict, list) or any(map(_is_open, get_args(annotation)))
+
+
+def _blank(model: BaseModel, name: str) -> Any:
+    field = type(model).model_fields[name]
+    if not _is_open(field.annotation):
+        return getattr(model, name) and HIDDEN
+    return None if field.is_required() else field.get_default(call_default_factory=True)

@@ -1,0 +1,59 @@
+"""The routes under /v1: each checks the token's rights, records an operator's action, and hides what it must."""
+
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from inturn.http.access import app_of
+from inturn.http.audit import record_action
+from inturn.http.auth import TOKEN, below_root
+from inturn.http.payloads import as_shown
+from inturn.http.problems import HttpError, problem_for
+from inturn.http.rights import check_route
+
+_request: ContextVar[Request] = ContextVar("inturn_request")
+
+
+class GuardedRoute(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        # Some versions of FastAPI build a route anew when its router is included.
+        super().__init__(path, endpoint if hasattr(endpoint, "__wrapped__") else _hiding(endpoint), **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            status, previous = 500, _request.set(request)
+            try:
+                check_route(request, self.name)
+                response = await handle(request)
+                status = response.status_code
+                return response
+            except Exception as error:
+                status = (await problem_for(request, error)).status_code
+                raise
+            finally:
+                _request.reset(previous)
+                if request.method != "GET" and self.name != "deliver_callback":
+                    record_action(request, self.name, status)
+
+        return guarded
+
+
+async def refuse_unguarded(request: Request) -> None:
+    """Every route depends on it, so that a router which forgets `GuardedRoute` serves nobody."""
+    if below_root(request.scope).startswith("/v1/") and _request.get(None) is None:
+        raise HttpError(500, "This route checks no rights. Its router needs route_class=GuardedRoute.")
+
+
+def _hiding(endpoint: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(endpoint)
+    async def hiding(**parameters: Any) -> Any:
+        answer, request = await endpoint(**parameters), _request.get()
+        return answer if isinstance(answer, Response) else as_shown(answer, request.scope[TOKEN], app_of(request))
+
+    return hiding

@@ -1,0 +1,100 @@
+"""Arguments, bodies and text as they may be shown: with no secret values, and no credentials or query values in URLs."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from pydantic_core import from_json
+
+from inturn.wire.values.numbers import with_exact_numbers, write_json
+from inturn.wire.values.packing import MASK, TYPES, hide_secrets, mask_typed, without_types
+
+# The way from a job's arguments to a secret. ANY stands for every member of a list or an object.
+SecretPath = Sequence[str]
+ANY = "*"
+
+# A shorter one would be masked inside ordinary words, which would show what it is.
+_SHORTEST_SECRET = 4
+_CREDENTIALS = re.compile(r"(?<=://)[^/?#\s\"\\]+(?=@)")
+# It needs no scheme, since some libraries quote only the path. Quotes and backslashes end it, so JSON stays JSON.
+_QUERY = re.compile(r"(?:\?|#(?=\w{0,20}token=))[\w.%&\[\]$:+-]+=[^\s\"\\<>]*")
+
+
+def hide_urls(text: str) -> str:
+    if "://" in text:
+        text = _CREDENTIALS.sub(MASK, text)
+    return _QUERY.sub(_hide_values, text) if "=" in text else text
+
+
+def _hide_values(query: re.Match[str]) -> str:
+    # Punctuation at its end belongs to the sentence around it.
+    url = query[0].rstrip("',.:;)")
+    pairs = (pair.partition("=") for pair in url.split("&"))
+    return "&".join(f"{name}{equals}{value and MASK}" for name, equals, value in pairs) + query[0][len(url) :]
+
+
+def hide_in_text(text: str, secrets: Iterable[str]) -> str:
+    forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _forms_of(secret)}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, MASK)
+    return hide_urls(text)
+
+
+def hide_urls_within(data: Any) -> Any:
+    """For any JSON value."""
+    if isinstance(data, dict):
+        return {name: hide_urls_within(member) for name, member in data.items()}
+    if isinstance(data, list):
+        return [hide_urls_within(member) for member in data]
+    return hide_urls(data) if type(data) is str else data
+
+
+def hide_arguments(args: dict[str, Any], secrets: Collection[SecretPath]) -> dict[str, Any]:
+    """A job's arguments as plain JSON to show.
+
+    Args:
+        args: As its message has them.
+        secrets: Its `Arguments.secrets`, which find those that were sent as plain JSON.
+    """
+    try:
+        shown: dict[str, Any] = _hide_at(without_types(mask_typed(args)), secrets)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        # Where its secrets are cannot be told.
+        return dict.fromkeys(without_types(args), MASK)
+    return dict(hide_urls_within(shown))
+
+
+def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:
+    """A message's body to show. One with nothing to hide stays byte for byte as it is."""
+    body = hide_secrets(body)
+    if not (secrets or b"=" in body or b"@" in body or b"\\u00" in body):
+        return body
+    try:
+        given = with_exact_numbers(body, from_json(body))
+        # A publisher may have put the arguments beside the job's name by mistake.
+        shown = hide_urls_within(_hide_at(given, [*secrets, *(("args", *path) for path in secrets)]))
+        return body if shown == given else write_json(shown)
+    except (ValueError, RecursionError):
+        return MASK.encode() if secrets else hide_urls(body.decode("latin-1")).encode("latin-1")
+
+
+def _hide_at(data: Any, paths: Collection[SecretPath]) -> Any:
+    if not paths or data is None:
+        return data
+    # A value of another shape than the annotation's may be the secret in the wrong place.
+    if not all(paths) or not isinstance(data, dict | list):
+        return MASK
+    if isinstance(data, list):
+        inner = [path[1:] if path[0] == ANY else path for path in paths]
+        return [_hide_at(member, inner) for member in data]
+    return {
+        name: member if name == TYPES else _hide_at(member, [path[1:] for path in paths if path[0] in (name, ANY)])
+        for name, member in data.items()
+    }
+
+
+def _forms_of(secret: str) -> tuple[str, ...]:
+    raw = secret.encode(errors="backslashreplace")
+    escaped = repr(secret)[1:-1], repr(raw)[2:-1], write_json(raw.decode()).decode()[1:-1]
+    return secret, quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped
