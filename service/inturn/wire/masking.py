@@ -1,4 +1,4 @@
-"""Arguments, bodies and text as they may be shown: with no secret values, and no credentials or query values in URLs."""
+"""Arguments, bodies and text to show: with no secret values, and no credentials or query values in URLs."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
