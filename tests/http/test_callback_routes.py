@@ -44,7 +44,7 @@ async def test_the_waiter_is_on_one_api_process_and_the_callback_on_another(
         first, second = (f"http://127.0.0.1:{port}" for port in ports)
         monkeypatch.setenv("INTURN_PUBLIC_URL", second)
         monkeypatch.setenv("INTURN_SIGNING_KEY", secrets["INTURN_SIGNING_KEY"])
-        signed = Ticket(app.name, "vendor", "signed", client.clock() + 3_600_000, None).url
+        signed = Ticket(app.name, "vendor", "signed", client.clock() + 3_600_000, None, False).url
         token = {"authorization": "Bearer the-token"}
 
         async with httpx.AsyncClient(timeout=PATIENCE, trust_env=False) as http:
@@ -92,8 +92,8 @@ async def test_a_signed_url_opens_one_mailbox_for_a_time(app, workers, client, s
             url.replace("expires=", "expires=1"),
             url + "é",
             url.partition("?")[0],
-            Ticket("other-app", "vendor", "A17", now + 3_600_000, None).url,
-            Ticket(app.name, "vendor", "A17", now - 2_000, None).url,
+            Ticket("other-app", "vendor", "A17", now + 3_600_000, None, False).url,
+            Ticket(app.name, "vendor", "A17", now - 2_000, None, False).url,
         ):
             problem(await http.post(wrong, content="wrong"), 401)
         problem(await http.get(url), 401)

@@ -5,8 +5,9 @@ from urllib.parse import quote
 import pytest
 
 from inturn import App, Context, Fail
-from inturn.http.server import MAX_HEAD
-from inturn.http.submitting import MAX_LIST, MAX_LIST_BODY
+from inturn.http.connections import MAX_HEAD
+from inturn.http.lists import MAX_LIST
+from inturn.http.submitting import MAX_LIST_BODY
 from inturn.runner.execution import execution_of
 from inturn.wire.limits import MAX_BODY
 from tests.support.signals import PATIENCE, eventually, reaches
@@ -84,7 +85,7 @@ async def test_a_bad_request_names_its_field_and_sends_nothing(app, client, serv
         (good | {"at": "2030-01-01T00:00:00"}, "at", "offset"),
         (good | {"args": {"n": deep}}, None, "nested"),
         ([good, good, good | {"args": {"n": []}}], "2.args.n", "Nothing was sent"),
-        ([good, 5], "1", "mapping"),
+        ([good, 5], "1", "JSON object"),
         ([good, good | {"args": {"n": deep}}], "1", "nested"),
         ("mark", None, "JSON object"),
     ]:

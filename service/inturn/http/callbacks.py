@@ -55,7 +55,7 @@ async def deliver_callback(request: Request, source: Segment, serial: Segment) -
     "/{source}/{serial}",
     dependencies=[Depends(only_known_parameters)],
     response_class=Response,
-    responses={200: {"description": "The callback's body, with its content type.", "content": _BYTES}},
+    responses={200: {"description": "The callback's body, with its content type.", "content": {"*/*": {}}}},
 )
 async def wait_for_callback(
     request: Request,

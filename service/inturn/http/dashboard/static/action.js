@@ -1,6 +1,7 @@
 // Buttons that change something: asking first, saying how it went, and having the page refreshed.
 
 import { h, show } from "./dom.js";
+import { may } from "./rights.js";
 
 const NOTICE_MS = 6000;
 const underWay = new Set();
@@ -8,7 +9,8 @@ let noticeTimer;
 let lastAnswer = Promise.resolve();
 
 // `perform` gives the words for what it did, or nothing if the user thought better of it.
-export function action(label, subject, perform) {
+export function action(label, subject, perform, right = "operate") {
+  if (!may(right)) return null;
   const name = `${label} ${subject}`;
   const onclick = async (event) => {
     if (underWay.has(name)) return;

@@ -1,10 +1,10 @@
 // Signs in, follows the address, and keeps the view fresh.
 
-import { get } from "./api.js";
 import { banner, banners } from "./banners.js";
 import { show } from "./dom.js";
 import { empty } from "./parts.js";
 import { Poller } from "./poller.js";
+import { getWithRights } from "./rights.js";
 import { currentRoute, href } from "./routes.js";
 import { addSample } from "./samples.js";
 import { takeTokenFromFragment, token } from "./token.js";
@@ -21,12 +21,13 @@ const VIEWS = new Map(Object.entries({ jobs, key, campaigns, failures, schedules
 const OVERVIEW_EVERY_MS = 2000;
 
 const element = (id) => document.getElementById(id);
-const lookout = new Poller(() => get("v1/overview"), hearOverview, OVERVIEW_EVERY_MS);
+const lookout = new Poller(() => getWithRights("v1/overview"), hearOverview, OVERVIEW_EVERY_MS);
 let latest = null;
 let screen = null;
 
 function hearOverview({ value, error }) {
   if (error?.status === 401) return signOut("That token is not the right one.");
+  if (error?.status === 403) return signOut(error.message);
   const couldLoad = canLoad();
   latest = value ?? latest;
   addSample(value);

@@ -42,7 +42,7 @@ export function render(page, { key, job, run, reason, offset: given = 0 }) {
   return [
     heading(
       "Dead letters",
-      action("Refresh", "", async () => {}),
+      action("Refresh", "", async () => {}, "read"),
       page.matched > 0 && [forAll(VERBS.retry, filters, page.matched), forAll(VERBS.drop, filters, page.matched)],
     ),
     filterForm(

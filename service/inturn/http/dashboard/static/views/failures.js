@@ -24,8 +24,8 @@ export function render({ name, run, failed, failures }, { instance }) {
   return [
     heading(
       `Failures of ${name}${instance ? ` / ${instance}` : ""}`,
-      action("Refresh", "", async () => {}),
-      action("Download CSV", run, () => download(csv, `${name}-failures.csv`)),
+      action("Refresh", "", async () => {}, "read"),
+      action("Download CSV", run, () => download(csv, `${name}-failures.csv`), "payloads"),
     ),
     card(
       `Run ${run}`,
