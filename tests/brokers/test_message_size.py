@@ -12,7 +12,7 @@ from inturn.dev.broker import EmbeddedBroker
 from inturn.wire.limits import MAX_RESULT
 from tests.support.amqp import PlainService
 from tests.support.apps import Workers
-from tests.support.signals import PATIENCE
+from tests.support.signals import PATIENCE, eventually, reaches
 
 pytestmark = pytest.mark.xdist_group("message_size")
 
@@ -110,3 +110,33 @@ async def test_a_run_whose_partition_has_moved_gets_its_callback_and_records_its
     await workers.start(app)
     await client.deliver("vendor", "1", b"\1" * 200_000)
     assert (await job.result(PATIENCE) == QUOTES, trail) == (True, ["began"])
+
+
+@pytest.mark.parametrize("delay", [None, "3s"])
+async def test_a_child_job_that_is_too_large_runs_fails_and_is_retried(app, workers, client, trail, delay):
+    @app.job
+    async def child(text: str) -> int:
+        trail.add(len(text))
+        if len(trail) == 1:
+            raise Fail("not yet")
+        return len(text)
+
+    @app.job
+    async def parent(ctx: Context) -> None:
+        await ctx.submit("child", key="c", id="1", args={"text": "x" * 900_000}, delay=delay, detached=True)
+
+    await workers.start(app)
+    await (await client.submit("parent", key="p")).result(PATIENCE)
+    await trail.reaches(1)
+    await reaches(client.job("c", "1"), "failed")
+
+    async def letters():
+        return (await client.dead_letters()).letters
+
+    await eventually(lambda: _has_a_whole_letter(letters))
+    assert await (await client.retry("c", "1")).result(PATIENCE) == 900_000
+    assert (await client.dead_letters()).total == 0
+
+
+async def _has_a_whole_letter(letters):
+    return [(each.id, len(each.body) > 900_000) for each in await letters()] == [("1", True)]

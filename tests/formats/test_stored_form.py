@@ -54,6 +54,7 @@ STORED_WAIT = {
     "fence": 6,
     "diverged": True,
     "signals_seen": None,
+    "needs": 0,
 }
 RECORDS = {"a#1": ("done", 7, "1"), "b#1": ("open", 8, None, [9])}
 STORED_RECORDS = {"a#1": ["done", 7, "1"], "b#1": ["open", 8, None, [9]]}

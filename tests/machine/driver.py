@@ -9,6 +9,7 @@ import orjson
 
 from inturn.machine import QUARANTINE_SLOTS, Machine, Memory, Policy, State
 from inturn.machine.events import read_event
+from inturn.machine.state.histories import Histories
 from inturn.machine.state.overflow import Entries
 from inturn.partition.outbox import address
 from inturn.wire import dead
@@ -61,7 +62,7 @@ def contents(value):
         return {name: contents(part) for name, part in vars(value).items() if hasattr(part, "snapshot")}
     if isinstance(value, Entries):
         return sorted([key, list(value.of(key))] for key in value.by_key)
-    if hasattr(value, "snapshot"):
+    if hasattr(value, "snapshot") or isinstance(value, Histories):
         fields = {name: contents(each) for name, each in vars(value).items() if name not in _NOT_STATE}
         # Lanes keep their order inside a key. Which key comes first means nothing.
         return fields | {name: sorted(fields[name]) for name in _UNORDERED if name in fields}

@@ -130,6 +130,8 @@ class Simulation:
             "inturn.partition.compaction.COMPACT_AFTER_BYTES": rng.choice((1_000, 20_000)),
             "inturn.partition.compaction.COMPACT_AFTER_MESSAGES": rng.choice((15, 200)),
             "inturn.wire.journal._CHANGES_PER_LINE": 5,
+            "inturn.wire.scratch.SPILL_CHARS": rng.choice((2, 2_048)),
+            "inturn.partition.history._MEMORY_BYTES": rng.choice((0, 2**20)),
             "inturn.partition.intake.PREFETCH": rng.choice((3, 500)),
             "inturn.machine.memory._MOST_QUEUED_BYTES": rng.choice((0, 0, 3_000, 10**9)),
             "inturn.machine.paging.LOT_BYTES": rng.choice((1, 1, 500)),

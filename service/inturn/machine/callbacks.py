@@ -27,6 +27,7 @@ from inturn.wire.limits import (
     MAX_WAITERS_PER_MAILBOX,
     MB,
 )
+from inturn.wire.scratch import Text
 
 _FULL = "This partition's mailboxes are full. Try again later."
 _TOO_LONG = f"A mailbox takes {MAX_STREAM:,} different callbacks, and {MAX_STREAM_BYTES // MB} MB of them."
@@ -124,7 +125,7 @@ class Callbacks:
                     boxes.withdraw(key, address)
             self._set_timer(key)
 
-    def _why_no_room(self, key: str, earlier: list[str]) -> str | None:
+    def _why_no_room(self, key: str, earlier: list[Text]) -> str | None:
         boxes = self._boxes
         if len(earlier) >= MAX_STREAM or sum(map(len, earlier)) >= MAX_STREAM_BYTES:
             return _TOO_LONG

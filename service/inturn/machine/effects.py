@@ -28,6 +28,7 @@ class Launch:
     job: Job
     fence: int
     records: dict[str, Record]
+    """A record's data may be `Spilled`, which is read only if it is sent on."""
     signals: dict[str, str]
     cancelled: bool
     memo: str | None
@@ -40,6 +41,8 @@ class Launch:
     """The partition has no room for more state."""
     permits: dict[str, str] | None = None
     """By slot, the signals of the permits that it has."""
+    is_first: bool = False
+    """The job has had no run before."""
     lease_began: float | None = None
     """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 

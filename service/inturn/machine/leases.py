@@ -15,6 +15,7 @@ from inturn.machine.effects import Effects
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.wire.internal import Activity, Notice, Probe, Renew, outgoing
+from inturn.wire.scratch import loaded
 
 # Of a lease. A live run renews sooner than this, so it costs no journal entries.
 _NOTABLE_SILENCE = 0.2
@@ -49,7 +50,7 @@ class Leases:
                 self.activities[fence] = Activity(step, (renewal.progress or {}).get(key))
             if active.cancelled or active.signals or key in self._state.claims.by_key:
                 notice = Notice(
-                    key, fence, cancelled=active.cancelled, signals=active.signals.copy(), forced=active.forced
+                    key, fence, cancelled=active.cancelled, signals=loaded(active.signals), forced=active.forced
                 )
                 notice.permits = self._state.claims.granted_to(key)
                 self._effects.notify(renewal.worker, notice)

@@ -20,11 +20,18 @@ class _Usage(NamedTuple):
     begun_bodies: int = 0
     begun: int = 0
     total: int = 0
+    running: int = 0
 
 
 def queued_bytes(state: State) -> int:
     lanes = state.lanes
     return lanes.bytes - lanes.begun_bytes + (lanes.count - len(lanes.active)) * _QUEUED_BYTES
+
+
+def large_bytes(state: State) -> int:
+    """Of jobs that have begun: the bodies in memory, and the large values that their runs hold."""
+    lanes = state.lanes
+    return lanes.begun_bytes - lanes.histories.spilled_bodies + lanes.histories.running
 
 
 class Memory:
@@ -34,15 +41,16 @@ class Memory:
         """Of each partition. It does not grow when a worker owns few, since any worker may come to own them all."""
         self._partitions = partitions
         self._usage: dict[int, _Usage] = {}
-        self._begun_bodies = self._begun = self.used = 0
+        self._begun_bodies = self._begun = self._running = self.used = 0
 
     def measure(self, partition: int, state: State) -> None:
         lanes, delays, overflow = state.lanes, state.delays, state.overflow
-        begun = lanes.begun_bytes * _COPIES + len(lanes.active) * _BEGUN_BYTES
+        large = large_bytes(state)
+        begun = large * _COPIES + len(lanes.active) * _BEGUN_BYTES + lanes.histories.in_memory
         passing = delays.held_bytes + state.outbox.bytes + overflow.unstored_bytes
         passing = passing * _COPIES + (len(delays.held) + len(state.outbox.messages)) * _QUEUED_BYTES
         waiting = queued_bytes(state) + overflow.count * _ENTRY_BYTES + overflow.summary_bytes
-        self._note(partition, _Usage(lanes.begun_bytes, begun, begun + passing + waiting))
+        self._note(partition, _Usage(large, begun, begun + passing + waiting, lanes.histories.running))
 
     def forget(self, partition: int) -> None:
         self._note(partition, _Usage())
@@ -50,6 +58,10 @@ class Memory:
     def has_room_to_begin(self, body: int) -> bool:
         """Large bodies have a smaller budget, so that they cannot shut small jobs out."""
         return self._begun < self.limit // 2 and (body <= SMALL_BODY or self._begun_bodies + body <= self.limit // 16)
+
+    def has_room_to_resume(self, needs: int) -> bool:
+        """Only runs count here. Waiting jobs can fill the budget, and it takes a run to end one."""
+        return self._running + needs <= self.limit // 16
 
     def is_full(self, partition: int) -> bool:
         """Whether the partition must stop reading. One that holds little goes on, whatever the others hold."""
@@ -59,4 +71,5 @@ class Memory:
         before, self._usage[partition] = self._usage.get(partition, _Usage()), usage
         self._begun_bodies += usage.begun_bodies - before.begun_bodies
         self._begun += usage.begun - before.begun
+        self._running += usage.running - before.running
         self.used += usage.total - before.total

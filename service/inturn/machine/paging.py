@@ -7,8 +7,10 @@ those in the overflow, and coming back reorders nothing.
 from typing import Protocol
 
 from inturn.machine.effects import Effects, LotToStore
-from inturn.machine.memory import SMALL_BODY, Memory, queued_bytes
+from inturn.machine.memory import SMALL_BODY, Memory, large_bytes, queued_bytes
 from inturn.machine.state import State
+from inturn.machine.state.histories import needs_of
+from inturn.machine.state.lanes import Active
 from inturn.machine.state.overflow import PLACES, Summary
 from inturn.wire.lots import LOT_BYTES, size_in_lot, write_lot
 from inturn.wire.submission import BOOKKEEPING, Job
@@ -39,6 +41,7 @@ class Paging:
         # Past a budget each job name may still have one job at a time, so that no name shuts out another.
         # By name, the key of the last job that was let in that way.
         self._extra_waiting: dict[str, str] = {}
+        self._extra_resumed: dict[str, str] = {}
         self._extra_begun: dict[str, str] = {}
 
     def take_over(self) -> None:
@@ -127,6 +130,23 @@ class Paging:
             return False
         self._extra_begun[job.name] = key
         return True
+
+    def may_resume(self, key: str, active: Active) -> bool:
+        """One job of each name may run beyond the budget, so that none waits for ever."""
+        if not (needs := needs_of(active)):
+            return True
+        self.measure()
+        if self._memory.has_room_to_resume(needs):
+            return True
+        last = self._lanes.active.get(self._extra_resumed.get(active.job.name, ""))
+        if last and last.fence and last.job.name == active.job.name:
+            return False
+        self._extra_resumed[active.job.name] = key
+        return True
+
+    @property
+    def begun_bytes(self) -> int:
+        return large_bytes(self._state)
 
     def _close_lot(self) -> None:
         self._unwritten.append(self._open_lot)

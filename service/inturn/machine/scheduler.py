@@ -33,6 +33,7 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Notice, Record, Report, Suspend, with_next_try
 from inturn.wire.limits import KEY_STATE_BYTES, MAX_MEMOS, MAX_SIGNAL_BYTES
 from inturn.wire.permits import Grants, Needs, PermitChange, rates_in
+from inturn.wire.scratch import loaded
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
 
@@ -123,6 +124,9 @@ class LaneScheduler:
     def is_short_of_memory(self, key: str) -> bool:
         return self._flow_of(key) in self.ready.short_of_memory
 
+    def waits_for_memory(self, key: str, active: Active, now: int) -> bool:
+        return bool(self.ready.short_of_memory) and _is_due(active, now) and self.is_short_of_memory(key)
+
     def enqueue(self, key: str, job: Job) -> None:
         lanes, paging = self._lanes, self._paging
         is_first = not (key in lanes.queues or key in lanes.active or key in lanes.overflowed or key in lanes.urgent)
@@ -160,7 +164,7 @@ class LaneScheduler:
             self.withdraw(key, job)
 
     def tick(self, now: int) -> None:
-        if self.ready.short_of_memory and (jobs := (self._lanes.count, self._lanes.begun_bytes)) != self._jobs_seen:
+        if self.ready.short_of_memory and (jobs := (self._lanes.count, self._paging.begun_bytes)) != self._jobs_seen:
             self._jobs_seen = jobs
             self.ready.retry_memory(_FEW_KEYS)
         for key in self.timers.due(now):
@@ -177,7 +181,7 @@ class LaneScheduler:
             if (current := self._flow_of(key)) != flow:
                 if current:
                     self.ready.add(current, key)
-            elif flow.source == "begun" or self._make_room(key, flow, now):
+            elif self._has_room_to_resume(key, flow) if flow.source == "begun" else self._make_room(key, flow, now):
                 started += self._try_start(key, now)
             elif not self.ready.is_ready(flow):
                 keys.appendleft(key)
@@ -334,6 +338,11 @@ class LaneScheduler:
         flow, ahead = Flow(rank_of(job), job.tenant, job.name, job.delayed, "queued"), self.ready.by_flow
         return len(ahead.get(flow, ())) < _FEW_KEYS and flow._replace(source="overflow") not in ahead
 
+    def _has_room_to_resume(self, key: str, flow: Flow) -> bool:
+        if not (has_room := self._paging.may_resume(key, self._lanes.active[key])):
+            self.ready.short_of_memory[flow] = None
+        return has_room
+
     def _make_room(self, key: str, flow: Flow, now: int) -> bool:
         """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
         paging, overflowed = self._paging, flow.source == "overflow"
@@ -385,13 +394,16 @@ class LaneScheduler:
         if self._state.early_signals.by_ident:
             for name, value in take_early(self._state, key, active).items():
                 self._lanes.signal(key, name, value)
-        records, signals, memo = active.records.copy(), active.signals.copy(), self._keys.memos.get(key)
+        records, signals, memo = active.records.copy(), loaded(active.signals), self._keys.memos.get(key)
+        if active.spilled:
+            job = job._replace(body=str(job.body))
         launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)
         if (values := self._state.values).bytes:
             launch.values, launch.values_are_full = values.by_key.get(key), values.bytes >= KEY_STATE_BYTES
         if key in self._claims:
             self.permits.unstarted.discard(key)
             launch.permits = self._state.claims.granted_to(key)
+        launch.is_first = active.wait is None
         if reserved:
             launch.lease_began = reserved.lease_began
             self._effects.committed.launches.append(launch)

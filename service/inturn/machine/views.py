@@ -33,6 +33,7 @@ _LISTED_MEMO_BYTES = 256 * 1024
 _STUCK_LISTED = 10
 # A list shows no result larger than this; the job's own status does.
 _LISTED_RESULT_CHARS = 1_000
+_SHORT_OF_MEMORY = "waiting for memory: the step results of running jobs fill the worker's budget (--memory)"
 
 
 class Views:
@@ -48,7 +49,7 @@ class Views:
     def job(self, key: str, job_id: str, now: int, *, steps: bool = False, brief: bool = False) -> View | None:
         state, ident = self._state, ident_of(key, job_id)
         if active := state.lanes.begun(key, job_id):
-            return self._begun(key, active, steps)
+            return self._begun(key, active, steps, now)
         if job := state.lanes.queued(key, job_id):
             return _queued(key, job, self.why_key_waits(key))
         if stub := state.delays.stub(ident):
@@ -66,7 +67,7 @@ class Views:
             "state": state_of(active) if active else "paused" if paused else "queued" if length else "idle",
             "paused": paused,
             "reason": reason if length or paused else None,
-            "running": active and self._begun(key, active, history),
+            "running": active and self._begun(key, active, history, now),
             "queued": [_queued(key, job, reason) for job in islice(state.lanes.queue_of(key), _LISTED)],
             "queued_count": length,
             "scheduled": [self._scheduled(stub, now) for stub in nsmallest(_LISTED, stubs)],
@@ -177,7 +178,7 @@ class Views:
             else:
                 yield from (ident for ident in ended if not ident.startswith(INTERNAL))
 
-    def _begun(self, key: str, active: Active, steps: bool) -> View:
+    def _begun(self, key: str, active: Active, steps: bool, now: int) -> View:
         job, wait = active.job, active.wait
         view: View = {
             "key": key,
@@ -211,6 +212,8 @@ class Views:
             view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}
             if not active.diverged and (needs := self._scheduler.permits.awaited_by(key)):
                 view["reason"] = waiting_for(needs)
+            if self._scheduler.waits_for_memory(key, active, now):
+                view["reason"] = _SHORT_OF_MEMORY
         return view
 
     def _parent_of(self, key: str, job_id: str) -> View | None:

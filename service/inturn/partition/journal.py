@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn, Protocol
+from weakref import WeakKeyDictionary
 
 from inturn.broker import Channel, Link
 from inturn.machine import State
@@ -46,6 +47,10 @@ _PARTS_IN_FLIGHT = 4
 _BYTES_PER_PASS = MB
 
 _Parts = Iterator[tuple[bytes, bool]]
+
+
+# By connection, how many entries of histories have come. Every echo on it has to wait behind those.
+_history_read: WeakKeyDictionary[Link, int] = WeakKeyDictionary()
 
 
 class Deposed(Exception):
@@ -109,6 +114,7 @@ class Journal:
         self._last_written = b""
         self._on_committed: Callable[[], None] = lambda: None
         self._silence = 0.0
+        self._read_at_watch = 0
 
         self._size = JournalSize(self.scratch, self._loop.time())
         self._snapshot: _Writing | None = None
@@ -202,7 +208,10 @@ class Journal:
 
     def watch(self, seconds: float) -> None:
         """Call it every so many seconds. Counting calls keeps a stall of this process from looking like silence."""
-        if (self._commit or self._snapshot or self._marker) and not self._link.blocked:
+        read_before, self._read_at_watch = self._read_at_watch, _history_read.get(self._link, 0)
+        if self._read_at_watch != read_before:
+            self._silence = 0.0
+        elif (self._commit or self._snapshot or self._marker) and not self._link.blocked:
             self._silence += seconds
             if self._silence > SILENCE_SECONDS:
                 self._fail(Deposed("the journal has stopped answering"))
@@ -276,7 +285,7 @@ class Journal:
         if header.kind in ("poke", "marker"):
             self._take_poke(header, delivery)
         elif self._history:
-            self._silence = 0.0
+            _history_read[self._link] = _history_read.get(self._link, 0) + 1
             self._history.add(header, payload, delivery.tag)
             self._came_late.set()
         elif commit and header.kind == "commit" and header.id == commit.header.id:

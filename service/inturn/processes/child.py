@@ -18,6 +18,7 @@ from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_report, unpack_la
 from inturn.processes.watchdog import Watchdog
 from inturn.runner import AppCode, Runner, RunnerContext
 from inturn.runner.attempt import Attempt
+from inturn.runner.cache import CacheSize
 from inturn.runner.threads import Threads
 from inturn.wire.internal import Report
 from inturn.wire.times import wall_clock
@@ -42,7 +43,7 @@ class RunnerChild:
         shared.stats.is_timing, shared.changed = spec.is_timing, {}
         shared.on_memory_error = exit_if_exhausted
         shared.loop.set_exception_handler(_handle_loop_error)
-        self._runner = runner = Runner(shared, self, spec.max_waiting)
+        self._runner = runner = Runner(shared, self, CacheSize(spec.max_waiting, spec.max_waiting_bytes))
         self._pipe = Pipe(self._receive, die)
         self._row = Row(map_table(spec.table), 0)
         self._serials = count()

@@ -31,6 +31,7 @@ class RunnerSpec:
     """As the command line names it."""
     log_level: str
     max_waiting: int
+    max_waiting_bytes: int
     is_timing: bool
     pipe: int
     table: int

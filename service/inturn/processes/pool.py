@@ -17,6 +17,7 @@ from inturn.processes.memory import GroupLimit
 from inturn.processes.process import AppLocation, Role, RunnerProcess
 from inturn.processes.spawning import Spawner
 from inturn.processes.suspects import MAX_DEATHS_ALONE, Suspects
+from inturn.runner.cache import CacheSize
 from inturn.runner.run import handover
 from inturn.runner.stats import RunStats
 from inturn.runner.tracker import RunTracker, TrackedRun
@@ -69,7 +70,7 @@ class ProcessPool:
         app: App,
         jobs: Mapping[str, JobDefinition],
         settings: ProcessSettings,
-        max_waiting: int,
+        cache: CacheSize,
         tracker: RunTracker,
         alerts: Alerts,
         known_elsewhere: Callable[[], frozenset[str] | None],
@@ -81,7 +82,7 @@ class ProcessPool:
         """Of processes that nobody had told to stop."""
         self._jobs = jobs
         self._settings = settings
-        self._max_waiting = -(-max_waiting // settings.processes)
+        self._cache = cache.shared_by(settings.processes)
         self._alerts = alerts
         self._loop = asyncio.get_running_loop()
         self._isolated = {name for name, job in jobs.items() if job.isolated}
@@ -234,7 +235,9 @@ class ProcessPool:
         if process.state == "queued":
             if process not in self.processes:
                 self.processes.append(process)
-            process.spawn(self._spawner, self._settings.source, self._max_waiting if process.role == "shared" else 0)
+            process.spawn(
+                self._spawner, self._settings.source, self._cache if process.role == "shared" else CacheSize(0, 0)
+            )
 
     def _replace(self, process: RunnerProcess, pause: float = 0.0) -> None:
         if process in self._shared:

@@ -32,6 +32,7 @@ from inturn.processes.memory import OUT_OF_MEMORY_STATUS
 from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_launch, unpack_report
 from inturn.processes.spawning import Spawner
 from inturn.processes.suspects import Suspicion
+from inturn.runner.cache import CacheSize
 from inturn.runner.run import handover
 from inturn.runner.stats import RunStats
 from inturn.runner.tracker import RunTracker, TrackedRun
@@ -124,14 +125,14 @@ class RunnerProcess:
                     total += each.memory_info().rss
         return total
 
-    def spawn(self, spawner: Spawner, source: AppLocation, max_waiting: int) -> None:
+    def spawn(self, spawner: Spawner, source: AppLocation, cache: CacheSize) -> None:
         self.state = "starting"
         try:
             ours, theirs = socket.socketpair()
             with theirs:
                 descriptors = theirs.fileno(), spawner.table_descriptor
                 timing, path = self._owner.stats.is_timing, os.environ.get("PYTHONPATH")
-                spec = RunnerSpec(source.name, source.log_level, max_waiting, timing, *descriptors, path)
+                spec = RunnerSpec(source.name, source.log_level, *cache, timing, *descriptors, path)
                 command = [sys.executable, "-P", "-m", "inturn.runner_process", orjson.dumps(spec).decode()]
                 env = os.environ | {"PYTHONPATH": os.pathsep.join(source.path)}
                 self._popen, self._row = spawner.spawn(command, env, source.folder, descriptors)

@@ -1,19 +1,40 @@
 """The executions of waiting jobs, kept so that they can go on without a replay."""
 
 from collections import OrderedDict
+from typing import NamedTuple
 
 from inturn.machine import Launch
 from inturn.runner.execution import Execution
 from inturn.wire.limits import MB
 
-# Of the bodies and step results that they hold.
 _MAX_BYTES = 64 * MB
+# Adding up more at every wait would take quadratic time.
+_FEW_SIGNALS = 100
+
+
+class CacheSize(NamedTuple):
+    jobs: int
+    bytes: int
+    """Of the bodies and step results that they hold."""
+
+    @classmethod
+    def within(cls, jobs: int, memory: int) -> "CacheSize":
+        """A result is there twice, as text and as a value, and leaves only at the next collection of garbage."""
+        return cls(jobs, min(memory // 16, _MAX_BYTES))
+
+    def shared_by(self, processes: int) -> "CacheSize":
+        return CacheSize(-(-self.jobs // processes), self.bytes // processes)
+
+
+def size_of(execution: Execution) -> int:
+    signals = sum(map(len, execution.run.signals.values())) if len(execution.run.signals) < _FEW_SIGNALS else 0
+    return len(execution.job.body) + signals + (execution.history.result_bytes if execution.history else 0)
 
 
 class Cache:
-    def __init__(self, most: int) -> None:
+    def __init__(self, size: CacheSize) -> None:
         self.unwinding: set[Execution] = set()
-        self._most = most
+        self._most, self._most_bytes = size
         # By key, each with its size. The longest waiting comes first.
         self._kept: OrderedDict[str, tuple[Execution, int]] = OrderedDict()
         self._bytes = 0
@@ -24,8 +45,8 @@ class Cache:
     def add(self, execution: Execution) -> bool:
         if not self._most:
             return False
-        size = len(execution.job.body) + (execution.history.result_bytes if execution.history else 0)
-        while self._kept and (len(self._kept) >= self._most or self._bytes + size > _MAX_BYTES):
+        size = size_of(execution)
+        while self._kept and (len(self._kept) >= self._most or self._bytes + size > self._most_bytes):
             self.discard(next(iter(self._kept)))
         self._kept[execution.key] = execution, size
         self._bytes += size

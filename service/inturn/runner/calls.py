@@ -27,6 +27,7 @@ from inturn.app.errors import Fail
 from inturn.runner.attempt import Attempt, backing_off, next_attempt
 from inturn.runner.cleanup import INTERRUPTED_A_STEP
 from inturn.runner.failures import describe, exception_for, failure_of, missing_classes
+from inturn.runner.large_results import LARGE_BYTES
 from inturn.runner.observer import all_of
 from inturn.runner.records import Failure, Record
 from inturn.wire.callbacks import Callback, JobWait, Ticket, mailbox_key, read_answer
@@ -299,6 +300,9 @@ class StepCall(Call):
         if history.result_bytes + len(text) > MAX_STEP_BYTES:
             return Fail(f"The results of a job's steps may take {MAX_STEP_BYTES >> 20} MB in all.")
         history.result_bytes += len(text)
+        if history.result_bytes >= LARGE_BYTES:
+            execution = self.sequencer.execution
+            execution.shared.large_results.note(execution.job.name, history.result_bytes, execution.shared.loop.time())
         record.kind, record.at, record.data, self._result = "done", self.sequencer.clock(), text, result
         self._end(save=True)
         return None

@@ -11,6 +11,7 @@ from typing import Any
 from inturn.app.definitions import JobDefinition
 from inturn.runner.app_code import AppCode
 from inturn.runner.hooks import Hooks
+from inturn.runner.large_results import LargeResults
 from inturn.runner.observer import Observer
 from inturn.runner.stats import RunStats
 from inturn.runner.timeouts import Timeouts
@@ -31,6 +32,7 @@ class RunnerContext:
     """Kept, since asking for it is a system call."""
     loop_thread: int = field(default_factory=get_ident)
     stats: RunStats = field(default_factory=RunStats)
+    large_results: LargeResults = field(default_factory=LargeResults)
     timeouts: Timeouts = field(default_factory=Timeouts)
     hooks: Hooks = field(default_factory=lambda: Hooks.of(asyncio.get_running_loop()))
     empty_variables: contextvars.Context = field(default_factory=contextvars.Context)

@@ -8,10 +8,12 @@ import structlog
 
 from inturn.app.jobs import Jobs
 from inturn.machine import Launch
+from inturn.runner.cache import CacheSize
 from inturn.runner.context import RunnerContext
 from inturn.runner.runner import Runner
 from inturn.runner.tracker import RunTracker, TrackedRun
 from inturn.wire.internal import Activity, Notice, Report
+from inturn.wire.scratch import Spilled
 
 log = structlog.get_logger()
 
@@ -21,8 +23,8 @@ _UNWINDING_SECONDS = 3.0
 class EmbeddedRunner:
     """It is the tracker's `Runners` and the runner's `Engine`, with plain calls where processes have a pipe."""
 
-    def __init__(self, app: Jobs, shared: RunnerContext, tracker: RunTracker, max_waiting: int) -> None:
-        self.runner = Runner(shared, self, max_waiting)
+    def __init__(self, app: Jobs, shared: RunnerContext, tracker: RunTracker, cache: CacheSize) -> None:
+        self.runner = Runner(shared, self, cache)
         self.stats = shared.stats
         self._app = app
         self._loop = shared.loop
@@ -36,6 +38,10 @@ class EmbeddedRunner:
         return self.runner.running(self._app)
 
     def start(self, runs: list[TrackedRun], launches: Sequence[Launch]) -> None:
+        for launch in launches:
+            for name, record in launch.records.items():
+                if type(record[2]) is Spilled:
+                    launch.records[name] = (record[0], record[1], str(record[2]), *record[3:])  # type: ignore[assignment]
         self.runner.start(launches)
 
     def notify(self, run: TrackedRun, notice: Notice) -> None:

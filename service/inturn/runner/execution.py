@@ -96,6 +96,7 @@ class Execution:
     _sequencer: Sequencer | None = None
     _permits: RunPermits | None = None
     has_held = False
+    _cancel_again: asyncio.TimerHandle | None = None
     _outcome: tuple[Any, BaseException | None] = (None, None)
     _has_run = True
     _has_begun = _has_stepped = _is_resumed = _was_woken = is_abandoned = False
@@ -471,7 +472,7 @@ class Execution:
         """The arguments for the job's code, or how the run ends without it."""
         shared, job, records = self.shared, self.job, self.run.records
         try:
-            arguments = self.definition.arguments.read(job.body)
+            arguments = self.definition.arguments.read(str(job.body))
         except InvalidRequest as error:
             return Finish("failed", error=describe(error), invalid=True)
         if records:
@@ -589,7 +590,7 @@ class Execution:
                     task.cancel()
             for call in self.calls:
                 call.unwind()
-            self.sequencer.call_later(_CANCEL_AGAIN_SECONDS, self._cancel_tasks)
+            self._cancel_again = self.sequencer.call_later(_CANCEL_AGAIN_SECONDS, self._cancel_tasks)
             self.sequencer.review()
 
     def _diverged(self, mismatch: Mismatch) -> Suspend:
@@ -624,6 +625,9 @@ class Execution:
 
     def _finish(self, ending: Finish | Suspend | None) -> None:
         self._enter("done")
+        if self._cancel_again:
+            # The timer would keep the job's results in memory.
+            self._cancel_again.cancel()
         self._stop_clock()
         if self.generators:
             self.generators.finish(self._outcome[1])

@@ -15,7 +15,7 @@ from inturn.app.context import WHOLE_JOB
 from inturn.app.jobs import Jobs
 from inturn.machine import Launch
 from inturn.runner import tracing
-from inturn.runner.cache import Cache
+from inturn.runner.cache import Cache, CacheSize, size_of
 from inturn.runner.context import RunnerContext
 from inturn.runner.django import check_async_connections
 from inturn.runner.execution import Execution
@@ -34,10 +34,10 @@ _TICK_SECONDS = 0.5
 
 
 class Runner:
-    def __init__(self, shared: RunnerContext, engine: Engine, max_waiting: int) -> None:
+    def __init__(self, shared: RunnerContext, engine: Engine, cache: CacheSize) -> None:
         self.executions: dict[tuple[str, int], Execution] = {}
         """By key and fence, until their code has stopped."""
-        self.cache = Cache(max_waiting)
+        self.cache = Cache(cache)
         self.is_leaving = False
         self._shared = shared
         self._engine = engine
@@ -45,6 +45,8 @@ class Runner:
         # The launches of each commit stay together, so that short jobs end in one commit too.
         self._ended_bytes = 0
         self._unstarted: deque[deque[Launch]] = deque()
+        self._pace = _STARTS_PER_PASS
+        self._names_seen: set[str] = set()
         self._unwound = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -126,19 +128,25 @@ class Runner:
         self.cache.unwinding.discard(execution)
         self._engine.discarded(execution.key, execution.fence)
         self._unwound.set()
+        self._let_go(execution)
 
     def run_ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         del self.executions[execution.key, execution.fence]
         execution.run.end(ending)
+        if not (isinstance(ending, Suspend) and ending.fence):
+            self._let_go(execution)
+
+    def _let_go(self, execution: Execution) -> None:
         # A run that has ended can linger in a reference cycle, and the collector goes by objects, not by their size.
-        self._ended_bytes += len(execution.job.body)
+        self._ended_bytes += size_of(execution) if execution.history else len(execution.job.body)
         if self._ended_bytes > _COLLECT_AFTER_BYTES + _BYTES_PER_RUN * len(self.executions):
             self._ended_bytes = 0
             self._loop.call_soon(gc.collect)
 
     def _start_some(self) -> None:
         started = 0
-        while started < _STARTS_PER_PASS and self._unstarted:
+        self._pace = min(2 * self._pace, _STARTS_PER_PASS)
+        while started < self._pace and self._unstarted:
             started += self._start()
         if self._unstarted:
             self._loop.call_soon(self._start_some)
@@ -150,12 +158,19 @@ class Runner:
     def _start(self) -> int:
         """Start some of the oldest commit's launches, and say how many."""
         launches = self._unstarted[0]
-        count = min(_STARTS_PER_PASS, len(launches))
+        if launches and launches[0].job.name not in self._names_seen:
+            # A name's first jobs begin a few at a time, in case their results are large.
+            self._names_seen.add(launches[0].job.name)
+            self._pace = 2
+        count, large = min(self._pace, len(launches)), self._shared.large_results
         if count == len(launches):
             self._unstarted.popleft()
         for _ in range(count):
             launch = launches.popleft()
             run = Run(launch, self._engine, self._loop)
+            if large.by_name and (wait := large.hand_back(launch, self._loop.time())):
+                run.end(wait)
+                continue
             if execution := self.cache.take(launch) if self.cache else None:
                 execution.resume(run)
             else:

@@ -77,6 +77,8 @@ class Suspend:
     """Not 0 if the worker keeps the job's coroutine in memory, under this fence."""
     diverged: bool = False
     """The replay did not match the records. The one signal names the mismatch, and accepts it."""
+    needs: Count = 0
+    """The bytes of step results that its next run is expected to hold."""
     signals_seen: Count | None = None
     """In place of a long list of signals: start it again once it has more than this many."""
 
@@ -207,6 +209,7 @@ SUSPEND = Layout(
     knew_of_cancel="knew_of_cancel",
     fence="fence",
     diverged="diverged",
+    needs="needs",
     signals_seen="signals_seen",
 )
 _PERMIT_CHANGE = Layout(

@@ -29,7 +29,7 @@ class KeyedJob(NamedTuple):
 
 
 def size_in_lot(key: str, job: Job) -> int:
-    body = len(job.body) if job.body.isascii() else 2 * len(job.body)
+    body = len(job.body) if str(job.body).isascii() else 2 * len(job.body)
     texts = len(key) + len(job.id) + len(job.name) + len(job.tenant or "") + len(job.trace or "") + len(job.steps or "")
     return body + 2 * texts + 40
 

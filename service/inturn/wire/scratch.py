@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import CoreSchema, core_schema
+
 # Below this, a value takes little more memory than the record that holds it.
 SPILL_CHARS = 2_048
 # Not /tmp, which is often in memory.
@@ -43,11 +45,20 @@ class Spilled:
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        """No input is ever read as one."""
+        return core_schema.is_instance_schema(cls)
+
     def __del__(self) -> None:
         self._scratch.free(self._offset, self._size)
 
 
 Text = str | Spilled
+
+
+def loaded(values: dict[str, Text]) -> dict[str, str]:
+    return dict(zip(values, map(str, values.values()), strict=True)) if values else {}
 
 
 class Scratch:

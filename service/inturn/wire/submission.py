@@ -25,6 +25,7 @@ from inturn.wire.fields import (
     whole_number_as_text,
 )
 from inturn.wire.limits import MAX_BODY, MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
+from inturn.wire.scratch import Text
 from inturn.wire.times import to_deadline
 
 # Keys and job names that start like this belong to schedules, campaigns, webhooks and limits.
@@ -109,7 +110,8 @@ class Job(NamedTuple):
 
     id: str
     name: str
-    body: str
+    body: Text
+    """Only a partition's own copy of a job that has begun is ever `Spilled`."""
     due: int
     expires: int | None = None
     urgent: bool = False
@@ -132,7 +134,7 @@ def arguments_of(job: Job) -> dict[str, Any]:
 
 
 def meta_of(job: Job) -> dict[str, Any] | None:
-    return _object_in(job, "meta") if '"meta"' in job.body else None
+    return _object_in(job, "meta") if '"meta"' in str(job.body) else None
 
 
 def _object_in(job: Job, field: str) -> dict[str, Any] | None:

@@ -27,7 +27,7 @@ class LocalWorker:
     def rejection(self, job: Job) -> str | None:
         if job.name in self.jobs:
             try:
-                self.jobs[job.name].arguments.read(job.body)
+                self.jobs[job.name].arguments.read(str(job.body))
             except InvalidRequest as error:
                 return str(error)
             except Exception:

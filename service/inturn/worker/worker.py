@@ -31,6 +31,7 @@ from inturn.machine import Memory
 from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.processes.pool import ProcessPool, ProcessSettings
 from inturn.runner import AppCode, Observer, RunnerContext
+from inturn.runner.cache import CacheSize
 from inturn.runner.embedded import EmbeddedRunner
 from inturn.runner.threads import Threads
 from inturn.runner.tracker import RunTracker
@@ -91,13 +92,14 @@ class Worker:
             self.id, to_seconds(settings.lease), self.slots, Publisher(self.session), app.names
         )
         self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, tracker.notice, self.status)
+        memory = Memory(memory_budget(settings.memory), app.partitions)
+        cache = CacheSize.within(settings.max_waiting, memory.limit)
         if processes:
-            most = settings.max_waiting
-            tracker.runners = ProcessPool(app, jobs, processes, most, tracker, self.alerts, peers.known_jobs)
+            tracker.runners = ProcessPool(app, jobs, processes, cache, tracker, self.alerts, peers.known_jobs)
         else:
             shared = RunnerContext(app.name, jobs, AppCode(app), threads or Threads(), clock, observers=list(observers))
             shared.known_elsewhere = peers.may_know
-            tracker.runners = EmbeddedRunner(app, shared, tracker, settings.max_waiting)
+            tracker.runners = EmbeddedRunner(app, shared, tracker, cache)
         self.stats = tracker.runners.stats
         lease = to_millis(settings.lease)
         info = LocalWorker(app.name, self.id, lease, jobs, peers.may_know, tracker.activity_of, sampler.should_publish)
@@ -112,7 +114,7 @@ class Worker:
             notify=self._notify,
             alert=self.alerts.report,
             repair=self._repair_soon,
-            memory=Memory(memory_budget(settings.memory), app.partitions),
+            memory=memory,
         )
 
     async def run(self) -> None:

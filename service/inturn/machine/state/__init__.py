@@ -28,7 +28,7 @@ class State:
         """`keep` may move a large value out of memory."""
         self.log: list[Change] = []
         self.seqnos = SequenceNumbers(self.log)
-        self.lanes = Lanes(self.log)
+        self.lanes = Lanes(self.log, keep)
         self.overflow = self.lanes.overflow
         self.keys = Keys(self.log)
         self.recent = Recent(self.log)
@@ -38,7 +38,7 @@ class State:
         self.delays = Delays(self.log)
         self.waiters = Waiters(self.log)
         self.bulk_cancels = BulkCancels(self.log)
-        self.mailboxes = Mailboxes(self.log)
+        self.mailboxes = Mailboxes(self.log, keep)
         self.claims = Claims(self.log)
         self.limiter = Limiter(self.log)
         self.former_limiters = FormerLimiters(self.log)
@@ -71,7 +71,8 @@ class State:
             self.start_reserved(key, reservation.due)
         del self.log[logged:]
         for active in self.lanes.active.values():
-            mark_as_format_1(active.records, active.started)
+            if "code" not in active.records:
+                self.lanes.histories.store(active, mark_as_format_1({}, active.started))
 
     def take_changes(self) -> list[Change]:
         self.seqnos.save()

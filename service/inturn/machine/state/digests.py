@@ -15,7 +15,7 @@ def _digest(text: str) -> str:
 
 
 def body_digest(job: Job) -> str:
-    return _digest(job.body)
+    return _digest(str(job.body))
 
 
 def value_digests(tenant: str | None, args: Mapping[str, Any]) -> list[str]:

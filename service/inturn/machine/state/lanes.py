@@ -1,7 +1,7 @@
 """Each key's lane: the one job that has begun, and the jobs queued behind it, in memory and then in the overflow."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -9,10 +9,12 @@ from typing import Any
 import orjson
 
 from inturn.machine.state.changes import Part, journaled, journals_itself
+from inturn.machine.state.histories import Histories
 from inturn.machine.state.overflow import Overflow
 from inturn.wire.fields import Priority
 from inturn.wire.internal import SUSPEND, Record, Suspend
 from inturn.wire.journal import Change
+from inturn.wire.scratch import Text
 from inturn.wire.stored import Layout, read_job, write_job
 from inturn.wire.submission import Job
 
@@ -31,7 +33,7 @@ class Active:
     started: int
     since: int
     records: dict[str, Record]
-    signals: dict[str, str]
+    signals: dict[str, Text]
     fence: int = 0
     """The fence of its run, or 0 between runs."""
     worker: str = ""
@@ -52,6 +54,10 @@ class Active:
     """Its last replay diverged, and no run has recorded anything since."""
     mismatch: str | None = None
     """The name of the mismatch at which it has diverged."""
+    in_memory: int = 0
+    spilled: int = 0
+    running: int = 0
+    """These three are its bytes as `Histories` counts them, and are not stored."""
     signal_bytes: int = 0
 
 
@@ -79,8 +85,9 @@ _ACTIVE = Layout(
 
 
 class Lanes(Part):
-    def __init__(self, log: list[Change]) -> None:
+    def __init__(self, log: list[Change], keep: Callable[[Text], Text]) -> None:
         super().__init__(log)
+        self.histories = Histories(keep)
         self.active: dict[str, Active] = {}
         self.queues: dict[str, dict[str, Job]] = {}
         self.urgent: dict[str, dict[str, Job]] = {}
@@ -171,6 +178,7 @@ class Lanes(Part):
         active = self.active.get(key)
         if active and active.job.id == job_id:
             self.begun_bytes -= len(active.job.body)
+            self.histories.drop(active)
             self._uncount(key, self.active.pop(key).job)
         else:
             self._take_queued(key, job_id)
@@ -189,22 +197,25 @@ class Lanes(Part):
             self.begun_bytes += len(job.body)
             # A dead letter of format 1 can be retried long after its journal was upgraded.
             records = mark_as_format_1(orjson.loads(job.steps), now) if job.steps else {}
-            self.active[key] = Active(job, now, now, records, {}, fence, worker, lease)
+            active = self.active[key] = Active(job, now, now, records, {}, fence, worker, lease)
+            if records:
+                self.histories.adopt(active)
         else:
             active.since, active.fence, active.worker, active.lease = now, fence, worker, lease
             active.seq = active.held_until = active.silent = 0
+            self.histories.recount(active)
 
     @journals_itself("record")
     def record(self, key: str, seq: int, records: dict[str, Record], forget: Sequence[str], held_until: int) -> None:
-        self._log.append(("record", key, seq, records, forget, held_until))
         active = self.active[key]
         active.seq, active.held_until = seq, held_until
-        for name in forget:
-            active.records.pop(name, None)
-            active.signal_bytes -= len(active.signals.pop(name, ""))
+        if forget:
+            active.signal_bytes -= sum(len(active.signals.get(name, "")) for name in set(forget))
+            self.histories.forget(active, forget)
         if records:
-            active.records.update(records)
+            records = self.histories.store(active, records)
             active.crashes, active.diverged = 0, False
+        self._log.append(("record", key, seq, records, forget, held_until))
 
     @journals_itself("suspend", None, SUSPEND.read)
     def suspend(self, key: str, wait: Suspend, crashes: int, now: int) -> None:
@@ -213,6 +224,7 @@ class Lanes(Part):
         active.fence, active.wait, active.crashes, active.since = 0, wait, crashes, now
         active.diverged = wait.diverged
         active.mismatch = next(iter(wait.signals), None) if wait.diverged else None
+        self.histories.spill_body(active)
 
     @journaled("wake")
     def wake(self, key: str) -> None:
@@ -229,11 +241,11 @@ class Lanes(Part):
         active.crashes = 0
         active.times_cleared += 1
 
-    @journaled("signal")
+    @journals_itself("signal")
     def signal(self, key: str, name: str, value: str) -> None:
         active = self.active[key]
         active.signal_bytes += len(value) - len(active.signals.get(name, ""))
-        active.signals[name] = value
+        self._log.append(("signal", key, name, self.histories.signal(active, name, value)))
 
     @journaled("cancel")
     def cancel(self, key: str) -> None:
@@ -247,6 +259,7 @@ class Lanes(Part):
     def _restore(self, key: str, job: Sequence[Any], fields: dict[str, Any]) -> None:
         active = self.active[key] = _ACTIVE.read(fields, job=read_job(job))
         active.wait = fields["wait"] and SUSPEND.read(fields["wait"])
+        self.histories.adopt(active)
         active.signal_bytes = sum(map(len, active.signals.values()))
         self.count += 1
         self.bytes += len(active.job.body)

@@ -1,40 +1,42 @@
 """Mailboxes, where a callback and its waiters meet in either order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from inturn.machine.state.changes import Part, journaled
 from inturn.wire.envelope import Address
 from inturn.wire.journal import Change
+from inturn.wire.scratch import Text
 
 # What a callback or a waiter costs besides its text.
 OVERHEAD = 300
 
 
 class Answer(NamedTuple):
-    text: str
+    text: Text
     kept_until: int
 
 
 class Mailboxes(Part):
-    def __init__(self, log: list[Change]) -> None:
+    def __init__(self, log: list[Change], keep: Callable[[Text], Text]) -> None:
         super().__init__(log)
+        self._keep = keep
         self.answers: dict[str, Answer] = {}
         # Each waiter's deadline.
         self.waiting: dict[str, dict[Address, int]] = {}
-        self.later: dict[str, list[str]] = {}
+        self.later: dict[str, list[Text]] = {}
         """The different callbacks that came after the first. They are kept as long as it is."""
         self.streams: dict[str, dict[Address, int]] = {}
         """The deadline of each waiter that gets every callback."""
         self.bytes = 0
 
-    def all_answers(self, key: str) -> list[str]:
+    def all_answers(self, key: str) -> list[Text]:
         return [self.answers[key].text, *self.later.get(key, ())] if key in self.answers else []
 
     @journaled("answer")
     def keep(self, key: str, answer: str, until: int) -> None:
-        self.answers[key] = Answer(answer, until)
+        self.answers[key] = Answer(self._keep(answer), until)
         self.bytes += len(answer) + OVERHEAD
 
     @journaled("unanswer")
@@ -43,7 +45,7 @@ class Mailboxes(Part):
 
     @journaled("later_answer")
     def keep_later(self, key: str, answer: str) -> None:
-        self.later.setdefault(key, []).append(answer)
+        self.later.setdefault(key, []).append(self._keep(answer))
         self.bytes += len(answer) + OVERHEAD
 
     @journaled("keep_answers")
