@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 POLL_SECONDS = 0.01
+RUNNER_MODULE = "inturn.runner_process"
 
 
 class RunFailed(Exception):

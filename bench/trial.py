@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from bench.contenders import Contender
-from bench.processes import Child, cpu_seconds, family, largest_rss, output_of, running
+from bench.processes import RUNNER_MODULE, Child, cpu_seconds, family, largest_rss, output_of, running, total_rss
 from bench.servers import Server
 from bench.workload import Workload
 from inturn.loadtest.app_spec import AppSpec
@@ -86,9 +86,12 @@ class Worker:
         worker_before, server_before = cpu_seconds(self.child.pid), cpu_seconds(self.server.pid)
         processes, peak_rss, rows = family(self.child.pid), 0, self.expected_steps
 
+        # Both the engine and its runner hold jobs, so all of inturn's processes count.
+        rss_of = total_rss if any(RUNNER_MODULE in each.cmdline() for each in processes) else largest_rss
+
         def all_recorded() -> bool:
             nonlocal peak_rss
-            peak_rss = max(peak_rss, largest_rss(processes))
+            peak_rss = max(peak_rss, rss_of(processes))
             return self.record.holds(rows)
 
         while True:

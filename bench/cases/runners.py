@@ -3,11 +3,15 @@
 import asyncio
 import itertools
 import time
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 
 from bench.case import AtLeast, Case, Column, Limit
-from bench.lab import Lab, in_lab, job
+from bench.lab import Lab, in_lab
+from bench.processes import RUNNER_MODULE, Child
 from bench.trial import Figures
 
 JOBS = 4_000
@@ -16,16 +20,25 @@ HELD = 1_000
 _pairs = itertools.count()
 
 
+async def start(lab: Lab, name: str, jobs: int, *flags: str) -> tuple[Child, Path]:
+    """A new app with a backlog, its worker, and the file of its steps' times."""
+    await lab.open_app()
+    await lab.submit({"job": name, "key": str(key)} for key in range(jobs))
+    (record := lab.path("times")).touch()
+    return await lab.worker(record, *flags, app="bench.runners_app:app"), record
+
+
+async def times_of(lab: Lab, record: Path, steps: int) -> Sequence[float]:
+    await lab.until(lambda: record.stat().st_size >= 8 * steps, f"{steps:,} steps", every=0.25)
+    return array("d", record.read_bytes())
+
+
 async def computing_rate(lab: Lab, processes: int) -> float:
     jobs = lab.sized(JOBS)
-    await lab.open_app()
-    await lab.submit({"job": "work", "key": str(key), "args": {"key": key}} for key in range(jobs))
-    record = lab.record(jobs)
-    worker = await lab.worker(record.path, "--processes", str(processes), app="bench.computing_app:app")
-    await lab.until(lambda: record.holds(jobs), "The computing", every=0.25)
+    worker, record = await start(lab, "work", jobs, "--processes", str(processes))
+    times = await times_of(lab, record, jobs)
     lab.kill(worker)
-    began = [step.began for step in record.steps()]
-    return (jobs - 1) / (max(began) - min(began))
+    return (jobs - 1) / (max(times) - min(times))
 
 
 @in_lab
@@ -38,17 +51,13 @@ async def cores(lab: Lab) -> Figures:
 @in_lab
 async def runner_death(lab: Lab) -> Figures:
     held = lab.sized(HELD)
-    await lab.open_app()
-    record = lab.record(2 * held)
-    worker = await lab.worker(record.path)
-    await lab.submit(job("hold", key) for key in range(held))
-    await lab.until(lambda: record.holds(held), "The first starts")
+    worker, record = await start(lab, "hold", held)
+    await times_of(lab, record, held)
     await asyncio.sleep(0.5)
-    (runner,) = (each for each in psutil.Process(worker.pid).children() if "inturn.runner_process" in each.cmdline())
+    (runner,) = (each for each in psutil.Process(worker.pid).children() if RUNNER_MODULE in each.cmdline())
     killed = time.time()
     runner.kill()
-    await lab.until(lambda: record.holds(2 * held), "The second starts", every=0.25)
-    return {"seconds": max(step.began for step in record.steps()) - killed}
+    return {"seconds": max(await times_of(lab, record, 2 * held)) - killed}
 
 
 CASES = (

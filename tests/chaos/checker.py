@@ -20,7 +20,7 @@ Written by steps:
     heard SERIAL BODY
     item NUMBER
 Written by the harness:
-    killing PID           of a worker or a runner, which is still alive
+    killing WORKER-RUNNER that runner is still alive
     dead KEY ID REASON    found in the dead queue
     fault KIND TIME
     crashed WHAT
@@ -205,7 +205,7 @@ class Checker:
 
     def _on_killing(self, pid):
         for token, (name, job_id) in self._open.items():
-            if str(pid) in _pid_of(token).split("-"):
+            if _pid_of(token) == pid:
                 self._check_alone(name, job_id, token)
                 self.counts["steps killed"] += 1
 

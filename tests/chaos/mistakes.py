@@ -39,7 +39,7 @@ def add_to(app, record, lease):
             kept.append(b"x" * 2**20)
             await asyncio.sleep(0.005)
         # As the kernel does at a memory limit.
-        record("killing", os.getpid())
+        record("killing", f"{os.getppid()}-{os.getpid()}")
         os.kill(os.getpid(), signal.SIGKILL)
 
     @app.step

@@ -70,16 +70,16 @@ class Workers:
 
     async def kill(self, worker):
         if worker.alive:
-            self._record("killing", worker.pid)
+            for runner in _runners_of(worker):
+                self._record("killing", f"{worker.pid}-{runner.pid}")
             worker.popen.kill()
         await self.reap(worker)
 
     def kill_a_runner(self, worker, chance):
-        with suppress(psutil.NoSuchProcess):
-            children = psutil.Process(worker.pid).children()
-            if runners := [each for each in children if "inturn.runner_process" in each.cmdline()]:
-                runner = chance.choice(runners)
-                self._record("killing", runner.pid)
+        if runners := _runners_of(worker):
+            runner = chance.choice(runners)
+            self._record("killing", f"{worker.pid}-{runner.pid}")
+            with suppress(psutil.NoSuchProcess):
                 runner.kill()
 
     async def reap(self, worker):
@@ -118,3 +118,12 @@ class Workers:
     def _new_standby(self):
         log_file = self._folder / f"worker-{next(self._numbers):04}.log"
         return self._processes.python(*self._command, env=self._env, log_file=log_file)
+
+
+def _runners_of(worker):
+    runners = []
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(worker.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                runners += [child] * ("inturn.runner_process" in child.cmdline())
+    return runners
