@@ -38,7 +38,7 @@ GUILTY = [
     ("reordered", [*sent("a", "b"), *step("a", 0, "1.0"), *whole("b"), *step("a", 1, "1.1", "1.0")]),
     ("reordered", [*sent("a", "b", due=1), *whole("a"), *whole("b"), *step("a", 1, "1.9")]),
     ("overlapping", [*sent("a"), begin("a", 0, "1.0"), *whole("a", "2.", fence=2), ("end", "k", "1.0", False, 1)]),
-    ("overlapping", [*sent("a"), begin("a", 0, "1.0"), *whole("a", "2.", fence=2), ("killing", 1)]),
+    ("overlapping", [*sent("a"), begin("a", 0, "1.0"), *whole("a", "2.", fence=2), ("killing", "1")]),
     ("recorded step run again", [*sent("a"), *whole("a"), *whole("a", "1.again")]),
     ("recorded step run again", [*sent("a"), *step("a", 0, "1.0"), *step("a", 0, "1.1"), *step("a", 1, "1.2", "1.0")]),
     ("at-most-once step run again", [*sent("a", plan="oq"), *step("a", 0, "1.0"), *whole("a")]),
@@ -69,7 +69,7 @@ def test_every_verdict_can_be_reached():
 
 
 def test_a_step_that_was_killed_may_run_again():
-    checker = verdict([*sent("a"), begin("a", 0, "1.0"), ("killing", 1), *whole("a", "2.", fence=2)])
+    checker = verdict([*sent("a"), begin("a", 0, "1.0"), ("killing", "1"), *whole("a", "2.", fence=2)])
 
     assert not checker.violations
     assert checker.counts["interrupted steps run again"] == 1

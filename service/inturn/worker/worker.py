@@ -40,6 +40,7 @@ from inturn.wire.presence import WorkerStatus
 from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
+from inturn.worker.announcing import announce_schedules
 from inturn.worker.info import LocalWorker
 from inturn.worker.memory import memory_budget
 from inturn.worker.ownership import OwnedPartitions
@@ -184,7 +185,7 @@ class Worker:
                     await link.declare(self.app.names, self.app.partitions)
                     self._needs_declaring = False
                 if not has_served:
-                    closing.callback(await recipes.on_start(self.app, self.session, self.context.clock))
+                    closing.callback(await announce_schedules(self.app, self.session, self.context.clock))
                     log.info("worker_started", app=self.app.name, worker=self.id, jobs=list(self.app.jobs))
                     has_served = True
                 await self._serve_on(link)
