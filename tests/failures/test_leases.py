@@ -90,6 +90,18 @@ async def test_the_steps_of_a_frozen_engine_stop_before_another_worker_starts_th
     await rig.even(frozen, other)
 
 
+async def test_an_at_most_once_step_does_not_shield_a_later_thread_from_the_guard(rig):
+    frozen = await rig.worker(lease=SHORT_LEASE)
+    await rig.submit("once", "hold", kind="once")
+    await rig.begun("once")
+    await rig.submit("thread", "hold", kind="thread")
+    began = await rig.begun("thread")
+
+    frozen.freeze()
+
+    await eventually(lambda: is_gone(began.runner))
+
+
 async def test_a_machine_frozen_past_its_lease_has_a_smaller_fence_and_begins_no_further_step(rig, proxy):
     frozen = await rig.worker(proxy.url, lease=SHORT_LEASE)
     job = await rig.submit("key", "hold", "hold-next", "c")

@@ -59,10 +59,10 @@ def map_table(descriptor: int) -> "memoryview[float]":
     return memoryview(mmap.mmap(descriptor, TABLE_BYTES)).cast("d")
 
 
-def kill_group(group: int, number: int = signal.SIGKILL) -> bool:
+def kill_group(group: int) -> bool:
     """False if no process is left in it."""
     try:
-        os.killpg(group, number)
+        os.killpg(group, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):
         # macOS says the second of a group of zombies.
         return False

@@ -194,7 +194,8 @@ class ProcessPool:
             ending = replace(ending, reason=f"its runner {process.death}"[:500], until=wall_clock() + _START_AGAIN_MS)
         else:
             ending = replace(ending, reason=f"its runner process {process.death}; it runs again")
-            runs = self._note_death(process, runs)
+            failed = self._note_death(process, process.sent_runs)
+            runs = [run for run in runs if run is not failed]
         self._replace(process, pause)
         process.runs.clear()
         for run in runs:
@@ -259,8 +260,8 @@ class ProcessPool:
 
     # Processes that die or are stuck.
 
-    def _note_death(self, process: RunnerProcess, runs: list[TrackedRun]) -> list[TrackedRun]:
-        """Returns the runs that are to go on."""
+    def _note_death(self, process: RunnerProcess, runs: list[TrackedRun]) -> TrackedRun | None:
+        """Returns the run that has failed for it, if one has."""
         self.deaths += 1
         death = process.death
         log.error("runner_died", pid=process.pid, cause=f"it {death}", running=len(runs), runs=_listed(process))
@@ -269,17 +270,17 @@ class ProcessPool:
             search = f" Its {len(runs):,} jobs go on in two other processes, to find the cause." if runs[1:] else ""
             self._alerts.report("runner_lost", f"A runner process {death}.{search}")
             self._suspects.halve(runs, lasted, death)
-            return runs
+            return None
         (run,) = runs
         job = f'Job "{run.job.id}" ({run.job.name}) of key "{run.key}"'
         is_to_fail = self._suspects.is_to_fail(run, process.suspicions.get(run), lasted, death)
         verdict = "It has failed for that." if is_to_fail else "It is tried again."
         self._alerts.report(f"job_kills_runner:{run.job.name}", f"{job} was alone in a process that {death}. {verdict}")
         if not is_to_fail:
-            return runs
+            return None
         error = f"It kills the process that runs it. {MAX_DEATHS_ALONE} times it was alone in one that {death}."
         self.tracker.end_as(run, Finish("failed", error=error))
-        return []
+        return run
 
     async def _check_for_ever(self) -> None:
         limit = GroupLimit()
@@ -292,7 +293,7 @@ class ProcessPool:
             self._share_known_jobs()
             for process in list(self.processes):
                 process.check()
-                if process.state == "serving":
+                if process.state == "serving" and not process.is_stopping:
                     self._check(process)
 
     def _check(self, process: RunnerProcess) -> None:

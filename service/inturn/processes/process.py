@@ -16,7 +16,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -95,7 +95,7 @@ class RunnerProcess:
         self._popen: subprocess.Popen[bytes] | None = None
         self._row: Row | None = None
         self._tasks: list[asyncio.Task[Any]] = []
-        self._oldest_usable, self._heartbeats, self._clock_offset = inf, -1.0, inf
+        self._heartbeats, self._clock_offset = -1.0, inf
         self._explained_death: str | None = None
         self._handlers: dict[str, Callable[..., None]] = {
             "ready": self._on_ready,
@@ -124,6 +124,10 @@ class RunnerProcess:
                 for each in (process, *process.children(recursive=True)):
                     total += each.memory_info().rss
         return total
+
+    @property
+    def sent_runs(self) -> list[TrackedRun]:
+        return [run for run in self.runs.values() if run not in self._unsent]
 
     def spawn(self, spawner: Spawner, source: AppLocation, cache: CacheSize) -> None:
         self.state = "starting"
@@ -154,8 +158,7 @@ class RunnerProcess:
         if self.state != "serving":
             self._unsent.update(zip(runs, launches, strict=True))
             return
-        if runs[0].usable_until < self._oldest_usable:
-            self.set_deadlines()
+        self._cover(runs[0])
         self.call("start", [pack_launch(launch) for launch in launches])
 
     def notify(self, run: TrackedRun, notice: Notice) -> None:
@@ -184,15 +187,21 @@ class RunnerProcess:
         return replace(activity or Activity(), reason=suspicion.half.reason) if suspicion else activity
 
     def set_deadlines(self) -> None:
-        if self._row is None or self.state != "serving":
-            return
+        if self._row and self.state == "serving":
+            self._row.set_deadlines(*self._deadlines_of(self.runs.values()))
+
+    def _cover(self, run: TrackedRun) -> None:
+        """Bring the deadlines forward for this run now, since the engine could freeze before it next sets them."""
+        if row := self._row:
+            usable_until, kill_at = self._deadlines_of([run])
+            row.set_deadlines(min(usable_until, row.usable_until), min(kill_at, row.kill_at))
+
+    def _deadlines_of(self, runs: Collection[TrackedRun]) -> tuple[float, float]:
         # The loop's clock may have another zero. It can only lag, so the least difference is the true one.
         offset = self._clock_offset = min(self._clock_offset, time.monotonic() - self._loop.time())
-        runs, tracker = self.runs.values(), self._tracker
-        self._oldest_usable = min((run.usable_until for run in runs if not run.has_lapsed), default=inf)
+        oldest = min((run.usable_until for run in runs if not run.has_lapsed), default=inf)
         # An engine that is awake evicts just the runs that have lapsed, and has this long to do so first.
-        usable_until = self._oldest_usable + 2 * tracker.check_seconds
-        self._row.set_deadlines(usable_until + offset, tracker.must_stop_by(runs) + offset)
+        return oldest + 2 * self._tracker.check_seconds + offset, self._tracker.must_stop_by(runs) + offset
 
     # Its end.
 
@@ -203,7 +212,7 @@ class RunnerProcess:
             self._take_back(run)
         self.call("leave")
         if not self.runs:
-            self.stop()
+            self._owner.ran_empty(self)
 
     def stop(self) -> None:
         """Have it leave its lifespan and exit."""
@@ -299,7 +308,10 @@ class RunnerProcess:
     def _on_report(self, key: str, packed: list[Any], serial: int) -> None:
         report = unpack_report(packed)
         if run := self.runs.get((key, report.fence)):
+            was_held = run.held_until
             self._tracker.report(run, report, partial(self._pipe.call, "durable", serial))
+            if was_held and self.state == "serving":
+                self._cover(run)
 
     def _on_end(self, key: str, fence: int, packed: list[Any] | None) -> None:
         run = self._remove(key, fence)
