@@ -16,7 +16,7 @@ from inturn.processes.guard import Row, kill_group, map_table
 from inturn.processes.memory import OUT_OF_MEMORY_STATUS, exit_if_exhausted
 from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_report, unpack_launch
 from inturn.processes.watchdog import Watchdog
-from inturn.runner import AppCode, Runner, RunnerContext
+from inturn.runner import AppCode, Execution, Runner, RunnerContext
 from inturn.runner.attempt import Attempt
 from inturn.runner.cache import CacheSize
 from inturn.runner.threads import Threads
@@ -25,7 +25,7 @@ from inturn.wire.times import wall_clock
 
 _HEARTBEAT_SECONDS = 0.25
 # Steps, progress and durations reach the engine this much later, so that short jobs cost no message for them.
-_NEWS_SECONDS = 0.02
+_NEWS_SECONDS = 0.05
 # A thread that is past its timeout, or cancelled by force, gets this long to return by itself.
 STUCK_SECONDS = 2.0
 _LAST_REPORTS_SECONDS = 0.25
@@ -47,6 +47,7 @@ class RunnerChild:
         self._pipe = Pipe(self._receive, die)
         self._row = Row(map_table(spec.table), 0)
         self._serials = count()
+        self._changed: dict[Execution, None] = {}
         self._on_durable: dict[int, Callable[[], None]] = {}
         self._stopping = asyncio.Event()
         self._has_news_timer = self._has_told_of_stuck = False
@@ -124,12 +125,15 @@ class RunnerChild:
 
     def _send_news(self) -> None:
         shared, self._has_news_timer = self._shared, False
+        # Only what has not changed again for a whole interval is told, which spares short steps a message.
         changed, shared.changed = shared.changed or {}, {}
-        if activities := {(each.key, each.fence): each.activity for each in changed if not each.is_done}:
+        settled, self._changed = self._changed.keys() - changed.keys(), changed
+        settled.update(each for each in changed if each.progress)
+        if activities := {(each.key, each.fence): each.activity for each in settled if not each.is_done}:
             self._pipe.call("activities", activities)
         if stats := shared.stats.take():
             self._pipe.call("stats", stats)
-        if self._runner.executions:
+        if self._runner.executions or changed:
             self._send_news_later()
 
     async def _beat(self) -> None:

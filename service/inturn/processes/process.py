@@ -18,7 +18,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from typing import Any, Literal, Protocol
@@ -184,7 +184,7 @@ class RunnerProcess:
         if run in self._unsent:
             return Activity(reason="waiting for a runner process")
         activity, suspicion = self._activities.get(run), self.suspicions.get(run)
-        return replace(activity or Activity(), reason=suspicion.half.reason) if suspicion else activity
+        return (activity or Activity())._replace(reason=suspicion.half.reason) if suspicion else activity
 
     def set_deadlines(self) -> None:
         if self._row and self.state == "serving":

@@ -6,7 +6,7 @@ fields they do not know, so adding one with a default is safe. The tables at the
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import orjson
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
@@ -106,8 +106,7 @@ class Report:
     op: Literal["report"] = "report"
 
 
-@dataclass(frozen=True, slots=True)
-class Activity:
+class Activity(NamedTuple):
     """What a run is doing, for its status. It is not stored."""
 
     step: str | None = None
