@@ -14,7 +14,7 @@ from bench.lab import Lab, in_lab
 from bench.processes import RUNNER_MODULE, Child
 from bench.trial import Figures
 
-JOBS = 4_000
+JOBS = 10_000
 HELD = 1_000
 
 _pairs = itertools.count()

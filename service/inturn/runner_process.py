@@ -1,13 +1,21 @@
 """The program of a runner process. Only the engine starts it."""
 
+# ruff: noqa: E402
+
 import io
 import os
 import sys
 from typing import Any
 
 import orjson
-import structlog
 import uvloop
+
+# structlog loads rich if it can, for tracebacks of a kind that inturn never prints. That would add 5 MB to each runner.
+_hides_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+import structlog
+
+if _hides_rich:
+    del sys.modules["rich"]
 
 from inturn.app.app import App
 from inturn.loading import LoadError, load_app
