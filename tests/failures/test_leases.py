@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.failures.rig import SHORT_LEASE, exit_code, is_gone, logged, results, undisturbed
+from tests.support.signals import eventually
 
 
 async def test_a_worker_that_is_cut_off_stops_its_runs_before_another_starts_them_but_lets_at_most_once_finish(
