@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 
 from inturn import App, Context, Firing, Page, Retry, StepFailed, current
-from tests.chaos import mistakes, plans
+from tests.chaos import limited, mistakes, plans
 from tests.chaos.records import Recorder, now
 from tests.replay import steps as generated
 from tests.replay.judge import to_json
@@ -74,6 +74,7 @@ async def work(ctx: Context, plan: str) -> None:
             token = await (act_in_thread if letter == plans.IN_THREAD else act)(index, letter, token)
 
 
+limited.add_to(app, record, lambda: os.environ["CHAOS_TAGS"].split(), lambda: f"{PID}.{next(serials)}")
 mistakes.add_to(app, record, float(os.environ["CHAOS_LEASE"]))
 generated.add_to(app, lambda job_id, event: record("trail", job_id, to_json(event)), plans.GENERATED_UNIT)
 

@@ -24,13 +24,14 @@ Written by the harness:
     dead KEY ID REASON    found in the dead queue
     fault KIND TIME
     crashed WHAT
+Those of jobs under limits are in limited.py.
 """
 
 import re
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from tests.chaos import plans
+from tests.chaos import limited, plans
 from tests.replay.judge import faults, from_json
 from tests.replay.programs import generate
 
@@ -48,6 +49,8 @@ VIOLATIONS = (
     "campaign item missed",
     "campaign miscounted or failed",
     "generated job wrong",
+    "limit exceeded",
+    "on the wrong worker",
     "failed",
     "worker crashed",
 )
@@ -97,6 +100,7 @@ class Checker:
         self._trails = defaultdict(list)
         self._endings = {}
         self._mistakes_followed = set()
+        self._limits, self._limited_due = limited.Judge(self._report), set()
 
     @property
     def unfinished(self):
@@ -105,7 +109,7 @@ class Checker:
     @property
     def outstanding(self):
         generated = len(self._generated) - len(self._endings)
-        return len(self._unfinished) + len(self._unheard) + len(self._items_due) + generated
+        return len(self._unfinished) + len(self._unheard) + len(self._items_due) + generated + len(self._limited_due)
 
     def take(self, records):
         for kind, *fields in records:
@@ -118,6 +122,8 @@ class Checker:
                 self._report("lost", f"{key} job {job_id} ({job.plan}) began {job.index + 1} of its steps")
         for serial in sorted(self._unheard):
             self._report("callback lost or wrong", f"the wait for {serial} was never answered")
+        for name in sorted(self._limited_due):
+            self._report("lost", f"the job of {name} never ended")
         for item in sorted(self._items_due):
             self._report("campaign item missed", f"item {item}")
         for job_id, seed in self._generated.items():
@@ -247,6 +253,19 @@ class Checker:
     def _on_generated_ended(self, job_id, state, result, error):
         self._endings[job_id] = () if _KILLED_TOO_OFTEN.match(error or "") else (state, result, error)
         self.counts["generated jobs"] += 1
+
+    def _on_limited_sent(self, name):
+        self._limited_due.add(name)
+
+    def _on_limited(self, *fields):
+        self.counts["limited steps"] += 1
+        self._limits.began(*fields)
+
+    def _on_unlimited(self, token):
+        self._limits.ended(token)
+
+    def _on_limited_ended(self, name):
+        self._limited_due.remove(name)
 
     def _on_dead(self, name, job_id, reason):
         if name.startswith((plans.GENERATED_KEY, plans.MISTAKE_KEY)):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from inturn import BrokerUnavailable, NoWorker, Refused, ResultTimeout
-from tests.chaos import plans
+from tests.chaos import limited, plans
 from tests.chaos.records import now
 from tests.replay import steps as generated
 from tests.replay.judge import CancelAsked, to_json
@@ -60,6 +60,9 @@ class Load:
         for _, job_id, plan, _ in jobs:
             if int(job_id) % plans.GENERATED_EVERY == 0:
                 self._start_generated(f"g{job_id}")
+            if int(job_id) % limited.EVERY == 0:
+                self._record("limited_sent", key := limited.KEY + job_id)
+                self._spawn(self._follow_limited(key, int(job_id) // limited.EVERY))
             if plans.AFTER_CALLBACK in plan:
                 self._spawn(self._call_back(job_id))
             elif int(job_id) % round(1 / CLIENT_WAITS_SHARE) == 0:
@@ -116,6 +119,12 @@ class Load:
             await insist(job.cancel)
         outcome = await insist(job.outcome)
         self._record("generated_ended", job_id, outcome.state, outcome.result, outcome.error)
+
+    async def _follow_limited(self, key, number):
+        args = {"key": key, "rack": number % limited.RACKS, "site": limited.SITES[number % len(limited.SITES)]}
+        job = await insist(lambda: self._client.submit("limited", key=key, id="1", args=args))
+        await insist(job.outcome)
+        self._record("limited_ended", key)
 
     async def _call_back(self, serial):
         # Some come before the wait, and some after.

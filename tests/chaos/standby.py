@@ -1,4 +1,4 @@
-"""`python -m tests.chaos.standby APP [OPTIONS]` does a worker's imports, and becomes one when given a URL on stdin."""
+"""`python -m tests.chaos.standby APP [OPTIONS]` does a worker's imports, and becomes one given a URL and tags."""
 
 import importlib
 import os
@@ -12,7 +12,9 @@ if __name__ == "__main__":
     vars(importlib.import_module("inturn.machine.memory")).update(_MOST_QUEUED_BYTES=50_000)
     vars(importlib.import_module("inturn.machine.paging")).update(LOT_BYTES=2_000)
     print('{"event": "standby_ready"}')
-    if url := sys.stdin.readline().strip():
-        os.environ["INTURN_URL"] = url
+    if words := sys.stdin.readline().split():
+        os.environ["INTURN_URL"], *tags = words
+        os.environ["CHAOS_TAGS"] = " ".join(tags)
+        sys.argv += [f"--tag={tag}" for tag in tags]
         sys.argv.insert(1, "worker")
         runpy.run_module("inturn", run_name="__main__")

@@ -31,7 +31,15 @@ def verdict(records):
     return checker.conclude()
 
 
+def limited(token, rack=0, tag="a"):
+    return ("limited", "k", rack, tag, ["a"], token, 1000)
+
+
 GUILTY = [
+    ("limit exceeded", [limited("1"), limited("2"), limited("3"), ("unlimited", "2"), ("unlimited", "1")]),
+    ("limit exceeded", [limited(str(number), rack=number) for number in range(21)]),
+    ("on the wrong worker", [limited("1", tag="b")]),
+    ("lost", [("limited_sent", "k")]),
     ("lost", [*sent("a", "b"), *whole("b")]),
     ("lost", [*sent("a"), *step("a", 0, "1.0")]),
     ("reordered", [*sent("a", "b"), *whole("b"), *whole("a")]),

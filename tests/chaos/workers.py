@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from tests.chaos import limited
 from tests.support.processes import Processes, flags
 from tests.support.proxy import Proxy
 
@@ -62,7 +63,8 @@ class Workers:
             self._standbys.append(self._new_standby())
         standby = self._standbys.popleft()
         await asyncio.to_thread(standby.wait_for, "standby_ready", patience=180)
-        standby.popen.stdin.write(f"{host.network.url}\n".encode())
+        tags = limited.tags_of(self.hosts.index(host))
+        standby.popen.stdin.write(f"{host.network.url} {' '.join(tags)}\n".encode())
         standby.popen.stdin.flush()
         host.worker = standby
         while wait and standby.alive and not standby.events("worker_started"):

@@ -4,7 +4,6 @@ import pytest
 
 from inturn import JobFailed
 from tests.failures.rig import exit_code, logged, results, undisturbed
-from tests.support.signals import reaches
 
 NEW_CODE = {"RIG_NEW_CODE": 1}
 
@@ -80,16 +79,13 @@ async def test_new_code_runs_added_steps_skips_removed_ones_and_gets_the_jobs_on
     for key in keys:
         jobs += [await rig.client.submit("novel", key=key), await rig.submit(key, "behind")]
     (old_partition,) = next(each.owned for each in await rig.client.workers() if "novel" not in each.jobs)
-    await reaches(jobs[2 * old_partition + 1], "queued")
     with pytest.raises(JobFailed, match='No job named "nobodys"'):
         await results(await rig.client.submit("nobodys", key=rig.key_per_partition("other")[old_partition]))
-    assert rig.story(keys[old_partition]) == []
-
-    old.terminate()
-    await logged(old, "worker_stopping")
     await results(*jobs)
     assert [rig.story(key) for key in keys] == [undisturbed("novel", "behind")] * 2
 
+    old.terminate()
+    await logged(old, "worker_stopping")
     rig.open()
     assert await results(evolving) == [[old.pid, old.pid, new.pid]]
     assert rig.story("evolving") == undisturbed("removed", "kept", "hold", "added", "last")

@@ -108,6 +108,7 @@ class Scene:
         state.claims.drop("gone", "send#1")
         state.former_limiters.configure("earlier", 1, None, 0)
         state.former_limiters.drop("earlier")
+        state.job_names.forget("earlier")
         self.send(outgoing("control", LIMITER_KEY, Asks([(rate._replace(value="a"), 1)], [ask], spent=["6.0"])))
         self.send(outgoing("control", LIMITER_KEY, Asks(passed=[Holder("6.0", "gone", "2", 1)])))
         self.test.advance("10ms")

@@ -1,4 +1,4 @@
-"""The exact form of what limits store and send."""
+"""The exact form of what limits and placement store and send."""
 
 import json
 
@@ -36,6 +36,8 @@ def test_changes():
     limiter.expire("rate sms ", 8)
     limiter.release("1.0")
     claims.drop("key", "slot")
+    state.job_names.add(["name"])
+    state.job_names.forget("name")
     assert as_json(state.take_changes()) == [
         ["ask", "key", "slot", STORED_ASK, "signal", True, False, 4],
         ["permit", "key", "slot"],
@@ -51,6 +53,8 @@ def test_changes():
         ["expire_attempts", "rate sms ", 8],
         ["end_permit", "1.0"],
         ["unask", "key", "slot"],
+        ["know_jobs", ["name"]],
+        ["forget_job", "name"],
     ]
     assert not (limiter.usage or limiter.held or claims.by_key or claims.by_token)
 

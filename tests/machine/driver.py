@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import orjson
 
-from inturn.machine import QUARANTINE_SLOTS, Machine, Memory, Policy, State
+from inturn.machine import QUARANTINE_SLOTS, Machine, Memory, Policy, Roster, State
 from inturn.machine.events import read_event
 from inturn.machine.state.histories import Histories
 from inturn.machine.state.overflow import Entries
@@ -33,11 +33,15 @@ class Worker:
 
     def __init__(self):
         self.policies = {
+            "racked": Policy(limits=(Limit("rack", 1, Window(5, 1_000), "n"),)),
+            "placed": Policy(on="site-{n}"),
             "plain": Policy(),
             "limited": Policy(limits=(Limit("inturn.job.limited", 1), Limit("by_n", 2, by="n"))),
             "paced": Policy(limits=(Limit("paced", 1, Window(1, 3_000)),)),
             "careful": Policy(pause_on_failure=True, expires="1m", then="plain"),
         }
+        self.roster = Roster(self.policies, ["site-1"])
+        self.roster.update({}, is_certain=True)
 
     def rejection(self, job):
         return None if job.name in self.policies else "No such job."
@@ -156,8 +160,14 @@ class Driver:
 
     def start(self, slots):
         """As a worker's slots would, but with no turns."""
-        flows = self.machine._scheduler.ready.by_flow
-        while slots and (ready := [flow for flow in flows if self.machine.is_ready(flow)]):
+        scheduler = self.machine._scheduler
+
+        def ready_here():
+            self.machine.take_ready_flows(self.now)
+            ready = filter(self.machine.is_ready, scheduler.ready.by_flow)
+            return [flow for flow in ready if scheduler.placement.place_of(flow) == "here"]
+
+        while slots and (ready := ready_here()):
             slots -= self.machine.start(min(ready, key=lambda flow: flow.rank), slots, self.now)
 
     def confirm(self):

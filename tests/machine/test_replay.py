@@ -19,8 +19,8 @@ def small_lots(monkeypatch):
     monkeypatch.setattr("inturn.machine.state.overflow._SHORT_LANE", 2)
 
 
-# Only format 1 makes the first ones, and the last needs more jobs than the driver has.
-TESTED_ELSEWHERE = {"claim", "unclaim", "limit", "line_up", "grant", "release", "unlimit", "pass_permit"}
+# Only format 1 makes the first ones, and the last two need more jobs and workers than the driver has.
+TESTED_ELSEWHERE = {"claim", "unclaim", "limit", "line_up", "grant", "release", "unlimit", "pass_permit", "forget_job"}
 
 
 def driver_for(seed):

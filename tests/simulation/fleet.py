@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 
 from inturn.worker import Worker
 from tests.simulation.jobs import this_worker
@@ -21,7 +22,8 @@ class Threads(Executor):
 
 
 class Member:
-    def __init__(self, simulation, number):
+    def __init__(self, simulation, number, tags):
+        self.tags = tags
         self.number, self.world, self.ledger = number, simulation.world, simulation.ledger
         self.process = simulation.spawn()
         self.worker = None
@@ -55,7 +57,7 @@ class Member:
         this_worker.set(self)
         self.worker = Worker(
             simulation.app,
-            settings=simulation.settings,
+            settings=replace(simulation.settings, tags=self.tags),
             dial=simulation.network.dial,
             clock=self.world.clock,
             threads=Threads(self.world, simulation.random),

@@ -7,6 +7,7 @@ from functools import cache
 
 from inturn import App, Context, Fail, Retry, StepFailed, current
 from tests.replay import steps as generated
+from tests.simulation import limited as limits
 from tests.simulation import recurring, workflows
 from tests.simulation.ledger import Return, Span
 
@@ -126,6 +127,7 @@ def build(partitions, with_recurring):
 
     generated.add_to(app, lambda job_id, event: current().resources.ledger.trails[job_id].append(event), UNIT, span)
     workflows.add_to(app)
+    limits.add_to(app, span, returned)
     if with_recurring:
         recurring.add_to(app)
     return app

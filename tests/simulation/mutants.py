@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from inturn.machine.leases import Leases
+from inturn.machine.limiter import Limiter
 from inturn.partition.epochs import Epochs
 from inturn.partition.history import History
 from inturn.partition.journal import Journal
@@ -48,3 +49,14 @@ def lease_expired_without_a_probe(patch):
         self.probe_returned(self._state.seqnos.last, now)
 
     patch.setattr(Leases, "sweep", sweep_and_expire)
+
+
+def permits_forgotten_at_a_takeover(patch):
+    take_over = Limiter.take_over
+
+    def forget_and_take_over(self, now):
+        for token in list(self._state.held):
+            self._state.release(token)
+        take_over(self, now)
+
+    patch.setattr(Limiter, "take_over", forget_and_take_over)

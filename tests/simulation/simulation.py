@@ -15,7 +15,7 @@ from inturn.client.connection import Connection
 from inturn.testing.world import World
 from inturn.wire import dead
 from inturn.worker import Settings
-from tests.simulation import faults, jobs, recurring, workflows
+from tests.simulation import faults, jobs, limited, recurring, workflows
 from tests.simulation.checker import violations
 from tests.simulation.fleet import Member
 from tests.simulation.ledger import Ledger
@@ -26,6 +26,7 @@ from tests.simulation.workload import Workload
 EPOCH = 1_800_000_000_000
 STORM_SECONDS = 10
 CALM_SECONDS = 200
+_TAGS = [f"site-{site}" for site in limited.SITES]
 _CRASH_LOGS = ("partition_crashed", "run_crashed", "message_rejected")
 
 
@@ -54,8 +55,15 @@ class Simulation:
         process.set_exception_handler(lambda _, context: self.errors.append(str(context)))
         return process
 
-    def join(self):
-        self.members.append(Member(self, len(self.members)))
+    def join(self, tags=None):
+        tags = tags or self.random.sample(_TAGS, self.random.randint(0, len(_TAGS)))
+        self.members.append(Member(self, len(self.members), tags))
+
+    def _cover_the_tags(self):
+        """As an operator would, on seeing that jobs wait for a worker."""
+        if missing := [tag for tag in _TAGS if not any(tag in member.tags for member in self.living)]:
+            self.join(missing)
+        self.world.after(STORM_SECONDS / 2, self._cover_the_tags)
 
     def run(self):
         with self._seeded(), capture_logs() as logs:
@@ -85,6 +93,7 @@ class Simulation:
         world = self.world
         self.network.declare(self.app.names, self.app.partitions)
         self._work = self.client_process.create_task(self.play())
+        world.after(STORM_SECONDS / 2, self._cover_the_tags)
         world.run(STORM_SECONDS)
         world.run(CALM_SECONDS, self._work.done)
         for _ in range(2 * CALM_SECONDS):
@@ -104,6 +113,7 @@ class Simulation:
         letters = self.network.queues[self.app.names.dead].messages
         found = violations(self.ledger, {letter.properties.headers.get(dead.ID) for letter in letters})
         found += [*recurring.violations(self.ledger), *workflows.violations(self.ledger)]
+        found += limited.violations(self.ledger, self.members)
         if not self._work.done():
             found.append("stuck: the client is still waiting")
         elif error := self._work.exception():

@@ -12,7 +12,7 @@ from tests.simulation.simulation import Simulation
 FIRST = int(os.environ.get("INTURN_SIM_FIRST", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("INTURN_SIM_SEEDS", 200)))
 LOTS = [SEEDS[start : start + 40] for start in range(0, len(SEEDS), 40)]
-BROKEN_PROMISES = ("lost", "reordered", "overlap", "repeated", "twice")
+BROKEN_PROMISES = ("lost", "reordered", "overlap", "repeated", "twice", "limit")
 
 
 @pytest.mark.parametrize("seeds", LOTS, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
@@ -51,6 +51,7 @@ def test_a_seed_gives_the_same_run_in_another_process(pytestconfig):
         (mutants.history_ordered_without_parents, faults.drop_with_late_publishes),
         (mutants.history_trusted_as_it_is_delivered, faults.delay_returns),
         (mutants.lease_expired_without_a_probe, faults.stall_control),
+        (mutants.permits_forgotten_at_a_takeover, faults.drop_with_late_publishes),
     ],
     ids=lambda function: function.__name__,
 )

@@ -5,11 +5,11 @@ import asyncio
 from tests.replay import steps as generated
 from tests.replay.judge import CancelAsked
 from tests.replay.programs import draw_deterministic, generate
-from tests.simulation import recurring, workflows
+from tests.simulation import limited, recurring, workflows
 from tests.simulation.ledger import Order
 
 JOBS = ("plain", "plain", "stepped", "stepped", "sleepy", "forked", "once", "guarded", "limited", "asking", "failing")
-JOBS += (generated.JOB,)
+JOBS += (generated.JOB, *limited.JOBS)
 
 
 class Workload:
@@ -58,6 +58,7 @@ class Workload:
         random, orders = self._random, self._ledger.orders
         seconds = random.choice((0.01, 0.05, 0.2, 0.2, 0.6, 0.6, self._lease * 1.5))
         order = Order(key, f"j{len(orders)}", random.choice(self._jobs), {"seconds": seconds})
+        order.args |= limited.arguments(order.job, random)
         if order.job == generated.JOB:
             order.args = {"seed": draw_deterministic(random, lambda program: not program.follows_addresses).seed}
         if random.random() < 0.15:

@@ -19,7 +19,7 @@ from inturn.client import Client
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError
 from inturn.wire.presence import WorkerStatus
-from inturn.wire.status import PartitionStatus
+from inturn.wire.status import PartitionStatus, all_unplaced
 from inturn_topology.versions import KHEPRI_ALWAYS, OLDEST, OLDEST_FOR_CLUSTERS, SLOW_FAILOVER, version_number
 
 # Delays, schedules and expiry go by each machine's own clock.
@@ -77,6 +77,7 @@ class _Checks:
             "partitions": self._owners,
             "jobs": self._jobs,
             "schedules": lambda: check_schedules(self._client, all_owned=self._all_owned),
+            "placement": self._placement,
             "subscriptions": self._subscriptions,
             "ring": self._rings,
             "clocks": self._clocks,
@@ -221,6 +222,16 @@ class _Checks:
         if any(each.paused for each in answers.values()):
             findings.append(warning("partitions", "The app is paused.", "`inturn resume --all` lets jobs begin."))
         return findings or [ok("partitions", "Each has an owner, and room.")]
+
+    async def _placement(self) -> list[Finding]:
+        remedy = "Start such a worker, or cancel the jobs with `inturn cancel --job`."
+        findings = [
+            fault("placement", f'Job "{each.job}" waits on {each.keys:,} of its keys: {each.reason}.', remedy)
+            for each in all_unplaced(self._answers)[:10]
+        ]
+        if not (findings or self._all_owned):
+            return [not_checked("placement", "Only a partition's owner knows whether a job lacks a worker.")]
+        return findings or [ok("placement", "No job lacks a worker that can run it.")]
 
     async def _jobs(self) -> list[Finding]:
         if count := sum(each.diverged for each in self._answers):

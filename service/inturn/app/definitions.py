@@ -13,6 +13,7 @@ from inturn.app.retry import Retry
 from inturn.app.typed_results import TypedResult
 from inturn.wire.fields import Priority
 from inturn.wire.permits import Limit
+from inturn.wire.tags import paths_in
 from inturn.wire.times import Duration, Moment
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -66,6 +67,7 @@ class JobDefinition:
     webhook: str | None = None
     priority: Priority | None = None
     tenant_by: str | None = None
+    on: str | None = None
     isolated: bool = False
 
     @cached_property
@@ -74,8 +76,9 @@ class JobDefinition:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """Of the arguments that its limits go by."""
-        return defaults_of(parameters_of(self.function), [limit.by for limit in self.limits]) if self.limits else {}
+        """Of the arguments that its limits and its tag go by."""
+        paths = [*(limit.by for limit in self.limits), *paths_in(self.on)]
+        return defaults_of(parameters_of(self.function), paths) if paths else {}
 
     @cached_property
     def arguments(self) -> Arguments:

@@ -15,6 +15,7 @@ from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.fields import Priority, checked_priority
 from inturn.wire.permits import OWN_LIMIT, Limit
 from inturn.wire.submission import INTERNAL
+from inturn.wire.tags import checked_template, paths_in
 from inturn.wire.times import Duration, Moment, Window, to_deadline, to_seconds, to_window
 from inturn_topology import DEFAULT_PARTITIONS, MAX_PARTITIONS, Names
 
@@ -87,6 +88,7 @@ class Jobs:
         webhook: str | None = None,
         priority: Priority | None = None,
         tenant_by: str | None = None,
+        on: str | None = None,
         isolated: bool = False,
     ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
     def job(
@@ -105,6 +107,7 @@ class Jobs:
         webhook: str | None = None,
         priority: Priority | None = None,
         tenant_by: str | None = None,
+        on: str | None = None,
         isolated: bool = False,
     ) -> Any:
         """Make a function a job. Its arguments are checked against its annotations.
@@ -120,6 +123,7 @@ class Jobs:
             webhook: The name of the app's webhook that gets each outcome.
             priority: "low", "normal" or "high", for jobs that are submitted with none.
             tenant_by: The argument that names the tenant, or "key", for jobs that are submitted with none.
+            on: Run it only on workers with this tag, which may quote arguments: "site-{site}".
             isolated: Give each run a process of its own.
         """
         if on_failure not in ("continue", "pause"):
@@ -135,6 +139,7 @@ class Jobs:
             "webhook": webhook,
             "priority": checked_priority(priority),
             "tenant_by": tenant_by,
+            "on": None if on is None else checked_template(on),
             "isolated": bool(isolated),
         }
 
@@ -213,6 +218,8 @@ class Jobs:
                 raise ValueError(
                     f'Job "{job.name}" has no argument "{job.tenant_by}". Give tenant_by one that it has, or "key".'
                 )
+            for path in paths_in(job.on):
+                check_argument(path, job.arguments.names, f'Job "{job.name}"', f'on="{job.on}"')
             for limit in job.limits:
                 check_argument(limit.by, job.arguments.names, f'Job "{job.name}"', f'the limit "{limit.name}"')
         for step in self.steps:

@@ -199,6 +199,7 @@ class Job(Table):
     webhook: str | None = None
     priority: GivenPriority = None
     tenant_by: str | None = None
+    on: str | None = None
 
 
 class Schedule(Table):

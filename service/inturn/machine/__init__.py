@@ -6,18 +6,23 @@ Its owner calls `Machine` and carries out the batches that `Machine.take` return
 - A run ends by reporting `Suspend` or `Finish`. A job that has finished has an **outcome**.
 - A **seqno** is a number from the partition's one counter. An **ident** is a key and a job id in one string.
 - A **flow** is the ready keys that share a turn at a free slot. A **lot** is one message of overflowed jobs.
+- A **permit** meets all the **needs** of one ask under limits. A lane's record of its ask is a **claim**.
 - A **probe** is a message that the owner sends itself, to learn that all which was queued before it has come.
 """
 
-from inturn.machine.effects import Batch, Launch, LotToStore, Quarantine
+from inturn.machine.effects import Batch, LotToStore
 from inturn.machine.events import Event, is_about_a_key, read_event
+from inturn.machine.launch import Launch, Quarantine
 from inturn.machine.machine import Machine
 from inturn.machine.memory import Memory
+from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow
+from inturn.machine.remote import Give, Offer, Remote, Take, read_remote, write_remote
+from inturn.machine.roster import Member, Roster
 from inturn.machine.scheduler import QUARANTINE_SLOTS
 from inturn.machine.state import State
 from inturn.machine.state.lanes import RANKS
-from inturn.machine.worker_info import Policy, WorkerInfo
+from inturn.machine.worker_info import WorkerInfo
 
 __all__ = [
     "QUARANTINE_SLOTS",
@@ -25,14 +30,22 @@ __all__ = [
     "Batch",
     "Event",
     "Flow",
+    "Give",
     "Launch",
     "LotToStore",
     "Machine",
+    "Member",
     "Memory",
+    "Offer",
     "Policy",
     "Quarantine",
+    "Remote",
+    "Roster",
     "State",
+    "Take",
     "WorkerInfo",
     "is_about_a_key",
     "read_event",
+    "read_remote",
+    "write_remote",
 ]

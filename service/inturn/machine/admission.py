@@ -23,7 +23,7 @@ class Admission:
     ) -> None:
         self._state = state
         self._worker = worker
-        self._with_defaults = {name for name, policy in worker.policies.items() if policy.priority or policy.tenant_by}
+        self._with_defaults = worker.roster.with_defaults
         self._outcomes = outcomes
         self._scheduler = scheduler
         self._delay_scheduler = delay_scheduler
@@ -54,7 +54,7 @@ class Admission:
             state.waiters.watch(ident, address)
 
         if job.name in self._with_defaults:
-            job = self._worker.policies[job.name].with_defaults(key, job)
+            job = self._worker.roster.policies[job.name].with_defaults(key, job)
         if ident in state.waiters.cancels:
             self._outcomes.end(key, job, Finish("cancelled"), now)
         elif state.bulk_cancels.by_seqno and self._is_cancelled_in_bulk(key, job):
@@ -131,4 +131,7 @@ class Admission:
         if len(self._state.delays.stubs) >= MAX_SCHEDULED:
             return f"This partition already holds {MAX_SCHEDULED:,} delayed jobs. Use more partitions."
         # Its sender should hear of a mistake now, not when the job comes due.
-        return self._worker.rejection(job)
+        is_elsewhere = job.name not in self._worker.roster.own.names and self._scheduler.placement.may_be_known(
+            job.name
+        )
+        return None if is_elsewhere else self._worker.rejection(job)

@@ -5,46 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from inturn.machine.launch import Launch
+from inturn.machine.remote import Give
 from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.overflow import Summary
 from inturn.wire.envelope import Address, Outgoing, reply
-from inturn.wire.internal import Notice, Record
+from inturn.wire.internal import Notice
 from inturn.wire.journal import Change
-from inturn.wire.key_values import KeyValue
-from inturn.wire.submission import Job
-
-
-class Quarantine(NamedTuple):
-    """A job suspected of killing workers is cleared by lasting this long. It takes this many quarantine slots."""
-
-    seconds: float
-    slots: int
-
-
-@dataclass(slots=True)
-class Launch:
-    key: str
-    job: Job
-    fence: int
-    records: dict[str, Record]
-    """A record's data may be `Spilled`, which is read only if it is sent on."""
-    signals: dict[str, str]
-    cancelled: bool
-    memo: str | None
-    quarantine: Quarantine | None
-    resumes: int = 0
-    """The `fence` of the suspension that it directly follows."""
-    values: dict[str, KeyValue] | None = None
-    """The key's state. It is never changed in place."""
-    values_are_full: bool = False
-    """The partition has no room for more state."""
-    permits: dict[str, str] | None = None
-    """By slot, the signals of the permits that it has."""
-    is_first: bool = False
-    """The job has had no run before."""
-    lease_began: float | None = None
-    """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""
 
 
 class LotToStore(NamedTuple):
@@ -65,6 +33,8 @@ class LogLine(NamedTuple):
 class Batch:
     changes: list[Change] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    given: list[tuple[str, Give]] = field(default_factory=list)
+    """Launches for other workers, each lot with its worker."""
     reserved: list[tuple[str, int]] = field(default_factory=list)
     """The key and fence of each start that is reserved in it."""
     sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)
@@ -79,7 +49,7 @@ class Batch:
 
     @property
     def has_effects(self) -> bool:
-        return bool(self.launches or self.sends or self.notices or self.logs or self.ended)
+        return bool(self.launches or self.given or self.sends or self.notices or self.logs or self.ended)
 
 
 class Effects:

@@ -10,7 +10,7 @@ from inturn.machine.admission import Admission
 from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
-from inturn.machine.effects import Batch, Effects, Launch, LotToStore
+from inturn.machine.effects import Batch, Effects, LotToStore
 from inturn.machine.events import (
     Asked,
     Bad,
@@ -24,6 +24,7 @@ from inturn.machine.events import (
 )
 from inturn.machine.inquiries import Inquiries
 from inturn.machine.joining import Joining
+from inturn.machine.launch import Launch
 from inturn.machine.leases import Leases
 from inturn.machine.limit_views import LimitViews
 from inturn.machine.limiter import Limiter
@@ -32,6 +33,7 @@ from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import LotReader, Paging
 from inturn.machine.permits import Permits
 from inturn.machine.ready import Flow
+from inturn.machine.remote import Take
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.signals import why_no_room
 from inturn.machine.state import State
@@ -173,7 +175,7 @@ class Machine:
         """Call it a few times a lease. Leases and the age of ids go by `monotonic`, not the wall clock."""
         self._leases.sweep(now, monotonic)
         self._joining.sweep(monotonic, has_unread=self.unread > 0)
-        self._scheduler.review_unknown()
+        self._scheduler.placement.sweep(monotonic)
         self._scheduler.sweep()
         self._permits.sweep(monotonic)
         self._limiter.sweep(monotonic)
@@ -190,9 +192,22 @@ class Machine:
         """Start up to this many of the flow's runs, and say how many that was."""
         return self._scheduler.start(flow, slots, now)
 
-    def take_ready_flows(self) -> list[Flow]:
-        """The flows that have got something to start since the last call."""
-        return self._scheduler.ready.take_new()
+    def take_ready_flows(self, now: int) -> list[Flow]:
+        """The flows that have got something to start here since the last call."""
+        return self._scheduler.take_ready_flows(now)
+
+    def take_offers(self) -> dict[str, list[Flow]]:
+        """By worker: the flows that it can run and this one cannot. Call it after `take_ready_flows`."""
+        offers: dict[str, list[Flow]] = {}
+        for flow in self._scheduler.to_offer:
+            for worker in self._worker.roster.others_for(flow.name, flow.tag):
+                offers.setdefault(worker, []).append(flow)
+        self._scheduler.to_offer.clear()
+        return offers
+
+    def give(self, take: Take, now: int) -> None:
+        """Start runs for another worker."""
+        self._scheduler.give(take, now)
 
     def awaits_lot(self, flow: Flow) -> bool:
         return flow in self._scheduler.ready.awaiting_lot
@@ -315,6 +330,7 @@ class Machine:
             "overflowed": state.overflow.count,
             "short_of_memory": bool(self._scheduler.ready.short_of_memory),
             "diverged": len(diverged),
+            "unplaced": self._scheduler.placement.view(),
             "stuck": views.stuck(diverged, state.lanes.keys_with_queues() if full else views.blocked_keys()),
         }
 

@@ -69,7 +69,7 @@ class Outcomes:
         topic = f"{outcome_state}.{name}"
         if self._worker.should_publish(topic, now) and not name.startswith(INTERNAL):
             effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
-        if (policy := self._worker.policies.get(name)) and policy.then:
+        if (policy := self._worker.roster.policies.get(name)) and policy.then:
             self._submit_follower(key, job, finish, policy.then)
 
     def repeat(self, key: str, job_id: str, address: Address | None) -> None:

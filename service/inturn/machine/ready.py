@@ -1,8 +1,11 @@
 """The keys that may have a run to start, grouped by what decides their turn at a free slot."""
 
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 Source = Literal["queued", "overflow", "begun"]
 
@@ -10,13 +13,15 @@ Source = Literal["queued", "overflow", "begun"]
 class Flow(NamedTuple):
     """Jobs that wait for a slot in the order they became ready. Flows of one rank take turns."""
 
-    rank: int
+    rank: Annotated[int, Field(ge=0, le=3)]
     tenant: str | None
     name: str
     timed: bool
     """Its jobs were delayed or had to wait. They have a turn of their own, so that older bulk does not hold them up."""
     source: Source
     """It earns no turn. It keeps jobs that have all they need from standing behind one that waits for memory."""
+    tag: str | None = None
+    """What a worker must have to run its jobs."""
 
 
 class ReadyKeys:
@@ -48,6 +53,14 @@ class ReadyKeys:
         """The flows that have become ready since the last call."""
         new, self._new = self._new, []
         return new
+
+    def announce_again(self, which: Callable[[Flow], bool]) -> None:
+        self._new += [flow for flow in self.by_flow if which(flow) and self.is_ready(flow)]
+
+    def regroup(self, flow: Flow, flow_of: Callable[[str], Flow | None]) -> None:
+        for key in self.by_flow.pop(flow):
+            if current := flow_of(key):
+                self.add(current, key)
 
     def await_lot(self, flow: Flow, lot_id: str) -> None:
         self.awaiting_lot[flow] = lot_id

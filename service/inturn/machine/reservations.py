@@ -39,9 +39,9 @@ class Reservations:
 
     def offer(self, key: str, job: Job) -> None:
         """Reserve a start for a key's earliest delayed job, if nothing could stand in its way."""
-        state, policy = self._state, self._worker.policies.get(job.name)
+        state, policy = self._state, self._worker.roster.own.policies.get(job.name)
         is_free = not (key in state.lanes.active or state.lanes.head(key) or state.keys.is_held(key))
-        is_plain = policy and not policy.limits and policy.expires is job.expires is None
+        is_plain = policy and not (policy.limits or policy.on) and policy.expires is job.expires is None
         if is_free and is_plain and key not in self.by_key and len(self.by_key) < _MAX_RESERVED:
             fence = state.seqnos.next()
             state.delays.reserve(key, job.id, fence, self._worker.id, self._worker.lease, job.due)

@@ -11,23 +11,27 @@
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from inturn.machine.effects import Effects, Launch, Quarantine
+from inturn.machine.effects import Effects
 from inturn.machine.key_values import KeyValues
+from inturn.machine.launch import Launch, Quarantine
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import Paging
 from inturn.machine.permits import Permits
+from inturn.machine.placement import UNSORTED, Placement
+from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow, ReadyKeys, Source
+from inturn.machine.remote import Give, Take
 from inturn.machine.reservations import Reservations
 from inturn.machine.signals import take_early
 from inturn.machine.state import State
 from inturn.machine.state.claims import Claim
 from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
-from inturn.machine.worker_info import Policy, WorkerInfo
+from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.children import CHILD_SIGNAL, children_in, without_result
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Notice, Record, Report, Suspend, with_next_try
@@ -62,10 +66,14 @@ class LaneScheduler:
         self.permits, self._claims = permits, state.claims.by_key
         self.reservations = Reservations(state, effects, worker)
         self.ready = ReadyKeys()
-        self._lot_missing: set[str] = set()
+        self._policies, self._plain, self._placed = worker.roster.policies, worker.roster.plain, worker.roster.placed
+        self.placement = Placement(state, worker.roster, self.ready, self.flow_of)
+        self.to_offer: dict[Flow, None] = {}
+        # While another worker takes runs: what it asked for, and what it is given.
+        self._taking: tuple[Take, Give] | None = None
+        self._look_again: set[str] = set()
         self._jobs_seen = (0, 0)
         self.suspects: deque[str] = deque()
-        self.unknown: set[str] = set()
         self.timers = Timers()
         self.key_values = KeyValues(state)
         # After a takeover, the keys whose wait for a signal is judged only once the control queue has been read.
@@ -74,6 +82,7 @@ class LaneScheduler:
     def take_over(self, now: int) -> None:
         self.reservations.take_over(now)
         self.permits.take_over()
+        self.placement.take_over()
         for key, active in self._lanes.active.items():
             if active.diverged and not active.fence:
                 # This owner may have other code, as after a rollback.
@@ -94,7 +103,7 @@ class LaneScheduler:
 
     def review(self, key: str) -> None:
         """Have the key's first job looked at when its turn for a slot comes."""
-        if flow := self._flow_of(key):
+        if flow := self.flow_of(key):
             self.ready.add(flow, key)
 
     def review_all(self) -> None:
@@ -102,27 +111,22 @@ class LaneScheduler:
             if key not in self._lanes.active:
                 self.review(key)
 
-    def review_unknown(self) -> None:
-        for key in self.unknown:
-            self.review(key)
-        self.unknown.clear()
-
     def sweep(self) -> None:
         """Look again at what waits for something that sends no news."""
-        for key in [key for key in self.permits.unstarted if self.is_short_of_memory(key)]:
-            # Those that fill the memory may be waiting for this very permit.
+        for key in [key for key in self.permits.unstarted if self.is_short_of_memory(key) or self._lacks_a_worker(key)]:
+            # Others may be waiting for this very permit.
             self.permits.give_up(key)
         self.ready.retry_memory()
-        for key in self._lot_missing:
+        for key in self._look_again:
             self.review(key)
-        self._lot_missing.clear()
+        self._look_again.clear()
 
     def lacks_its_lot(self, key: str) -> bool:
-        is_overflowed = (flow := self._flow_of(key)) is not None and flow.source == "overflow"
+        is_overflowed = (flow := self.flow_of(key)) is not None and flow.source == "overflow"
         return is_overflowed and self._paging.is_missing(self._paging.lot_of_first(key) or "")
 
     def is_short_of_memory(self, key: str) -> bool:
-        return self._flow_of(key) in self.ready.short_of_memory
+        return self.flow_of(key) in self.ready.short_of_memory
 
     def waits_for_memory(self, key: str, active: Active, now: int) -> bool:
         return bool(self.ready.short_of_memory) and _is_due(active, now) and self.is_short_of_memory(key)
@@ -131,7 +135,7 @@ class LaneScheduler:
         lanes, paging = self._lanes, self._paging
         is_first = not (key in lanes.queues or key in lanes.active or key in lanes.overflowed or key in lanes.urgent)
         may_move = not is_first and (job.urgent or job.priority or key in lanes.low)
-        before = self._flow_of(key) if may_move else None
+        before = self.flow_of(key) if may_move else None
         if key in self._reserved:
             self.reservations.withdraw(key, unless_for=job.id)
         if job.urgent or (key not in lanes.overflowed and (paging.fits(job) or (is_first and self._is_next(key, job)))):
@@ -141,8 +145,9 @@ class LaneScheduler:
             paging.overflow(key, job)
             source = "overflow"
         if is_first:
-            self.ready.add(tuple.__new__(Flow, (rank_of(job), job.tenant, job.name, job.delayed, source)), key)
-        elif may_move and (flow := self._flow_of(key)) and (flow != before or job.urgent):
+            tag = UNSORTED if job.name in self._placed else None
+            self.ready.add(tuple.__new__(Flow, (rank_of(job), job.tenant, job.name, job.delayed, source, tag)), key)
+        elif may_move and (flow := self.flow_of(key)) and (flow != before or job.urgent):
             self.ready.add(flow, key)
 
     def withdraw(self, key: str, job: Job) -> None:
@@ -151,6 +156,8 @@ class LaneScheduler:
         lanes.drop(key, job.id)
         if key in self._reserved:
             self.reservations.withdraw(key)
+        if self.placement.tagged and key not in lanes.active:
+            self.placement.tagged.pop(key, None)
         has_asked = (key in self._claims or key in self.permits.line_of) and key not in lanes.active
         if has_asked and self.permits.job_asked_for(key) == job.id:
             self.permits.give_up(key)
@@ -170,6 +177,28 @@ class LaneScheduler:
         for key in self.timers.due(now):
             self.review(key)
 
+    def take_ready_flows(self, now: int) -> list[Flow]:
+        """The flows that have got something to start here. Those for other workers go to `to_offer`."""
+        here = []
+        while flows := self.ready.take_new():
+            for flow in flows:
+                place = "here" if flow.name in self._plain else self.placement.place_of(flow)
+                if place == "here":
+                    here.append(flow)
+                elif place == "elsewhere":
+                    self.to_offer[flow] = None
+                elif place != "nowhere":
+                    self._go_through(flow, self._sort if place == "unsorted" else self._fail_unknown, now)
+        return here
+
+    def give(self, take: Take, now: int) -> None:
+        give = Give(take.id, take.partition)
+        self._taking = take, give
+        if take.flow.name in self._policies:
+            self.start(take.flow, take.slots, now)
+        self._taking, give.has_more = None, self.ready.is_ready(take.flow)
+        self._effects.batch.given.append((take.worker, give))
+
     def start(self, flow: Flow, slots: int, now: int) -> int:
         """Start up to this many of the flow's runs, and say how many that was."""
         if not self.ready.is_ready(flow):
@@ -178,7 +207,7 @@ class LaneScheduler:
         started, keys = 0, self.ready.by_flow[flow]
         while keys and started < slots:
             key = keys.popleft()
-            if (current := self._flow_of(key)) != flow:
+            if (current := self.flow_of(key)) != flow:
                 if current:
                     self.ready.add(current, key)
             elif self._has_room_to_resume(key, flow) if flow.source == "begun" else self._make_room(key, flow, now):
@@ -198,7 +227,11 @@ class LaneScheduler:
             if quarantine and quarantine.slots > slots:
                 break
             key = self.suspects.popleft()
-            if quarantine and self._try_start(key, now, quarantine):
+            flow = self.flow_of(key)
+            if flow and self.placement.place_of(flow) != "here":
+                # It is another job by now.
+                self.review(key)
+            elif quarantine and self._try_start(key, now, quarantine):
                 return self._effects.batch.launches[-1]
         return None
 
@@ -256,7 +289,7 @@ class LaneScheduler:
             self._lanes.force(key)
         if active.fence:
             self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True, forced=active.forced))
-        elif active.forced or active.job.name not in self._worker.policies:
+        elif active.forced or not self.placement.may_be_known(active.job.name):
             self._finish(key, active, Finish("cancelled"), now)
         else:
             # Only its own code knows which `finally` steps it owes.
@@ -315,10 +348,10 @@ class LaneScheduler:
 
     def _review_first(self, key: str) -> None:
         """Others wait for the permit that it has."""
-        if flow := self._flow_of(key):
+        if flow := self.flow_of(key):
             self.ready.add_first(flow, key)
 
-    def _flow_of(self, key: str) -> Flow | None:
+    def flow_of(self, key: str) -> Flow | None:
         """None if the key has nothing to start."""
         lanes = self._lanes
         source: Source
@@ -327,7 +360,39 @@ class LaneScheduler:
         else:
             timed = (job := lanes.head(key)) is not None and job.delayed
             source = "queued" if key in lanes.queues or key in lanes.urgent else "overflow"
-        return job and tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed, source))
+        if job is None:
+            return None
+        tag = self.placement.tag_of(key, job) if job.name in self._placed else None
+        return tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed, source, tag))
+
+    def _lacks_a_worker(self, key: str) -> bool:
+        return (flow := self.flow_of(key)) is not None and self.placement.place_of(flow) == "nowhere"
+
+    def _go_through(self, flow: Flow, act: Callable[[str, Job, int], None], now: int) -> None:
+        """Do something with the job of each of the flow's keys, with no slot."""
+        keys = self.ready.by_flow.get(flow)
+        while keys and self.ready.is_ready(flow):
+            key = keys.popleft()
+            if (current := self.flow_of(key)) != flow:
+                if current:
+                    self.ready.add(current, key)
+            elif flow.source == "begun":
+                if _is_due(active := self._lanes.active[key], now):
+                    act(key, active.job._replace(body=str(active.job.body)), now)
+            elif job := self._read_first(key, flow, now):
+                act(key, job, now)
+            elif not self.ready.is_ready(flow):
+                keys.appendleft(key)
+        if not keys:
+            self.ready.by_flow.pop(flow, None)
+
+    def _sort(self, key: str, job: Job, now: int) -> None:
+        try:
+            self.placement.find_tag(key, job)
+        except InvalidRequest as error:
+            self._fail_invalid(key, job, f'Job "{job.name}" has no tag to run on. {error}', now)
+        else:
+            self.review(key)
 
     def _is_next(self, key: str, job: Job) -> bool:
         """Whether a key's only job should stay in memory though the share is used up, as it will start soon."""
@@ -343,22 +408,28 @@ class LaneScheduler:
             self.ready.short_of_memory[flow] = None
         return has_room
 
-    def _make_room(self, key: str, flow: Flow, now: int) -> bool:
-        """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
-        paging, overflowed = self._paging, flow.source == "overflow"
+    def _read_first(self, key: str, flow: Flow, now: int) -> Job | None:
+        """The key's first job, unless it may not begin or has to be fetched. Then its flow may have to wait."""
+        paging = self._paging
         if self._keys.all_paused or key in self._keys.paused:
             self.permits.give_up(key)
-            return False
-        job = paging.read_first(key) if overflowed else self._lanes.head(key)
+            return None
+        job = paging.read_first(key) if flow.source == "overflow" else self._lanes.head(key)
         if job is None:
             if (lot_id := paging.lot_of_first(key)) and not paging.is_missing(lot_id):
                 self.ready.await_lot(flow, lot_id)
             else:
-                self._lot_missing.add(key)
-            return False
-        if self._state.bulk_cancels.by_seqno and self._state.bulk_cancels.catch(key, job, "queued", at_hand=True):
+                self._look_again.add(key)
+        elif self._state.bulk_cancels.by_seqno and self._state.bulk_cancels.catch(key, job, "queued", at_hand=True):
             self.withdraw(key, job)
             self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
+            return None
+        return job
+
+    def _make_room(self, key: str, flow: Flow, now: int) -> bool:
+        """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
+        paging, overflowed = self._paging, flow.source == "overflow"
+        if (job := self._read_first(key, flow, now)) is None:
             return False
         if overflowed and self._waits_for_a_permit(key, job, now):
             # So one value's backlog never fills the memory that another value's jobs need.
@@ -371,25 +442,25 @@ class LaneScheduler:
         return True
 
     def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
-        active, resumes = self._lanes.active.get(key), 0
+        active, resumes, taking = self._lanes.active.get(key), 0, self._taking
+        worker, lease = (taking[0].worker, taking[0].lease) if taking else (self._worker.id, self._worker.lease)
         if active is None:
             job = self._lanes.head(key)
             if job is None or not self._may_begin(key, job, now):
                 return False
         elif not self._may_resume(key, active, now):
             return False
-        elif active.crashes >= SUSPECT_AFTER and not quarantine:
-            self.suspects.append(key)
-            return False
         else:
+            if active.crashes >= SUSPECT_AFTER and not (quarantine := quarantine or self._quarantine(key, active)):
+                return False
             job, resumes = active.job, active.wait.fence if active.wait else 0
             self.timers.clear(key)
-            if active.worker != self._worker.id:
+            if active.worker != worker:
                 self._effects.revoke_kept(key, active)
 
-        reserved = self.reservations.redeem(key, job, now) if key in self._reserved else None
+        reserved = self.reservations.redeem(key, job, now) if key in self._reserved and not taking else None
         fence = reserved.fence if reserved else self._state.seqnos.next()
-        self._lanes.start(key, job.id, fence, self._worker.id, self._worker.lease, now)
+        self._lanes.start(key, job.id, fence, worker, lease, now)
         active = self._lanes.active[key]
         if self._state.early_signals.by_ident:
             for name, value in take_early(self._state, key, active).items():
@@ -408,15 +479,22 @@ class LaneScheduler:
             launch.lease_began = reserved.lease_began
             self._effects.committed.launches.append(launch)
         else:
-            self._effects.batch.launches.append(launch)
+            (taking[1] if taking else self._effects.batch).launches.append(launch)
         return True
 
+    def _quarantine(self, key: str, active: Active) -> Quarantine | None:
+        """That of a suspect which another worker takes, if it has room. A suspect for this worker waits its turn."""
+        if self._taking is None:
+            self.suspects.append(key)
+        elif (quarantine := _quarantine_of(active)).slots <= self._taking[0].quarantine_slots:
+            self._taking[0].quarantine_slots -= quarantine.slots
+            return quarantine
+        else:
+            self._look_again.add(key)
+        return None
+
     def _may_begin(self, key: str, job: Job, now: int) -> bool:
-        policy = self._worker.policies.get(job.name)
-        if policy is None:
-            self.permits.give_up(key)
-            self._hold_or_fail_unknown(key, job, now)
-            return False
+        policy = self._policies[job.name]
         deadline = job.expires if policy.expires is None else _deadline(job, policy)
         if deadline is not None and now > deadline:
             self.withdraw(key, job)
@@ -428,36 +506,32 @@ class LaneScheduler:
         try:
             needs = policy.needs(key, job)
         except InvalidRequest as error:
-            self.withdraw(key, job)
-            rejection = self._worker.rejection(job) or f'Job "{job.name}" cannot take its limits. {error}'
-            self._outcomes.end(key, job, Finish("failed", error=rejection, invalid=True), now)
+            self._fail_invalid(key, job, f'Job "{job.name}" cannot take its limits. {error}', now)
             return False
         return self.permits.may_begin(key, job, needs, self._lanes.rank(key, job))
 
     def _waits_for_a_permit(self, key: str, job: Job, now: int) -> bool:
-        policy = self._worker.policies.get(job.name)
-        return bool(policy and policy.limits) and not self._may_begin(key, job, now)
+        return bool(self._policies[job.name].limits) and not self._may_begin(key, job, now)
 
     def _may_resume(self, key: str, active: Active, now: int) -> bool:
         if not _is_due(active, now):
             return False
-        if active.job.name not in self._worker.policies:
-            self._hold_or_fail_unknown(key, active.job, now)
-            return False
-        policy = self._worker.policies[active.job.name]
+        policy = self._policies[active.job.name]
         if policy.limits and (rates := _rates_of_another_attempt(key, active, policy)):
             return self.permits.may_run_again(key, active.job, rates, self._lanes.rank(key, active.job))
         return True
 
-    def _hold_or_fail_unknown(self, key: str, job: Job, now: int) -> None:
-        rejection = self._worker.rejection(job)
-        if rejection is None:
-            self.unknown.add(key)
-            return
+    def _fail_unknown(self, key: str, job: Job, now: int) -> None:
+        self._fail_invalid(key, job, self._worker.rejection(job) or "", now)
+
+    def _fail_invalid(self, key: str, job: Job, error: str, now: int) -> None:
+        if job.name in self._worker.roster.own.names:
+            # What is wrong with its arguments says more.
+            error = self._worker.rejection(job) or error
         if (active := self._lanes.active.get(key)) and key in self._claims:
             self.permits.job_ended(key, now)
         self.withdraw(key, job)
-        self._outcomes.end(key, job, Finish("failed", error=rejection, invalid=True), now, active)
+        self._outcomes.end(key, job, Finish("failed", error=error, invalid=True), now, active)
 
     def _suspend(
         self, key: str, active: Active, wait: Suspend, crashes: int, now: int, permits: Iterable[PermitChange] = ()
@@ -505,7 +579,7 @@ class LaneScheduler:
         self.withdraw(key, job)
         self._outcomes.end(key, job, finish, now, active)
         if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
-            policy = self._worker.policies.get(job.name)
+            policy = self._policies.get(job.name)
             if policy and policy.pause_on_failure:
                 self._keys.pause(key, job.id)
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)

@@ -119,7 +119,9 @@ class Views:
         active, paused = self._state.lanes.active, self._state.keys.paused
         waiting = (key for key in active if key not in paused and _is_blocking(active[key], self._state, key))
         # A limit moves on by itself.
-        return chain(paused, (key for key in waiting if not self._scheduler.permits.awaited_by(key)))
+        blocked = (key for key in waiting if not self._scheduler.permits.awaited_by(key))
+        unplaced = (key for _, _, keys in self._scheduler.placement.unplaced() for key in keys)
+        return iter(dict.fromkeys(chain(paused, blocked, unplaced)))
 
     def why_key_waits(self, key: str) -> str:
         keys, lanes = self._state.keys, self._state.lanes
@@ -138,13 +140,17 @@ class Views:
             return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
         if needs := self._scheduler.permits.awaited_by(key):
             return waiting_for(needs)
-        if (head := lanes.head(key)) and head.name not in self._worker.policies:
-            return f'the partition\'s owner does not know "{head.name}"; it runs once that worker is updated'
+        if reason := self._why_not_here(key):
+            return reason
         if self._scheduler.lacks_its_lot(key):
             return "its first job is missing from the overflow queue; if that was deleted or purged, cancel the job"
         if self._scheduler.is_short_of_memory(key):
             return "waiting for memory: jobs that have begun or wait for a limit fill the worker's budget (--memory)"
         return "waiting for a free worker slot"
+
+    def _why_not_here(self, key: str) -> str | None:
+        flow = self._scheduler.flow_of(key)
+        return flow and self._scheduler.placement.why_it_waits(flow)
 
     def _has_diverged(self, key: str) -> bool:
         active = self._state.lanes.active.get(key)
@@ -212,6 +218,8 @@ class Views:
             view |= {"reason": wait.reason, "step": wait.step, "attempt": wait.attempt, "until": until}
             if not active.diverged and (needs := self._scheduler.permits.awaited_by(key)):
                 view["reason"] = waiting_for(needs)
+            elif wait.until is not None and wait.until <= now and (reason := self._why_not_here(key)):
+                view["reason"] = reason
             if self._scheduler.waits_for_memory(key, active, now):
                 view["reason"] = _SHORT_OF_MEMORY
         return view

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from inturn.machine import Launch, Memory, WorkerInfo
+from inturn.machine import Launch, Memory, Remote, WorkerInfo
 from inturn.partition.buffer import MessageBuffer
 from inturn.partition.pace import WindowCount
 from inturn.partition.slots import Slots
@@ -113,6 +113,8 @@ class PartitionContext:
     sampler: OutcomeSampler
     clock: Callable[[], int]
     notify: Callable[[str, Notice], None]
+    send: Callable[[str, Remote], None]
+    """To another worker. It may be lost."""
     alert: Callable[[str, str], None]
     """Report a fault that an operator has to hear of: an event name, and a message with the remedy."""
     repair: Callable[[], None]

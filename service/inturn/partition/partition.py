@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from inturn.broker import Link
-from inturn.machine import Batch, Flow, Launch, Machine
+from inturn.machine import Batch, Flow, Give, Launch, Machine, Offer, Take
 from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
@@ -115,6 +115,13 @@ class Partition:
             self._flush_soon()
         return launch
 
+    def give(self, take: Take) -> bool:
+        """Start runs for another worker. False if it starts no more runs."""
+        if is_open := self.is_serving and not self._leaving:
+            self._flush_soon()
+            self.machine.give(take, self._context.clock())
+        return is_open
+
     def lose_runs(self, is_lost: Callable[[str, int, str], bool]) -> None:
         """As `Machine.lose_runs`."""
         self.machine.lose_runs(is_lost, self._context.clock())
@@ -151,7 +158,12 @@ class Partition:
         for part in (self._intake.jobs, self._intake.control, self._overflow, self._outbox, self._journal):
             part.close()
         commit = self._in_flight or _Commit(Batch())
-        self._context.runs.disown([*commit.batch.launches, *self.machine.take().launches], self.number)
+        unwritten = self.machine.take()
+        self._context.runs.disown([*commit.batch.launches, *unwritten.launches], self.number)
+        for worker, give in (*commit.batch.given, *unwritten.given):
+            self._context.send(worker, Give(give.take_id, self.number))
+            for launch in give.launches:
+                self._context.runs.give_back(self.number, launch.key, launch.fence)
         if was_serving:
             for key, reservation in self.machine.reservations().items():
                 self._context.runs.give_back(self.number, key, reservation.fence, reservation.due)
@@ -202,8 +214,10 @@ class Partition:
         self._handle_run_messages(now)
         self._intake.read(self._flush_now, now)
         machine.tick(now)
-        while flows := machine.take_ready_flows():
+        while flows := machine.take_ready_flows(now):
             slots.want(self, flows)
+        for worker, offered in machine.take_offers().items():
+            self._context.send(worker, Offer(self._context.worker.id, self.number, offered))
         if machine.has_suspects:
             slots.want_quarantine(self)
         if machine.write_lots():
@@ -273,6 +287,8 @@ class Partition:
         self.machine.committed(batch, commit.sent)
         if batch.launches:
             context.runs.launch(batch.launches, self, commit.sent)
+        for worker, give in batch.given:
+            context.send(worker, give)
         for worker, notice in batch.notices:
             context.notify(worker, notice)
         for level, event, fields in batch.logs:

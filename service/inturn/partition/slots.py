@@ -44,7 +44,7 @@ class Slots:
     def __init__(self, count: int) -> None:
         self.free = count
         self._loop = asyncio.get_running_loop()
-        self._quarantine_slots = QUARANTINE_SLOTS
+        self.quarantine_slots = QUARANTINE_SLOTS
         # For each rank, by tenant. At every level the first has the next turn.
         self._waiting: list[OrderedDict[str | None, _Turns]] = [OrderedDict() for _ in RANKS]
         self._waiting_count = 0
@@ -83,7 +83,7 @@ class Slots:
             self._assign_soon()
 
     def end_quarantine(self, slots: int) -> None:
-        self._quarantine_slots += slots
+        self.quarantine_slots += slots
         self._assign_soon()
 
     def _assign_soon(self) -> None:
@@ -94,10 +94,10 @@ class Slots:
 
     def _assign(self) -> None:
         self._assign_scheduled = False
-        while self.free > 0 and self._quarantine_slots and self._waiting_suspects:
+        while self.free > 0 and self.quarantine_slots and self._waiting_suspects:
             starter = next(iter(self._waiting_suspects))
-            if launch := starter.start_suspect(self._quarantine_slots):
-                self._quarantine_slots -= launch.quarantine.slots if launch.quarantine else 0
+            if launch := starter.start_suspect(self.quarantine_slots):
+                self.quarantine_slots -= launch.quarantine.slots if launch.quarantine else 0
                 self.free -= not launch.job.name.startswith(BOOKKEEPING)
             elif starter.has_suspects:
                 break

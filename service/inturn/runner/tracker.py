@@ -187,6 +187,9 @@ class RunTracker:
         for part in parts:
             self._publish(part, confirmed)
 
+    def remote_target(self, partition: int) -> ReportTarget:
+        return _RemoteTarget(self, partition)
+
     def notice(self, notice: Notice) -> None:
         run = self.runs.get((notice.key, notice.fence)) or self._cached.get(notice.key)
         if run and run.fence == notice.fence:

@@ -1,4 +1,4 @@
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -30,6 +30,7 @@ from inturn.wire.errors import did_you_mean
 from inturn.wire.fields import Priority
 from inturn.wire.recurring import CampaignStatus
 from inturn.wire.status import CancelReport, KeyStatus, LimitPage
+from inturn.wire.tags import EVERY_TAG
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
 from inturn.worker import Settings
 
@@ -56,6 +57,7 @@ class TestApp:
         concurrency: The most runs at once.
         max_waiting: The most waiting jobs that stay in memory. With 0, a job is replayed after every wait.
         check_replay: Replay each job with steps once when it ends, and raise `Diverged` if it goes another way.
+        tags: Its worker's. By default it has every tag.
     """
 
     __test__ = False
@@ -68,11 +70,12 @@ class TestApp:
         concurrency: int = Settings().concurrency,
         max_waiting: int = Settings().max_waiting,
         check_replay: bool = True,
+        tags: Sequence[str] = (EVERY_TAG,),
     ) -> None:
         app.check()
         self.app = app
         epoch = wall_clock() // 1000 * 1000 if now is None else to_instant(now)
-        self._harness = Harness(app, epoch, Settings(concurrency, max_waiting=max_waiting), check_replay)
+        self._harness = Harness(app, epoch, Settings(concurrency, max_waiting=max_waiting, tags=tags), check_replay)
 
     def __enter__(self) -> Self:
         self._harness.open()

@@ -1,12 +1,19 @@
 """What workers tell each other, and anyone who asks for their status, on `<app>.workers`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 # The routing key that every worker binds. Each also binds its own id.
 EVERYONE = "all"
 ROLL_CALL = b'{"op":"roll_call"}'
+
+
+class Profile(BaseModel):
+    """What a worker can run, besides the names of its jobs."""
+
+    tags: list[str]
+    policies: dict[str, dict[str, Any]]
 
 
 class Heartbeat(BaseModel):
@@ -20,6 +27,10 @@ class Heartbeat(BaseModel):
     """Sent by the clock, not because something changed."""
     jobs: list[str] | None = None
     """The job names it knows. Sent only now and then, as they never change."""
+    profile: Profile | None = None
+    """Sent with `jobs`."""
+    size: int | None = None
+    """Its slots."""
 
 
 class WorkerStatus(BaseModel):
@@ -39,6 +50,7 @@ class WorkerStatus(BaseModel):
     finished: dict[str, int]
     """Jobs that ended in its partitions since it started, by state."""
     jobs: list[str]
+    tags: list[str] = []
     problems: list[str]
     held: list[int] = []
     """Those of its partitions whose journal cannot be used. `problems` says why."""

@@ -155,6 +155,15 @@ class StuckKey(BaseModel):
     diverged: bool = False
 
 
+class Unplaced(BaseModel):
+    """Jobs that wait because no running worker has their name and their tag."""
+
+    job: str
+    tag: str | None
+    keys: int = Field(description="How many keys have such a job first.")
+    reason: str
+
+
 class PartitionStatus(BaseModel):
     partition: int
     partitions: int
@@ -168,6 +177,15 @@ class PartitionStatus(BaseModel):
     overflowed: int = Field(default=0, description="Queued jobs whose bodies wait in its overflow queue.")
     short_of_memory: bool = Field(default=False, description="Jobs wait to begin until its worker has room for them.")
     diverged: int = Field(default=0, description="Jobs whose replay does not match what they did before.")
+    unplaced: list[Unplaced] = []
     stuck: list[StuckKey] = Field(
         description="The keys of diverged jobs, then the paused or blocked keys with the most jobs behind them."
     )
+
+
+def all_unplaced(partitions: list[PartitionStatus]) -> list[Unplaced]:
+    """Those with the most keys first."""
+    merged: dict[tuple[str, str | None], Unplaced] = {}
+    for each in (each for partition in partitions for each in partition.unplaced):
+        merged.setdefault((each.job, each.tag), each.model_copy(update={"keys": 0})).keys += each.keys
+    return sorted(merged.values(), key=lambda each: -each.keys)

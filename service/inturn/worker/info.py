@@ -1,13 +1,15 @@
 """The worker as its partitions' machines see it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from inturn.app.definitions import JobDefinition
-from inturn.machine import Policy
+from inturn.machine import Policy, Roster
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.internal import Activity
 from inturn.wire.submission import INTERNAL, WEBHOOK_JOB, Job
+from inturn.wire.times import format_instant, to_instant
 
 
 @dataclass
@@ -16,13 +18,9 @@ class LocalWorker:
     id: str
     lease: int
     jobs: Mapping[str, JobDefinition]
-    known_elsewhere: Callable[[str], bool]
+    roster: Roster
     activity_of: Callable[[str, int], Activity | None]
     should_publish: Callable[[str, int], bool]
-    policies: Mapping[str, Policy] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.policies = {name: _policy_of(job) for name, job in self.jobs.items()}
 
     def rejection(self, job: Job) -> str | None:
         if job.name in self.jobs:
@@ -34,12 +32,13 @@ class LocalWorker:
                 # A validator of the user's has a fault. The run will meet it too, and report it in full.
                 return None
             return None
-        if self.known_elsewhere(job.name):
-            return None
         return unknown_job(job.name, self.app, (name for name in self.jobs if not name.startswith(INTERNAL)))
 
 
-def _policy_of(job: JobDefinition) -> Policy:
+def policy_of(job: JobDefinition) -> Policy:
     then = f"{WEBHOOK_JOB}{job.webhook}" if job.webhook else None
     pauses = job.on_failure == "pause"
-    return Policy(job.expires, pauses, job.limits, job.defaults, then, job.priority, job.tenant_by)
+    expires = job.expires
+    if isinstance(expires, datetime | timedelta):
+        expires = format_instant(to_instant(expires)) if isinstance(expires, datetime) else expires.total_seconds()
+    return Policy(expires, pauses, job.limits, job.defaults, then, job.priority, job.tenant_by, job.on)

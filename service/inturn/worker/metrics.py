@@ -105,7 +105,7 @@ class WorkerMetrics(Collector):
             dict.fromkeys(product([*worker.app.jobs, UNKNOWN_JOB], FINAL_STATES), 0)
         )
         for (name, state), count in worker.context.ended.items():
-            ended[name if name in worker.context.worker.policies else UNKNOWN_JOB, state] += count
+            ended[name if name in worker.context.worker.roster.policies else UNKNOWN_JOB, state] += count
         yield self._counter("inturn_jobs_finished", "Jobs that ended in the worker's partitions.", "state", ended)
         unread = CounterMetricFamily("inturn_callbacks_unread", "Later callbacks that no wait took.", labels=["app"])
         unread.add_metric([self._app], worker.context.logged["callback_unread"])

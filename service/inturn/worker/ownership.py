@@ -1,17 +1,18 @@
 """The partitions that a worker owns or waits to own, on one connection."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 import structlog
 
 from inturn.broker import BrokerError, BrokerRefused, Link, MessageTooLarge, NotFound
+from inturn.machine import Take
 from inturn.partition import Partition, PartitionContext
 from inturn.partition.journal import Deposed
 from inturn.wire.journal import JournalError
 from inturn.wire.parts import SMALLEST_SIZE_LIMIT
+from inturn.worker.balance import share_of
 from inturn.worker.peers import Peers
 
 log = structlog.get_logger()
@@ -53,7 +54,7 @@ class OwnedPartitions:
         if self._leaving:
             self._share = set()
         elif self._peers.has_listened:
-            self._share = share_of(worker, self._peers.ownership() | {worker: self.owned}, self._context.partitions)
+            self._share = share_of(worker, self._peers.standings(self.owned), self._context.partitions)
         if self._share is not None:
             for number in self.partitions.keys() - self._share:
                 self.partitions[number].leave()
@@ -62,6 +63,9 @@ class OwnedPartitions:
                 partition.ended.add_done_callback(partial(self._ended, number))
         self._peers.update(self.owned, self._leaving)
         self.changed.set()
+
+    def give(self, take: Take) -> bool:
+        return take.partition in self.partitions and self.partitions[take.partition].give(take)
 
     def leave(self) -> None:
         self._leaving = True
@@ -110,23 +114,3 @@ class OwnedPartitions:
             log.debug("partition_lost", partition=number, reason=str(reason))
         else:
             log.error("partition_crashed", partition=number, exc_info=reason)
-
-
-def share_of(worker: str, owned: Mapping[str, Collection[int]], partitions: int) -> set[int]:
-    """Workers with the same view get shares that fit together, and that move as few partitions as they can.
-
-    The broker keeps ownership safe, so this only has to be roughly right.
-    """
-    workers = sorted(owned)
-    even, spare = divmod(partitions, len(workers))
-    quotas = {name: even + (rank < spare) for rank, name in enumerate(workers)}
-    free = dict.fromkeys(range(partitions))
-    shares: dict[str, list[int]] = {}
-    for name in workers:
-        shares[name] = sorted(number for number in owned[name] if number in free)[: quotas[name]]
-        for number in shares[name]:
-            del free[number]
-    unclaimed = iter(free)
-    for name in workers:
-        shares[name] += islice(unclaimed, quotas[name] - len(shares[name]))
-    return set(shares[worker])

@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import orjson
+from pydantic import TypeAdapter
 
 from inturn.broker import BrokerError, Channel, Link, PublishResult
+from inturn.machine import Member, Policy, Remote, Roster, read_remote, write_remote
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
 from inturn.wire.internal import Notice, read_notice, write_internal
 from inturn.wire.parts import Joiner, split
-from inturn.wire.presence import EVERYONE, Heartbeat, WorkerStatus
+from inturn.wire.presence import EVERYONE, Heartbeat, Profile, WorkerStatus
 from inturn.wire.submission import new_id
+from inturn.worker.balance import Standing
 from inturn_topology import Names
 
 HEARTBEAT_SECONDS = 0.4
@@ -22,6 +25,7 @@ MISSED_HEARTBEATS = 4
 _JOB_NAMES_EVERY = 25
 _LATE_SECONDS = 1.1 * HEARTBEAT_SECONDS
 _PING = b'{"op":"ping"}'
+_POLICIES = TypeAdapter(dict[str, Policy])
 
 
 @dataclass(slots=True)
@@ -31,7 +35,9 @@ class _Peer:
     heard: int
     """How many of this worker's own heartbeats had come back when the peer was last heard."""
     heard_at: float
-    jobs: frozenset[str] | None = None
+    size: int | None
+    member: Member | None
+    """None until it has said what it can run."""
 
 
 class Peers:
@@ -39,14 +45,20 @@ class Peers:
         self,
         names: Names,
         worker: str,
-        jobs: list[str],
+        roster: Roster,
+        size: int,
         on_change: Callable[[], None],
         on_notice: Callable[[Notice], None],
+        on_remote: Callable[[Remote], None],
         status: Callable[[], WorkerStatus],
     ) -> None:
         self._names = names
         self._worker = worker
-        self._jobs = jobs
+        self._roster = roster
+        self._size = size
+        policies = _POLICIES.dump_python(dict(roster.own.policies), mode="json", exclude_defaults=True)
+        self._profile = Profile(tags=sorted(roster.own.tags), policies=policies)
+        self._on_remote = on_remote
         self._on_change = on_change
         self._on_notice = on_notice
         self._status = status
@@ -67,24 +79,22 @@ class Peers:
     def members(self) -> list[str]:
         return sorted([self._worker, *self._peers])
 
-    def ownership(self) -> dict[str, list[int]]:
-        return {name: peer.owned for name, peer in self._peers.items() if not peer.leaving}
+    def standings(self, owned: list[int]) -> dict[str, Standing]:
+        others = {name: Standing(peer.owned, peer.size) for name, peer in self._peers.items() if not peer.leaving}
+        return others | {self._worker: Standing(owned, self._size)}
 
     def may_know(self, job: str) -> bool:
         """False only when it is certain that no other worker knows this job."""
-        return self._returned <= MISSED_HEARTBEATS or any(
-            peer.jobs is None or job in peer.jobs for peer in self._peers.values()
-        )
+        return not self._roster.is_certain or any(job in each.names for each in self._roster.peers.values())
 
     def known_jobs(self) -> frozenset[str] | None:
         """The names that other workers know, or None while that is uncertain."""
-        known = {peer.jobs for peer in self._peers.values()}
-        if self._returned <= MISSED_HEARTBEATS or None in known:
-            return None
-        return frozenset().union(*filter(None, known))
+        names = (each.names for each in self._roster.peers.values())
+        return frozenset().union(*names) if self._roster.is_certain else None
 
     async def join(self, link: Link, on_lost: Callable[[BrokerError], None]) -> None:
         self._peers, self._sent, self._returned = {}, 0, 0
+        self._update_roster()
         self._channel = channel = await link.channel(on_lost, confirms=True)
         queue, exchange = f"{self._names.workers}.{self._worker}.{new_id()[:6]}", self._names.workers
         await channel.private_queue(queue, [(exchange, EVERYONE), (exchange, self._worker)])
@@ -107,6 +117,14 @@ class Peers:
     def notify(self, worker: str, notice: Notice) -> None:
         self._publish(Message(self._names.workers, worker, write_internal(notice), Properties(JSON)))
 
+    def send(self, worker: str, message: Remote) -> None:
+        self._publish(Message(self._names.workers, worker, write_remote(message), Properties(JSON)))
+
+    def _update_roster(self) -> None:
+        members = {name: peer.member for name, peer in self._peers.items() if peer.member}
+        is_certain = self._returned > MISSED_HEARTBEATS and len(members) == len(self._peers)
+        self._roster.update(members, is_certain=is_certain)
+
     def _heartbeat(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._heartbeat)
         # Only one timed heartbeat is under way, since several that arrive together would count as time passing.
@@ -125,15 +143,18 @@ class Peers:
     def _pinged(self, name: str, peer: _Peer, result: PublishResult) -> None:
         if result is PublishResult.UNROUTABLE and self._peers.get(name) is peer:
             del self._peers[name]
+            self._update_roster()
             self._on_change()
 
     def _announce(self, *, with_jobs: bool = False, timed: bool = False, joining: bool = False) -> None:
-        jobs = self._jobs if with_jobs else None
+        jobs = list(self._profile.policies) if with_jobs else None
         heartbeat = Heartbeat(
             worker=self._worker,
             owned=self._owned,
             leaving=self._leaving,
             jobs=jobs,
+            profile=self._profile if with_jobs else None,
+            size=self._size,
             timed=timed,
             joining=joining,
         )
@@ -157,6 +178,8 @@ class Peers:
                 self._on_heartbeat(Heartbeat.model_validate(fields))
             case "notice":
                 self._on_notice(read_notice(fields))
+            case "offer" | "take" | "give":
+                self._on_remote(read_remote(fields))
             case "roll_call" if properties.reply_to:
                 answer = Properties(JSON, properties.correlation_id)
                 self._publish(Message("", properties.reply_to, self._status().model_dump_json().encode(), answer))
@@ -166,14 +189,29 @@ class Peers:
             if heartbeat.timed and self._returned < self._sent:
                 self._returned += 1
                 self._peers = {n: p for n, p in self._peers.items() if self._returned - p.heard <= MISSED_HEARTBEATS}
+                self._update_roster()
                 self._on_change()
             return
         known = self._peers.get(heartbeat.worker)
-        jobs = frozenset(heartbeat.jobs) if heartbeat.jobs is not None else known.jobs if known else None
+        member = (known and known.member) or _member_of(heartbeat)
+        if member and member.takes_runs and heartbeat.leaving:
+            member = replace(member, takes_runs=False)
+        now = asyncio.get_running_loop().time()
         self._peers[heartbeat.worker] = _Peer(
-            heartbeat.owned, heartbeat.leaving, self._returned, asyncio.get_running_loop().time(), jobs
+            heartbeat.owned, heartbeat.leaving, self._returned, now, heartbeat.size, member
         )
+        is_new = known is None or known.member is not member
+        if is_new:
+            self._update_roster()
         if known is None or heartbeat.joining:
             self._announce(with_jobs=True)
-        if known is None or (known.owned, known.leaving) != (heartbeat.owned, heartbeat.leaving):
+        if is_new or known is None or (known.owned, known.leaving) != (heartbeat.owned, heartbeat.leaving):
             self._on_change()
+
+
+def _member_of(heartbeat: Heartbeat) -> Member | None:
+    if heartbeat.jobs is None:
+        return None
+    if (profile := heartbeat.profile) is None:
+        return Member(frozenset(heartbeat.jobs), takes_runs=False)
+    return Member(frozenset(heartbeat.jobs), frozenset(profile.tags), _POLICIES.validate_python(profile.policies))

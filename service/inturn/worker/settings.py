@@ -1,6 +1,8 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inturn.app.jobs import checked_count
+from inturn.wire.tags import checked_tag
 from inturn.wire.times import Duration, to_seconds
 from inturn.worker.memory import memory_budget
 
@@ -20,8 +22,14 @@ class Settings:
 
     memory: int | str | None = None
     """The budget for the jobs that it holds, such as "1GB". By default half of the container's or machine's memory."""
+    tags: Sequence[str] = ()
+    """It runs the jobs whose `on` is one of these, besides those with no `on`. "*" stands for every tag."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.tags, str):
+            raise TypeError(f"tags takes a list, such as tags=[{self.tags!r}].")
+        for tag in self.tags:
+            checked_tag(tag)
         memory_budget(self.memory)
         checked_count(self.concurrency, "concurrency")
         if type(self.max_waiting) is not int or self.max_waiting < 0:

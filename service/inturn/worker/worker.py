@@ -27,7 +27,7 @@ from inturn.broker import (
     Session,
 )
 from inturn.broker.session import Dial
-from inturn.machine import Memory
+from inturn.machine import Give, Memory, Offer, Remote, Roster, Take
 from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.processes.pool import ProcessPool, ProcessSettings
 from inturn.runner import AppCode, Observer, RunnerContext
@@ -41,10 +41,11 @@ from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
 from inturn.worker.announcing import announce_schedules
-from inturn.worker.info import LocalWorker
+from inturn.worker.info import LocalWorker, policy_of
 from inturn.worker.memory import memory_budget
 from inturn.worker.ownership import OwnedPartitions
 from inturn.worker.peers import Peers
+from inturn.worker.remote_runs import RemoteRuns
 from inturn.worker.settings import Settings
 from inturn.worker.subscriptions import Subscriptions
 
@@ -92,7 +93,18 @@ class Worker:
         self.tracker = tracker = RunTracker(
             self.id, to_seconds(settings.lease), self.slots, Publisher(self.session), app.names
         )
-        self._peers = peers = Peers(app.names, self.id, list(jobs), self._rebalance, tracker.notice, self.status)
+        roster = Roster({name: policy_of(job) for name, job in jobs.items()}, settings.tags)
+        self._peers = peers = Peers(
+            app.names,
+            self.id,
+            roster,
+            settings.concurrency,
+            self._rebalance,
+            tracker.notice,
+            self._on_remote,
+            self.status,
+        )
+        self._remote_runs = RemoteRuns(self.id, roster, self.slots, tracker, peers.send)
         memory = Memory(memory_budget(settings.memory), app.partitions)
         cache = CacheSize.within(settings.max_waiting, memory.limit)
         if processes:
@@ -103,7 +115,7 @@ class Worker:
             tracker.runners = EmbeddedRunner(app, shared, tracker, cache)
         self.stats = tracker.runners.stats
         lease = to_millis(settings.lease)
-        info = LocalWorker(app.name, self.id, lease, jobs, peers.may_know, tracker.activity_of, sampler.should_publish)
+        info = LocalWorker(app.name, self.id, lease, jobs, roster, tracker.activity_of, sampler.should_publish)
         self.context = PartitionContext(
             names=app.names,
             partitions=app.partitions,
@@ -113,6 +125,7 @@ class Worker:
             sampler=sampler,
             clock=clock,
             notify=self._notify,
+            send=peers.send,
             alert=self.alerts.report,
             repair=self._repair_soon,
             memory=memory,
@@ -165,6 +178,7 @@ class Worker:
             running=self.settings.concurrency - self.slots.free,
             finished=finished,
             jobs=list(self.app.jobs),
+            tags=list(self.settings.tags),
             setting_arguments={
                 name: shared
                 for name, job in self.app.jobs.items()
@@ -257,6 +271,15 @@ class Worker:
             self.tracker.notice(notice)
         else:
             self._peers.notify(worker, notice)
+
+    def _on_remote(self, message: Remote) -> None:
+        match message:
+            case Offer():
+                self._remote_runs.consider(message)
+            case Give():
+                self._remote_runs.receive(message)
+            case Take() if not (self.ownership and self.ownership.give(message)):
+                self._peers.send(message.worker, Give(message.id, message.partition))
 
     def _repair_soon(self) -> None:
         if self._repair is None or self._repair.done():

@@ -63,6 +63,7 @@ class Repartitioning:
         self._on_the_way: list[_Unread] = []
         self._later: list[_Unread] = []
         self._passed: list[Change] = []
+        self._job_names: set[str] = set()
         self._moved: set[str] = set()
 
     def snapshots(self, records: Iterable[Change]) -> list[list[Change]]:
@@ -75,6 +76,8 @@ class Repartitioning:
             elif kind == "taken":
                 self._take_unread(_Unread(fields[0], read_outgoing(fields[1]), fields[2]))
         self._changes_for(LIMITER_KEY).extend(self._passed)
+        for changes in self._changes:
+            changes.append(("know_jobs", sorted(self._job_names)))
         self._assign_numbered()
         self._assign_endings()
         self._assign_unread()
@@ -98,6 +101,8 @@ class Repartitioning:
                 raise JournalError(
                     "A cancel by filter is under way. Start a worker, and let it read its backlog first."
                 )
+            case ["know_jobs", names]:
+                self._job_names.update(names)
             case ["serial", last]:
                 self._serial = max(self._serial, last)
             case ["pause_all", paused]:

@@ -12,7 +12,7 @@ from inturn.client import Client
 from inturn.client.operations import Backlog
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.recurring import ScheduleStatus
-from inturn.wire.status import PartitionStatus, StuckKey
+from inturn.wire.status import PartitionStatus, StuckKey, all_unplaced
 from inturn.wire.times import from_instant
 
 _LISTED = 20
@@ -89,6 +89,8 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
         say(f"These partitions hold all that --memory allows, so their backlog is not being read: {_numbers(full)}.")
     if short := [each.partition for each in partitions if each.short_of_memory]:
         say(f"In these partitions jobs wait to begin until their worker has --memory to spare: {_numbers(short)}.")
+    for each in all_unplaced(partitions)[: 100 if everything else _LISTED]:
+        say(plain(f'Job "{each.job}" waits on {counted(each.keys, "key")}: {each.reason}.'))
     for schedule in overview.schedules[: 100 if everything else _LISTED]:
         say(plain(f'Schedule "{schedule.name}" is {schedule.state}. {schedule.problem}'))
     if overview.workers:
@@ -99,7 +101,7 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
 def _show_workers(workers: list[WorkerStatus]) -> None:
     rows = [
         (
-            each.worker + (" (stopping)" if each.leaving else ""),
+            each.worker + (" (stopping)" if each.leaving else "") + "".join(f" [{tag}]" for tag in each.tags),
             _numbers(each.owned) or None,
             f"{each.running:,} of {each.concurrency:,}",
             f"{each.finished.get('succeeded', 0):,}",

@@ -26,6 +26,7 @@ from inturn.dev.running import RunningDev, announce, dev_home
 from inturn.http import create_api
 from inturn.processes.pool import ProcessSettings
 from inturn.processes.process import AppLocation
+from inturn.wire.tags import EVERY_TAG
 from inturn.worker import Settings, Worker
 from inturn.worker.logs import configure_logging
 from inturn.worker.process import run_loop, serve
@@ -64,7 +65,7 @@ def dev(
     """
     if data and temporary:
         raise CommandError("Give --data or --temporary, not both.")
-    settings = checked_settings(concurrency, lease, grace)
+    settings = checked_settings(concurrency, lease, grace, tags=(EVERY_TAG,))
     configure_logging(log_level)
     runners = ProcessSettings(AppLocation(app, log_level))
     loaded = load_app(app)

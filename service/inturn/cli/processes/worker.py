@@ -3,6 +3,8 @@
 from contextlib import AsyncExitStack
 from typing import Annotated
 
+from cyclopts import Parameter
+
 from inturn.app.app import App
 from inturn.cli.common.loading import AppSource, load_app
 from inturn.cli.common.target import Url, bad_input
@@ -28,6 +30,7 @@ def worker(
     lease: str = str(DEFAULTS.lease),
     grace: str = str(DEFAULTS.grace),
     memory: str | None = None,
+    tag: Annotated[tuple[str, ...], Parameter(consume_multiple=False)] = (),
     port: Annotated[int | None, IS_PORT] = None,
     host: Host = "127.0.0.1",
     log_level: LogLevel = "info",
@@ -46,9 +49,10 @@ def worker(
         lease: How long the running keys of a worker that has vanished stay held.
         grace: How long running steps get to finish at shutdown.
         memory: The budget for the jobs that it holds, such as 1GB. By default half of the memory there is.
+        tag: Also run the jobs whose `on` is this. Give it once for each tag; `*` stands for all.
         port: Serve /healthz, /readyz and /metrics on this port.
     """
-    settings = checked_settings(concurrency, lease, grace, memory, max_waiting)
+    settings = checked_settings(concurrency, lease, grace, memory, max_waiting, tag)
     with bad_input():
         runners = ProcessSettings(AppLocation(app, log_level), processes, max_isolated)
     configure_logging(log_level)
@@ -59,13 +63,18 @@ def worker(
 
 
 def checked_settings(
-    concurrency: int, lease: str, grace: str, memory: str | None = None, max_waiting: int = DEFAULTS.max_waiting
+    concurrency: int,
+    lease: str,
+    grace: str,
+    memory: str | None = None,
+    max_waiting: int = DEFAULTS.max_waiting,
+    tags: tuple[str, ...] = (),
 ) -> Settings:
     for option, duration in (("--lease", lease), ("--grace", grace)):
         with bad_input(option):
             to_seconds(duration)
     with bad_input():
-        return Settings(concurrency, lease, grace, max_waiting=max_waiting, memory=memory)
+        return Settings(concurrency, lease, grace, max_waiting=max_waiting, memory=memory, tags=tags)
 
 
 async def _work(

@@ -7,6 +7,7 @@ from inturn.machine.state.bulk_cancels import BulkCancels
 from inturn.machine.state.changes import Part, ident_of
 from inturn.machine.state.claims import Claims
 from inturn.machine.state.delays import Delays
+from inturn.machine.state.job_names import JobNames
 from inturn.machine.state.keys import Keys
 from inturn.machine.state.lanes import Lanes, mark_as_format_1
 from inturn.machine.state.limiters import FormerLimiters, Limiter
@@ -39,6 +40,7 @@ class State:
         self.waiters = Waiters(self.log)
         self.bulk_cancels = BulkCancels(self.log)
         self.mailboxes = Mailboxes(self.log, keep)
+        self.job_names = JobNames(self.log)
         self.claims = Claims(self.log)
         self.limiter = Limiter(self.log)
         self.former_limiters = FormerLimiters(self.log)
