@@ -149,9 +149,9 @@ class Driver:
         self.journal.append(write_changes(batch.changes))
         self.launches += batch.launches
         self.machine.committed(batch, 0.0)
-        for serial, outgoing in batch.sends:
+        for seqno, outgoing in batch.sends:
             message = address(outgoing, NAMES, 1, 0)
-            self._unconfirmed += [serial] if serial else []
+            self._unconfirmed += [seqno] if seqno else []
             if outgoing.to in ("jobs", "control", "delay"):
                 self.in_flight.append(message)
             elif outgoing.to == "reply":

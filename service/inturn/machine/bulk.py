@@ -5,9 +5,9 @@ answered when that is back, or else after a while with `unread` set. A cancel go
 thousand at a time, and until it is over no match is admitted or begins.
 """
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -35,8 +35,17 @@ class _Match(NamedTuple):
 
 class _Question(NamedTuple):
     address: Address
-    answer: Callable[[int], View]
+    request: Find | Selector
     until: int
+
+
+@dataclass(slots=True)
+class _Count:
+    address: Address
+    selector: Selector
+    matches: Iterator[_Match | None]
+    unread: bool
+    count: int = 0
 
 
 @dataclass(slots=True)
@@ -61,6 +70,7 @@ class BulkRequests:
         # Both by the seqno of their probe. A question is not journaled, since its sender asks again.
         self._questions: dict[int, _Question] = {}
         self._progress: dict[int, _Progress] = {}
+        self._counts: deque[_Count] = deque()
 
     def take_over(self, now: int) -> None:
         for seqno, cancel in self._cancels.by_seqno.items():
@@ -69,14 +79,14 @@ class BulkRequests:
             self._progress[seqno] = _Progress(matches, now + CANCEL_WAIT_MS)
 
     def find(self, query: Find, address: Address | None, now: int) -> None:
-        self._ask(address, lambda later: {"jobs": self._views.find(query, later)}, now + PROBE_WAIT_MS)
+        self._ask(address, query, now + PROBE_WAIT_MS)
 
     def cancel_where(self, request: CancelWhere, address: Address | None, now: int) -> None:
         selector = Selector.of(request)
         if request.expires is not None and now > request.expires:
             self._effects.answer(address, self._place | {"expired": True})
         elif request.dry_run:
-            self._ask(address, partial(self._count, selector), now + CANCEL_WAIT_MS)
+            self._ask(address, selector, now + CANCEL_WAIT_MS)
         else:
             seqno = self._send_probe()
             self._cancels.put(seqno, selector, address, 0, False)
@@ -94,19 +104,21 @@ class BulkRequests:
         for seqno, progress in self._progress.items():
             if not self._cancels.by_seqno[seqno].is_answered:
                 times.append(0 if progress.matches else progress.answer_by)
-        return min(times, default=None)
+        return 0 if self._counts else min(times, default=None)
 
     def tick(self, now: int) -> None:
         for seqno in [seqno for seqno, question in self._questions.items() if question.until <= now]:
             self._answer(seqno, now, unread=True)
+        if self._counts:
+            self._count_some(self._counts[0])
         for seqno, progress in list(self._progress.items()):
             if progress.matches:
                 self._cancel_some(seqno, progress, progress.matches, now)
             self._conclude(seqno, now)
 
-    def _ask(self, address: Address | None, answer: Callable[[int], View], until: int) -> None:
+    def _ask(self, address: Address | None, request: Find | Selector, until: int) -> None:
         if address:
-            self._questions[self._send_probe()] = _Question(address, answer, until)
+            self._questions[self._send_probe()] = _Question(address, request, until)
 
     def _send_probe(self) -> int:
         seqno = self._state.seqnos.next()
@@ -114,11 +126,18 @@ class BulkRequests:
         return seqno
 
     def _answer(self, seqno: int, now: int, *, unread: bool) -> None:
-        question = self._questions.pop(seqno)
-        self._effects.answer(question.address, self._place | question.answer(now) | {"unread": unread})
+        address, request, _ = self._questions.pop(seqno)
+        if isinstance(request, Find):
+            self._effects.answer(address, self._place | {"jobs": self._views.find(request, now), "unread": unread})
+        else:
+            self._counts.append(_Count(address, request, self._matches(request), unread))
 
-    def _count(self, selector: Selector, _now: int) -> View:
-        return {"count": sum(1 for match in self._matches(selector) if match), "unchecked": self._unchecked(selector)}
+    def _count_some(self, count: _Count) -> None:
+        some = list(islice(count.matches, 5 * _PER_TICK))
+        count.count += len(some) - some.count(None)
+        if not some:
+            report = {"count": count.count, "unchecked": self._unchecked(count.selector), "unread": count.unread}
+            self._effects.answer(self._counts.popleft().address, self._place | report)
 
     def _cancel_some(self, seqno: int, progress: _Progress, matches: Iterator[_Match | None], now: int) -> None:
         seen = count = 0

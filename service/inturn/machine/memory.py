@@ -12,7 +12,7 @@ _ENTRY_BYTES = 200
 # A body is copied on its way to the journal and back.
 _COPIES = 4
 # More queued jobs than this in memory would make snapshots and takeovers slow, and gain nothing.
-_MOST_QUEUED_BYTES = 32 * MB
+_MOST_QUEUED_BYTES = 16 * MB
 SMALL_BODY = 1_024
 
 

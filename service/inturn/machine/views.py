@@ -1,8 +1,8 @@
 """The state as users see it, in the shapes of `inturn.wire.status`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from heapq import nlargest, nsmallest
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from heapq import heapify, heappop, nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
 
@@ -166,15 +166,7 @@ class Views:
             if wanted in (None, state_of(active)) and named(active.job.name):
                 yield ident_of(key, active.job.id)
         if wanted in (None, "queued"):
-            first_key = split_ident(query.after)[0]
-            found = 0
-            for key in sorted(key for key in state.lanes.keys_with_queues() if key >= first_key):
-                for job in state.lanes.queue_of(key):
-                    if named(job.name):
-                        found += key > first_key
-                        yield ident_of(key, job.id)
-                if found >= query.limit:
-                    break
+            yield from islice(self._queued_in_order(query.after, named), query.limit)
         if wanted in (None, "scheduled"):
             yield from (stub.ident for stub in state.delays.all_stubs() if named(stub.name))
         if wanted in FINAL_STATES:
@@ -183,6 +175,14 @@ class Views:
                 yield from (ident for ident in ended if (kept := state.recent.detail(ident)) and named(kept.name))
             else:
                 yield from (ident for ident in ended if not ident.startswith(INTERNAL))
+
+    def _queued_in_order(self, after: str, named: Callable[[str], bool]) -> Iterator[str]:
+        lanes, (first_key, last_id) = self._state.lanes, split_ident(after)
+        for key in _in_order([key for key in lanes.keys_with_queues() if key >= first_key]):
+            ids = lanes.queued_ids(key)
+            for job_id in _in_order([each for each in ids if each > last_id] if key == first_key else ids):
+                if (job := lanes.queued(key, job_id)) and named(job.name):
+                    yield ident_of(key, job_id)
 
     def _begun(self, key: str, active: Active, steps: bool, now: int) -> View:
         job, wait = active.job, active.wait
@@ -254,6 +254,13 @@ class Views:
 def state_of(active: Active) -> str:
     # A diverged job does not count as running each time that it is tried again.
     return "running" if (active.fence and not active.diverged) or not active.wait else active.wait.state
+
+
+def _in_order(texts: list[str]) -> Iterator[str]:
+    """It is quicker than sorting when only the first few of a million are wanted."""
+    heapify(texts)
+    while texts:
+        yield heappop(texts)
 
 
 def _is_internal(name: str) -> bool:

@@ -57,47 +57,47 @@ class _LongLane(dict[str, int]):
 
 
 class Entries:
-    """Each key's entries in order. There can be millions, so a short lane is one string of ids and packed numbers."""
+    """Each key's entries in order. There can be millions, so a short lane's are packed in one bytes object."""
 
     def __init__(self) -> None:
-        self.by_key: dict[str, str | _LongLane] = {}
+        self.by_key: dict[str, bytes | _LongLane] = {}
 
     def of(self, key: str) -> Iterator[Entry]:
-        return (unpack_entry(*item) for item in _as_dict(self.by_key.get(key, "")).items())
+        return (unpack_entry(*item) for item in _as_dict(self.by_key.get(key, b"")).items())
 
     def ids(self, key: str) -> list[str]:
-        return list(_as_dict(self.by_key.get(key, "")))
+        return list(_as_dict(self.by_key.get(key, b"")))
 
     def length(self, key: str) -> int:
-        lane = self.by_key.get(key, "")
-        return lane.count("\0") // 2 if isinstance(lane, str) else len(lane)
+        lane = self.by_key.get(key, b"")
+        return lane.count(0) // 2 if isinstance(lane, bytes) else len(lane)
 
     def find(self, key: str, job_id: str) -> Entry | None:
-        packed = _as_dict(self.by_key.get(key, "")).get(job_id)
+        packed = _as_dict(self.by_key.get(key, b"")).get(job_id)
         return None if packed is None else unpack_entry(job_id, packed)
 
     def first(self, key: str) -> Entry:
         lane = self.by_key[key]
-        if isinstance(lane, str):
-            job_id, packed, _ = lane.split("\0", 2)
-            return unpack_entry(job_id, int(packed))
+        if isinstance(lane, bytes):
+            first_id, packed, _ = lane.split(b"\0", 2)
+            return unpack_entry(first_id.decode(), int(packed))
         return unpack_entry(job_id := lane.first(), lane[job_id])
 
     def add(self, key: str, job_id: str, packed: int) -> None:
-        lane = self.by_key.get(key, "")
-        if not isinstance(lane, str):
+        lane = self.by_key.get(key, b"")
+        if not isinstance(lane, bytes):
             lane[job_id] = packed
-        elif lane.count("\0") < 2 * _SHORT_LANE:
-            self.by_key[key] = f"{lane}{job_id}\0{packed}\0"
+        elif lane.count(0) < 2 * _SHORT_LANE:
+            self.by_key[key] = lane + f"{job_id}\0{packed}\0".encode()
         else:
             self.by_key[key] = _LongLane(_as_dict(lane) | {job_id: packed})
 
     def remove(self, key: str, job_id: str) -> Entry:
         lane = self.by_key[key]
-        if isinstance(lane, str):
+        if isinstance(lane, bytes):
             entries = _as_dict(lane)
             packed = entries.pop(job_id)
-            lane = self.by_key[key] = "".join([f"{other}\0{number}\0" for other, number in entries.items()])
+            lane = self.by_key[key] = "".join([f"{other}\0{number}\0" for other, number in entries.items()]).encode()
         else:
             packed = lane.pop(job_id)
         if not lane:
@@ -106,21 +106,23 @@ class Entries:
 
     def changes(self) -> Iterator[Change]:
         keys = list(self.by_key)
-        lanes = [each if isinstance(each, str) else (list(each), list(each.values())) for each in self.by_key.values()]
+        lanes = [
+            each if isinstance(each, bytes) else (list(each), list(each.values())) for each in self.by_key.values()
+        ]
 
         def read() -> Iterator[Change]:
             for key, lane in zip(keys, lanes, strict=True):
-                entries = iter(_as_dict(lane).items()) if isinstance(lane, str) else zip(*lane, strict=True)
+                entries = iter(_as_dict(lane).items()) if isinstance(lane, bytes) else zip(*lane, strict=True)
                 while some := dict(islice(entries, _ENTRIES_PER_CHANGE)):
                     yield "overflow", key, some
 
         return read()
 
 
-def _as_dict(lane: str | _LongLane) -> dict[str, int]:
-    if not isinstance(lane, str):
+def _as_dict(lane: bytes | _LongLane) -> dict[str, int]:
+    if not isinstance(lane, bytes):
         return lane
-    parts = lane.split("\0")
+    parts = lane.decode().split("\0")
     return dict(zip(parts[:-1:2], map(int, parts[1::2]), strict=True))
 
 
