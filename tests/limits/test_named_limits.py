@@ -339,6 +339,36 @@ def test_holds_that_could_deadlock_are_refused(app):
         assert test.limits().limits == []
 
 
+@pytest.mark.parametrize("how", ["step", "hold", "grandchild"])
+@pytest.mark.parametrize("awaits_after", [0, 60])
+def test_a_childs_call_that_needs_what_its_waiting_parent_holds_fails(app, how, awaits_after):
+    line = app.limit("line", concurrency=1)
+
+    @app.step(limits=[line])
+    async def download(): ...
+
+    @app.job
+    async def child(ctx: Context, how: str):
+        if how == "step":
+            await download()
+        elif how == "hold":
+            async with ctx.hold(line):
+                pass
+        else:
+            await ctx.sleep("2m")
+            await (await ctx.submit(child, key="grandchild", args={"how": "step"})).result()
+
+    @app.job(limits=[line])
+    async def parent(ctx: Context):
+        handle = await ctx.submit(child, key="child", args={"how": how})
+        await ctx.sleep(awaits_after)
+        return (await handle.outcome()).error
+
+    with TestApp(app) as test:
+        assert 'the limit "line", which a job that awaits this one holds' in test.submit(parent, key="p").result("3m")
+        assert test.limits().limits == []
+
+
 def test_a_campaign_shares_limits_with_jobs(app, spans):
     provider = app.limit("provider", rate="20/s")
     school = app.limit("school", concurrency=2, by="user.school")

@@ -1,6 +1,6 @@
 """Child jobs. Their messages and the record of them are committed together, so each is submitted exactly once."""
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -16,7 +16,7 @@ from inturn.app.job_calls import JobCall, definition_of, result_reader
 from inturn.app.parameters import Parameters
 from inturn.app.submissions import write_each, write_user_submission
 from inturn.runner.calls import Call
-from inturn.runner.limited_calls import places_held
+from inturn.runner.limited_calls import HELD_ABOVE, held_above, places_held
 from inturn.runner.records import Record
 from inturn.runner.signals import Receive
 from inturn.wire import tracing
@@ -25,7 +25,7 @@ from inturn.wire.ended import ResultTimeout, result_of
 from inturn.wire.envelope import JSON, Message, Outgoing, Properties, Target
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_CHILDREN
-from inturn.wire.permits import Needs, needs_of
+from inturn.wire.permits import OWN_LIMIT, Needs, needs_of
 from inturn.wire.status import Outcome
 from inturn.wire.times import Duration, to_millis
 from inturn_topology import Names
@@ -224,21 +224,33 @@ class _Handle(ChildJob):
                 "has ended. Give the child another key, or call its steps here.",
                 "key",
             )
-        held = {need.counter for need in places_held(execution)} if self._needs else ()
+        places, above = places_held(execution), held_above(execution)[0]
+        held = above.union(need.counter for need in places)
         if shared := next((need for need in self._needs if need.counter in held), None):
             raise Fail(
-                f'This job holds {shared.title}, so it cannot wait for its child "{self.key}", which needs that too. '
+                f'It cannot wait for its child "{self.key}", which needs {shared.title}: that is held meanwhile. '
                 "Wait outside the hold, or put the limit on only one of the two."
             )
         millis = None if timeout is None else to_millis(timeout)
         call = ChildWait(execution.sequencer_for("a child"), self, millis, wants_result)
+        # Only the child finds out what its steps and holds need, and those are never a job's own limit.
+        call.held = above.union(need.counter for need in places if not need.limit.startswith(OWN_LIMIT))
         return execution.built_in(call, None, key=self.key, id=self.id)
 
 
 class ChildWait(Receive):
+    held: Collection[str] = ()
+
     def __init__(self, sequencer: "Sequencer", handle: _Handle, millis: int | None, wants_result: bool) -> None:
         super().__init__(sequencer, "child", millis)
         self._handle, self._wants_result = handle, wants_result
+
+    def _begin(self, record: Record) -> None:
+        is_new = record.kind != "waiting"
+        super()._begin(record)
+        if self.held and is_new and record.kind == "waiting":
+            signal = {"op": "signal", "id": self._handle.id, "name": HELD_ABOVE, "value": sorted(self.held)}
+            self.sequencer.save([Outgoing.of("jobs", self._handle.key, orjson.dumps(signal))])
 
     def _signal(self) -> str:
         return self._handle.signal

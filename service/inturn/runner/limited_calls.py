@@ -4,20 +4,27 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from inturn.app.definitions import StepDefinition
 from inturn.app.errors import Fail
 from inturn.runner.calls import Call, StepCall
+from inturn.runner.failures import failure_of
 from inturn.runner.permits import Permit
 from inturn.runner.records import Record
 from inturn.wire.errors import InvalidRequest
-from inturn.wire.internal import Suspend
+from inturn.wire.internal import Suspend, numbered, user_signal
+from inturn.wire.key_values import read_value
 from inturn.wire.permits import Limit, Need, Needs, needs_of, rates_in, waiting_for
+from inturn.wire.submission import INTERNAL
 
 if TYPE_CHECKING:
     from inturn.runner.execution import Execution
     from inturn.runner.sequencer import Sequencer
+
+# From a parent that awaits this job: the counters of the places that it and its own parents hold meanwhile.
+HELD_ABOVE = f"{INTERNAL}held"
 
 # The holds that the running code is inside of, outermost first.
 _holds: ContextVar[tuple["Hold", ...]] = ContextVar("inturn_holds", default=())
@@ -52,14 +59,19 @@ class Hold(Call):
         self.wake()
 
     def _has_outcome(self, record: Record) -> bool:
-        return record.kind == "held" or super()._has_outcome(record)
+        return record.kind in ("held", "failed") or super()._has_outcome(record)
 
     def _begin(self, record: Record) -> None:
         if self.take(self):
             record.kind, record.at, self.is_fresh = "held", self.sequencer.clock(), True
             self._end()
-        else:
-            self._wait_for(Suspend("waiting", waiting_for(self.needs)))
+        elif refusal := _wait_for_permit(self, self.needs, None):
+            record.kind, record.at, record.data = "failed", self.sequencer.clock(), failure_of(refusal, 1)
+            self._end(save=True)
+
+    def _answer(self, record: Record) -> None:
+        if record.kind == "failed":
+            raise Fail(record.data.error)
 
 
 def hold(execution: "Execution", wanted: Sequence[tuple[Limit, str]]) -> AbstractAsyncContextManager[None]:
@@ -119,7 +131,8 @@ class LimitedStep(StepCall):
         sequencer = self.sequencer
         is_backing_off = record.kind == "retrying" and record.data.next_try > sequencer.clock()
         if not is_backing_off and sequencer.may_execute() and (lacking := self._lacking(record)):
-            self._wait_for(Suspend("waiting", waiting_for(lacking), step=self.name))
+            if refusal := _wait_for_permit(self, lacking, self.name):
+                self._note_failure(record, refusal)
             return None
         attempt = super()._begin(record)
         if attempt and self._permit:
@@ -161,6 +174,27 @@ class LimitedStep(StepCall):
         if self._permit:
             self.sequencer.execution.permits.release(self._permit)
             self._permit = None
+
+
+def _wait_for_permit(call: Call, needs: Needs, step: str | None) -> Fail | None:
+    """Returns the error if it would wait for ever."""
+    counters, next_signal = held_above(call.sequencer.execution)
+    if shared := next((need for need in needs if need.counter in counters), None):
+        return Fail(
+            f"It needs {shared.title}, which a job that awaits this one holds. "
+            "Wait outside the hold, or put the limit on only one of the two."
+        )
+    call._wait_for(Suspend("waiting", waiting_for(needs), signals=(next_signal,), step=step))
+    return None
+
+
+def held_above(execution: "Execution") -> tuple[set[str], str]:
+    """The counters that the jobs which await this one hold, and the signal that would tell of more."""
+    signals, counters = execution.run.signals, set[str]()
+    names = (numbered(user_signal(HELD_ABOVE), number) for number in count(1))
+    while (name := next(names)) in signals:
+        counters.update(read_value(signals[name]))
+    return counters, name
 
 
 def places_held(execution: "Execution") -> list[Need]:
