@@ -37,6 +37,7 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Notice, Record, Report, Suspend, with_next_try
 from inturn.wire.limits import KEY_STATE_BYTES, MAX_MEMOS, MAX_SIGNAL_BYTES
 from inturn.wire.permits import Grants, Needs, PermitChange, rates_in
+from inturn.wire.schedules import CHANGE_SCHEDULE
 from inturn.wire.scratch import loaded
 from inturn.wire.submission import Job
 from inturn.wire.times import format_instant, to_deadline
@@ -411,7 +412,7 @@ class LaneScheduler:
     def _read_first(self, key: str, flow: Flow, now: int) -> Job | None:
         """The key's first job, unless it may not begin or has to be fetched. Then its flow may have to wait."""
         paging = self._paging
-        if self._keys.all_paused or key in self._keys.paused:
+        if (self._keys.all_paused or key in self._keys.paused) and not self._changes_a_schedule(key):
             self.permits.give_up(key)
             return None
         job = paging.read_first(key) if flow.source == "overflow" else self._lanes.head(key)
@@ -425,6 +426,11 @@ class LaneScheduler:
             self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
             return None
         return job
+
+    def _changes_a_schedule(self, key: str) -> bool:
+        """An operator must be able to pause a schedule before the app is resumed."""
+        first = self._lanes.head(key)
+        return first is not None and first.name == CHANGE_SCHEDULE
 
     def _make_room(self, key: str, flow: Flow, now: int) -> bool:
         """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
