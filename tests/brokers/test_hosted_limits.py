@@ -140,7 +140,9 @@ async def test_a_worker_opens_more_connections_for_its_channels_and_loses_them_t
     await asyncio.gather(*(job.result() for job in await client.submit_many(note("a", key) for key in keys)))
     assert len(await asyncio.gather(*(client.backlog() for _ in range(2 * MOST_CHANNELS)))) == 2 * MOST_CHANNELS
     report = await examine(client, hosted.management_url)
-    assert {each.level for each in report.findings} == {"ok"}, "nor is the host's policy a fault"
+    assert {each.level for each in report.findings if each.check != "version"} == {"ok"}, (
+        "nor is the host's policy a fault"
+    )
     assert not [line for line in logs if line["log_level"] in ("warning", "error")]
 
     def second_connection():

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from inturn import App, Client, Context
-from inturn.admin.doctor import examine
+from inturn.admin.doctor import examine, judge_version
 from inturn.admin.failover import slow_failover
 from inturn.admin.resize import resize
 from inturn.broker import Dialer, declare
@@ -131,6 +131,10 @@ async def test_queues_without_quick_failover_still_work_and_the_remedy_gives_it_
         body = {"pattern": pattern, "apply-to": "quorum_queues", "definition": json.loads(definition)}
         management.put(path("policies", "/", name), body)
         await eventually(lambda: not findings())
+
+
+def test_a_version_that_may_not_start_after_a_crash_is_a_warning():
+    assert [judge_version(version, 1).level for version in ("4.0.5", "4.0.7")] == ["warning", "ok"]
 
 
 async def test_no_app_is_created_on_mnesia_and_the_remedy_makes_its_ring_survive_a_restart(

@@ -6,6 +6,8 @@ from inturn_topology.errors import TopologyError
 
 # Before this, a delivery limit of -1 is a real limit.
 OLDEST = (4, 0)
+# Before this, a node on Khepri that was killed can fail its next start.
+SAFE_RESTART = (4, 0, 7)
 # From the first a new broker keeps its bindings in Khepri, and from the second every broker does.
 KHEPRI_BY_DEFAULT, KHEPRI_ALWAYS = (4, 2), (4, 3)
 # Before this, a channel can get its deliveries out of order after a leader change.

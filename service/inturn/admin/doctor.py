@@ -20,7 +20,14 @@ from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError
 from inturn.wire.presence import WorkerStatus
 from inturn.wire.status import PartitionStatus, all_unplaced
-from inturn_topology.versions import KHEPRI_ALWAYS, OLDEST, OLDEST_FOR_CLUSTERS, SLOW_FAILOVER, version_number
+from inturn_topology.versions import (
+    KHEPRI_ALWAYS,
+    OLDEST,
+    OLDEST_FOR_CLUSTERS,
+    SAFE_RESTART,
+    SLOW_FAILOVER,
+    version_number,
+)
 
 # Delays, schedules and expiry go by each machine's own clock.
 SKEW_WARNING_MS, SKEW_FAULT_MS = 1_000, 5_000
@@ -268,6 +275,9 @@ def judge_version(version: str, replicas: int) -> Finding:
     number = version_number(version)
     if number < OLDEST:
         return fault("version", f"RabbitMQ {version} is too old.", "Upgrade it to 4.0 or later, best to 4.3.")
+    if number < SAFE_RESTART:
+        message = f"After a crash, RabbitMQ {version} can fail its first start. The second works."
+        return warning("version", message, "Upgrade to 4.0.7 or later, or to 4.2.6 or later in a cluster.")
     if number < OLDEST_FOR_CLUSTERS and replicas != 1:
         message = f"In a cluster, RabbitMQ {version} can redeliver out of order after a leader change."
         return warning("version", message, f"Upgrade to 4.2.6 or later{'' if replicas else ', if this is a cluster'}.")
