@@ -7,7 +7,6 @@ import asyncio
 import os
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import orjson
@@ -27,8 +26,8 @@ from inturn.wire.journal import FORMAT, REPAIR, Header, read_entry, write_entry
 from inturn.wire.scratch import Scratch
 from inturn.wire.submission import new_id
 
-# A message that is given back and has not come again by then has been delayed.
-_RETURN_SECONDS = 1.0
+# A message that is given back, and is overtaken by this many that were sent one after another, has been delayed.
+_ROUND_TRIPS = 5
 
 
 class RepairRefused(Refused):
@@ -115,6 +114,7 @@ class _Reading:
         self._queue = queue
         self._bodies: list[Callable[[], bytes]] = []
         self._last_tag = 0
+        self._came_again: set[str] = set()
 
     async def read(self) -> None:
         # A worker that is held by the journal lets go of it at this poke, and any delivery shows that it has.
@@ -132,14 +132,15 @@ class _Reading:
 
     async def require_no_delay(self) -> None:
         """What looks missing may only be late. RabbitMQ can delay failed deliveries and returned ones apart."""
-        count, markers = len(self._bodies), []
+        count, markers = len(self._bodies), set()
         for failed in (True, False):
             marker, tag = await self._next_marker()
             await self._reader.channel.give_back(tag, failed=failed)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RETURN_SECONDS):
-                    markers.append(await self._wait_for(marker))
-        if len(markers) < 2:
+            markers.add(marker)
+        # Counted in round trips and not in seconds, so that a busy broker is not taken for one that delays.
+        for _ in range(_ROUND_TRIPS):
+            await self._next_marker()
+        if not markers <= self._came_again:
             raise RepairRefused(
                 f'The broker delays messages that are returned to "{self._queue}", so what is missing may yet come. '
                 "Remove delayed-retry-type from the queue's policy, and wait as long as it delayed them."
@@ -188,6 +189,8 @@ class _Reading:
         if entry and entry[0].kind in ("poke", "marker"):
             if entry[0].id == REPAIR:
                 self._reader.channel.ack(delivery.tag)
+            elif delivery.redelivered:
+                self._came_again.add(entry[0].id)
             return entry[0].id
         self._last_tag = delivery.tag
         spilled = self._scratch.write(body, len(body)) if len(body) > 1_000 else None
