@@ -196,3 +196,9 @@ async def counter(ctx: Context, rounds: int) -> int:
     for _ in range(rounds):
         await ctx.sleep("5ms")
     return rounds
+
+
+@app.job
+async def counters(ctx: Context, children: int) -> list[int]:
+    started = await ctx.submit_many({"job": counter.with_args(n), "key": f"{ctx.key}-{n}"} for n in range(children))
+    return await asyncio.gather(*(child.result() for child in started))

@@ -287,3 +287,9 @@ async def test_a_lifespan_that_fails_stops_a_new_worker_but_a_running_one_tries_
     assert "the database is away" in line["problem"]
     assert "Error: A runner process failed: ConnectionError: the database is away" in new.output
     assert await results(job) != [runner]
+
+
+async def test_long_histories_go_on_whether_or_not_their_runner_still_has_them(rig, start):
+    await start(max_waiting=25)
+    parents = [await rig.client.submit("counters", key=key, args={"children": 30}) for key in "ab"]
+    assert await results(*parents) == [list(range(30))] * 2

@@ -36,5 +36,7 @@ class Launch:
     """By slot, the signals of the permits that it has."""
     is_first: bool = False
     """The job has had no run before."""
+    is_short: bool = False
+    """It has no records and only the latest signals, as its runner is thought to have the rest in its cache."""
     lease_began: float | None = None
     """For a reserved start, when its commit was sent. Any other lease begins with the commit of the launch's batch."""

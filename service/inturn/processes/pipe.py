@@ -9,7 +9,8 @@ import pickle
 import struct
 from collections.abc import Callable
 from contextvars import Context
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -21,6 +22,7 @@ Call = tuple[str, tuple[Any, ...]]
 Packed = tuple[Any, ...]
 
 _LENGTH = struct.Struct("!Q")
+_LONG_HISTORY = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,11 @@ _JOB = [field.name for field in fields(Launch)].index("job")
 _FINISH = [field.name for field in fields(Report)].index("finish")
 
 
-def pack_launch(launch: Launch) -> list[Any]:
+def pack_launch(launch: Launch, signals_known: int | None = None) -> list[Any]:
+    # Otherwise each wake-up of a polling loop, or of a parent of many children, would carry its whole history.
+    if signals_known is not None and len(launch.records) + len(launch.signals) > _LONG_HISTORY:
+        latest = [*islice(reversed(launch.signals.items()), max(len(launch.signals) - signals_known, 0))]
+        launch = replace(launch, records={}, signals=dict(reversed(latest)), is_short=True)
     values = list(_launch_values(launch))
     values[_JOB] = tuple(launch.job)
     return values

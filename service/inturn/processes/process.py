@@ -159,7 +159,7 @@ class RunnerProcess:
             self._unsent.update(zip(runs, launches, strict=True))
             return
         self._cover(runs[0])
-        self.call("start", [pack_launch(launch) for launch in launches])
+        self.call("start", [pack_launch(each, run.signals_known) for run, each in zip(runs, launches, strict=True)])
 
     def notify(self, run: TrackedRun, notice: Notice) -> None:
         launch = self._unsent.get(run)

@@ -19,7 +19,7 @@ from inturn.runner.cache import Cache, CacheSize, size_of
 from inturn.runner.context import RunnerContext
 from inturn.runner.django import check_async_connections
 from inturn.runner.execution import Execution
-from inturn.runner.run import Engine, Run
+from inturn.runner.run import Engine, Run, handover
 from inturn.runner.threads import Threads
 from inturn.wire.internal import Finish, Notice, Suspend
 
@@ -172,7 +172,14 @@ class Runner:
                 run.end(wait)
                 continue
             if execution := self.cache.take(launch) if self.cache else None:
+                if launch.is_short:
+                    execution.run.signals.update(launch.signals)
+                    run.records, run.signals = execution.run.records, execution.run.signals
                 execution.resume(run)
+            elif launch.is_short:
+                # It has just been put out of the cache. Its next launch is whole.
+                run.end(handover())
+                continue
             else:
                 execution = Execution(self._shared, run, self)
             self.executions[run.key, run.fence] = execution

@@ -71,10 +71,12 @@ class TrackedRun:
     quarantine: Quarantine | None = None
     runner: Any = None
     """Where `Runners` has put it. A run that continues a cached job starts with that job's."""
+    signals_known: int | None = None
+    """If it continues a cached job: how many signals that job is sure to have."""
 
     def __init__(self, launch: Launch, target: ReportTarget, proved: float, usable_until: float) -> None:
         self.key, self.fence, self.job, self.target = launch.key, launch.fence, launch.job, target
-        self.launched = proved
+        self.launched, self.signal_count = proved, len(launch.signals)
         self.usable_until = usable_until
         """When it must be stopped, unless its lease is renewed."""
 
@@ -143,7 +145,7 @@ class RunTracker:
             runs.append(run)
             if self._cached and (cached := self._cached.pop(launch.key, None)):
                 if cached.fence == launch.resumes:
-                    run.runner = cached.runner
+                    run.runner, run.signals_known = cached.runner, cached.signal_count
                 else:
                     self._revoke(cached)
             if launch.quarantine:
