@@ -99,6 +99,19 @@ async def test_a_large_batch_outlasts_a_short_outage_and_is_not_sent_in_a_long_o
             assert (await client.backlog()).jobs == 2
 
 
+async def test_a_wait_is_answered_although_the_broker_deletes_the_reply_queue_in_silence(
+    app, hosted, workers, client, monkeypatch
+):
+    monkeypatch.setattr("inturn.client.connection.CHECK_SECONDS", 0.5)
+    waiting = asyncio.create_task((await client.submit(**note("a"))).result(PATIENCE))
+    first = await eventually(lambda: client.transport._connection.reply_queue)
+    forget = f'rabbit_db_queue:delete(rabbit_misc:r(<<"/">>, queue, <<"{first}">>), normal).'
+    await asyncio.to_thread(hosted.ctl, "eval", forget)
+    await workers.start(app)
+    assert await waiting == 1
+    assert client.transport._connection.reply_queue != first
+
+
 async def test_every_interface_says_that_the_broker_takes_no_such_size(app, hosted, client, tmp_path, monkeypatch):
     isolate(monkeypatch, tmp_path)
     with pytest.raises(InvalidRequest, match=REFUSAL):

@@ -5,10 +5,12 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from inturn.broker import BrokerError, BrokerRefused, Dialer, Session
+from inturn.broker import AmqpLink, BrokerError, BrokerRefused, Dialer, LinkLost, Session
+from inturn.broker.admin import BrokerAdmin
 from inturn.broker.session import Dial
 from inturn.broker.urls import configured_url
 from inturn.wire.envelope import Delivery
@@ -16,6 +18,7 @@ from inturn.wire.parts import Joiner
 from inturn.wire.submission import new_id
 
 REPLY_PREFIX = "inturn.reply."
+CHECK_SECONDS = 5.0
 
 
 class ReplyListener(Protocol):
@@ -94,6 +97,11 @@ class Connection:
             self.reply_queue = queue
             for listener in list(self._listeners.values()):
                 listener.ask(queue)
+            while isinstance(link, AmqpLink):
+                with suppress(TimeoutError):
+                    raise await asyncio.wait_for(lost.get(), CHECK_SECONDS)
+                if self._listeners and await _is_gone(link, queue):
+                    raise LinkLost("the broker deleted the reply queue")
             raise await lost.get()
         finally:
             channel.close()
@@ -106,6 +114,14 @@ class Connection:
 
 
 _connections: dict[tuple[asyncio.AbstractEventLoop, str], Connection] = {}
+
+
+async def _is_gone(link: AmqpLink, queue: str) -> bool:
+    """A cluster that clears up late after a node's restart deletes that node's new queues too, and tells nobody."""
+    try:
+        return not await BrokerAdmin(link, CHECK_SECONDS).depths([queue])
+    except BrokerError:
+        return False
 
 
 def _process_name() -> str:
