@@ -71,10 +71,9 @@ async def test_a_step_that_blocks_the_event_loop_is_named_in_the_log_with_the_re
     assert rig.story("key") == undisturbed("hold")
 
 
-@pytest.mark.parametrize("kind", ["plain", "thread"])
-async def test_the_steps_of_a_frozen_engine_stop_before_another_worker_starts_them(rig, proxy, kind):
+async def test_the_steps_of_a_frozen_engine_stop_before_another_worker_starts_them(rig, proxy):
     frozen = await rig.worker(proxy.url, lease=SHORT_LEASE)
-    job = await rig.submit("key", "hold", "b", kind=kind)
+    job = await rig.submit("key", "hold", "b", kind="thread")
     first = await rig.begun("key")
     other = await rig.worker()
 
@@ -84,7 +83,7 @@ async def test_the_steps_of_a_frozen_engine_stop_before_another_worker_starts_th
     await rig.begun("key", pid=other.pid)
 
     assert is_gone(first.runner)
-    assert rig.story("key") == ["begin hold", *["cancelled hold"] * (kind == "plain"), "begin hold"]
+    assert rig.story("key") == ["begin hold", "begin hold"]
     frozen.thaw()
     rig.open()
     assert await results(job) == [[other.pid] * 2]

@@ -149,7 +149,9 @@ class RunnerChild:
                     self._pipe.call("stuck", "a thread is past its timeout or was cancelled by force")
                 if self._runner.is_leaving and self._is_all_that_runs(stuck):
                     await self._exit_to_stop(stuck)
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            # With a short lease, less than a heartbeat lies between that deadline and the kill.
+            left = self._row.usable_until - time.monotonic()
+            await asyncio.sleep(left + 0.001 if 0 < left < _HEARTBEAT_SECONDS else _HEARTBEAT_SECONDS)
 
     def _is_all_that_runs(self, stuck: list[Attempt]) -> bool:
         in_threads = self._shared.in_threads
