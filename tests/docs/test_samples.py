@@ -85,3 +85,10 @@ def test_links_between_pages_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}, target
+
+
+def test_the_contributors_page_names_files_and_functions_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`(?: `(\w+)`)?", (ROOT / "docs/contributing.md").read_text())
+    assert named
+    for file, function in named:
+        assert re.search(rf"(def|class) {function}", (ROOT / "service/inturn" / file).read_text()), (file, function)
