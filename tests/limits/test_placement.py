@@ -95,6 +95,33 @@ async def test_a_job_with_no_worker_waits_visibly_and_runs_when_one_comes(app, w
     assert not await faults()
 
 
+async def test_the_waiting_steps_of_a_site_that_is_down_take_no_permits_from_the_others(app, workers, client, trail):
+    gate = asyncio.Event()
+    line = app.limit("line", concurrency=1)
+
+    @app.step(limits=[line])
+    async def download(key: str) -> None:
+        trail.add(key)
+        await gate.wait()
+
+    @app.job(on="{site}")
+    async def flash(ctx: Context, site: str) -> None:
+        await download(ctx.key)
+
+    await workers.start(app, tags=["ams"])
+    fra = await workers.start(app, tags=["fra"], concurrency=5)
+    await client.submit("flash", key="first", args={"site": "ams"})
+    await trail.has("first")
+    stranded = await client.submit_many({"job": "flash", "key": key, "args": {"site": "fra"}} for key in range(3))
+    await asyncio.gather(*(reaches(job, "waiting") for job in stranded))
+    await workers.stop(fra)
+    gate.set()
+    await (await client.submit("flash", key="last", args={"site": "ams"})).result(timeout=60)
+    assert trail == ["first", "last"]
+    await workers.start(app, tags=["fra"], concurrency=5)
+    await asyncio.gather(*(job.result(timeout=60) for job in stranded))
+
+
 def app_with(*names):
     app = App("fleet", partitions=2)
     for name in names:

@@ -60,3 +60,5 @@ def permits_forgotten_at_a_takeover(patch):
         take_over(self, now)
 
     patch.setattr(Limiter, "take_over", forget_and_take_over)
+    # It shows only while one job holds a limit and another waits for it.
+    patch.setattr("tests.simulation.workload.JOBS", ("holding", "limited"))

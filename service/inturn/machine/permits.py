@@ -30,17 +30,19 @@ from inturn.wire.submission import Job
 from inturn_topology import partitions_of
 
 _FEWEST_ASKING, _MOST_ASKING = 16, 1_000
-# A job that ends this soon after its permit came passes it to a parked one, which saves the way to the limiter and
+# A job that ends this soon after its permit came passes it to the next, which saves the way to the limiter and
 # back. Then it goes back all the same, so that other partitions and higher ranks wait no longer.
-_PASS_ON_MS = 100
-_MOST_TURNS = 32
+_PASS_ON_MS = 250
+_MOST_TURNS = 64
+# In a line no longer than this, jobs keep their exact order.
+_SHORT_LINE = 8
 
 
 @dataclass(slots=True)
 class _Line:
     kind: Kind
     most_asking: int
-    asking: int = 0
+    asking: dict[str, None] = field(default_factory=dict)
     parked: OrderedDict[str, str] = field(default_factory=OrderedDict)
     """By key, the id of its first job."""
 
@@ -56,6 +58,8 @@ class Permits:
         """For each key whose first job has asked or is parked."""
         self.unstarted: set[str] = set()
         """The keys whose first job has its permit."""
+        self.undelivered: dict[str, list[Claim]] = {}
+        """By key: what a job that has begun was granted, and no run of it has been given."""
         self._came: dict[str, int] = {}
         self._passed: set[str] = set()
         self._unsent: Asks | None = None
@@ -71,7 +75,14 @@ class Permits:
                 if claim.granted:
                     self.unstarted.add(key)
                 else:
-                    self._join(key, kind_of(claim.ask)).asking += 1
+                    self._join(key, kind_of(claim.ask)).asking[key] = None
+            elif (
+                claim.granted
+                and not claim.lasting
+                and (active := self._state.lanes.active.get(key))
+                and not active.fence
+            ):
+                self.undelivered.setdefault(key, []).append(claim)
 
     # Before a job begins.
 
@@ -167,10 +178,11 @@ class Permits:
     def run_ended(self, key: str, wait: Suspend, changes: Iterable[PermitChange]) -> bool:
         """Whether a permit that the job now waits for is there already."""
         self._spend_start(key)
-        awaited, is_there = {change.slot for change in changes if change.action == "await"}, False
+        awaited = {change.slot for change in changes if change.action == "await"}
         for claim in list(self._claims.by_key.get(key, {}).values()):
             if claim.slot in awaited:
-                is_there |= claim.granted
+                if claim.granted:
+                    self.undelivered.setdefault(key, []).append(claim)
             elif claim.granted:
                 # A run that was lost may have begun its attempt.
                 self._spend(claim)
@@ -178,11 +190,17 @@ class Permits:
                     self._release(claim)
             elif wait.state != "queued" or wait.diverged:
                 self._release(claim)
-        return is_there
+        return key in self.undelivered
+
+    def give_back_undelivered(self, key: str) -> None:
+        """The job's replay asks for them again."""
+        for claim in self.undelivered.pop(key, ()):
+            self._release(claim)
 
     def job_ended(self, key: str, now: int) -> str | None:
         """Returns the key to which its permit was passed on."""
         heir = None
+        self.undelivered.pop(key, None)
         for claim in list(self._claims.by_key[key].values()):
             if claim.slot == JOB_SLOT and (heir := self._pass_on(claim, now)):
                 continue
@@ -282,10 +300,12 @@ class Permits:
         is_fresh = claim.turn < _MOST_TURNS and 0 <= now - self._came.get(ask.token, 0) <= _PASS_ON_MS
         line = self._lines.get(kind_of(ask)) if is_fresh and not claim.signal else None
         # What a RetryAfter asks for, only the limiter knows.
-        if line is None or not line.parked or (self._unsent and self._unsent.slowed):
+        if line is None or len(line.asking) <= _SHORT_LINE or (self._unsent and self._unsent.slowed):
             return None
-        heir, job_id = line.parked.popitem(last=False)
-        del self.line_of[heir]
+        # The last to ask is the least likely to have a grant on its way.
+        heir = next(iter(line.parked)) if line.parked else next(reversed(line.asking))
+        job_id = self.job_asked_for(heir) or ""
+        self.give_up(heir)
         self._claims.drop(ask.key, JOB_SLOT)
         self._claims.add(heir, JOB_SLOT, ask._replace(key=heir, job_id=job_id), "", True, True, claim.turn + 1)
         self._passed.add(ask.token)
@@ -302,15 +322,15 @@ class Permits:
     def _leave_line(self, key: str) -> None:
         line = self.line_of.pop(key)
         if line.parked.pop(key, None) is None:
-            line.asking -= 1
+            del line.asking[key]
             self._ask_next(line)
         if not line.asking:
             del self._lines[line.kind]
 
     def _ask_next(self, line: _Line) -> None:
-        if line.parked and line.asking < line.most_asking:
+        if line.parked and len(line.asking) < line.most_asking:
             key, job_id = line.parked.popitem(last=False)
-            line.asking += 1
+            line.asking[key] = None
             # Under a rate the run has to say when it began.
             signal = JOB_SLOT if rates_in(line.kind.needs) else ""
             self._ask(JOB_SLOT, self._new_ask(key, job_id, line.kind), signal, True)

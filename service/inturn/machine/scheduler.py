@@ -117,6 +117,8 @@ class LaneScheduler:
         for key in [key for key in self.permits.unstarted if self.is_short_of_memory(key) or self._lacks_a_worker(key)]:
             # Others may be waiting for this very permit.
             self.permits.give_up(key)
+        for key in [key for key in self.permits.undelivered if self._lacks_a_worker(key)]:
+            self.permits.give_back_undelivered(key)
         self.ready.retry_memory()
         for key in self._look_again:
             self.review(key)
@@ -339,10 +341,15 @@ class LaneScheduler:
             active = self._lanes.active.get(key := claim.ask.key)
             if active is None:
                 self._review_first(key)
+                if self._lacks_a_worker(key):
+                    self.permits.give_up(key)
             elif active.fence:
                 notices.setdefault(key, {})[claim.slot] = claim.signal
             else:
                 self._make_due(key, active)
+                self.permits.undelivered.setdefault(key, []).append(claim)
+                if self._lacks_a_worker(key):
+                    self.permits.give_back_undelivered(key)
         for key, permits in notices.items():
             active = self._lanes.active[key]
             self._effects.notify(active.worker, Notice(key, active.fence, permits=permits))
@@ -367,7 +374,8 @@ class LaneScheduler:
         return tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed, source, tag))
 
     def _lacks_a_worker(self, key: str) -> bool:
-        return (flow := self.flow_of(key)) is not None and self.placement.place_of(flow) == "nowhere"
+        flow = self.flow_of(key)
+        return flow is not None and flow.name not in self._plain and self.placement.place_of(flow) == "nowhere"
 
     def _go_through(self, flow: Flow, act: Callable[[str, Job, int], None], now: int) -> None:
         """Do something with the job of each of the flow's keys, with no slot."""
@@ -479,6 +487,7 @@ class LaneScheduler:
             launch.values, launch.values_are_full = values.by_key.get(key), values.bytes >= KEY_STATE_BYTES
         if key in self._claims:
             self.permits.unstarted.discard(key)
+            self.permits.undelivered.pop(key, None)
             launch.permits = self._state.claims.granted_to(key)
         launch.is_first = active.wait is None
         if reserved:
