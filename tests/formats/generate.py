@@ -78,6 +78,7 @@ class Scene:
         self.publish(self.names.control, "forced", {"op": "cancel", "id": "1", "force": True})
         self.submit("sleeper", "woken")
         self.partition.machine._state.lanes.wake("woken")
+        self.partition.machine._state.old_backlog.set(False)
         self.send_in_parts("joined")
         self.use_a_rate()
         self.overflow()
@@ -97,7 +98,7 @@ class Scene:
 
     def send_in_parts(self, key):
         with patch("inturn.wire.parts.PART_BYTES", 10):
-            for part in split(Message(self.names.jobs, key, b'{"job":"echo","id":"1"}')):
+            for part in split(Message(self.names.control, key, b'{"job":"echo","id":"1"}')):
                 self.publish(part.exchange, key, part.body, headers=part.properties.headers)
 
     def use_a_rate(self):

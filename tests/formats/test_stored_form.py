@@ -35,8 +35,8 @@ from inturn.wire.submission import Job
 from tests.machine.driver import NAMES, START, Driver, contents, through_json
 
 JOB = Job(id="id", name="name", body="{}", due=1, expires=2, urgent=True, generation=3, trace="trace", steps=None)
-JOB = JOB._replace(priority="high", tenant="tenant", delayed=True, token="token")
-STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True, "token"]
+JOB = JOB._replace(priority="high", tenant="tenant", delayed=True, token="token", submitter="submitter")
+STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True, "token", "submitter"]
 MESSAGE = Outgoing(to="jobs", key="key", text="text", properties={"message_id": "m"}, rung=0)
 STORED_MESSAGE = ["jobs", "key", "text", {"message_id": "m"}, 0]
 WAIT = Suspend(
@@ -69,7 +69,7 @@ KEPT = [
     ["memo", "key", "{}"],
     ["minute", 20],
     ["token", "key\0id", "token", 19],
-    ["stub", "key\0id", "name", 21, 22, "digests"],
+    ["stub", "key\0id", "name", 21, 22, "digests", "seal"],
     ["hold", "key\0id", STORED_JOB],
     ["reserve", "key", "id", 23, "worker", 24, 25],
     ["inquire", 26, ["cancel", "key", "id", "address"]],
@@ -84,6 +84,7 @@ KEPT = [
     ["grant", "name", "token", "key"],
     ["send", 31, STORED_MESSAGE],
     ["carry", STORED_MESSAGE, "fault"],
+    ["old_backlog", True],
 ]
 
 
@@ -102,7 +103,7 @@ def state():
     keys.memorize("key", "{}")
     state.recent.age(20)
     state.tokens.add("key\0id", "token", 19)
-    delays.add("key\0id", "name", 21, 22, "digests")
+    delays.add("key\0id", "name", 21, 22, "digests", "seal")
     delays.hold("key\0id", JOB)
     delays.reserve("key", "id", 23, "worker", 24, 25)
     state.waiters.inquire(26, Inquiry(op="cancel", key="key", job_id="id", address="address"))
@@ -117,6 +118,7 @@ def state():
     state.former_limiters.grant("name", "token", "key")
     state.outbox.add(31, MESSAGE)
     state.resize_backlog.add(MESSAGE, "fault")
+    state.old_backlog.set(True)
 
     lanes.add("key", JOB)
     lanes.start("key", "id", 10, "worker", 11, 12)

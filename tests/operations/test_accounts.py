@@ -1,10 +1,12 @@
 """The accounts are made from the commands in the manual, in a virtual host of their own."""
 
+import asyncio
 import re
 import secrets
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pika
 import pytest
 
 from inturn import App, Client, Context, Fail
@@ -62,6 +64,14 @@ async def assert_kept_from_the_partitions(url, names):
             await link.close()
 
 
+def expire_as_a_failed_job(url, names, body):
+    headers = {"x-inturn-job": "inturn.item.sms", "x-inturn-reason": "Timeout", "x-first-death-exchange": ""}
+    with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        channel.basic_publish(names.jobs, "k", body, pika.BasicProperties(expiration="0", headers=headers))
+
+
 async def test_each_account_can_do_its_work_and_no_more(url_of, workers, trail, logs):
     app = App("fleet", partitions=1)
 
@@ -79,6 +89,26 @@ async def test_each_account_can_do_its_work_and_no_more(url_of, workers, trail, 
         for refused in (job.cancel, publisher.dead_letters, lambda: publisher.submit("note", key="k", urgent=True)):
             with pytest.raises(BrokerRefused):
                 await refused()
+        # A worker may write to any queue, and trusts what it reads from a client.
+        item = b'{"job":"inturn.item.sms","id":"1"}'
+        forged = [
+            Message(app.names.jobs, "k", b'{"op":"pause_app"}'),
+            Message(app.names.jobs, "k", b'{"job":"note","args":{"text":"x"},"urgent":true}'),
+            Message(app.names.jobs, "k", item),
+            Message(app.names.jobs, "k", b'{"job":"note","id":"1"}', Properties(JSON, reply_to=app.names.journal(0))),
+        ]
+        await publisher.transport.send(forged, ["x"] * len(forged))
+    await asyncio.to_thread(expire_as_a_failed_job, url_of("publisher"), app.names, item)
+    async with Client("fleet", url_of("client"), timeout=PATIENCE) as client:
+
+        async def has_them_all():
+            return (await client.backlog()).dead == len(forged) + 1
+
+        await eventually(has_them_all)
+        letters = (await client.dead_letters()).letters
+        assert [each.retryable for each in letters if each.job == "inturn.item.sms"] == [False, False]
+        assert (await client.drop_dead()).count == len(letters)
+        assert "x" not in trail
     async with Client("other", url_of("publisher"), timeout=PATIENCE) as stranger:
         with pytest.raises((AppNotFound, BrokerRefused)):
             await stranger.submit("note", key="k")
@@ -86,11 +116,6 @@ async def test_each_account_can_do_its_work_and_no_more(url_of, workers, trail, 
     await assert_kept_from_the_partitions(url_of("client"), app.names)
 
     async with Client("fleet", url_of("client"), timeout=PATIENCE) as client:
-        # A worker may write to any queue, so a reply_to that names the journal has to be harmless.
-        misdirected = Properties(JSON, reply_to=app.names.journal(0))
-        await client.transport.send(
-            [Message(app.names.jobs, "k", b'{"job":"note","args":{"text":"x"}}', misdirected)], ["x"]
-        )
         asking = await client.submit("note", key="k", args={"text": "ask"})
         await client.deliver("vendor", "1", b"answer")
         assert await asking.result() == "answer"

@@ -100,7 +100,7 @@ async def test_each_deleted_queue_is_noticed_and_work_goes_on(app, noting, worke
 
 
 async def _is_back(admin, names, queue):
-    questions = [Message(exchange, "k", b'{"op":"stats"}') for exchange in (names.jobs, names.control)]
+    questions = [Message(exchange, "inturn.ring.0", b'{"op":"stats"}') for exchange in (names.jobs, names.control)]
     return await admin.depths([queue]) and set(await admin.publish(questions)) == {PublishResult.CONFIRMED}
 
 

@@ -10,6 +10,17 @@ KEY_HEADER = "x-inturn-key"
 
 # No dots, so that "<app>." is a prefix of this app's names and of no other's.
 _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_QUEUE = re.compile(
+    _APP_NAME.pattern
+    + r"\.((jobs|control|journal|overflow)\.\d{2,3}|delay\.\d+s|dead|resize|"
+    + r"(subscription|lock)\..+|workers\..+\.\w{6})",
+    re.DOTALL,
+)
+
+
+def is_reserved(queue: str) -> bool:
+    """Whether an app of any name would have a queue so named. A worker may write to other apps' queues too."""
+    return _QUEUE.fullmatch(queue) is not None
 
 
 class Names:

@@ -13,7 +13,7 @@ from inturn_topology.ring import probe_keys
 
 _ANSWER_SECONDS = 5.0
 # Whichever partition gets it answers with its number.
-_QUESTION = {"op": "stats"}
+_QUESTION = {"op": "place"}
 
 
 async def check_ring(admin: BrokerAdmin, client: Client, exchange: str, partitions: int, *, owned: bool) -> Finding:

@@ -42,8 +42,9 @@ def write_submission(names: Names, given: Mapping[str, Any], now: int, propertie
     check_size(body)
     if may_be_too_deep(body):
         read_object(body)
-    # An urgent job must not wait behind the backlog.
-    exchange = names.control if fields.get("urgent") else names.jobs
+    # An urgent job must not wait behind the backlog, and the exchange that publishers may use takes no job of ours.
+    is_own = key.startswith(INTERNAL) or fields["job"].startswith(INTERNAL)
+    exchange = names.control if is_own or fields.get("urgent") else names.jobs
     return Message(exchange, key, body, properties), fields["id"]
 
 
@@ -112,5 +113,5 @@ def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
         fields["expires"] = format_instant(deadline)
     if submission.replace:
         fields["token"] = submission.token or new_id()
-    settings = ("urgent", "replace", "priority", "tenant", "meta")
+    settings = ("urgent", "replace", "priority", "tenant", "meta", "submitter")
     return fields | {name: value for name in settings if (value := getattr(submission, name))}

@@ -60,6 +60,7 @@ class AmqpChannel:
 
         # The message whose frames are coming in. A tag of 0 marks a return.
         self._start: tuple[int, bool, bytes] = (0, False, b"")
+        self._is_routed = False
         self._properties = b""
         self._pieces: list[bytes] = []
         self._missing = 0
@@ -184,6 +185,7 @@ class AmqpChannel:
         elif method == DELIVER or method == frames.GET_OK:
             at += 1 + data[at] if method == DELIVER else 0  # The consumer tag.
             tag, redelivered = TAG_AND_FLAG.unpack_from(data, at)
+            self._is_routed = data[at + 9] > 0
             at += 10 + data[at + 9]  # Those two, and the exchange.
             self._start = tag, redelivered == 1, data[at + 1 : at + 1 + data[at]]
         elif method == frames.ACK or method == frames.NACK:
@@ -232,9 +234,13 @@ class AmqpChannel:
         (tag, redelivered, raw_key), body = self._start, b"".join(self._pieces)
         self._pieces.clear()
         key = raw_key.decode(errors="ignore")
-        delivery: Delivery = Undecoded(tag, redelivered, key, body, self._properties, self._usual_priorities)
+        delivery: Delivery = Undecoded(
+            tag, redelivered, key, body, self._properties, self._usual_priorities, self._is_routed
+        )
         if delivery.key.encode() != raw_key:
-            delivery = Delivery(tag, redelivered, delivery.key, body, delivery.properties, _BAD_KEY)
+            delivery = Delivery(
+                tag, redelivered, delivery.key, body, delivery.properties, _BAD_KEY, None, self._is_routed
+            )
         if tag:
             self._deliveries.append(delivery)
         else:

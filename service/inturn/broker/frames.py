@@ -103,10 +103,11 @@ def read_deliveries(data: bytes, at: int, channel: int, deliveries: list[Deliver
             key = data[tag_at + 11 + exchange_length : header - 1].decode()
             if (latest := data[header + 19 : body - 1]) != encoded:
                 encoded, properties = latest, read_if_common(latest)
+            content, is_routed = data[body + 7 : end - 1], exchange_length > 0
             if properties:
-                deliveries.append(Delivery(tag, redelivered, key, data[body + 7 : end - 1], properties))
+                deliveries.append(Delivery(tag, redelivered, key, content, properties, None, None, is_routed))
             else:
-                deliveries.append(Undecoded(tag, redelivered, key, data[body + 7 : end - 1], encoded, usual_priorities))
+                deliveries.append(Undecoded(tag, redelivered, key, content, encoded, usual_priorities, is_routed))
             at = end
     except (struct.error, UnicodeDecodeError):
         return at

@@ -25,6 +25,8 @@ _CACHED_BYTES = 64
 # Two encoded headers that together mark a body back from a delay queue.
 _DELAYED = b"x-inturn-kindS\0\0\0\x07delayed"
 _LEFT_A_DELAY_QUEUE = re.compile(rb"x-last-death-queueS.{4}[\w-]{1,64}\.delay\.", re.DOTALL)
+# Not x-first-death-exchange, which tells who may have written a dead letter.
+_UNREAD_HEADERS = (b"x-death", b"x-first-death-queue", b"x-first-death-reason", b"x-last-death-")
 
 # A correlation id that is not text is kept as this noncharacter and its hex digits, since journals are JSON.
 _BINARY = "\ufdd0"
@@ -50,10 +52,17 @@ class Undecoded(Delivery):
     __slots__ = ("_encoded", "_usual_priorities")
 
     def __init__(
-        self, tag: int, redelivered: bool, key: str, body: bytes, encoded: bytes, usual_priorities: range
+        self,
+        tag: int,
+        redelivered: bool,
+        key: str,
+        body: bytes,
+        encoded: bytes,
+        usual_priorities: range,
+        is_routed: bool = False,
     ) -> None:
         self.tag, self.redelivered, self.key, self.body, self._encoded = tag, redelivered, key, body, encoded
-        self._usual_priorities = usual_priorities
+        self._usual_priorities, self.is_routed = usual_priorities, is_routed
         if _AMQP_1 in encoded and self._decode().is_amqp_1:
             if value := _AMQP_1_VALUE.match(body):
                 self.body = body[value.end() : value.end() + int.from_bytes(value[1] or value[2])]
@@ -157,7 +166,7 @@ def _without_deaths(table: bytes) -> bytes:
         if table[value] not in b"AS":
             break
         after = value + 5 + int.from_bytes(table[value + 1 : value + 5])
-        if not table.startswith((b"x-death", b"x-first-death-", b"x-last-death-"), at + 1, value):
+        if not table.startswith(_UNREAD_HEADERS, at + 1, value):
             kept += table[at:after]
         at = after
     return kept + table[at:]

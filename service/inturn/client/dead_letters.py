@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
 
 from inturn.wire import dead
 from inturn.wire.bodies import read_object
 from inturn.wire.envelope import JSON, KIND_HEADER, TRACE_HEADER, Delivery, Message, Properties, checked_key
 from inturn.wire.fields import Request, checked_id, validated
+from inturn.wire.masking import SecretPath, hide_in_body, hide_urls
 from inturn.wire.recurring import run_in
-from inturn.wire.submission import Submission, new_id
-from inturn.wire.values.packing import hide_secrets
+from inturn.wire.submission import INTERNAL, Submission, new_id
 from inturn_topology import KEY_HEADER, Names
 
 _BROKER_REASONS = {
@@ -42,7 +43,9 @@ class DeadLetter(BaseModel):
     generation: int = Field(default=0, description="How often it had been retried before it failed this time.")
     retryable: bool = Field(description="It is a well-formed job.")
     resumable: bool = Field(description="A retry can go on from the failed step.")
-    body: str = Field(description="The message as it was published. Bytes that are not UTF-8 are escaped.")
+    body: str = Field(
+        description="The message as published, with secrets masked. Bytes that are not UTF-8 are escaped."
+    )
     traceback: str | None = None
 
 
@@ -95,15 +98,23 @@ class DeadFilter(Request):
 def read_letter(delivery: Delivery) -> DeadLetter:
     """Anyone may publish to the dead queue, so no header is trusted to have its proper type."""
     headers, fields = delivery.properties.headers, {}
-    key = _text(headers.get(KEY_HEADER)) or delivery.key
+    key, is_vouched_for = _text(headers.get(KEY_HEADER)) or delivery.key, dead.is_vouched_for(headers)
+    if dead.FIRST_EXCHANGE in headers and not is_vouched_for:
+        # A publisher can have the broker dead-letter a message with any headers, by letting it expire.
+        headers = {
+            name: value for name, value in headers.items() if not name.startswith("x-inturn-") or name == KIND_HEADER
+        }
+        key = delivery.key
     job_id, retryable = _text(headers.get(dead.ID)), False
     with suppress(ValueError):
         fields = read_object(delivery.body)
         job_id = job_id or checked_id(fields.get("id") or delivery.properties.message_id)
         is_of_key = validated(Submission, fields).key in (None, "", checked_key(key))
-        retryable = is_of_key and headers.get(KIND_HEADER) != "callback"
+        # A retry is trusted, so it must not run for a publisher what was refused to it.
+        is_allowed = is_vouched_for or not (key.startswith(INTERNAL) or fields["job"].startswith(INTERNAL))
+        retryable = is_of_key and is_allowed and headers.get(KIND_HEADER) != "callback"
     reason, at = _cause(headers)
-    generation = headers.get(dead.GENERATION)
+    generation, traceback = headers.get(dead.GENERATION), _text(headers.get(dead.TRACEBACK))
     identity = ascii((key, job_id, reason, at, generation)).encode()
     return DeadLetter(
         ref=blake2b(identity + delivery.body, digest_size=6).hexdigest(),
@@ -111,13 +122,13 @@ def read_letter(delivery: Delivery) -> DeadLetter:
         id=job_id,
         job=_text(headers.get(dead.JOB)) or _text(fields.get("job")),
         run=run_in(_text(fields.get("job")), fields.get("args")),
-        reason=reason,
+        reason=hide_urls(reason),
         at=at,
         generation=generation if isinstance(generation, int) else 0,
         retryable=retryable,
         resumable=retryable and bool(_text(headers.get(dead.STEPS))),
-        body=hide_secrets(delivery.body).decode(errors="backslashreplace"),
-        traceback=_text(headers.get(dead.TRACEBACK)),
+        body=hide_in_body(delivery.body, _secrets_in(headers)).decode(errors="backslashreplace"),
+        traceback=traceback and hide_urls(traceback),
     )
 
 
@@ -136,6 +147,17 @@ def write_retry(names: Names, letter: DeadLetter, delivery: Delivery, *, resume:
     # Not behind the backlog, which may be waiting for this very retry. And a request for the job's
     # outcome takes this way too, so it cannot overtake the retry and get the old failure.
     return Message(names.control, letter.key, delivery.body, properties)
+
+
+def _secrets_in(headers: Mapping[str, Any]) -> list[SecretPath]:
+    with suppress(ValueError, KeyError):
+        return list(_paths().validate_json(headers[dead.SECRETS]))
+    return []
+
+
+@cache
+def _paths() -> TypeAdapter[list[list[str]]]:
+    return TypeAdapter(list[list[str]])
 
 
 def _cause(headers: Mapping[str, Any]) -> tuple[str, datetime | None]:

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.requests import ClientDisconnect
 
 from inturn import hooks
+from inturn.app.secret_values import without_secrets
 from inturn.http.access import app_of, connected_client
 from inturn.http.bodies import read_body
 from inturn.http.parameters import Segment
@@ -65,7 +66,9 @@ async def _call(request: Request, name: str, secret: str | None) -> Response:
         raise
     except Exception as error:
         # As text, since a log's own rendering of an exception may show the frames' variables, secrets among them.
-        log.error("hook_failed", hook=name, traceback="".join(traceback.format_exception(error)))
+        log.error(
+            "hook_failed", hook=name, traceback=without_secrets("".join(traceback.format_exception(error)), error)
+        )
         raise HttpError(500, "The hook's function failed. The API's log has the details.") from None
     own = {header.lower(): value for header, value in reply.headers.items()}
     return Response(reply.body, reply.status, _HEADERS | own, reply.content_type)

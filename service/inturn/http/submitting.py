@@ -48,6 +48,10 @@ async def submit_jobs(request: Request) -> Response:
 
     def write(member: bytes) -> tuple[Message, str]:
         fields = read_exact_object(member)
+        if "submitter" in fields:
+            raise InvalidRequest('Leave out "submitter". The API fills in the name of your token.', "submitter")
+        if token.name:
+            fields["submitter"] = token.name
         if idempotency_key:
             _set_default_id(fields, f"{idempotency_key}:{len(replacing)}" if is_list else idempotency_key)
         message, job_id = write_checked_submission(app.names, fields, now, properties, app)

@@ -2,7 +2,7 @@
 
 The owner keeps a stub and sends the body to the longest TTL queue that fits the time left. That queue
 returns it to the jobs queue, and so on, until it is near enough to hold. A body counts only while its
-stub has the same seqno and no body is held, which disposes of duplicates and of replaced jobs.
+stub has the same seqno and seal and no body is held, which disposes of duplicates, replaced jobs and forgeries.
 """
 
 from bisect import insort
@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 import orjson
 
 from inturn.machine.effects import Effects
-from inturn.machine.events import DELAYED_HEADER, BodyReturned
+from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, BodyReturned
 from inturn.machine.reservations import LEAD_MS
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
@@ -21,7 +21,7 @@ from inturn.machine.state.delays import Stub
 from inturn.machine.state.digests import digests_of
 from inturn.wire.envelope import KIND_HEADER, Outgoing
 from inturn.wire.stored import write_job
-from inturn.wire.submission import Job
+from inturn.wire.submission import Job, new_id
 from inturn_topology import rung_for
 
 # Keeps the event loop responsive when a great many come due together.
@@ -34,6 +34,7 @@ class DelayScheduler:
         self._delays = state.delays
         self._effects = effects
         self._scheduler = scheduler
+        self._seal = new_id()[:16]
         # A heap of the stubs that are nearly due, and how many of those each key has.
         self._near: list[Stub] = []
         self._near_keys: Counter[str] = Counter()
@@ -52,15 +53,16 @@ class DelayScheduler:
     def add(self, key: str, job: Job, now: int) -> None:
         ident, seqno = ident_of(key, job.id), self._state.seqnos.next()
         self._scheduler.reservations.withdraw(key)
-        self._delays.add(ident, job.name, job.due, seqno, digests_of(job))
-        self._place(key, ident, seqno, job, now)
+        self._delays.add(ident, job.name, job.due, seqno, digests_of(job), self._seal)
+        self._place(key, ident, seqno, self._seal, job, now)
 
     def body_returned(self, event: BodyReturned, now: int) -> None:
-        key, seqno, job = event
+        key, seqno, job, seal = event
         ident = ident_of(key, job.id)
         stub = self._delays.stub(ident)
-        if stub and stub.seqno == seqno and ident not in self._delays.held:
-            self._place(key, ident, seqno, job, now)
+        is_ours = stub and (stub.seqno, stub.seal, stub.name) == (seqno, seal, job.name)
+        if stub and is_ours and ident not in self._delays.held:
+            self._place(key, ident, seqno, stub.seal, job, now)
             if not self.catching_up:
                 self._release(key)
 
@@ -115,13 +117,13 @@ class DelayScheduler:
         heappush(self._near, stub)
         self._near_keys[key] += 1
 
-    def _place(self, key: str, ident: str, seqno: int, job: Job, now: int) -> None:
+    def _place(self, key: str, ident: str, seqno: int, seal: str | None, job: Job, now: int) -> None:
         rung = rung_for(job.due - now)
         if rung is None:
             self._delays.hold(ident, job)
             return
         rest = orjson.dumps([seqno, write_job(job._replace(body=""))]).decode()
-        headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest}
+        headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest} | ({SEAL_HEADER: seal} if seal else {})
         self._effects.send(Outgoing.of("delay", key, job.body.encode(), rung, headers=headers))
 
     def _release(self, key: str) -> None:

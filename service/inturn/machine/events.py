@@ -23,6 +23,8 @@ from inturn_topology import KEY_HEADER
 
 # On a body in a delay queue: the JSON of its seqno and of its job without the body.
 DELAYED_HEADER = "x-inturn-delayed"
+# Beside it: the secret that its stub has too. A publisher can write both headers, but cannot read a delay queue.
+SEAL_HEADER = "x-inturn-seal"
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
 _read_delayed = TypeAdapter(tuple[int, Annotated[Job, BeforeValidator(read_job)]]).validate_json
@@ -46,6 +48,7 @@ class BodyReturned(NamedTuple):
     key: str
     seqno: int
     job: Job
+    seal: object = None
 
 
 class Asked(NamedTuple):
@@ -95,11 +98,14 @@ def read_event(delivery: Delivery, now: int) -> Event:
     # Both clocks count in whole units, and a delay must never end early.
     sent = (timestamp + 1) * 1000 if timestamp and timestamp < now // 1000 else now + 1
     if key and not (headers or delivery.fault) and (job := read_plain(delivery.body, sent)):
-        return Submit(key, job, reply_address(properties) if properties.reply_to else None)
+        try:
+            return Submit(key, job, reply_address(properties) if properties.reply_to else None)
+        except InvalidRequest as error:
+            return Bad(key, delivery, str(error), job.id)
+    if delivery.fault:
+        return refused(delivery, delivery.fault)
     fields: dict[str, Any] = {}
     try:
-        if delivery.fault:
-            raise InvalidRequest(delivery.fault)
         if KEY_HEADER in headers:
             key = checked_key(headers[KEY_HEADER]) if headers[KEY_HEADER] else ""
         if PART_HEADER in headers and (label := read_label(headers)):
@@ -114,6 +120,13 @@ def read_event(delivery: Delivery, now: int) -> Event:
         return Bad(key, delivery, "The message has x-inturn-* headers that do not fit it.")
     except ValueError as error:
         return Bad(key, delivery, str(error), _id_if_sound(fields.get("id") or delivery.properties.message_id))
+
+
+def refused(delivery: Delivery, reason: str, job_id: str | None = None) -> Bad:
+    """Without its headers, which could name a job for the refusal to be sent to."""
+    properties = delivery.properties._replace(headers={})
+    bare = Delivery(delivery.tag, delivery.redelivered, delivery.key, delivery.body, properties)
+    return Bad(delivery.key, bare, reason, job_id or _id_if_sound(properties.message_id))
 
 
 def is_about_a_key(event: Event) -> bool:
@@ -146,6 +159,7 @@ def _read_submission(key: str, delivery: Delivery, fields: dict[str, Any], sent:
         submission.priority,
         submission.tenant,
         due is not None,
+        submitter=submission.submitter,
     )
     replacing = _replacing(submission, delivery, job.generation) if submission.replace else None
     if job.generation:
@@ -202,7 +216,7 @@ def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
     from_instant(job.expires or 0)
     orjson.dumps((seqno, job.generation))
     job = job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps), delayed=True)
-    return BodyReturned(key, seqno, job)
+    return BodyReturned(key, seqno, job, delivery.properties.headers.get(SEAL_HEADER))
 
 
 def _checked_steps(steps: Any) -> str | None:

@@ -130,6 +130,8 @@ class Machine:
                 self._inquiries.probe_returned(seqno, now)
                 self._bulk.probe_returned(seqno, now)
                 if seqno == self._backlog_probe:
+                    if self.has_old_backlog:
+                        self._state.old_backlog.set(False)
                     self._delay_scheduler.caught_up(now)
             case Probe(seqno):
                 self._leases.probe_returned(seqno, now)
@@ -280,6 +282,10 @@ class Machine:
         return self._effects.batch.has_effects or self._permits.has_unsent
 
     @property
+    def has_old_backlog(self) -> bool:
+        return self._state.old_backlog.is_unread
+
+    @property
     def has_suspects(self) -> bool:
         return bool(self._scheduler.suspects)
 
@@ -385,6 +391,8 @@ class Machine:
                 self._effects.answer(address, self.status(), must_arrive=True)
             case control.ListLimits():
                 self._effects.answer(address, self._place | {"limits": self._limit_views.listing(request)})
+            case control.Place():
+                self._effects.answer(address, dict(self._place))
             case control.Stats():
                 self._effects.answer(address, self.status())
 

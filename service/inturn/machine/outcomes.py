@@ -1,5 +1,6 @@
 """The end of a job: remembering it, and telling everyone who has to know."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -39,8 +40,9 @@ class Outcomes:
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
         started = active.started if active else None
-        if finish.result or finish.error or (active and active.records):
-            detail = write_detail(name, started, now, finish.result, finish.error, active and steps_of(active))
+        if finish.result or finish.error or job.submitter or (active and active.records):
+            steps, submitter = active and steps_of(active), [job.submitter] if job.submitter else []
+            detail = write_detail(name, started, now, finish.result, finish.error, steps, *submitter)
         else:
             detail = _bare_detail(name, started, now)
         # A job and its replacement share an id, which goes on naming the one that is left.
@@ -95,6 +97,8 @@ class Outcomes:
             return
 
     def dead_letter_message(self, key: str, body: bytes, properties: Properties, reason: str, now: int) -> None:
+        # Which job it was meant for may be just what is unclear.
+        secrets = self._secrets_of(name for name in self._worker.roster.policies if name.encode() in body)
         self._effects.log("warning", "message_rejected", key=key, reason=reason)
         self._effects.send(
             Outgoing.of(
@@ -104,9 +108,15 @@ class Outcomes:
                 content_type=properties.content_type,
                 message_id=properties.message_id,
                 correlation_id=properties.correlation_id,
-                headers={dead.REASON: reason, dead.AT: format_instant(now)},
+                headers={dead.REASON: reason, dead.AT: format_instant(now), **secrets},
             )
         )
+
+    def _secrets_of(self, jobs: Iterable[str]) -> dict[str, str]:
+        """The header for a reader that does not have the app's code."""
+        policies = filter(None, map(self._worker.roster.policies.get, jobs))
+        paths = sorted({path for policy in policies for path in policy.secrets})
+        return {dead.SECRETS: orjson.dumps(paths).decode()} if paths else {}
 
     def _tell_watchers(self, ident: str, outcome: bytes) -> None:
         for address in self._state.waiters.watchers[ident]:
@@ -122,6 +132,7 @@ class Outcomes:
             dead.ID: job.id,
             dead.GENERATION: job.generation,
             **_trace_of(job),
+            **self._secrets_of([job.name]),
         }
         if finish.traceback:
             headers[dead.TRACEBACK] = finish.traceback

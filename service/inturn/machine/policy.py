@@ -23,6 +23,8 @@ class Policy:
     tenant_by: str | None = None
     """The argument that names the tenant, or "key"."""
     on: str | None = None
+    secrets: tuple[tuple[str, ...], ...] = ()
+    """Where its annotations say that its arguments hold secrets."""
 
     def needs(self, key: str, job: Job) -> Needs:
         """Raises InvalidRequest if the job's arguments do not give its limits their values."""

@@ -243,6 +243,7 @@ class Views:
         too_long = brief and len(detail.result or "") > _LISTED_RESULT_CHARS
         return view | {
             "job": detail.name,
+            "submitter": detail.submitter,
             "started": detail.started and format_instant(detail.started),
             "since": format_instant(detail.ended),
             "result": None if too_long else fragment(detail.result),
@@ -286,7 +287,7 @@ def _queued(key: str, job: Job, reason: str) -> View:
 def _labels(job: Job) -> View:
     # By pydantic, which writes a whole number of any size.
     meta = (given := meta_of(job)) and fragment(to_json(given, inf_nan_mode="strings").decode())
-    return {"priority": job.priority, "tenant": job.tenant, "meta": meta or None}
+    return {"priority": job.priority, "tenant": job.tenant, "submitter": job.submitter, "meta": meta or None}
 
 
 def _children(active: Active) -> View | None:

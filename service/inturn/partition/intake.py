@@ -5,6 +5,8 @@ from itertools import chain
 
 from inturn.broker import BrokerError, Channel, Link
 from inturn.machine import Machine, read_event
+from inturn.machine.events import Submit, refused
+from inturn.machine.trust import refusal
 from inturn.partition.buffer import Buffered, MessageBuffer
 from inturn.partition.context import PartitionContext
 from inturn.partition.pace import ReadPace
@@ -147,8 +149,12 @@ class Intake:
             self._machine.read_resize_backlog(inbox.target, now)
             return
         number, routing, handle = self._number, self._routing, self._machine.handle
+        is_public = inbox is self.jobs
         for delivery in (taken := inbox.take(most)):
             event = read_event(delivery, now)
+            is_published = is_public and delivery.is_routed
+            if is_published and (why := refusal(event, delivery)) and not self._machine.has_old_backlog:
+                event = refused(delivery, why, event.job.id if type(event) is Submit else None)
             # Where keys come in a header, the routing keys that follow are only the queue's name.
             if routing.placed.get(event.key) != number and routing.is_misrouted(
                 event, chain(taken, inbox.delivered) if event.key == delivery.key else ()

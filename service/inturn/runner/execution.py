@@ -26,6 +26,7 @@ from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
+from inturn.app.secret_values import note_arguments
 from inturn.runner import children, key_state, limited_calls, values
 from inturn.runner.attempt import Attempt, backing_off, next_attempt, running_attempt
 from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
@@ -499,6 +500,8 @@ class Execution:
     def _code(self, arguments: dict[str, Any]) -> Any:
         definition, context = self.definition, Context(self)
         running_job.set(context)
+        if definition.arguments.secrets:
+            note_arguments(arguments)
         leading = (context,) if definition.arguments.takes_context else ()
         if definition.in_thread or (self.shared.observers and not self.is_shadow):
             return self._code_in_full(partial(definition.function, *leading, **arguments))

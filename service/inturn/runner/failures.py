@@ -13,6 +13,7 @@ import structlog
 
 from inturn.app.codecs import StepResult
 from inturn.app.errors import Fail, Interrupted, StepFailed
+from inturn.app.secret_values import without_secrets
 from inturn.runner.records import Failure
 from inturn.wire.errors import InturnError
 from inturn.wire.limits import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
@@ -40,7 +41,8 @@ def describe(error: BaseException) -> str:
         text = "; ".join(map(describe, error.exceptions[:5]))
     else:
         text = traceback.format_exception_only(error)[0].strip()
-    return _encodable(text[:MAX_ERROR_CHARS])
+    # Masked before it is cut, or half a secret could slip through.
+    return _encodable(without_secrets(text, error)[:MAX_ERROR_CHARS])
 
 
 def trace(error: BaseException) -> str:
@@ -50,6 +52,7 @@ def trace(error: BaseException) -> str:
     text = "".join(traceback.format_exception(type(error), error, frames))
     if isinstance(error, StepFailed) and error.traceback and error.__cause__ is None:
         text = f"{error.traceback}\nThe above exception failed the step, which led to:\n\n{text}"
+    text = without_secrets(text, error)
     if len(text) > MAX_TRACEBACK_CHARS:
         text = f"{text[: MAX_TRACEBACK_CHARS // 2]}\n  [...]\n{text[-MAX_TRACEBACK_CHARS // 2 :]}"
     return _encodable(text)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from inturn.app.context import running_step
 from inturn.app.errors import RetryAfter
+from inturn.app.secret_values import without_secrets
 from inturn.runner.execution import Execution
 from inturn.runner.failures import describe
+from inturn.runner.failures import trace as traceback_of
 from inturn.runner.observer import Observer
 from inturn.wire import tracing
 from inturn.wire.internal import Suspend
@@ -119,7 +121,8 @@ def _note(span: "Span", error: BaseException) -> None:
     if isinstance(error, RetryAfter):
         span.set_attribute("inturn.retry_after_ms", error.millis)
     elif isinstance(error, Exception):
-        span.record_exception(error)
+        message = without_secrets(str(error), error)
+        span.record_exception(error, {"exception.message": message, "exception.stacktrace": traceback_of(error)})
         _mark_failed(span, describe(error))
 
 

@@ -68,7 +68,7 @@ class Queue:
             self._getters.append(getter)
         getter.last_tag += 1
         _, message, redelivered = getter.unacked[getter.last_tag] = self.ready.popleft()
-        return Delivery(getter.last_tag, redelivered, message.key, message.body, message.properties)
+        return _delivery(getter.last_tag, redelivered, message)
 
     def detach(self, consumer: Consumer) -> None:
         if consumer in (holders := self._getters if consumer in self._getters else self.consumers):
@@ -87,7 +87,7 @@ class Queue:
             consumer.last_tag += 1
             if consumer.prefetch:
                 consumer.unacked[consumer.last_tag] = stored
-            consumer.deliver(Delivery(consumer.last_tag, redelivered, message.key, message.body, message.properties))
+            consumer.deliver(_delivery(consumer.last_tag, redelivered, message))
 
 
 class MemoryBroker:
@@ -159,6 +159,10 @@ class MemoryBroker:
         if exchange not in self.exchanges:
             raise NotFound(f"no exchange '{exchange}'")
         return self.exchanges[exchange]
+
+
+def _delivery(tag: int, redelivered: bool, message: Message) -> Delivery:
+    return Delivery(tag, redelivered, message.key, message.body, message.properties, is_routed=bool(message.exchange))
 
 
 def _matches(pattern: str, key: str) -> bool:

@@ -160,6 +160,12 @@ class Stats(Request):
     op: Literal["stats"] = "stats"
 
 
+class Place(Request):
+    """Asks the partition that it reaches for its number, and so tries a ring."""
+
+    op: Literal["place"] = "place"
+
+
 class PauseApp(Request):
     """Holds back every key of each partition, or lets them go."""
 
@@ -167,7 +173,7 @@ class PauseApp(Request):
 
 
 KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
-PartitionRequest = Find | ListLimits | CancelWhere | Memos | Stats | PauseApp
+PartitionRequest = Find | ListLimits | CancelWhere | Memos | Stats | Place | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -185,6 +191,7 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "memos": Memos,
     "limits": ListLimits,
     "stats": Stats,
+    "place": Place,
     "pause_app": PauseApp,
     "resume_app": PauseApp,
 }

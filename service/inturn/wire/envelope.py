@@ -10,6 +10,7 @@ import orjson
 
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_KEY_BYTES
+from inturn_topology.names import is_reserved
 
 JSON = "application/json"
 # Headers must fit one 128 KB frame, and a body RabbitMQ's default limit.
@@ -53,6 +54,8 @@ class Delivery:
     """Why the key or the properties could not be read."""
     priority: int | None = None
     """The AMQP priority, if the broker ranks it apart from messages that have none."""
+    is_routed: bool = False
+    """It came through an exchange. Only workers and operators may write straight to a queue."""
 
 
 Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay"]
@@ -93,6 +96,8 @@ def submission_address(key: str, job: str) -> Address:
 
 def reply_address(properties: Properties) -> Address | None:
     if properties.reply_to:
+        if is_reserved(properties.reply_to):
+            raise InvalidRequest(f'reply_to names "{properties.reply_to}", a queue of inturn\'s. Use one of your own.')
         return orjson.dumps([properties.reply_to, properties.correlation_id]).decode()
     waiter = properties.headers.get(WAITER_HEADER)
     if waiter is None:

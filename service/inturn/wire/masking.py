@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from pydantic import AfterValidator
 from pydantic_core import from_json
 
 from inturn.wire.values.numbers import with_exact_numbers, write_json
@@ -48,6 +49,10 @@ def hide_urls_within(data: Any) -> Any:
     if isinstance(data, list):
         return [hide_urls_within(member) for member in data]
     return hide_urls(data) if type(data) is str else data
+
+
+# For a field of a status.
+HIDE_URLS = AfterValidator(hide_urls_within)
 
 
 def hide_arguments(args: dict[str, Any], secrets: Collection[SecretPath]) -> dict[str, Any]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.fields import whole_number_as_text
+from inturn.wire.masking import HIDE_URLS
 from inturn.wire.submission import INTERNAL
-from inturn.wire.values.packing import pack_arguments
+from inturn.wire.values.packing import MASK, pack_arguments
 
 # They travel with every batch of items, and with every firing.
 MAX_ARGS_BYTES = 64 * 1024
@@ -77,7 +78,10 @@ def checked_label(label: object, field: str) -> str:
 def packed_arguments(args: Mapping[str, Any] | BaseModel | None) -> dict[str, Any]:
     """Those of a run, or of a schedule that is made at run time."""
     packed = pack_arguments(args, public=True, reparsed=True)
-    if (size := len(to_json(packed))) > MAX_ARGS_BYTES:
+    json = to_json(packed)
+    if any(masked.encode() in json for masked in (f'"{MASK}"', f"={MASK}", f"//{MASK}@")):
+        raise InvalidRequest("An argument is masked with asterisks, as a status shows it. Give its real value.", "args")
+    if (size := len(json)) > MAX_ARGS_BYTES:
         raise InvalidRequest(f"The arguments take {size:,} bytes; the limit is {MAX_ARGS_BYTES:,}.", "args")
     return packed
 
@@ -95,7 +99,7 @@ class ScheduleStatus(BaseModel):
     key: str | None = None
     campaign: str | None = None
     instance: str | None = None
-    args: dict[str, Any] = {}
+    args: Annotated[dict[str, Any], HIDE_URLS] = {}
     expires: str | None = None
     next: datetime | None = Field(description="Null while it is paused.")
     last: datetime | None = None
@@ -112,7 +116,7 @@ class CampaignStatus(BaseModel):
     id: str | None = None
     dry_run: bool = False
     at: datetime | None = Field(default=None, description="The firing time.")
-    args: dict[str, Any] = {}
+    args: Annotated[dict[str, Any], HIDE_URLS] = {}
     started: datetime | None = None
     ended: datetime | None = None
     audience: int = Field(default=0, description="The total if that is known, otherwise the items read so far.")

@@ -1,11 +1,12 @@
 """What partitions answer: outcomes, and the status of jobs, keys and partitions."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from inturn.wire.fields import Priority
+from inturn.wire.masking import HIDE_URLS, hide_urls_within
 
 FinalState = Literal["succeeded", "failed", "cancelled", "expired"]
 UnfinishedState = Literal["scheduled", "queued", "running", "waiting", "retrying"]
@@ -50,7 +51,7 @@ class ChildrenStatus(BaseModel):
 
 
 class KeptValue(BaseModel):
-    value: Any = None
+    value: Annotated[Any, HIDE_URLS] = None
     expires: datetime | None = None
 
 
@@ -61,14 +62,16 @@ class JobStatus(BaseModel):
     state: JobState
     reason: str | None = Field(default=None, description="Why it waits.")
     step: str | None = None
-    progress: str | None = Field(default=None, description="What its running code last gave `ctx.progress`.")
+    progress: Annotated[str | None, HIDE_URLS] = Field(
+        default=None, description="What its running code last gave `ctx.progress`."
+    )
     attempt: int | None = None
     worker: str | None = None
     due: datetime | None = None
     started: datetime | None = None
     since: datetime | None = Field(default=None, description="When it entered this state.")
     until: datetime | None = Field(default=None, description="Its next try, or the end of its wait.")
-    error: str | None = Field(default=None, description="Its last error.")
+    error: Annotated[str | None, HIDE_URLS] = Field(default=None, description="Its last error.")
     result: Any = None
     forgotten: bool = Field(default=False, description="The result or error is no longer kept.")
     cancelling: bool = False
@@ -77,11 +80,22 @@ class JobStatus(BaseModel):
     unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
     priority: Priority | None = Field(default=None, description="Until it ends, if it was given one.")
     tenant: str | None = Field(default=None, description="Until it ends, if it was given one.")
-    meta: dict[str, Any] | None = Field(default=None, description="What it was submitted with, until it ends.")
+    meta: Annotated[dict[str, Any] | None, HIDE_URLS] = Field(
+        default=None, description="What it was submitted with, until it ends."
+    )
+    submitter: str | None = Field(default=None, description="The named token that submitted it, once it is due.")
     parent: Relative | None = Field(default=None, description="Until it ends, the job that submitted it.")
     children: ChildrenStatus | None = Field(default=None, description="Until it ends, if it has submitted any.")
     signals: list[str] = Field(default=[], description="The names of the signals that it waits for.")
     steps: list[StepStatus] = []
+
+
+def _as_listed(job: JobStatus) -> JobStatus:
+    """Only a job's own status and its outcome give its result as it is."""
+    return job if job.result is None else job.model_copy(update={"result": hide_urls_within(job.result)})
+
+
+ListedJob = Annotated[JobStatus, AfterValidator(_as_listed)]
 
 
 class KeyStatus(BaseModel):
@@ -94,15 +108,17 @@ class KeyStatus(BaseModel):
     queued_count: int = 0
     scheduled: list[JobStatus] = Field(default=[], description="The first delayed jobs, in due order.")
     scheduled_count: int = 0
-    finished: list[JobStatus] = Field(default=[], description="With history: the latest to end, last first.")
+    finished: list[ListedJob] = Field(default=[], description="With history: the latest to end, last first.")
     unread: bool = Field(default=False, description="More jobs may be in the broker's backlog.")
     partition: int
     values: dict[str, KeptValue] = Field(default={}, description="What its jobs keep in `ctx.state`.")
-    memo: Any = Field(default=None, description="What a schedule or campaign keeps under this key.")
+    memo: Annotated[Any, HIDE_URLS] = Field(
+        default=None, description="What a schedule or campaign keeps under this key."
+    )
 
 
 class JobPage(BaseModel):
-    jobs: list[JobStatus]
+    jobs: list[ListedJob]
     next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
     unread: bool = Field(default=False, description="More may be in a backlog that its partition has not read yet.")
 

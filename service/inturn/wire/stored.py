@@ -39,14 +39,14 @@ class Layout(Generic[T]):
 
 write_job: Callable[[Job], tuple[Any, ...]] = attrgetter(
     *("id", "name", "body", "due", "expires", "urgent", "generation", "trace", "steps"),
-    *("priority", "tenant", "delayed", "token"),
+    *("priority", "tenant", "delayed", "token", "submitter"),
 )
 
 
 def read_job(fields: Sequence[Any]) -> Job:
     job_id, name, body, due, expires, urgent, generation, trace, steps, *added = fields
     # Format 1 ends at the steps.
-    priority, tenant, delayed, token = added or (None, None, False, None)
+    priority, tenant, delayed, token, submitter = *added, *(None, None, False, None, None)[len(added) :]
     return Job(
         id=job_id,
         name=name,
@@ -61,6 +61,7 @@ def read_job(fields: Sequence[Any]) -> Job:
         tenant=tenant,
         delayed=delayed,
         token=token,
+        submitter=submitter,
     )
 
 

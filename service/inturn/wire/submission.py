@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import orjson
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from inturn.wire.bodies import SHALLOW_BYTES, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest
@@ -45,6 +46,8 @@ BOOKKEEPING = tuple(
 # Settings of a submission that are also common names for an argument.
 SHARED_NAMES = ("priority", "tenant")
 
+MAX_SUBMITTER = 63
+
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
 
@@ -78,6 +81,8 @@ class Submission(Request):
     priority: GivenPriority = Field(default=None, description="Who gets a free slot first. It never reorders a key.")
     tenant: Tenant = None
     meta: Meta = Field(default=None, description="Your own notes, which the job's status shows.")
+    submitter: SkipJsonSchema[str | None] = Field(default=None, max_length=MAX_SUBMITTER)
+    """The name of the token that the API took it from."""
 
     @model_validator(mode="after")
     def _has_one_due_time(self) -> Self:
@@ -126,6 +131,7 @@ class Job(NamedTuple):
     """It was submitted for a later time."""
     token: str | None = None
     """Tells it from the other jobs that have replaced one another under its id. Part of its idempotency keys."""
+    submitter: str | None = None
 
 
 def arguments_of(job: Job) -> dict[str, Any]:
@@ -149,13 +155,19 @@ def is_plain(fields: dict[str, Any]) -> bool:
     """Whether a submission is of the commonest kind and needs no closer look."""
     name, job_id = fields.get("job"), fields.get("id")
     return (
-        (len(fields) == 2 or (len(fields) == 3 and type(fields.get("args")) is dict))
+        (len(fields) == 2 or (len(fields) == 3 and type(fields.get("args")) is dict) or _is_plain_from_a_token(fields))
         and type(name) is str
         and type(job_id) is str
         and 0 < len(name) <= _SAFE_NAME_LENGTH
         and 0 < len(job_id) <= _SAFE_ID_LENGTH
         and "\0" not in job_id
     )
+
+
+def _is_plain_from_a_token(fields: dict[str, Any]) -> bool:
+    submitter = fields.get("submitter")
+    has_no_more = len(fields) == 3 or (len(fields) == 4 and type(fields.get("args")) is dict)
+    return has_no_more and type(submitter) is str and len(submitter) <= MAX_SUBMITTER
 
 
 def replaces(fields: Mapping[str, Any]) -> bool:
@@ -172,9 +184,9 @@ def read_plain(body: bytes, sent: int) -> Job | None:
     except ValueError:
         return None
     if type(fields) is dict and is_plain(fields):
-        job_id, name = fields["id"], _shared(fields["job"])
+        job_id, name, by = fields["id"], _shared(fields["job"]), fields.get("submitter")
         return tuple.__new__(
-            Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False, None)
+            Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False, None, by)
         )
     return None
 

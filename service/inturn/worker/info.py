@@ -41,4 +41,14 @@ def policy_of(job: JobDefinition) -> Policy:
     expires = job.expires
     if isinstance(expires, datetime | timedelta):
         expires = format_instant(to_instant(expires)) if isinstance(expires, datetime) else expires.total_seconds()
-    return Policy(expires, pauses, job.limits, job.defaults, then, job.priority, job.tenant_by, job.on)
+    return Policy(
+        expires,
+        pauses,
+        job.limits,
+        job.defaults,
+        then,
+        job.priority,
+        job.tenant_by,
+        job.on,
+        secrets=job.arguments.secrets,
+    )

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from functools import partial
 from typing import Any, Literal
 
 import orjson
@@ -9,6 +10,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from inturn.app.context import running_job
+from inturn.app.secret_values import without_secrets
 
 Level = Literal["debug", "info", "warning", "error"]
 
@@ -29,6 +31,7 @@ def configure_logging(level: Level = "info") -> None:
         if sys.stderr.isatty()
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer(_to_json)]
     )
+    rendering = [partial(_render_without_secrets, rendering)]
     structlog.configure(
         processors=[*shared, *rendering],
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -43,6 +46,15 @@ def configure_logging(level: Level = "info") -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for name in ("aiormq", "aio_pika"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _render_without_secrets(rendering: list[Processor], logger: Any, method: str, event: EventDict) -> str:
+    given = event.get("exc_info")
+    error = sys.exception() if given is True else given[1] if isinstance(given, tuple) else given
+    line: Any = event
+    for render in rendering:
+        line = render(logger, method, line)
+    return without_secrets(line, error if isinstance(error, BaseException) else None)
 
 
 def _name_the_job(_logger: Any, _method: str, event: EventDict) -> EventDict:

@@ -18,6 +18,7 @@ from inturn.wire.presence import EVERYONE, Heartbeat, Profile, WorkerStatus
 from inturn.wire.submission import new_id
 from inturn.worker.balance import Standing
 from inturn_topology import Names
+from inturn_topology.names import is_reserved
 
 HEARTBEAT_SECONDS = 0.4
 # Silence is counted in this worker's own heartbeats that came back, so a stalled broker makes nobody look dead.
@@ -180,7 +181,7 @@ class Peers:
                 self._on_notice(read_notice(fields))
             case "offer" | "take" | "give":
                 self._on_remote(read_remote(fields))
-            case "roll_call" if properties.reply_to:
+            case "roll_call" if properties.reply_to and not is_reserved(properties.reply_to):
                 answer = Properties(JSON, properties.correlation_id)
                 self._publish(Message("", properties.reply_to, self._status().model_dump_json().encode(), answer))
 

@@ -31,7 +31,7 @@ from inturn.wire.submission import new_id
 from inturn.wire.subscriptions import MARKER, SUBSCRIPTION_JOB, Event, write_batch, write_event
 from inturn.wire.times import format_instant
 from inturn.worker.alerts import Alerts
-from inturn_topology import TopologyError
+from inturn_topology import KEY_HEADER, TopologyError, partition_of
 
 # Never to be lowered: a successor with a smaller prefetch gets the returned messages out of order.
 PREFETCH = 500
@@ -85,6 +85,7 @@ class Relay:
     ) -> None:
         self.has_tried = asyncio.Event()
         self._names = app.names
+        self._partitions = app.partitions
         self._subscription = subscription
         self._queue = app.names.subscription(subscription.name)
         self._alert = f"subscription_failed:{subscription.name}"
@@ -183,10 +184,12 @@ class Relay:
 
     async def _submit(self, batch: list[_Received]) -> None:
         name = self._subscription.name
-        body = write_batch(name, new_id(), [message.event for message in batch])
+        key, body = SUBSCRIPTION_JOB + name, write_batch(name, new_id(), [message.event for message in batch])
+        # Straight to the queue, since the exchange is open to publishers and so takes no job of inturn's own.
+        queue = self._names.jobs_queue(partition_of(key, self._partitions))
         try:
             check_size(body)
-            await self._send(Message(self._names.jobs, SUBSCRIPTION_JOB + name, body, Properties(JSON)))
+            await self._send(Message("", queue, body, Properties(JSON, headers={KEY_HEADER: key})))
         except InvalidRequest as error:
             # Too large, for inturn or for this broker.
             if len(batch) == 1:

@@ -8,16 +8,20 @@ key's own. Where the places are is not assumed: probes are sent through the ring
 
 import asyncio
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from inturn.admin.resize.progress import ProgressLog
 from inturn.broker import PublishResult
 from inturn.broker.admin import BrokerAdmin
+from inturn.machine.events import read_event
+from inturn.machine.trust import refusal
 from inturn.partition.intake import PREFETCH
 from inturn.partition.routing import forwarded
 from inturn.wire.envelope import JSON, Delivery, Message, Properties, Target
 from inturn.wire.stored import write_outgoing
 from inturn.wire.submission import new_id
+from inturn.wire.times import to_instant
 from inturn_topology import Names, TopologyError, partition_of
 from inturn_topology.plan import Binding
 from inturn_topology.ring import probe_keys
@@ -127,12 +131,26 @@ class Rebinding:
                                 break
                 if taken := [each for each in window if _PROBE_HEADER not in each.properties.headers]:
                     records = [
-                        ("taken", number, write_outgoing(forwarded(each.key, each, self._inbox)), each.fault)
+                        (
+                            "taken",
+                            number,
+                            write_outgoing(forwarded(each.key, each, self._inbox)),
+                            each.fault,
+                            self._refusal(each),
+                        )
                         for each in taken
                     ]
                     await self._progress.write(*records)
                 reader.channel.ack(window[-1].tag, multiple=True)
         return seen
+
+    def _refusal(self, delivery: Delivery) -> str | None:
+        """Once it is in a journal, nothing shows that a publisher may have sent it."""
+        return (
+            refusal(read_event(delivery, to_instant(datetime.now(UTC))), delivery)
+            if self._inbox == "jobs" and delivery.is_routed
+            else None
+        )
 
     def _foreign_binding(self) -> TopologyError:
         return TopologyError(

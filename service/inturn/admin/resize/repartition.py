@@ -65,6 +65,7 @@ class Repartitioning:
         self._passed: list[Change] = []
         self._job_names: set[str] = set()
         self._moved: set[str] = set()
+        self._old_backlogs: set[int] = set()
 
     def snapshots(self, records: Iterable[Change]) -> list[list[Change]]:
         """Each new partition's first snapshot, from the progress log's records."""
@@ -74,7 +75,10 @@ class Repartitioning:
             elif kind == "move":
                 self._moved.add(fields[0])
             elif kind == "taken":
-                self._take_unread(_Unread(fields[0], read_outgoing(fields[1]), fields[2]))
+                source, message, fault, *refusal = fields
+                if refusal and source not in self._old_backlogs:
+                    fault = fault or refusal[0]
+                self._take_unread(_Unread(source, read_outgoing(message), fault))
         self._changes_for(LIMITER_KEY).extend(self._passed)
         for changes in self._changes:
             changes.append(("know_jobs", sorted(self._job_names)))
@@ -107,6 +111,8 @@ class Repartitioning:
                 self._serial = max(self._serial, last)
             case ["pause_all", paused]:
                 self._all_paused |= paused
+            case ["old_backlog", _]:
+                self._old_backlogs.add(source)
             case ["minute", minute]:
                 self._minutes[source] = minute
             case ["endings", idents, state, generation, minute]:

@@ -12,7 +12,7 @@ from inturn.machine.state.keys import Keys
 from inturn.machine.state.lanes import Lanes, mark_as_format_1
 from inturn.machine.state.limiters import FormerLimiters, Limiter
 from inturn.machine.state.mailboxes import Mailboxes
-from inturn.machine.state.messages import Outbox, ResizeBacklog
+from inturn.machine.state.messages import OldBacklog, Outbox, ResizeBacklog
 from inturn.machine.state.parts import Incomplete
 from inturn.machine.state.recent import Recent
 from inturn.machine.state.sequence import SequenceNumbers
@@ -46,6 +46,7 @@ class State:
         self.former_limiters = FormerLimiters(self.log)
         self.outbox = Outbox(self.log)
         self.resize_backlog = ResizeBacklog(self.log)
+        self.old_backlog = OldBacklog(self.log)
         self.incomplete = Incomplete(self.log, keep)
         self._parts = [part for part in vars(self).values() if isinstance(part, Part)]
         self._appliers = {name: method for part in self._parts for name, method in part.appliers().items()}
@@ -71,6 +72,7 @@ class State:
         logged = len(self.log)
         for key, reservation in list(self.delays.reserved.items()):
             self.start_reserved(key, reservation.due)
+        self.old_backlog.set(True)
         del self.log[logged:]
         for active in self.lanes.active.values():
             if "code" not in active.records:

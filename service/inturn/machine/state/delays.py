@@ -21,6 +21,8 @@ class Stub(NamedTuple):
     name: str
     digests: str | None
     """Of its tenant and arguments. None in format 1."""
+    seal: str | None = None
+    """The secret that its body has to come back with. None in format 1."""
 
     @property
     def key(self) -> str:
@@ -29,13 +31,13 @@ class Stub(NamedTuple):
 
 # A partition keeps up to a million stubs. As plain tuples with one number for the due time and the seqno they
 # are smaller, and the garbage collector stops tracking them.
-_Packed = tuple[int, str, str, str | None]
+_Packed = tuple[int, str, str, str | None, str | None]
 _SEQNO_BITS = 60
 
 
 def _unpack(packed: _Packed) -> Stub:
-    place, ident, name, digests = packed
-    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name, digests)
+    place, ident, name, digests, seal = packed
+    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name, digests, seal)
 
 
 class Reservation(NamedTuple):
@@ -77,8 +79,10 @@ class Delays(Part):
         heappop(self._by_due)
 
     @journaled("stub")
-    def add(self, ident: str, name: str, due: int, seqno: int, digests: str | None = None) -> None:
-        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name), digests)
+    def add(
+        self, ident: str, name: str, due: int, seqno: int, digests: str | None = None, seal: str | None = None
+    ) -> None:
+        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name), digests, seal and intern(seal))
         heappush(self._by_due, packed)
         self.internal += name.startswith(INTERNAL)
 
@@ -108,7 +112,7 @@ class Delays(Part):
     def snapshot(self) -> Iterator[Change]:
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
-            (("stub", stub.ident, stub.name, stub.due, stub.seqno, stub.digests) for stub in map(_unpack, stubs)),
+            (("stub", s.ident, s.name, s.due, s.seqno, s.digests, s.seal) for s in map(_unpack, stubs)),
             (("hold", ident, write_job(job)) for ident, job in held.items()),
             [("reserve", key, r.job_id, r.fence, r.worker, r.lease, r.due) for key, r in self.reserved.items()],
         )

@@ -33,6 +33,22 @@ class Outbox(Part):
         return (("send", seqno, write_outgoing(message)) for seqno, message in self.messages.copy().items())
 
 
+class OldBacklog(Part):
+    """Whether the jobs queue may still hold what was published before the journal left format 1.
+
+    Clients then sent the runs of campaigns that way, and it took urgent jobs, so all of that is trusted.
+    """
+
+    is_unread = False
+
+    @journaled("old_backlog")
+    def set(self, is_unread: bool) -> None:
+        self.is_unread = is_unread
+
+    def snapshot(self) -> Iterator[Change]:
+        return iter([("old_backlog", True)] if self.is_unread else [])
+
+
 class Unread(NamedTuple):
     message: Outgoing
     fault: str | None

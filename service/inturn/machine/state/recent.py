@@ -39,18 +39,19 @@ class Detail(NamedTuple):
     result: str | None = None
     error: str | None = None
     steps: list[PastStep] | None = None
+    submitter: str | None = None
 
 
 def write_detail(name: str, started: int | None, ended: int, *outcome: object) -> str:
-    """The outcome, if there is more to it than a state, is the result, the error and the steps."""
+    """The outcome, if there is more to it than a state, is the result, the error, the steps and any submitter."""
     return orjson.dumps((name, started, ended, *outcome), default=tuple).decode()
 
 
 def _read_detail(text: str) -> Detail:
     name, started, ended, *outcome = orjson.loads(text)
-    result, error, steps = outcome or (None, None, None)
+    result, error, steps, submitter = *outcome, *[None] * (4 - len(outcome))
     steps = steps and [PastStep(*step) for step in steps]
-    return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps)
+    return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps, submitter=submitter)
 
 
 class Recent(Part):

@@ -5,6 +5,7 @@ import { call, get, parseArguments, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, plural } from "../format.js";
 import { badge, card, empty, errorText, filterForm, heading, textField, toneOf, when } from "../parts.js";
+import { may } from "../rights.js";
 import { href } from "../routes.js";
 
 const ACTIVE = ["counting", "running", "pausing", "paused", "stopping"];
@@ -95,7 +96,7 @@ function controls(run) {
     ["pausing", "paused", "failed"].includes(state) && command("Resume"),
     ACTIVE.includes(state)
       ? state !== "stopping" && command("Cancel", `Cancel run ${id} of "${title}"? That skips ${remaining}.`)
-      : starter(run),
+      : may("operate") && starter(run),
   ];
 }
 

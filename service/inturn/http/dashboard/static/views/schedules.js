@@ -17,6 +17,7 @@ import {
   textField,
   when,
 } from "../parts.js";
+import { may } from "../rights.js";
 import { href } from "../routes.js";
 
 const PAGE_SIZE = 100;
@@ -35,14 +36,16 @@ export async function load({ prefix, after, edit }) {
 
 export function render({ schedules, hasMore, edited }, { prefix, after, add }) {
   const link = (label, parameters) => h("a", { href: href("schedules", { prefix, ...parameters }) }, label);
+  // Without its arguments, saving would remove them.
+  const edit = (name) => may("operate") && may("payloads") && link("Edit", { after, edit: name });
   const nothing = prefix || after ? "No schedule matches." : "The app has no schedules.";
   return [
-    heading("Schedules", link("New schedule", { after, add: "1" })),
-    (add || edited) && form(edited || {}, href("schedules", { prefix, after })),
+    heading("Schedules", may("operate") && link("New schedule", { after, add: "1" })),
+    may("operate") && (add || (edited && may("payloads"))) && form(edited || {}, href("schedules", { prefix, after })),
     filterForm("schedules", textField("Name starts with", "prefix", prefix)),
     card(
       "By name",
-      schedules.length ? list(schedules, (name) => link("Edit", { after, edit: name })) : empty(nothing),
+      schedules.length ? list(schedules, edit) : empty(nothing),
       after && link("First page", {}),
       hasMore && link("Next page", { after: schedules.at(-1).name }),
     ),
