@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -102,7 +103,7 @@ def test_no_error_echoes_a_secret_and_a_retry_gets_the_real_one(capsys):
     assert set(got) == {"hush\\of-a-job hush-of-a-step"}
     assert len(got) > 2
     assert "vendor.example/send?access_token=" in shown[0]
-    assert [text for text in (*shown, *capsys.readouterr()) if "hush" in text] == []
+    assert re.findall(r".{0,60}hush.{0,30}", "".join([*shown, *capsys.readouterr()])) == []
 
 
 def test_a_log_line_shows_no_url_secret_and_no_secret_that_its_exception_quotes():

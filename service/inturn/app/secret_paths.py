@@ -46,7 +46,7 @@ def _paths(node: Any, definitions: Mapping[str, Any], outer: tuple[str, ...], *,
             yield ()
     else:
         for part, inner in node.items():
-            if part == "fields":
+            if part == "fields" and node["type"] != "dataclass":
                 fields = inner.items() if isinstance(inner, dict) else ((each.get("name"), each) for each in inner)
                 for name, field in fields:
                     yield from ((*way, *path) for path in below(field) for way in _ways_to(name, field))

@@ -18,6 +18,8 @@ _TEXTS = {"body", "error", "problem", "progress", "traceback"}
 def as_shown(answer: Any, token: Token, app: App) -> Any:
     if isinstance(answer, list):
         return [as_shown(each, token, app) for each in answer]
+    if isinstance(answer, dict):
+        return {name: as_shown(each, token, app) for name, each in answer.items()}
     if not isinstance(answer, BaseModel):
         return answer
     payloads = _payloads_of(type(answer))
