@@ -263,6 +263,6 @@ def test_the_header_of_a_delayed_body():
     driver.commit()
     message, due = driver.in_flight[-1], START + 3_600_001
     _, stored = json.loads(message.properties.headers[DELAYED_HEADER])
-    assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True, None]
+    assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True, None, None]
     job = read_event(Delivery(1, False, "key", message.body, message.properties), START).job
     assert job == Job("id", "plain", message.body.decode(), due, expires=due + 3_600_000, trace="t", delayed=True)

@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice, takewhile
 from traceback import walk_stack, walk_tb
@@ -21,9 +22,20 @@ _PLAIN = (str, bytes, int, float, bool, type(None))
 _of_arguments: ContextVar[frozenset[str]] = ContextVar("inturn_secrets", default=frozenset())
 
 
-def note_arguments(arguments: dict[str, Any]) -> None:
+def note_arguments(arguments: dict[str, Any]) -> frozenset[str]:
     """For the rest of this task, since its code may keep no more of a secret than the text."""
     _of_arguments.set(frozenset(_secrets_in(deque((each, 0) for each in arguments.values()), sys.maxsize)))
+    return _of_arguments.get()
+
+
+@contextmanager
+def hiding(secrets: frozenset[str]) -> Iterator[None]:
+    """For describing a job's error outside its task, with what `note_arguments` gave."""
+    previous = _of_arguments.set(secrets)
+    try:
+        yield
+    finally:
+        _of_arguments.reset(previous)
 
 
 def without_secrets(text: str, error: BaseException | None = None) -> str:

@@ -26,7 +26,7 @@ from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
-from inturn.app.secret_values import note_arguments
+from inturn.app.secret_values import hiding, note_arguments
 from inturn.runner import children, key_state, limited_calls, values
 from inturn.runner.attempt import Attempt, backing_off, next_attempt, running_attempt
 from inturn.runner.calls import Answer, Call, Expect, Sleep, StepCall
@@ -103,6 +103,7 @@ class Execution:
     _has_begun = _has_stepped = _is_resumed = _was_woken = is_abandoned = False
     _spent = 0.0
     _clock_started: float | None = None
+    _secrets: frozenset[str] = frozenset()
 
     def __init__(self, shared: RunnerContext, run: Run, owner: Owner) -> None:
         self.shared, self.run, self._owner = shared, run, owner
@@ -501,7 +502,7 @@ class Execution:
         definition, context = self.definition, Context(self)
         running_job.set(context)
         if definition.arguments.secrets:
-            note_arguments(arguments)
+            self._secrets = note_arguments(arguments)
         leading = (context,) if definition.arguments.takes_context else ()
         if definition.in_thread or (self.shared.observers and not self.is_shadow):
             return self._code_in_full(partial(definition.function, *leading, **arguments))
@@ -686,7 +687,8 @@ class Execution:
                 error = failure
         if self.definition.limits and not self.is_shadow:
             self.permits.slow(error, self.permits.of_job)
-        return self._retry_whole_job(error) or self._fail(error)
+        with hiding(self._secrets):
+            return self._retry_whole_job(error) or self._fail(error)
 
     def _retry_whole_job(self, error: BaseException) -> Finish | Suspend | None:
         records, now = self.run.records, self.shared.clock()
