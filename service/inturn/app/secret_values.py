@@ -89,7 +89,8 @@ def _members_of(value: Any) -> Iterable[Any]:
         members: Iterable[Any] = value.values()
         return members
     if kind in (list, set, frozenset, deque) or issubclass(kind, tuple):
-        return iter(value)
+        members = value
+        return members
     if kind is not SimpleNamespace and kind is not ModuleType and str(kind.__module__).partition(".")[0] in _LIBRARIES:
         return ()
     try:

@@ -43,10 +43,13 @@ write_job: Callable[[Job], tuple[Any, ...]] = attrgetter(
 )
 
 
+_NOT_GIVEN: list[Any] = [None, None, False, None, None]
+
+
 def read_job(fields: Sequence[Any]) -> Job:
     job_id, name, body, due, expires, urgent, generation, trace, steps, *added = fields
     # Format 1 ends at the steps.
-    priority, tenant, delayed, token, submitter = *added, *(None, None, False, None, None)[len(added) :]
+    priority, tenant, delayed, token, submitter = added + _NOT_GIVEN[len(added) :]
     return Job(
         id=job_id,
         name=name,

@@ -49,7 +49,7 @@ def write_detail(name: str, started: int | None, ended: int, *outcome: object) -
 
 def _read_detail(text: str) -> Detail:
     name, started, ended, *outcome = orjson.loads(text)
-    result, error, steps, submitter = *outcome, *[None] * (4 - len(outcome))
+    result, error, steps, submitter = outcome + [None] * (4 - len(outcome))
     steps = steps and [PastStep(*step) for step in steps]
     return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps, submitter=submitter)
 
