@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice, takewhile
@@ -79,22 +79,20 @@ def _secrets_in(waiting: deque[tuple[Any, int]], most: int) -> Iterator[str]:
         if issubclass(type(value), SECRETS):
             yield from _texts_of(value.get_secret_value())
         elif type(value) not in _PLAIN and depth < _MOST_DEPTH * (1 if is_bounded else 4):
-            members = list(islice(_members_of(value), _MOST_MEMBERS if is_bounded else None))
+            members = _members_of(value, _MOST_MEMBERS if is_bounded else None)
             waiting += ((member, depth + 1) for member in members if type(member) not in _PLAIN)
 
 
-def _members_of(value: Any) -> Iterable[Any]:
+def _members_of(value: Any, most: int | None) -> list[Any]:
     kind = type(value)
     if kind is dict:
-        members: Iterable[Any] = value.values()
-        return members
+        return list(islice(value.values(), most))
     if kind in (list, set, frozenset, deque) or issubclass(kind, tuple):
-        members = value
-        return members
+        return list(islice(value, most))
     if kind is not SimpleNamespace and kind is not ModuleType and str(kind.__module__).partition(".")[0] in _LIBRARIES:
-        return ()
+        return []
     try:
-        return list(object.__getattribute__(value, "__dict__").values())
+        return list(islice(object.__getattribute__(value, "__dict__").values(), most))
     except (AttributeError, TypeError):
         slots = (each for each in vars(kind).values() if type(each) is MemberDescriptorType)
         return [getattr(value, each.__name__, None) for each in slots]
