@@ -1,5 +1,6 @@
 import asyncio
 import re
+from hashlib import sha256
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
@@ -73,6 +74,28 @@ async def test_it_asks_for_the_token_and_says_when_workers_or_the_broker_are_awa
     await expect(page.get_by_label("API token")).to_be_focused()
     assert all(url.startswith(f"{address}/") and "s3cret" not in url for url in requested)
     assert (await client.backlog()).control == 0
+
+
+async def test_it_offers_only_what_the_token_may_do(page, serve_api, app, workers, tmp_path, monkeypatch):
+    def grant(*rights):
+        (tmp_path / "tokens.toml").write_text(
+            f"[ann]\nsha256 = '{sha256(b'ann').hexdigest()}'\nrights = {list(rights)}"
+        )
+
+    grant("read")
+    monkeypatch.setenv("INTURN_TOKENS_FILE", str(tmp_path / "tokens.toml"))
+    await workers.start(app)
+    await page.goto(f"{await serve_api(app)}/#token=ann")
+    await go_to(page, "Schedules")
+    await expect(page.get_by_role("heading", name="Schedules", exact=True)).to_be_visible()
+    await expect(page.get_by_role("link", name="New schedule")).to_have_count(0)
+    await go_to(page, "Overview")
+    await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    await expect(button(page, "Pause app")).to_have_count(0)
+    grant("read", "operate")
+    await expect(button(page, "Pause app")).to_be_visible()
+    grant("submit")
+    await expect(page.get_by_text('lacks the right "read"')).to_be_visible()
 
 
 async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashboard, app, workers, client, trail):

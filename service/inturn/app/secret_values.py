@@ -73,12 +73,13 @@ def _variables_of(frame: FrameType) -> list[Any]:
 
 def _secrets_in(waiting: deque[tuple[Any, int]], most: int) -> Iterator[str]:
     """Nearest first. It goes by types alone, so that no lazy object of the app's is woken."""
-    is_bounded = most < sys.maxsize
+    is_bounded, seen = most < sys.maxsize, set[int]()
     while waiting and (most := most - 1):
         value, depth = waiting.popleft()
         if issubclass(type(value), SECRETS):
             yield from _texts_of(value.get_secret_value())
-        elif type(value) not in _PLAIN and depth < _MOST_DEPTH * (1 if is_bounded else 4):
+        elif type(value) not in _PLAIN and id(value) not in seen and (depth < _MOST_DEPTH or not is_bounded):
+            seen.add(id(value))
             members = _members_of(value, _MOST_MEMBERS if is_bounded else None)
             waiting += ((member, depth + 1) for member in members if type(member) not in _PLAIN)
 

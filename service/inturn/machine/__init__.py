@@ -11,7 +11,7 @@ Its owner calls `Machine` and carries out the batches that `Machine.take` return
 """
 
 from inturn.machine.effects import Batch, LotToStore
-from inturn.machine.events import Event, is_about_a_key, read_event
+from inturn.machine.events import Event, Submit, is_about_a_key, read_event, refused
 from inturn.machine.launch import Launch, Quarantine
 from inturn.machine.machine import Machine
 from inturn.machine.memory import Memory
@@ -22,6 +22,7 @@ from inturn.machine.roster import Member, Roster
 from inturn.machine.scheduler import QUARANTINE_SLOTS
 from inturn.machine.state import State
 from inturn.machine.state.lanes import RANKS
+from inturn.machine.trust import refusal
 from inturn.machine.worker_info import WorkerInfo
 
 __all__ = [
@@ -42,10 +43,13 @@ __all__ = [
     "Remote",
     "Roster",
     "State",
+    "Submit",
     "Take",
     "WorkerInfo",
     "is_about_a_key",
     "read_event",
     "read_remote",
+    "refusal",
+    "refused",
     "write_remote",
 ]

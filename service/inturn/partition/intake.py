@@ -4,9 +4,7 @@ from collections.abc import Callable
 from itertools import chain
 
 from inturn.broker import BrokerError, Channel, Link
-from inturn.machine import Machine, read_event
-from inturn.machine.events import Submit, refused
-from inturn.machine.trust import refusal
+from inturn.machine import Machine, Submit, read_event, refusal, refused
 from inturn.partition.buffer import Buffered, MessageBuffer
 from inturn.partition.context import PartitionContext
 from inturn.partition.pace import ReadPace

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from inturn.admin.resize.progress import ProgressLog
 from inturn.broker import PublishResult
 from inturn.broker.admin import BrokerAdmin
-from inturn.machine.events import read_event
-from inturn.machine.trust import refusal
+from inturn.machine import read_event, refusal
 from inturn.partition.intake import PREFETCH
 from inturn.partition.routing import forwarded
 from inturn.wire.envelope import JSON, Delivery, Message, Properties, Target
