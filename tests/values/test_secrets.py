@@ -129,3 +129,16 @@ def test_arguments_that_were_read_masked_cannot_be_saved_back():
     for shown in (MASK, hide_urls("https://h/?t=1"), hide_urls("https://me:pw@h/")):
         with pytest.raises(InvalidRequest, match="masked"):
             packed_arguments({"a": [shown]})
+
+
+def test_a_schedule_refuses_a_secret_that_is_sent_as_plain_json():
+    app = App("fleet", partitions=1)
+
+    @app.job
+    async def report(url: str, token: SecretStr | None = None) -> None: ...
+
+    with TestApp(app) as test:
+        with pytest.raises(InvalidRequest, match="is a secret"):
+            test.put_schedule("s", cron="@daily", job="report", args={"url": "u", "token": "hush"})
+        shown = test.put_schedule("s", cron="@daily", job="report", args={"url": "https://h/?t=hush"})
+    assert shown.args == {"url": f"https://h/?t={MASK}"}

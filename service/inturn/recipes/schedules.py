@@ -16,6 +16,7 @@ from inturn.recipes.messages import past_backlog, request, submission
 from inturn.runner.system import SystemJob
 from inturn.wire.envelope import Outgoing
 from inturn.wire.errors import InvalidRequest
+from inturn.wire.masking import hide_arguments
 from inturn.wire.recurring import CampaignStatus, split_campaign_key, unknown_campaign
 from inturn.wire.schedules import (
     CALENDAR,
@@ -76,7 +77,10 @@ async def _check(job: SystemJob, app: App, own: Manifest, name: str, entry: Entr
         raise InvalidRequest(f'The app\'s code declares "{name}". Change it there, or use another name.', "name")
     if entry.kind == "job":
         if entry.job in app.jobs or not await firings.known_elsewhere(job, {entry.job}):
-            app.job_named(entry.job).arguments.check(entry.args)
+            arguments = app.job_named(entry.job).arguments
+            arguments.check(entry.args)
+            if hide_arguments(entry.args, arguments.secrets) != hide_arguments(entry.args, ()):
+                raise InvalidRequest("An argument is a secret, which status would show. Fetch it in the job.", "args")
     elif (campaign := split_campaign_key(entry.key)[0]) in own.campaigns:
         entry.kind = own.campaigns[campaign]
     elif not await firings.known_elsewhere(job, {entry.job}):
