@@ -34,7 +34,7 @@ class Batch:
     changes: list[Change] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     given: list[tuple[str, Give]] = field(default_factory=list)
-    """Launches for other workers, each lot with its worker."""
+    """Each answer to another worker's `Take`, with that worker's id."""
     reserved: list[tuple[str, int]] = field(default_factory=list)
     """The key and fence of each start that is reserved in it."""
     sends: list[tuple[int | None, Outgoing]] = field(default_factory=list)

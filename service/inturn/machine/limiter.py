@@ -23,7 +23,7 @@ from inturn.wire.permits import OWN_LIMIT, Ask, Asks, Grants, Holder, Need, Need
 from inturn_topology import partitions_of
 
 # The most asks or grants in one message.
-LOT = 500
+PERMITS_PER_MESSAGE = 500
 # How often each side repeats what the other may have lost, as to a deleted journal or a worker of format 1.
 AUDIT_MS = 20_000
 # Timers fire a little late. The spacing makes up for this much of that, and for no longer gap.
@@ -307,8 +307,8 @@ class Limiter:
             by_partition.setdefault(places[holder.key], []).append(holder)
         send = self._effects.send if must_arrive else self._effects.send_once
         for rest in map(iter, by_partition.values()):
-            while lot := list(islice(rest, LOT)):
-                send(outgoing("control", lot[0].key, Grants(lot)))
+            while some := list(islice(rest, PERMITS_PER_MESSAGE)):
+                send(outgoing("control", some[0].key, Grants(some)))
 
     def _look_at_clock(self, now: int) -> None:
         if now < self._now - _CATCH_UP_MS:

@@ -1,4 +1,4 @@
-"""The lanes' side of limits: asking the limiter for permits in lots, and giving them back.
+"""The lanes' side of limits: asking the limiter for permits, many to a message, and giving them back.
 
 A job asks before it begins, and keeps its places until its outcome. A run asks for its steps and holds.
 Of the jobs that are alike only the first few ask. The rest are parked, which costs the journal and the limiter nothing.
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from inturn.machine.effects import Effects
-from inturn.machine.limiter import AUDIT_MS, LOT, Kind, kind_of
+from inturn.machine.limiter import AUDIT_MS, PERMITS_PER_MESSAGE, Kind, kind_of
 from inturn.machine.state import State
 from inturn.machine.state.claims import Claim
 from inturn.wire.internal import Suspend, outgoing
@@ -36,6 +36,7 @@ _PASS_ON_MS = 250
 _MOST_TURNS = 64
 # In a line no longer than this, jobs keep their exact order.
 _SHORT_LINE = 8
+_ASKS_PER_AUDIT = 4 * PERMITS_PER_MESSAGE
 
 
 @dataclass(slots=True)
@@ -60,10 +61,11 @@ class Permits:
         """The keys whose first job has its permit."""
         self.undelivered: dict[str, list[Claim]] = {}
         """By key: what a job that has begun was granted, and no run of it has been given."""
-        self._came: dict[str, int] = {}
+        # By token, for the permits that let a job begin.
+        self._granted_at: dict[str, int] = {}
         self._passed: set[str] = set()
         self._unsent: Asks | None = None
-        self._overdue: list[str] = []
+        self._to_ask_again: list[str] = []
         self._audited = 0
 
     def take_over(self) -> None:
@@ -126,7 +128,7 @@ class Permits:
                 key = claim.ask.key
                 self._claims.grant(key, claim.slot)
                 if claim.slot == JOB_SLOT and key in self.line_of:
-                    self._came[holder.token] = now
+                    self._granted_at[holder.token] = now
                     self.unstarted.add(key)
                     self._leave_line(key)
                 yield claim
@@ -135,7 +137,7 @@ class Permits:
             if places[holder.key] == self._partition:
                 self._to_limiter().unwanted.append(holder)
             else:
-                # A lot that a resize has carried holds keys of several partitions.
+                # After a resize, one message of grants may hold keys of several partitions.
                 self._effects.send(outgoing("control", holder.key, Grants([holder])))
 
     # Once it has begun.
@@ -228,12 +230,12 @@ class Permits:
     def flush(self) -> None:
         if message := self._unsent:
             self._unsent, asks = None, iter(message.asks)
-            # The rest goes with the last lot, since it may be about any of the asks.
-            lot = list(islice(asks, LOT))
-            while following := list(islice(asks, LOT)):
-                self._effects.send(outgoing("control", LIMITER_KEY, Asks(asks=lot)))
-                lot = following
-            message.asks = lot
+            # Releases and the like go in the last message, since they may be about any of the asks.
+            some = list(islice(asks, PERMITS_PER_MESSAGE))
+            while following := list(islice(asks, PERMITS_PER_MESSAGE)):
+                self._effects.send(outgoing("control", LIMITER_KEY, Asks(asks=some)))
+                some = following
+            message.asks = some
             self._effects.send(outgoing("control", LIMITER_KEY, message))
 
     @property
@@ -256,11 +258,11 @@ class Permits:
 
     def _ask_again(self) -> None:
         claims = self._claims.by_token
-        turn, self._overdue = self._overdue[: 4 * LOT], self._overdue[4 * LOT :]
-        asks = (claims[token].ask for token in turn if token in claims and not claims[token].granted)
-        while lot := list(islice(asks, LOT)):
-            self._effects.send_once(outgoing("control", LIMITER_KEY, Asks(asks=lot)))
-        self._overdue = self._overdue or [token for token, claim in claims.items() if not claim.granted]
+        tokens, self._to_ask_again = self._to_ask_again[:_ASKS_PER_AUDIT], self._to_ask_again[_ASKS_PER_AUDIT:]
+        asks = (claims[token].ask for token in tokens if token in claims and not claims[token].granted)
+        while some := list(islice(asks, PERMITS_PER_MESSAGE)):
+            self._effects.send_once(outgoing("control", LIMITER_KEY, Asks(asks=some)))
+        self._to_ask_again = self._to_ask_again or [token for token, claim in claims.items() if not claim.granted]
 
     def _to_limiter(self) -> Asks:
         if self._unsent is None:
@@ -290,14 +292,14 @@ class Permits:
     def _release(self, claim: Claim) -> None:
         ask = claim.ask
         self._claims.drop(ask.key, claim.slot)
-        self._came.pop(ask.token, None)
+        self._granted_at.pop(ask.token, None)
         self._passed.discard(ask.token)
         if not (claim.spent and all(need.period for need in ask.needs)):
             self._to_limiter().released.append(ask.token)
 
     def _pass_on(self, claim: Claim, now: int) -> str | None:
         ask = claim.ask
-        is_fresh = claim.turn < _MOST_TURNS and 0 <= now - self._came.get(ask.token, 0) <= _PASS_ON_MS
+        is_fresh = claim.turn < _MOST_TURNS and 0 <= now - self._granted_at.get(ask.token, 0) <= _PASS_ON_MS
         line = self._lines.get(kind_of(ask)) if is_fresh and not claim.signal else None
         # What a RetryAfter asks for, only the limiter knows.
         if line is None or len(line.asking) <= _SHORT_LINE or (self._unsent and self._unsent.slowed):

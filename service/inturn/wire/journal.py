@@ -109,16 +109,16 @@ def write_changes(changes: Sequence[Change]) -> bytes:
 def write_lines(changes: Iterable[Change]) -> Iterator[bytes]:
     """A payload, line by line. Where changes are large each has a line, so that few are ever in memory at once."""
     unwritten = iter(changes)
-    while lot := list(islice(unwritten, _CHANGES_PER_LINE)):
+    while of_line := list(islice(unwritten, _CHANGES_PER_LINE)):
         try:
-            line = orjson.dumps(lot, default=_unless_spilled, option=orjson.OPT_APPEND_NEWLINE)
+            line = orjson.dumps(of_line, default=_unless_spilled, option=orjson.OPT_APPEND_NEWLINE)
         except orjson.JSONEncodeError:
             line = b""
         if 0 < len(line) <= 4 * PART_BYTES:
             yield line
         else:
             del line
-            yield from (write_changes([change]) for change in lot)
+            yield from (write_changes([change]) for change in of_line)
 
 
 def join_lines(parts: Iterable[bytes]) -> Iterator[bytes]:
