@@ -5,7 +5,7 @@ from typing import NamedTuple
 from inturn.machine.state import State
 from inturn.wire.limits import MB
 
-# What one costs besides its body.
+# What a job costs besides its body: queued in memory, begun, and as an entry of the overflow.
 _QUEUED_BYTES = 600
 _BEGUN_BYTES = 1_500
 _ENTRY_BYTES = 200
@@ -17,10 +17,15 @@ SMALL_BODY = 1_024
 
 
 class _Usage(NamedTuple):
-    begun_bodies: int = 0
+    """One partition's bytes."""
+
+    large: int = 0
+    """As `large_bytes` counts them."""
     begun: int = 0
+    """All that its jobs which have begun take."""
     total: int = 0
     running: int = 0
+    """The large values of its jobs that have a run."""
 
 
 def queued_bytes(state: State) -> int:
@@ -41,27 +46,27 @@ class Memory:
         """Of each partition. It does not grow when a worker owns few, since any worker may come to own them all."""
         self._partitions = partitions
         self._usage: dict[int, _Usage] = {}
-        self._begun_bodies = self._begun = self._running = self.used = 0
+        self._large = self._begun = self._running = self.used = 0
 
     def measure(self, partition: int, state: State) -> None:
         lanes, delays, overflow = state.lanes, state.delays, state.overflow
         large = large_bytes(state)
         begun = large * _COPIES + len(lanes.active) * _BEGUN_BYTES + lanes.histories.in_memory
-        passing = delays.held_bytes + state.outbox.bytes + overflow.unstored_bytes
-        passing = passing * _COPIES + (len(delays.held) + len(state.outbox.messages)) * _QUEUED_BYTES
+        in_transit = delays.held_bytes + state.outbox.bytes + overflow.unstored_bytes
+        in_transit = in_transit * _COPIES + (len(delays.held) + len(state.outbox.messages)) * _QUEUED_BYTES
         waiting = queued_bytes(state) + overflow.count * _ENTRY_BYTES + overflow.summary_bytes
-        self._note(partition, _Usage(large, begun, begun + passing + waiting, lanes.histories.running))
+        self._note(partition, _Usage(large, begun, begun + in_transit + waiting, lanes.histories.running))
 
     def forget(self, partition: int) -> None:
         self._note(partition, _Usage())
 
     def has_room_to_begin(self, body: int) -> bool:
         """Large bodies have a smaller budget, so that they cannot shut small jobs out."""
-        return self._begun < self.limit // 2 and (body <= SMALL_BODY or self._begun_bodies + body <= self.limit // 16)
+        return self._begun < self.limit // 2 and (body <= SMALL_BODY or self._large + body <= self.limit // 16)
 
-    def has_room_to_resume(self, needs: int) -> bool:
+    def has_room_to_resume(self, size: int) -> bool:
         """Only runs count here. Waiting jobs can fill the budget, and it takes a run to end one."""
-        return self._running + needs <= self.limit // 16
+        return self._running + size <= self.limit // 16
 
     def is_full(self, partition: int) -> bool:
         """Whether the partition must stop reading. One that holds little goes on, whatever the others hold."""
@@ -69,7 +74,7 @@ class Memory:
 
     def _note(self, partition: int, usage: _Usage) -> None:
         before, self._usage[partition] = self._usage.get(partition, _Usage()), usage
-        self._begun_bodies += usage.begun_bodies - before.begun_bodies
+        self._large += usage.large - before.large
         self._begun += usage.begun - before.begun
         self._running += usage.running - before.running
         self.used += usage.total - before.total

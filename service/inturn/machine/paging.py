@@ -9,7 +9,7 @@ from typing import Protocol
 from inturn.machine.effects import Effects, LotToStore
 from inturn.machine.memory import SMALL_BODY, Memory, large_bytes, queued_bytes
 from inturn.machine.state import State
-from inturn.machine.state.histories import needs_of
+from inturn.machine.state.histories import run_bytes
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.overflow import PLACES, Summary
 from inturn.wire.lots import LOT_BYTES, size_in_lot, write_lot
@@ -133,10 +133,10 @@ class Paging:
 
     def may_resume(self, key: str, active: Active) -> bool:
         """One job of each name may run beyond the budget, so that none waits for ever."""
-        if not (needs := needs_of(active)):
+        if not (size := run_bytes(active)):
             return True
         self.measure()
-        if self._memory.has_room_to_resume(needs):
+        if self._memory.has_room_to_resume(size):
             return True
         last = self._lanes.active.get(self._extra_resumed.get(active.job.name, ""))
         if last and last.fence and last.job.name == active.job.name:

@@ -78,7 +78,7 @@ class Histories:
 
     def recount(self, active: Begun) -> None:
         """Call it when a job's run has begun or ended."""
-        running = needs_of(active) if active.fence else 0
+        running = run_bytes(active) if active.fence else 0
         self.running += running - active.running
         active.running = running
 
@@ -97,6 +97,6 @@ class Histories:
             self.recount(active)
 
 
-def needs_of(active: Begun) -> int:
+def run_bytes(active: Begun) -> int:
     """The bytes of large values that a run of this job holds."""
     return max(active.spilled, active.wait.needs if active.wait else 0)
