@@ -34,7 +34,7 @@ class LimitViews:
     def answer(self, address: Address, key: str, view: View) -> None:
         """Send a status. That of a job which waits for a permit goes by the limiter, which knows who holds it."""
         needs, (queue, correlation_id, *of_a_job) = self._permits.awaited_by(key), orjson.loads(address)
-        if not needs or of_a_job or not _with_reason(view, reason := waiting_for(needs)):
+        if not needs or of_a_job or not _shows_reason(view, reason := waiting_for(needs)):
             self._effects.answer(address, view)
             return
         message = Explain(orjson.dumps(view, default=tuple).decode(), reason, needs, queue, correlation_id)
@@ -99,5 +99,5 @@ class LimitViews:
         return f"{need.title}, held by {', '.join(names)}" if names else need.title
 
 
-def _with_reason(view: View, reason: str) -> bool:
+def _shows_reason(view: View, reason: str) -> bool:
     return any(each and each.get("reason") == reason for each in (view, view.get("running")))

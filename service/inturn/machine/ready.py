@@ -19,7 +19,7 @@ class Flow(NamedTuple):
     timed: bool
     """Its jobs were delayed or had to wait. They have a turn of their own, so that older bulk does not hold them up."""
     source: Source
-    """It earns no turn. It keeps jobs that have all they need from standing behind one that waits for memory."""
+    """Where its jobs are. Sources share one turn, but are kept apart so that only the one that lacks memory waits."""
     tag: str | None = None
     """What a worker must have to run its jobs."""
 

@@ -16,9 +16,9 @@ _CHEAP_BYTES = 2 * MB
 
 
 class JournalSize:
-    """What the journal holds, against what a snapshot would take.
+    """Weighs what the journal holds against the size of a new snapshot.
 
-    That is about what the last one took, with the change since then in what waits in the scratch file.
+    That size is estimated: the last snapshot's, plus what the scratch file's values have grown or shrunk by since.
     """
 
     def __init__(self, scratch: Scratch, now: float) -> None:

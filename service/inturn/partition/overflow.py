@@ -62,7 +62,8 @@ class OverflowQueue:
         self._fetched_bytes = 0
         # Each lot that the machine has asked for, and since when the broker has not had it.
         self._wanted: dict[str, float | None] = {}
-        self._unread: str | None = None
+        # The id of the lot that came last, until a job is read from it.
+        self._last_fetched: str | None = None
         self._reads_ahead = self._is_fetching = False
         self._may_hold_more = True
         self._maybe_unneeded: set[str] = set()
@@ -94,9 +95,9 @@ class OverflowQueue:
                 self._wanted[lot_id] = None
                 self._fetch()
             return None
-        if lot_id == self._unread:
+        if lot_id == self._last_fetched:
             # The next lot is likely to be wanted soon.
-            self._unread, self._reads_ahead = None, self._context.buffer.has_memory
+            self._last_fetched, self._reads_ahead = None, self._context.buffer.has_memory
             self._fetch()
         return read_from_lot(held.content.read, place).job
 
@@ -181,7 +182,7 @@ class OverflowQueue:
             self._held[lot_id] = _Held(content, [delivery.tag], self._fetched_bytes)
         self._fetched_bytes += len(delivery.body)
         if is_needed:
-            self._unread = lot_id
+            self._last_fetched = lot_id
         else:
             self._maybe_unneeded.add(lot_id)
         if lot_id in self._wanted:

@@ -110,8 +110,8 @@ class Partition:
         self._act_at_once()
         return started
 
-    def start_suspect(self, slots: int) -> Launch | None:
-        if launch := self.machine.start_suspect(slots, self._context.clock()):
+    def start_suspect(self, quarantine_slots: int) -> Launch | None:
+        if launch := self.machine.start_suspect(quarantine_slots, self._context.clock()):
             self._flush_soon()
         return launch
 
@@ -182,7 +182,7 @@ class Partition:
             await self._journal.commit_and_wait(batch.changes)
             self._act(_Commit(batch))
             self.is_serving = True
-            self._sweep_leases()
+            self._sweep_machine()
             await self._intake.open(link, consumer, self.end)
             await self._journal.forget_old_epochs()
         except Exception as error:
@@ -326,10 +326,10 @@ class Partition:
         self._sweeper = self._loop.call_later(self._sweep_seconds, self.sweep)
         self._journal.watch(self._sweep_seconds)
         if self.is_serving and not self._leaving:
-            self._sweep_leases()
+            self._sweep_machine()
             self._intake.report_trouble()
             self._overflow.sweep()
 
-    def _sweep_leases(self) -> None:
+    def _sweep_machine(self) -> None:
         self.machine.sweep(self._context.clock(), int(self._loop.time() * 1000))
         self._flush_soon()

@@ -18,7 +18,7 @@ class PriorityCheck:
 
     def __init__(self, alert: Callable[[str, str], None]) -> None:
         self.latest: int | None = None
-        """The priority that a marker needs to stay behind the jobs, as far as those read so far tell."""
+        """The priority that a probe needs to stay behind the jobs, as far as those read so far tell."""
         self._alert = alert
         self._by_key: dict[str, int | None] = {}
         self._has_warned = False

@@ -1,5 +1,8 @@
-"""A worker's slots for runs. A free one goes to the best rank, and there in turns among tenants, then among a
-tenant's job names, then among the partitions in which that name has work."""
+"""A worker's slots for runs.
+
+A free slot goes to the best rank that has work. Within it the tenants take turns, within a tenant its job names do, and
+within a name the partitions do.
+"""
 
 import asyncio
 import sys
@@ -17,7 +20,7 @@ _KEEP_SECONDS = 0.25
 class Starter(Protocol):
     def start_runs(self, flow: Flow, slots: int) -> int: ...
 
-    def start_suspect(self, slots: int) -> Launch | None: ...
+    def start_suspect(self, quarantine_slots: int) -> Launch | None: ...
 
     def is_ready(self, flow: Flow) -> bool: ...
 

@@ -61,7 +61,7 @@ class Limiter(Part):
 
     @journaled("spend_permit")
     def spend(self, token: str) -> None:
-        """What is left of it are its places."""
+        """The attempt has begun, so the permit stops holding its rates. It goes on holding its concurrency."""
         held = self.held[token]
         self._let_go(token, [need for need in held.ask.needs if need.period])
         held.ask = held.ask._replace(needs=tuple(need for need in held.ask.needs if not need.period))
