@@ -28,7 +28,7 @@ class _Offered:
     def start_runs(self, flow: Flow, slots: int) -> int:
         return self._runs.take(self, flow, min(slots, _MOST_AT_ONCE)) if self.is_ready(flow) else 0
 
-    def start_suspect(self, slots: int) -> None:
+    def start_suspect(self, quarantine_slots: int) -> None:
         return None
 
     def is_ready(self, flow: Flow) -> bool:
