@@ -60,7 +60,7 @@ def jobs(own: Manifest) -> dict[str, JobDefinition]:
         calendar = Calendar.model_validate_json(job.memo or "{}")
         known = {version.id for version in calendar.versions}
         present = {own.id} | await firings.known_elsewhere(job, known - {own.id})
-        # The alarm may have rung on a worker whose clock is ahead, and it will not ring twice.
+        # The alarm may have come due on a worker whose clock is ahead, and it comes only once.
         now = max(job.clock(), at)
         if manifest:
             _register(calendar, manifest, now)

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from inturn.runner.calls import Call
     from inturn.runner.sequencer import Sequencer
 
-# A lock or queue may be the job's own, which nothing will release, or one that it shares with other jobs.
-_PATIENCE_FOR_LOCKS = 30.0
+# How long plain code gets to reach a recorded stop, or to get past a lock or queue that may be the job's own, which
+# nothing would release. For a lock that is known to be shared with other jobs, the wait is longer.
+_SHORT_WAIT_SECONDS = 30.0
 
 
 class Playback:
@@ -26,8 +27,8 @@ class Playback:
         self._execution = sequencer.execution
         self._claims: dict[Record, Call | Timer] = {}
         self._put_off: dict[Call, Asked] = {}
-        self._patience: TimerHandle | None = None
-        self._is_out_of_patience = False
+        self._timeout: TimerHandle | None = None
+        self._has_timed_out = False
         self._not_waited_for: set[str] = set()
         """The names of calls that did not come while a lock was waited for. The rest of a pool is no different."""
 
@@ -55,11 +56,11 @@ class Playback:
         record = event.record
         claim = self._claims.get(record)
         if record.kind == "stop":
-            if self._sequencer.tasks.are_not_yet_at(record.data.places) and not self._is_out_of_patience:
+            if self._sequencer.tasks.are_not_yet_at(record.data.places) and not self._has_timed_out:
                 return False
             self.replay.advance()
             self._sequencer.begin_stop(record.data.reason, record)
-            self._ask_again()
+            self._match_put_off()
         elif claim and claim.is_ready_for_its_ending():
             self.replay.advance()
             del self._claims[record]
@@ -85,14 +86,14 @@ class Playback:
         assert event is not None
         record = event.record
         claim, waits = self._claims.get(record), sequencer.tasks.plain_waits()
-        if not self._is_out_of_patience:
+        if not self._has_timed_out:
             # With nothing of its own to release it, the lock is one that other jobs share.
             is_shared = "lock" in waits and not (sequencer.calls or sequencer.timers.pending)
             if "other" in waits or is_shared or record.kind == "abandoned" or sequencer.timers.has_plain_sleep():
-                self._wait(max(DEFAULT_TIMEOUT_SECONDS, self._execution.definition.timeout or 0))
+                self._start_timeout(max(DEFAULT_TIMEOUT_SECONDS, self._execution.definition.timeout or 0))
                 return
             if ("lock" in waits and record.name not in self._not_waited_for) or record.kind == "stop":
-                self._wait(_PATIENCE_FOR_LOCKS)
+                self._start_timeout(_SHORT_WAIT_SECONDS)
                 return
         try:
             if self._put_off and record.kind != "timer":
@@ -112,9 +113,9 @@ class Playback:
         sequencer.review()
 
     def stop_waiting(self) -> None:
-        if self._patience:
-            self._patience.cancel()
-        self._patience, self._is_out_of_patience = None, False
+        if self._timeout:
+            self._timeout.cancel()
+        self._timeout, self._has_timed_out = None, False
 
     def _apply(self, call: "Call", asked: Asked, match: Match) -> None:
         if match == "later":
@@ -123,7 +124,7 @@ class Playback:
         self._put_off.pop(call, None)
         if match == "new":
             self._sequencer.admit(call, asked.label)
-        elif found := self._misfit(call, match):
+        elif found := self._answer_mismatch(call, match):
             self._execution.diverge(found)
         elif self.replay.was_passed_over(match):
             self.replay.revive(match)
@@ -134,9 +135,9 @@ class Playback:
             self._claims[match] = call
             call.recall()
             if self._put_off and self.replay.code_has_changed:
-                self._ask_again(match.name)
+                self._match_put_off(match.name)
 
-    def _misfit(self, call: "Call", record: Record) -> Mismatch | None:
+    def _answer_mismatch(self, call: "Call", record: Record) -> Mismatch | None:
         if (problem := call.why_not_as_before(record)) is None:
             return None
         found = mismatch.other_answer(mismatch.signal_for("answer", record.name), record, problem)
@@ -145,14 +146,14 @@ class Playback:
         self.replay.expects_errors = True
         return None
 
-    def _ask_again(self, name: str | None = None) -> None:
+    def _match_put_off(self, name: str | None = None) -> None:
         for call, asked in list(self._put_off.items()):
             if call in self._put_off and name in (None, asked.name):
                 self.take(call, asked._replace(label=self._sequencer.label_for(asked.label, asked.name)))
 
     def _pass_over(self, record: Record) -> None:
         self.replay.pass_over(record)
-        self._ask_again(record.name)
+        self._match_put_off(record.name)
 
     def _run_again(self, record: Record) -> None:
         """The job no longer gives up on this call, or no longer awaits it."""
@@ -178,17 +179,17 @@ class Playback:
         instead = self._execution.how_its_code_ended or (waiting and f'the job went on to "{waiting}"')
         return mismatch.not_made(signal, record, instead or "the job has not made that call")
 
-    def _wait(self, seconds: float) -> None:
-        if self._patience is None:
-            self._patience = self._sequencer.call_later(seconds, self._lose_patience)
+    def _start_timeout(self, seconds: float) -> None:
+        if self._timeout is None:
+            self._timeout = self._sequencer.call_later(seconds, self._time_out)
 
-    def _lose_patience(self) -> None:
-        self._is_out_of_patience = True
+    def _time_out(self) -> None:
+        self._has_timed_out = True
         self._sequencer.review()
 
     def _catch_up(self) -> None:
         self.stop_waiting()
-        self._ask_again()
+        self._match_put_off()
         self._sequencer.caught_up()
         for record, claim in self._claims.items():
             if record.ended is None and not isinstance(claim, Timer) and claim.phase in ("made", "held"):

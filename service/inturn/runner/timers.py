@@ -31,7 +31,7 @@ class Timer:
         self.branch, self.kind, self.delay = branch, kind, delay
         self.record: Record | None = None
         self.handle: asyncio.TimerHandle | None = None
-        self.has_rung = self.is_replayed = False
+        self.is_due = self.is_replayed = False
         """`is_replayed`: the history knows its deadline, so during a replay the history alone fires it."""
         self.until = 0.0
         """On the wall clock, in milliseconds."""
@@ -97,7 +97,7 @@ class Timers:
         elif sequencer.execution.is_shadow and kind == "sleep" and self._skipped < _MOST_SKIPPED:
             self._skipped, delay = self._skipped + 1, 0
         timer.until = now + delay * 1000
-        timer.handle = sequencer.call_later(max(delay, 0), self._ring, timer)
+        timer.handle = sequencer.call_later(max(delay, 0), self._on_deadline, timer)
         return timer
 
     def remove(self, timer: Timer) -> None:
@@ -110,7 +110,7 @@ class Timers:
 
     def due(self) -> list[Timer]:
         is_replaying = self._sequencer.playback is not None
-        return [each for each in self.pending if each.has_rung and not (is_replaying and each.is_replayed)]
+        return [each for each in self.pending if each.is_due and not (is_replaying and each.is_replayed)]
 
     def earliest(self) -> float:
         is_replaying = self._sequencer.playback is not None
@@ -120,7 +120,7 @@ class Timers:
         return any(timer.kind == "sleep" and not timer.is_replayed for timer in self.pending)
 
     def end(self, timer: Timer) -> None:
-        timer.has_rung = False
+        timer.is_due = False
         self._record(timer)
         self._sequencer.end(timer)
 
@@ -131,7 +131,7 @@ class Timers:
     def release(self) -> None:
         """The job is over, so its timers are asyncio's again."""
         for timer in list(self.pending):
-            if timer.has_rung or timer.until <= self._shared.clock():
+            if timer.is_due or timer.until <= self._shared.clock():
                 timer.deliver()
 
     def cancel_all(self) -> None:
@@ -154,11 +154,11 @@ class Timers:
             timer.branch, timer_id, "timer", ceil(timer.until), f"{timer.delay:.3f}"
         )
 
-    def _ring(self, timer: Timer) -> None:
+    def _on_deadline(self, timer: Timer) -> None:
         sequencer = self._sequencer
         is_alone = not (sequencer.calls or sequencer.tasks.helpers or sequencer.playback) and len(self.pending) == 1
         if not sequencer.execution.is_tracked or (is_alone and not timer.record and timer.kind != "deadline"):
             timer.deliver()
         else:
-            timer.has_rung = True
+            timer.is_due = True
             sequencer.look_for_due()

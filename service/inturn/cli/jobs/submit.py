@@ -87,7 +87,7 @@ async def submit(
         labels = {"priority": checked_priority(priority), "tenant": tenant, "meta": meta and read_json_object(meta)}
     options |= {name: value for name, value in labels.items() if value}
     with bad_input("--timeout"):
-        patience = None if timeout is None else to_seconds(timeout)
+        wait_seconds = None if timeout is None else to_seconds(timeout)
     if timeout is not None and not wait:
         raise CommandError("--timeout goes with --wait.")
     if file and key is not None:
@@ -114,13 +114,13 @@ async def submit(
                 from_row or 1,
                 ignore_column or (),
             )
-            return await submit_file(source, client, wait=wait, patience=patience, json=target.json)
+            return await submit_file(source, client, wait=wait, wait_seconds=wait_seconds, json=target.json)
         fields = {"job": job, "key": key, "args": arguments, **options} | ({"id": id} if id else {})
         known_jobs.check(fields)
         if client is None:
             print_submission(fields)
             return Exit.OK
-        return await _submit_one(client, fields, wait=wait, patience=patience, json=target.json)
+        return await _submit_one(client, fields, wait=wait, wait_seconds=wait_seconds, json=target.json)
 
 
 def _checked_options(
@@ -163,7 +163,7 @@ async def _reach(
 
 
 async def _submit_one(
-    client: Client, fields: dict[str, Any], *, wait: bool, patience: float | None, json: bool
+    client: Client, fields: dict[str, Any], *, wait: bool, wait_seconds: float | None, json: bool
 ) -> Exit:
     handle = await client.submit(**fields)
     receipt = plain(f'Submitted "{fields["job"]}" for key "{handle.key}" with id {handle.id}')
@@ -174,7 +174,7 @@ async def _submit_one(
             say(receipt)
         return Exit.OK
     note(receipt)
-    outcome = await handle.outcome(patience)
+    outcome = await handle.outcome(wait_seconds)
     if json:
         print_json(outcome)
     elif outcome.state != "succeeded":

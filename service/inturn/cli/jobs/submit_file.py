@@ -100,7 +100,9 @@ class JobFile:
         return row | _without({"id": job_id, **token, **options}, *row)
 
 
-async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patience: float | None, json: bool) -> Exit:
+async def submit_file(
+    file: JobFile, client: Client | None, *, wait: bool, wait_seconds: float | None, json: bool
+) -> Exit:
     """With no client it is a dry run."""
     total = await _check(file)
     if client is None:
@@ -114,7 +116,7 @@ async def submit_file(file: JobFile, client: Client | None, *, wait: bool, patie
     summary: dict[str, Any] = {"submitted": total, "id_prefix": file.id_prefix}
     if not json:
         say(f"Submitted {counted(total, 'job')}.")
-    states = await _wait(file, client, total, patience) if wait else None
+    states = await _wait(file, client, total, wait_seconds) if wait else None
     if json:
         print_json(summary | ({} if states is None else {"outcomes": states}))
     elif states:
@@ -158,7 +160,7 @@ async def _send(file: JobFile, client: Client, total: int) -> None:
         raise
 
 
-async def _wait(file: JobFile, client: Client, total: int, patience: float | None) -> Counter[str]:
+async def _wait(file: JobFile, client: Client, total: int, wait_seconds: float | None) -> Counter[str]:
     states: Counter[str] = Counter()
 
     async def await_row(number: int, fields: dict[str, Any]) -> None:
@@ -177,12 +179,13 @@ async def _wait(file: JobFile, client: Client, total: int, patience: float | Non
     try:
         with _progress() as progress:
             task = progress.add_task("Waiting", total=total)
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(wait_seconds):
                 for batch in file.batches():
                     await asyncio.gather(*(await_row(number, fields) for number, fields in batch))
     except TimeoutError:
         raise CommandError(
-            f"Only {states.total():,} of {counted(total, 'job')} were seen to end in {patience:g} s. The rest go on.",
+            f"Only {states.total():,} of {counted(total, 'job')} were seen to end in {wait_seconds:g} s. "
+            "The rest go on.",
             Exit.TIMED_OUT,
         ) from None
     return states
