@@ -22,7 +22,7 @@ _TIMER_FILES = (asyncio.tasks.__file__, asyncio.timeouts.__file__, contextlib.__
 
 
 class Hooks:
-    """The methods without an underscore are the loop's own."""
+    """Its `create_task`, `call_soon`, `call_later` and `call_at` are the loop's originals, which bypass the hooks."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop

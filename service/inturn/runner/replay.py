@@ -37,7 +37,7 @@ class Asked(NamedTuple):
 
 class TaskError(NamedTuple):
     text: str
-    progress: float
+    reached: float
     """The place of the latest record that the task had claimed."""
 
 
@@ -62,15 +62,16 @@ class Replay:
         self._endings_left = len(self._events) - len(made)
         self._is_renumbering = False
         self._places = {event.record: place for place, event in enumerate(self._events) if not event.is_ending}
-        self._stop = self._places.get(history.records[STOP], inf) if STOP in history.records else inf
+        self._stop_place = self._places.get(history.records[STOP], inf) if STOP in history.records else inf
 
         self._unclaimed: dict[str, dict[Record, None]] = {}
         self._by_name: dict[tuple[str, str], dict[Record, None]] = {}
-        self._names: Counter[str] = Counter()
+        # By name, without the removed ones.
+        self._unclaimed_counts: Counter[str] = Counter()
         calls = [record for record in self._places if record.kind != "stop"]
         for record in calls:
             self._unclaimed.setdefault(record.label, {})[record] = None
-            self._names[record.name] += not record.removed
+            self._unclaimed_counts[record.name] += not record.removed
         # Under format 1 a call's place says when it ended, and only its occurrence says when it was made.
         for record in sorted(calls, key=_occurrence) if history.follows_format_1 else calls:
             self._by_name.setdefault((record.label, record.name), {})[record] = None
@@ -84,8 +85,8 @@ class Replay:
                 self._removed.setdefault(record.name, {})[record] = None
         self._overridden: dict[Record, str] = {}
         # By label: the place of the latest record that its task has claimed. A label is here once its task exists.
-        self._progress: dict[str, float] = {"": -1}
-        self._latest_value: dict[str, int] = {}
+        self._reached: dict[str, float] = {"": -1}
+        self._latest_value_place: dict[str, int] = {}
         self._claimed_values: dict[tuple[str, str, str | None], Record] = {}
         self._errors: dict[str, TaskError] = {}
         # By their parent's.
@@ -118,7 +119,7 @@ class Replay:
         self._next += 1
         self._endings_left -= event.is_ending
         if event.record.kind == "stop":
-            self._stop = inf
+            self._stop_place = inf
         if self._is_renumbering:
             self._renumber(event)
 
@@ -143,10 +144,10 @@ class Replay:
     def cut_short_by_error(self, record: Record) -> mismatch.Mismatch | None:
         """A task that now raises before it gets to a record has not had that call removed: the deploy is at fault."""
         label = record.label
-        while label not in self._progress:
+        while label not in self._reached:
             label = parent_of(label)
         error = self._errors.get(label)
-        if error is None or record.removed or self._places.get(record, -1) < error.progress:
+        if error is None or record.removed or self._places.get(record, -1) < error.reached:
             return None
         found = mismatch.raised(mismatch.signal_for("raised", label), record, error.text)
         return None if found.signal in self._accepted else found
@@ -155,11 +156,11 @@ class Replay:
         """Whether its task has made a later call or ended, or was never started by a task that has."""
         label = record.label
         # Under format 1 a task gets its label only at its first call, so it may be on its way there.
-        if self._history.follows_format_1 and label not in self._progress:
+        if self._history.follows_format_1 and label not in self._reached:
             return False
-        while label not in self._progress:
+        while label not in self._reached:
             label = parent_of(label)
-        return self._progress[label] > self._places.get(record, self._next)
+        return self._reached[label] > self._places.get(record, self._next)
 
     def pass_over(self, record: Record) -> None:
         if record.kind != "timer":
@@ -188,13 +189,19 @@ class Replay:
     def claim_label(self, label: str, started_with: Label) -> str | None:
         """The label under which the history knows a new task, which differs if a deploy has added a parameter."""
         labels = self._history.labels or {}
-        if label not in labels or label in self._progress:
+        if label not in labels or label in self._reached:
             alike = [each for each in self._free_labels(label, started_with) if labels[each] != started_with]
             alike = [each for each in alike if labels[each].function == started_with.function]
             if not alike:
                 return None
-            label = min(alike, key=lambda each: (_place(each) != _place(label), _place(each)))
-        self._progress[label] = -1
+            label = min(
+                alike,
+                key=lambda each: (
+                    _number_among_equals(each) != _number_among_equals(label),
+                    _number_among_equals(each),
+                ),
+            )
+        self._reached[label] = -1
         return label
 
     def claim_renamed(self, asked: Asked, started_with: Label) -> str | None:
@@ -202,24 +209,26 @@ class Replay:
         labels = self._history.labels or {}
         for label in self._free_labels(asked.label, started_with):
             first = next(iter(self._unclaimed.get(label, ())), None)
-            is_renamed = labels[label].function != started_with.function and _place(label) == _place(asked.label)
+            is_renamed = labels[label].function != started_with.function and _number_among_equals(
+                label
+            ) == _number_among_equals(asked.label)
             if is_renamed and first and first.name == asked.name and digests.agree(first.arguments, asked.arguments):
-                self._progress[label] = -1
+                self._reached[label] = -1
                 return label
         return None
 
     def is_claimed(self, label: str) -> bool:
-        return label in self._progress
+        return label in self._reached
 
     def task_ended(self, label: str, error: BaseException | None) -> None:
         if isinstance(error, Exception) and self.code_has_changed and not self.expects_errors:
-            self._errors[label] = TaskError(describe(error)[:500].rstrip("."), self._progress.get(label, -1))
-        self._progress[label] = inf
+            self._errors[label] = TaskError(describe(error)[:500].rstrip("."), self._reached.get(label, -1))
+        self._reached[label] = inf
 
     def _free_labels(self, sibling: str, started_with: Label) -> list[str]:
         siblings = self._labels.get(parent_of(sibling)) if self._next < len(self._events) else None
         alike = siblings.agreeing(started_with.arguments) if siblings else ()
-        return [label for label in alike if label not in self._progress]
+        return [label for label in alike if label not in self._reached]
 
     # Calls.
 
@@ -231,13 +240,13 @@ class Replay:
         label, name, arguments = asked.label, asked.name, asked.arguments
         candidates = self._by_name.get((label, name), ())
         if record := self._earliest(candidates, arguments):
-            if self._places[record] < self._latest_value.get(label, -1) and self.code_has_changed:
-                self._check(mismatch.too_late(self._signal(asked, record), record, name))
+            if self._places[record] < self._latest_value_place.get(label, -1) and self.code_has_changed:
+                self._raise_unless_accepted(mismatch.too_late(self._signal(asked, record), record, name))
             return self._claim(record, arguments)
         if asked.site and self.code_has_changed:
             return self._match_by_site(asked, asked.site)
         expected = self._first_required(self._unclaimed.get(label, ()))
-        if self._stop < inf and not expected:
+        if self._stop_place < inf and not expected:
             return "later"
         for record, signal in self._overridden.items():
             if record.name == name and digests.agree(record.arguments, arguments):
@@ -246,15 +255,15 @@ class Replay:
             return record
         if same_name := self._first_required(candidates):
             signal = self._signal(asked, same_name)
-            self._check(mismatch.other_arguments(signal, same_name, name, arguments))
+            self._raise_unless_accepted(mismatch.other_arguments(signal, same_name, name, arguments))
             if f"{signal}.new" in self._accepted:
                 return "new"
             self._overridden[same_name] = signal
             return self._claim(same_name, arguments)
         if self.code_has_changed:
-            return "later" if self._names[name] else "new"
+            return "later" if self._unclaimed_counts[name] else "new"
         if expected:
-            self._check(mismatch.other_call(self._signal(asked, expected), expected, name))
+            self._raise_unless_accepted(mismatch.other_call(self._signal(asked, expected), expected, name))
             self._optional.add(expected)
             return "new"
         return "new" if self.is_over else "later"
@@ -263,10 +272,10 @@ class Replay:
         """For a call that was put off, once the replay cannot get on. Raises Mismatch."""
         rivals = [each for records in self._unclaimed.values() for each in records if each.name == asked.name]
         if record := self._earliest(rivals, asked.arguments):
-            self._check(mismatch.other_task(self._signal(asked, record), record, asked.name))
+            self._raise_unless_accepted(mismatch.other_task(self._signal(asked, record), record, asked.name))
             return self._claim(record, asked.arguments)
         expected = next(iter(rivals), expected)
-        self._check(mismatch.other_call(self._signal(asked, expected), expected, asked.name))
+        self._raise_unless_accepted(mismatch.other_call(self._signal(asked, expected), expected, asked.name))
         self._optional.add(expected)
         return "new"
 
@@ -275,21 +284,21 @@ class Replay:
         for record in self._by_name.get((asked.label, asked.name), ()):
             if not site.is_beside(record.arguments) and self._first_required({record: None}):
                 if not sites.have_one_use(record.arguments, site.digests):
-                    self._check(mismatch.other_site(self._signal(asked, record), record))
+                    self._raise_unless_accepted(mismatch.other_site(self._signal(asked, record), record))
                 self._claimed_values[asked.label, asked.name, record.arguments] = record
                 record.arguments = site.digests
                 self._history.unsaved[record] = None
                 return self._claim(record, site.digests)
         twin = self._claimed_values.get((asked.label, asked.name, site.digests))
         if twin and self._first_required(self._unclaimed.get(asked.label, ())):
-            self._check(mismatch.alike_values(self._signal(asked, twin), twin))
+            self._raise_unless_accepted(mismatch.alike_values(self._signal(asked, twin), twin))
         return "new"
 
     def _earliest(
         self, candidates: "dict[Record, None] | list[Record] | tuple[()]", asked: str | None
     ) -> Record | None:
         # A call that comes before a stop must not take the record of a cleanup step.
-        reachable = (record for record in candidates if self._places[record] < self._stop)
+        reachable = (record for record in candidates if self._places[record] < self._stop_place)
         first = next(reachable, None)
         if first is None or digests.agree(first.arguments, asked):
             return first
@@ -299,22 +308,22 @@ class Replay:
 
     def _first_required(self, records: "dict[Record, None] | tuple[()]") -> Record | None:
         required = (each for each in records if not each.removed and each not in self._optional)
-        return next((record for record in required if self._places[record] < self._stop), None)
+        return next((record for record in required if self._places[record] < self._stop_place), None)
 
     def _passed_like(self, asked: Asked) -> Record | None:
         for record in self._passed:
             if record.name != asked.name or record in self._optional or record.kind in ("timer", "value"):
                 continue
             is_own, agrees = record.label == asked.label, digests.agree(record.arguments, asked.arguments)
-            if not is_own and record.label in self._progress and (record.arguments is None or not agrees):
+            if not is_own and record.label in self._reached and (record.arguments is None or not agrees):
                 continue
             signal = self._signal(asked, record)
             if not is_own:
-                self._check(mismatch.other_task(signal, record, asked.name))
+                self._raise_unless_accepted(mismatch.other_task(signal, record, asked.name))
             elif not agrees:
                 continue
             elif record.arguments is not None:
-                self._check(mismatch.too_late(signal, record, asked.name))
+                self._raise_unless_accepted(mismatch.too_late(signal, record, asked.name))
             return record
         return None
 
@@ -325,9 +334,9 @@ class Replay:
         if (record := min(alike, key=lambda each: each.label != asked.label, default=None)) is None:
             return None
         if record.label != asked.label:
-            self._check(mismatch.other_task(self._signal(asked, record), record, asked.name))
+            self._raise_unless_accepted(mismatch.other_task(self._signal(asked, record), record, asked.name))
         elif record.kind in _TOOK_EFFECT:
-            self._check(mismatch.too_late(self._signal(asked, record), record, asked.name))
+            self._raise_unless_accepted(mismatch.too_late(self._signal(asked, record), record, asked.name))
         self._passed[record] = None
         return record
 
@@ -346,9 +355,9 @@ class Replay:
     def _claim(self, record: Record, arguments: str | None) -> Record:
         self._take_out(record)
         label = record.label
-        self._progress[label] = max(self._progress.get(label, -1), self._places[record])
+        self._reached[label] = max(self._reached.get(label, -1), self._places[record])
         if record.kind == "value" and not self._history.follows_format_1:
-            self._latest_value[label] = self._places[record]
+            self._latest_value_place[label] = self._places[record]
             self._claimed_values[label, record.name, record.arguments] = record
         if record.removed or (record.arguments is None and arguments is not None):
             record.removed, record.arguments = False, record.arguments or arguments
@@ -357,9 +366,9 @@ class Replay:
 
     def _take_out(self, record: Record) -> None:
         del self._unclaimed[record.label][record], self._by_name[record.label, record.name][record]
-        self._names[record.name] -= not record.removed
+        self._unclaimed_counts[record.name] -= not record.removed
 
-    def _check(self, found: mismatch.Mismatch) -> None:
+    def _raise_unless_accepted(self, found: mismatch.Mismatch) -> None:
         if found.signal not in self._accepted:
             raise found
 
@@ -386,5 +395,5 @@ def _occurrence(record: Record) -> int:
     return int(record.id.replace("@", "#").rpartition("#")[2])
 
 
-def _place(label: str) -> int:
+def _number_among_equals(label: str) -> int:
     return int(label[label.rfind(".") + 1 : -1])

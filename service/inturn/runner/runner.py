@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 # So few start together that a short job is still in the processor's cache when it ends.
 _STARTS_PER_PASS = 64
-# A collection takes longer with more runs, so it then comes later.
+# Garbage is collected once ended runs have left this much. That takes longer with more runs, so each adds to it.
 _COLLECT_AFTER_BYTES = 16_000_000
 _BYTES_PER_RUN = 10_000
 _TICK_SECONDS = 0.5
@@ -42,8 +42,9 @@ class Runner:
         self._shared = shared
         self._engine = engine
         self._loop = shared.loop
-        # The launches of each commit stay together, so that short jobs end in one commit too.
+        # What ended runs have left for the garbage collector.
         self._ended_bytes = 0
+        # The launches of each commit stay together, so that short jobs end in one commit too.
         self._unstarted: deque[deque[Launch]] = deque()
         self._pace = _STARTS_PER_PASS
         self._names_seen: set[str] = set()

@@ -30,12 +30,14 @@ class Stopping:
     def interrupt_plain_code(self, *, even_cleanup: bool = False) -> dict[str, str]:
         """Returns where each task was, by label. One that waits for other tasks is reached through them."""
         tasks, places = self._tasks, {}
-        for known in tasks.in_plain_code():
-            task, times = known.task, self._interruptions.get(known, 0)
-            if (self.reason is None and not known.has_called) or tasks.waits_for(task) == "task":
+        for job_task in tasks.in_plain_code():
+            task, times = job_task.task, self._interruptions.get(job_task, 0)
+            if (self.reason is None and not job_task.has_called) or tasks.waits_for(task) == "task":
                 continue
-            if even_cleanup or not (times >= MOST_IGNORED or known.is_cleanup or may_be_cleaning_up(frames_of(task))):
-                self.was_raised, self._interruptions[known] = True, times + 1
-                places[known.branch.label or "?"] = tasks.place_of(task)
+            if even_cleanup or not (
+                times >= MOST_IGNORED or job_task.is_cleanup or may_be_cleaning_up(frames_of(task))
+            ):
+                self.was_raised, self._interruptions[job_task] = True, times + 1
+                places[job_task.branch.label or "?"] = tasks.place_of(task)
                 task.cancel()
         return places

@@ -122,8 +122,8 @@ class Tasks:
         return self._find(task) or self._adopt(task)
 
     def owns(self, task: object) -> bool:
-        known = self._find(task)
-        return known is not None and known.is_owned
+        job_task = self._find(task)
+        return job_task is not None and job_task.is_owned
 
     def owned(self) -> list[JobTask]:
         return [each for each in (self.main, *self.helpers.values()) if each.is_owned and not each.task.done()]
@@ -138,23 +138,23 @@ class Tasks:
         sequencer.watch()
         is_cleanup = closes_generator or parent.is_cleanup or (running is not None and is_cleaning_up(caller, running))
         maker, call = _asyncio_function(caller), sequencer.call_of(coro)
-        known = JobTask(parent.branch, is_owned=bool(call) or self._is_the_apps(coro), is_cleanup=is_cleanup)
+        job_task = JobTask(parent.branch, is_owned=bool(call) or self._is_the_apps(coro), is_cleanup=is_cleanup)
         # Up to Python 3.11 `wait_for` runs its coroutine in a task, and since then in the caller's.
         is_wait_for = maker is not None and maker.f_code.co_name == "wait_for"
         if not (call or (is_wait_for and not sequencer.history.follows_format_1)):
-            self._give_branch(known, parent.branch, coro)
+            self._give_branch(job_task, parent.branch, coro)
         held_back: list[Callable[[], object]] | None = None
         if maker is not None and not is_wait_for:
             held_back, position = [], self._position(coro, maker)
-            self._unordered.append((position, known, held_back))
+            self._unordered.append((position, job_task, held_back))
             name = f"{parent.branch.label} {position if position >= 0 else id(coro)}"
         else:
-            self._give_label(known.branch)
+            self._give_label(job_task.branch)
             # By its label if it has one, which tasks that only some runs start do not shift.
-            label = known.branch.label if known.owns_branch else None
+            label = job_task.branch.label if job_task.owns_branch else None
             parent.branch.tasks += not (label or is_wait_for)
             name = label or f"{parent.branch.label} {parent.branch.tasks}"
-        self._creating, self.held_back = known, held_back
+        self._creating, self.held_back = job_task, held_back
         try:
             task = self._new_task(coro, options, name)
         finally:
@@ -162,7 +162,7 @@ class Tasks:
         if call:
             call.task = task
         if task not in self.helpers:
-            self._add(task, known)
+            self._add(task, job_task)
         if sys.version_info < (3, 13) and caller.f_code.co_filename == asyncio.taskgroups.__file__:
             task.add_done_callback(partial(_take_back_cancel, caller.f_locals["self"]))
         return task
@@ -182,7 +182,7 @@ class Tasks:
 
     def plain_waits(self) -> set[Waits]:
         waits = set(map(self._still_waits_for, self.in_plain_code()))
-        # Somebody besides this object wants to hear of its end.
+        # A library's task with a second done-callback, besides `_ended`, is being awaited.
         libraries = (task for task, each in self.outside_calls.items() if not each.is_owned)
         return waits | {"other"} if any(len(_callbacks(task)) > 1 for task in libraries) else waits
 
@@ -216,12 +216,12 @@ class Tasks:
         own = [frame for frame in frames_of(task) if self._shared.code.owns(frame.f_code.co_filename)]
         return f"{own[-1].f_code.co_name}+{own[-1].f_lineno - own[-1].f_code.co_firstlineno}" if own else "?"
 
-    def _still_waits_for(self, known: JobTask) -> Waits:
+    def _still_waits_for(self, job_task: JobTask) -> Waits:
         """Each wait asks this of every task in a pool, and reading their frames anew costs ten times as much."""
-        future = getattr(known.task, "_fut_waiter", None)
-        if known.waits == "other" or future is not known.future:
-            known.future, known.waits = future, self.waits_for(known.task)
-        return known.waits
+        future = getattr(job_task.task, "_fut_waiter", None)
+        if job_task.waits == "other" or future is not job_task.future:
+            job_task.future, job_task.waits = future, self.waits_for(job_task.task)
+        return job_task.waits
 
     def _for_futures(self, futures: Sequence[Any]) -> Waits:
         pending = (each for each in futures if asyncio.isfuture(each) and not each.done())
@@ -248,21 +248,21 @@ class Tasks:
     def _adopt(self, task: asyncio.Task[Any]) -> JobTask:
         """One that a library made, or a callback."""
         self._sequencer.watch()
-        known = JobTask(self.main.branch)
-        self._give_branch(known, self.main.branch, task.get_coro())
-        self._give_label(known.branch)
-        self._add(task, known)
-        return known
+        job_task = JobTask(self.main.branch)
+        self._give_branch(job_task, self.main.branch, task.get_coro())
+        self._give_label(job_task.branch)
+        self._add(task, job_task)
+        return job_task
 
-    def _add(self, task: asyncio.Task[Any], known: JobTask) -> None:
-        known.task = task
-        self.helpers[task] = self.outside_calls[task] = known
+    def _add(self, task: asyncio.Task[Any], job_task: JobTask) -> None:
+        job_task.task = task
+        self.helpers[task] = self.outside_calls[task] = job_task
         task.add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self.outside_calls.pop(task, None)
-        if known := self.helpers.pop(task, None):
-            self._sequencer.task_ended(known)
+        if job_task := self.helpers.pop(task, None):
+            self._sequencer.task_ended(job_task)
 
     def _new_task(self, coro: Any, options: dict[str, Any], name: str) -> asyncio.Task[Any]:
         shared, execution = self._shared, self._sequencer.execution
@@ -271,12 +271,12 @@ class Tasks:
         given = {option: value for option, value in options.items() if value is not None}
         return _Task(coro, crc32(ascii((execution.key, execution.job.id, name)).encode()), loop=shared.loop, **given)
 
-    def _give_branch(self, known: JobTask, parent: Branch, coro: Any) -> None:
-        known.owns_branch = True
+    def _give_branch(self, job_task: JobTask, parent: Branch, coro: Any) -> None:
+        job_task.owns_branch = True
         if self._sequencer.history.follows_format_1:
-            known.branch = Branch(None, parent if parent.label is not None else parent.parent)
+            job_task.branch = Branch(None, parent if parent.label is not None else parent.parent)
         else:
-            known.branch = Branch(None, parent, self._sequencer.started_with(coro, self._seen_in_turn(parent)))
+            job_task.branch = Branch(None, parent, self._sequencer.started_with(coro, self._seen_in_turn(parent)))
 
     def _seen_in_turn(self, parent: Branch) -> Seen:
         """Tasks that a parent starts in one turn all begin after it, so what they share is digested once."""
@@ -290,8 +290,8 @@ class Tasks:
         replay, parent = self._sequencer.replay, branch.parent
         digest = short_hash(" ".join(branch.started_with).encode())[:8]
         branch.label = f"{parent.label}{digest}.{parent.count(digest)}/"
-        if replay and (known := replay.claim_label(branch.label, branch.started_with)):
-            branch.label = known
+        if replay and (recorded := replay.claim_label(branch.label, branch.started_with)):
+            branch.label = recorded
         elif replay:
             branch.is_unknown = True
             while replay.is_claimed(branch.label):
@@ -310,16 +310,16 @@ class Tasks:
         unordered, self._unordered = self._unordered, []
 
         def order(entry: tuple[int, JobTask, object]) -> tuple[int, Sequence[str]]:
-            position, known, _ = entry
-            return position, known.branch.started_with or () if known.owns_branch else ()
+            position, job_task, _ = entry
+            return position, job_task.branch.started_with or () if job_task.owns_branch else ()
 
         unordered.sort(key=order)
         for before, entry in zip([None, *unordered], unordered, strict=False):
-            position, known, first_steps = entry
-            if known.owns_branch:
-                if position < 0 and before and order(before) == order(entry) and _differ(before[1].task, known.task):
-                    before[1].branch.is_ambiguous = known.branch.is_ambiguous = True
-                self._give_label(known.branch)
+            position, job_task, first_steps = entry
+            if job_task.owns_branch:
+                if position < 0 and before and order(before) == order(entry) and _differ(before[1].task, job_task.task):
+                    before[1].branch.is_ambiguous = job_task.branch.is_ambiguous = True
+                self._give_label(job_task.branch)
             for step in first_steps:
                 step()
 

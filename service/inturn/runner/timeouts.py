@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-# How long code must go on after a call of `arm` to get a timer.
+# Code gets a timer for a far timeout only if it is still running this long after a call of `arm`.
 _LASTING_SECONDS = 0.75
 # A timeout that is further off than this cannot pass before `arm` has given it a timer.
 _FAR_SECONDS = 5.0
@@ -29,8 +29,8 @@ class Timeouts:
             self._timers[owner] = self._loop.call_later(seconds, self._fire, owner)
 
     def clear(self, owner: Timed) -> None:
-        is_armed = self._far.pop(owner, None) is None and self._lasting.pop(owner, None) is None
-        if is_armed and (timer := self._timers.pop(owner, None)):
+        may_have_timer = self._far.pop(owner, None) is None and self._lasting.pop(owner, None) is None
+        if may_have_timer and (timer := self._timers.pop(owner, None)):
             timer.cancel()
 
     def owners(self) -> list[Timed]:
