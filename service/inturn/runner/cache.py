@@ -31,12 +31,17 @@ def size_of(execution: Execution) -> int:
     return len(execution.job.body) + signals + (execution.history.result_bytes if execution.history else 0)
 
 
+class _Kept(NamedTuple):
+    execution: Execution
+    size: int
+
+
 class Cache:
     def __init__(self, size: CacheSize) -> None:
         self.unwinding: set[Execution] = set()
         self._most, self._most_bytes = size
-        # By key, each with its size. The longest waiting comes first.
-        self._kept: OrderedDict[str, tuple[Execution, int]] = OrderedDict()
+        # By key. The longest waiting comes first.
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._bytes = 0
 
     def __len__(self) -> int:
@@ -48,20 +53,20 @@ class Cache:
         size = size_of(execution)
         while self._kept and (len(self._kept) >= self._most or self._bytes + size > self._most_bytes):
             self.discard(next(iter(self._kept)))
-        self._kept[execution.key] = execution, size
+        self._kept[execution.key] = _Kept(execution, size)
         self._bytes += size
         return True
 
     def take(self, launch: Launch) -> Execution | None:
         """The execution that this launch continues. Any other of its key is out of date."""
-        execution = self._kept[launch.key][0] if launch.key in self._kept else None
+        execution = self._kept[launch.key].execution if launch.key in self._kept else None
         if execution and execution.run.fence == launch.resumes:
             return self._pop(launch.key)
         self.discard(launch.key)
         return None
 
     def discard(self, key: str, fence: int | None = None) -> None:
-        if key in self._kept and fence in (None, self._kept[key][0].run.fence):
+        if key in self._kept and fence in (None, self._kept[key].execution.run.fence):
             execution = self._pop(key)
             self.unwinding.add(execution)
             execution.unwind(None)

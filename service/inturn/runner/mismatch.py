@@ -24,9 +24,7 @@ def signal_for(*identity: object) -> str:
 def other_arguments(signal: str, expected: Record, name: str, arguments: str | None) -> Mismatch:
     parameter = difference(expected.arguments, arguments)
     problem = f'expected "{expected.id}", but the job called "{name}" with another value for "{parameter}".'
-    return Mismatch(
-        signal, problem, f'treats this call as "{expected.id}", which does not run again if it has finished'
-    )
+    return Mismatch(signal, problem, _treats_as(expected))
 
 
 def other_call(signal: str, expected: Record, name: str) -> Mismatch:
@@ -36,14 +34,12 @@ def other_call(signal: str, expected: Record, name: str) -> Mismatch:
 
 def other_task(signal: str, expected: Record, name: str) -> Mismatch:
     problem = f'expected "{expected.id}", but the job called "{name}" in another task, or in one with other arguments.'
-    return Mismatch(
-        signal, problem, f'treats this call as "{expected.id}", which does not run again if it has finished'
-    )
+    return Mismatch(signal, problem, _treats_as(expected))
 
 
 def too_late(signal: str, record: Record, name: str) -> Mismatch:
     problem = f'expected "{record.id}" earlier, but the job called "{name}" after calls that used to follow it.'
-    return Mismatch(signal, problem, f'treats this call as "{record.id}", which does not run again if it has finished')
+    return Mismatch(signal, problem, _treats_as(record))
 
 
 def taken(signal: str, record: Record) -> Mismatch:
@@ -103,3 +99,7 @@ def alike_tasks(signal: str, function: str) -> Mismatch:
 
 def after_the_end(name: str) -> Mismatch:
     return Mismatch("", f'expected no further call, but the job called "{name}".', "runs it")
+
+
+def _treats_as(record: Record) -> str:
+    return f'treats this call as "{record.id}", which does not run again if it has finished'

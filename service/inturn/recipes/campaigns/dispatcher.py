@@ -16,7 +16,10 @@ from inturn.wire.status import Outcome
 # A batch's items must fit its body, and all of them may have to come back in its result.
 BATCH_BYTES = 256 * 1024
 _CHUNKS_PER_REPORT = 4
+# An item's three numbers and its brackets, as JSON.
 _NUMBERS_BYTES = 36
+# With a child's serial, the signal that brings its outcome.
+_DONE = "done."
 
 
 def size_of(item: Item) -> int:
@@ -113,15 +116,15 @@ class Dispatcher(ABC):
         return []
 
     def signals(self) -> list[str]:
-        return [f"done.{serial}" for serial in self.run.children]
+        return [f"{_DONE}{serial}" for serial in self.run.children]
 
     def submit_child(self, serial: int, child: Child, message: Outgoing) -> None:
         """Its outcome comes back as a signal."""
         self.run.children[serial] = child
-        self.sends.append(reporting_to(job_address(self.job.key, self.job.id, f"done.{serial}"), message))
+        self.sends.append(reporting_to(job_address(self.job.key, self.job.id, f"{_DONE}{serial}"), message))
 
     def outcomes(self) -> Iterator[tuple[Child, Outcome]]:
         """The children that have ended. They are removed from the run."""
         for name, outcome in self.job.signals.items():
-            if name.startswith("done.") and (child := self.run.children.pop(int(name[5:]), None)):
+            if name.startswith(_DONE) and (child := self.run.children.pop(int(name.removeprefix(_DONE)), None)):
                 yield child, Outcome.model_validate_json(outcome)

@@ -119,7 +119,8 @@ class ItemSender:
         self._names = {role: parameter.name for role, parameter in definition.parameters.items()}
         rate = definition.rate and to_window(definition.rate / (definition.batch or 1)) if definition.limits else None
         self._own_rate = (Need(f"{OWN_LIMIT}{definition.name}", run, *rate),) if rate else ()
-        self._traced: tuple[BaseException | None, str] = None, ""
+        self._traced_error: BaseException | None = None
+        self._traceback = ""
 
     async def send_within_limits(
         self, items: list[Item], must_halt: Callable[[], bool]
@@ -214,12 +215,12 @@ class ItemSender:
         firing = self._stored_firing.model_dump(include=set(StoredFiring.model_fields), exclude_none=True)
         firing["at"] = format_instant(firing["at"])
         args = {"item": orjson.Fragment(item.json), "run": self._run, "index": item.position}
-        # All the items of a call may fail of one error.
-        if self._traced[0] is not error:
-            self._traced = error, trace(error)
+        # All the items of a call may fail with one error, which is formatted once.
+        if self._traced_error is not error:
+            self._traced_error, self._traceback = error, trace(error)
         headers = {
             dead.REASON: describe(error),
-            dead.TRACEBACK: self._traced[1],
+            dead.TRACEBACK: self._traceback,
             dead.AT: format_instant(self._job.clock()),
             dead.JOB: job,
             dead.ID: job_id,

@@ -35,6 +35,11 @@ class EncodedPage(NamedTuple):
     cursor: str | None
 
 
+class _SourceCall(NamedTuple):
+    attempt: Attempt
+    task: asyncio.Task[None]
+
+
 class SourceReader:
     def __init__(
         self,
@@ -51,7 +56,7 @@ class SourceReader:
         self._firing = firing
         self._encode = encode
         self._calls = calls
-        self._call: tuple[Attempt, asyncio.Task[None]] | None = None
+        self._call: _SourceCall | None = None
         if run.reading:
             # This counts as an attempt. Otherwise a source that kills its process would do so for ever.
             self._fail(RuntimeError("its worker vanished during the call"))
@@ -63,7 +68,7 @@ class SourceReader:
     @property
     def has_answer(self) -> bool:
         """A thread that is overdue is not waited for."""
-        return self._call is not None and (self._call[1].done() or self._call[0].interrupted is not None)
+        return self._call is not None and (self._call.task.done() or self._call.attempt.interrupted is not None)
 
     def start(self) -> None:
         function = self._definition.count if self._definition.count and self._uses_count else self._definition.source
@@ -74,18 +79,18 @@ class SourceReader:
             async with self._calls:
                 await attempt.run(step, code, not inspect.iscoroutinefunction(function))
 
-        self._call = attempt, asyncio.create_task(call())
-        self._call[1].add_done_callback(self._job.wake)
+        self._call = _SourceCall(attempt, asyncio.create_task(call()))
+        self._call.task.add_done_callback(self._job.wake)
 
     def abandon(self) -> None:
         if self._call:
-            self._call[1].cancel()
+            self._call.task.cancel()
         self._call, self._run.reading = None, False
 
     async def collect(self, backlog: Backlog) -> None:
         if not (self._call and self.has_answer):
             return
-        run, attempt = self._run, self._call[0]
+        run, attempt = self._run, self._call.attempt
         value, error = attempt.value, attempt.timeout_error if attempt.interrupted else attempt.error
         self.abandon()
         if error is not None:
