@@ -1,4 +1,7 @@
-"""Features built from jobs rather than into the machine: schedules, campaigns, rollouts, events, webhooks."""
+"""Features built from jobs rather than into the machine: schedules, campaigns, rollouts, events, webhooks.
+
+This is their implementation. The how-to page `docs/recipes.md` shares only the name.
+"""
 
 from inturn.app.app import App
 from inturn.app.definitions import JobDefinition

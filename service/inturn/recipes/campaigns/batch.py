@@ -4,7 +4,7 @@ Only so many calls may begin between one record and the next. That bounds the re
 `at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
 
 A batch that keeps losing its worker hands back the items that it may have begun, to go out as batches of one.
-Partitions single out the one that kills workers as they would any such job, and only that one fails.
+The quarantine then finds the batch that kills workers, as it would any job, so only its one item fails.
 """
 
 import asyncio
@@ -320,7 +320,8 @@ class BatchRunner:
             # Sorted, so that the same calls are made again and a provider can tell them by their keys.
             fields["redo"] = sorted([*progress.redo, *begun], reverse=True)
         sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
-        # A record clears its job of suspicion, so one with no progress would let an item kill workers for ever.
+        # Any record resets the job's count of crashes. Writing one with no progress would let an item kill workers
+        # for ever.
         if self._job.read(_PROGRESS) != fields:
             self._job.note(_PROGRESS, fields)
         return self._job.commit(sends)

@@ -44,8 +44,8 @@ _MOST_WAITS = 1_000
 _HALT_EVERY_MS = 250
 # Fewer items than this say too little about a share of failures.
 _SAMPLE = 1_000
-# The shares start together. With at least so many calls a second each, that is a tenth of a second's worth at once.
-_SHARE_RATE = 10
+# The least calls a second in a share. All shares start together, and this keeps that burst to 0.1 s of the rate.
+_LEAST_SHARE_RATE = 10
 
 
 class BatchDispatcher(Dispatcher):
@@ -55,7 +55,9 @@ class BatchDispatcher(Dispatcher):
         self._per_call = definition.batch or 1
         # One batch has no room for the lists of many calls, so each of those calls gets a batch of its own.
         most = definition.concurrency if definition.batch else SHARES
-        by_rate = most if definition.rate is None else max(1, int(definition.rate / (_SHARE_RATE * self._per_call)))
+        by_rate = (
+            most if definition.rate is None else max(1, int(definition.rate / (_LEAST_SHARE_RATE * self._per_call)))
+        )
         self._shares = min(most, definition.concurrency, by_rate)
         self._share_rate = definition.rate and definition.rate / self._shares
         self._share_tasks = ceil(definition.concurrency / self._shares)
