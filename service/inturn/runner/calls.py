@@ -235,7 +235,7 @@ class StepCall(Call):
             if step.at_most_once:
                 self._has_announced, record.kind = True, "begun"
                 sequencer.history.unsaved[record] = None
-                execution.run.hold(self, step.timeout)
+                execution.run.hold_key(self, step.timeout)
             self.phase, self._has_saved = "saving", True
             sequencer.save_before(self)
         else:
@@ -269,7 +269,7 @@ class StepCall(Call):
         self.attempt, self.phase = None, "ready"
         sequencer.attempt_ended(self)
         if self._has_announced:
-            sequencer.execution.run.release_hold(self)
+            sequencer.execution.run.release_key(self)
         sequencer.execution.activity_changed()
         if progress := sequencer.execution.progress:
             progress.attempt_ended(record.id, is_last=attempt.error is None and not attempt.interrupted)
@@ -342,7 +342,7 @@ class StepCall(Call):
             self._has_announced = self._has_saved = False
             record.kind = "open"
             self.sequencer.history.unsaved[record] = None
-            self.sequencer.execution.run.release_hold(self)
+            self.sequencer.execution.run.release_key(self)
 
     def _warn_overdue(self) -> None:
         remedy = "its key stays held until its thread has returned or been stopped; give its I/O a timeout"

@@ -83,7 +83,7 @@ class Execution:
     is_parked = is_unwinding = is_done = False
     attempt = 1
     began = 0.0
-    cancelled = code_has_stopped = is_watched = is_in_thread = is_shadow = is_held = False
+    cancelled = code_has_stopped = is_watched = is_in_thread = is_shadow = is_in_long_run = False
     """`is_shadow`: it is replayed only to check it, and no call may go live."""
     mismatch: Mismatch | None = None
     suspension: Suspend | None = None
@@ -96,11 +96,11 @@ class Execution:
     _on_news: Callable[[], None] | None = None
     _sequencer: Sequencer | None = None
     _permits: RunPermits | None = None
-    has_held = False
+    uses_holds = False
     _cancel_again: asyncio.TimerHandle | None = None
     _outcome: tuple[Any, BaseException | None] = (None, None)
     _has_run = True
-    _has_begun = _has_stepped = _is_resumed = _was_woken = is_abandoned = False
+    _has_begun = _has_stepped = _was_under_way = _was_woken = is_abandoned = False
     _spent = 0.0
     _clock_started: float | None = None
     _secrets: frozenset[str] = frozenset()
@@ -181,7 +181,7 @@ class Execution:
 
     def step(self, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         sequencer, self._has_stepped = self.sequencer_for(step.name), True
-        if self.is_tracked and (step.limits or self.has_held or self.definition.limits):
+        if self.is_tracked and (step.limits or self.uses_holds or self.definition.limits):
             call: StepCall = limited_calls.LimitedStep(sequencer, step, args, kwargs)
         else:
             call = StepCall(sequencer, step, partial(step.function, *args, **kwargs))
@@ -271,14 +271,14 @@ class Execution:
     def cancel(self, *, at_launch: bool = False) -> None:
         if not self.cancelled:
             self.cancelled = True
-            self._is_resumed |= at_launch and not self._has_begun
+            self._was_under_way |= at_launch and not self._has_begun
             if self._has_begun:
                 self._request_stop("cancel")
             self.tell_of_news()
 
-    def hold(self, on_news: Callable[[], None] | None) -> None:
-        """While it has `on_news`, one of inturn's own jobs sees to cancels and timeouts itself."""
-        self._on_news, self.is_held = on_news, on_news is not None
+    def set_long_run(self, on_news: Callable[[], None] | None) -> None:
+        """Begin `SystemJob.long_run`, in which the job sees to cancels and timeouts itself. None ends it."""
+        self._on_news, self.is_in_long_run = on_news, on_news is not None
         self.sequencer.pending_stop, self.sequencer.idle_since = None, self.shared.loop.time()
 
     def tell_of_news(self) -> None:
@@ -416,7 +416,7 @@ class Execution:
                 self.shared.timeouts.set(self, max(owed, 0.01), now)
                 return
             thread.interrupt("timeout")
-        left = DEFAULT_TIMEOUT_SECONDS - (0 if sequencer.calls or self.is_held else now - sequencer.idle_since)
+        left = DEFAULT_TIMEOUT_SECONDS - (0 if sequencer.calls or self.is_in_long_run else now - sequencer.idle_since)
         if not sequencer.stopping and (self.definition.timeout or self.is_in_thread or left <= 0.001):
             self._request_stop("timeout")
             return
@@ -433,8 +433,8 @@ class Execution:
     def _request_stop(self, reason: str) -> None:
         if self._thread:
             self._thread.interrupt("stop")
-        if not self.is_held:
-            self.sequencer.request_stop(reason, _RETURN_SECONDS if self._is_resumed and reason == "cancel" else 0)
+        if not self.is_in_long_run:
+            self.sequencer.request_stop(reason, _RETURN_SECONDS if self._was_under_way and reason == "cancel" else 0)
 
     # From the top to the verdict.
 
@@ -478,13 +478,13 @@ class Execution:
         except InvalidRequest as error:
             return Finish("failed", error=describe(error), invalid=True)
         if records:
-            self._is_resumed = True
+            self._was_under_way = True
             self._spent = float(records[SPENT][2]) if SPENT in records else 0.0
             if WHOLE_JOB in records:
                 retrying = Retrying.read(records[WHOLE_JOB][2])
                 self.attempt = retrying.attempts + 1
-                self._is_resumed = retrying.next_try <= shared.clock()
-        if self.cancelled and not self._is_resumed:
+                self._was_under_way = retrying.next_try <= shared.clock()
+        if self.cancelled and not self._was_under_way:
             return Finish("cancelled")
         if not self.may_begin():
             return handover()
@@ -537,7 +537,7 @@ class Execution:
     def _code_ended(self, value: Any, error: BaseException | None) -> None:
         if self.code_has_stopped:
             return
-        # Or the task's context would lead back here, and leave every job to the garbage collector.
+        # The task's context refers to this execution, and that cycle would leave every job to the garbage collector.
         running_job.set(None)
         self.code_has_stopped, self._outcome, sequencer = True, (value, error), self._sequencer
         stopping = sequencer and sequencer.stopping
@@ -548,13 +548,13 @@ class Execution:
         if self.is_unwinding:
             self.came_to_rest(None)
         elif self.generators:
-            self._wind_up(self.sequencer, error)
+            self._stop_other_tasks(self.sequencer, error)
         elif sequencer is None or not (sequencer.is_tangled or sequencer.calls or (error and self._has_stepped)):
             self._conclude()
         else:
-            self._wind_up(sequencer, error)
+            self._stop_other_tasks(sequencer, error)
 
-    def _wind_up(self, sequencer: Sequencer, error: BaseException | None) -> None:
+    def _stop_other_tasks(self, sequencer: Sequencer, error: BaseException | None) -> None:
         """Its other tasks may still owe their `finally` steps, and a running step holds the key until it is done."""
         if error is None and (failure := self._unawaited(sequencer)):
             self._outcome = None, (error := failure)
@@ -635,7 +635,7 @@ class Execution:
         self._stop_clock()
         if self.generators:
             self.generators.finish(self._outcome[1])
-        # A traceback leads back here.
+        # The error's traceback refers to this execution, which would make a cycle.
         self._outcome = (None, None)
         if sequencer := self._sequencer:
             if sequencer.history.unsaved and sequencer.history.calls and isinstance(ending, Finish):

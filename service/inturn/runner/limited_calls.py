@@ -85,7 +85,7 @@ def hold(execution: "Execution", wanted: Sequence[tuple[Limit, str]]) -> Abstrac
 async def _holding(call: Hold) -> AsyncIterator[None]:
     execution, outer = call.sequencer.execution, _holds.get()
     _check_order(execution, call.limits, "ctx.hold")
-    execution.has_held, permits = True, execution.permits
+    execution.uses_holds, permits = True, execution.permits
     try:
         await execution.built_in(call, None, limits=sorted({(need.limit, need.value) for need in call.needs}))
         if call.is_fresh:

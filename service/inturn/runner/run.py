@@ -103,12 +103,12 @@ class Run:
     def is_over(self, wait: Suspend, now: int) -> bool:
         return (wait.until is not None and wait.until <= now) or any(name in self.signals for name in wait.signals)
 
-    def hold(self, step: object, seconds: float) -> None:
+    def hold_key(self, step: object, seconds: float) -> None:
         """From the next report on, have the key held for an at-most-once step even if the lease is lost."""
         self._holds = (self._holds or {}) | {step: self.loop.time() + seconds}
         self.held_until = max(self._holds.values())
 
-    def release_hold(self, step: object) -> None:
+    def release_key(self, step: object) -> None:
         if self._holds:
             self._holds.pop(step, None)
             self.held_until = max(self._holds.values(), default=0.0)

@@ -87,11 +87,11 @@ class SystemJob:
     def long_run(self) -> Iterator[None]:
         """Inside it the job has no timeout, and a cancel shows only as `cancelled`. Losing the lease still ends it."""
         execution = self._execution
-        execution.hold(self.wake)
+        execution.set_long_run(self.wake)
         try:
             yield
         finally:
-            execution.hold(None)
+            execution.set_long_run(None)
 
     def wake(self, *_: object) -> None:
         if self._woken and not self._woken.done():
@@ -111,7 +111,7 @@ class SystemJob:
 
     def suspend(self, wait: Suspend) -> NoReturn:
         """End this run. The job starts from the top when the wait is over."""
-        if self.cancelled and not self._execution.is_held:
+        if self.cancelled and not self._execution.is_in_long_run:
             raise Cancelled
         if not self._execution.is_unwinding:
             self._execution.unwind(wait)
