@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from inturn.app.children import ChildJob
 from inturn.app.context import unique_name
+from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail
 from inturn.app.job_calls import JobCall, definition_of, result_reader
 from inturn.app.parameters import Parameters
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
     from inturn.runner.sequencer import Sequencer
 
 # A long list goes in several commits of at most this much.
-_LOT_JOBS = 500
-_LOT_BYTES = 200_000
+_JOBS_PER_COMMIT = 500
+_BYTES_PER_COMMIT = 200_000
 
 _parameters_of = lru_cache(maxsize=256)(Parameters.of)
 
@@ -66,11 +67,11 @@ def submit_many(execution: "Execution", jobs: Iterable[Mapping[str, Any]]) -> Co
     write_each(islice(jobs, MAX_CHILDREN + 1), prepare)
     _count(sequencer, len(prepared))
 
-    def call(lot: list[_Prepared]) -> Coroutine[Any, Any, list[ChildJob]]:
-        compared = [_compared(execution, each.given) for each in lot]
-        return execution.built_in(Submit(sequencer, lot, is_single=False), None, jobs=compared)
+    def call(group: list[_Prepared]) -> Coroutine[Any, Any, list[ChildJob]]:
+        compared = [_compared(execution, each.given) for each in group]
+        return execution.built_in(Submit(sequencer, group, is_single=False), None, jobs=compared)
 
-    first, *others = _lots(prepared)
+    first, *others = _split_into_commits(prepared)
     # The first call is made now, so that a list which is never awaited fails the job.
     return _in_turn(call(first), lambda: map(call, others)) if others else call(first)
 
@@ -79,21 +80,21 @@ async def _in_turn(
     first: Coroutine[Any, Any, list[ChildJob]], others: Callable[[], Iterator[Coroutine[Any, Any, list[ChildJob]]]]
 ) -> list[ChildJob]:
     children = await first
-    for lot in others():
-        children += await lot
+    for group in others():
+        children += await group
     return children
 
 
-def _lots(prepared: list[_Prepared]) -> list[list[_Prepared]]:
-    lots: list[list[_Prepared]] = [[]]
+def _split_into_commits(prepared: list[_Prepared]) -> list[list[_Prepared]]:
+    groups: list[list[_Prepared]] = [[]]
     size = 0
     for each in prepared:
-        if len(lots[-1]) >= _LOT_JOBS or size >= _LOT_BYTES:
-            lots.append([])
+        if len(groups[-1]) >= _JOBS_PER_COMMIT or size >= _BYTES_PER_COMMIT:
+            groups.append([])
             size = 0
-        lots[-1].append(each)
+        groups[-1].append(each)
         size += len(each.message.body)
-    return lots
+    return groups
 
 
 def _count(sequencer: "Sequencer", more: int) -> None:
@@ -115,9 +116,12 @@ def _prepare(execution: "Execution", given: Mapping[str, Any]) -> _Prepared:
     return _Prepared(message, job_id, is_detached, given)
 
 
+def _find_definition(execution: "Execution", job: Any) -> JobDefinition | None:
+    return execution.shared.jobs.get(job) if isinstance(job, str) else definition_of(job, execution.shared.app)
+
+
 def _needs_of(execution: "Execution", prepared: _Prepared) -> Needs:
-    job, shared = prepared.given["job"], execution.shared
-    definition = shared.jobs.get(job) if isinstance(job, str) else definition_of(job, shared.app)
+    definition = _find_definition(execution, prepared.given["job"])
     if definition and definition.limits:
         arguments = from_json(prepared.message.body).get("args") or {}
         # If they give its limits no value, the child fails with that error.
@@ -128,8 +132,7 @@ def _needs_of(execution: "Execution", prepared: _Prepared) -> Needs:
 
 def _compared(execution: "Execution", given: Mapping[str, Any]) -> dict[str, Any]:
     """What tells one child from another on a replay. Its times do not, as they may come from a clock."""
-    job, shared = given["job"], execution.shared
-    definition = shared.jobs.get(job) if isinstance(job, str) else definition_of(job, shared.app)
+    definition = _find_definition(execution, job := given["job"])
     args = dict(job.args if isinstance(job, JobCall) else given.get("args") or {})
     volatile = _parameters_of(definition.function).volatile if definition and args else ()
     compared = {f"args.{name}": value for name, value in args.items() if name not in volatile and name.isidentifier()}
