@@ -4,8 +4,7 @@ from inturn.machine import State
 from inturn.machine.state.bulk_cancels import Selector
 from inturn.machine.state.overflow import Summary
 from inturn.wire.control import JobFilter
-from inturn.wire.envelope import Delivery
-from inturn.wire.lots import KeyedJob, content_of, lot_message, read_from_lot, write_lot
+from inturn.wire.lots import KeyedJob, lot_messages, write_lot
 from inturn.wire.stored import write_job
 from inturn.wire.submission import Job
 from tests.formats.test_stored_form import as_json
@@ -36,12 +35,12 @@ def test_a_lot():
     content = write_lot({1: KeyedJob("key", JOB)})
     assert content.startswith(b"00000210000021%07d" % len(content) + b'["key",["id","name","",5,')
     assert content.endswith(b']]\n{"args":{"n":1}}')
-    assert lot_message("queue", "lot", content).properties.message_id == "lot"
+    assert lot_messages("queue", "lot", content)[0].properties.message_id == "lot"
 
 
-def test_a_large_lot_has_only_its_job_for_a_body():
-    job = JOB._replace(body="\n" * 400_000)
-    message = lot_message("queue", "lot", write_lot({0: KeyedJob("key", job)}))
-    assert (message.body, list(message.properties.headers)) == (job.body.encode(), ["x-inturn-lot"])
-    content = content_of(Delivery(1, False, "queue", message.body, message.properties))
-    assert read_from_lot(lambda start, end: content[start:end], 0) == ("key", job)
+def test_a_large_lot_goes_in_parts_that_each_have_its_id():
+    content = write_lot({0: KeyedJob("key", JOB._replace(body="x" * 300_000))})
+    parts = lot_messages("queue", "lot", content)
+    assert b"".join(part.body for part in parts) == content
+    labels = [(part.properties.message_id, part.properties.headers["x-inturn-part"][-3:]) for part in parts]
+    assert labels == [("lot", "1/2"), ("lot", "2/2")]

@@ -45,3 +45,13 @@ def test_parts_of_a_message_that_never_becomes_whole_are_dropped_with_a_warning(
         driver.pass_time(7_200_000)
     assert not driver.state.incomplete.bodies
     assert [line.event for line in driver.commit().logs] == ["incomplete_message_dropped"]
+
+
+def test_parts_that_are_left_over_go_also_where_work_never_stops_for_long():
+    driver = Driver()
+    driver.deliver(split(job("1"))[0])
+    for minute in range(200):
+        driver.machine.unread = int(minute % 10 == 0)
+        driver.pass_time(60_000)
+        assert driver.state.incomplete.bodies or minute > 60
+    assert not driver.state.incomplete.bodies

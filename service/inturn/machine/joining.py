@@ -8,7 +8,7 @@ from inturn.wire.envelope import Delivery
 from inturn.wire.parts import joined
 
 # A sender sends all the parts at once, and all of them again until they are confirmed. So what stays incomplete
-# for this long, with nothing left to read, is a repeat or is from a sender that died.
+# through this much time with nothing left to read is a repeat or is from a sender that died.
 _ABANDONED_MS = 60 * 60_000
 
 
@@ -16,6 +16,9 @@ class Joining:
     def __init__(self, state: State, effects: Effects) -> None:
         self._incomplete = state.incomplete
         self._effects = effects
+        self._idle_ms = 0
+        """Summed over the times when nothing was unread, which on a busy partition are short."""
+        self._swept_idle_at: int | None = None
         self._idle_since: dict[str, int] = {}
 
     def add(self, event: PartArrived) -> Delivery | None:
@@ -35,11 +38,12 @@ class Joining:
         return joined(delivery, bodies | {label.number: delivery.body})
 
     def sweep(self, monotonic: int, *, has_unread: bool) -> None:
+        before, self._swept_idle_at = self._swept_idle_at, None if has_unread else monotonic
         if has_unread:
-            self._idle_since.clear()
             return
+        self._idle_ms += 0 if before is None else monotonic - before
         for ident in list(self._incomplete.bodies):
-            if monotonic - self._idle_since.setdefault(ident, monotonic) > _ABANDONED_MS:
+            if self._idle_ms - self._idle_since.setdefault(ident, self._idle_ms) > _ABANDONED_MS:
                 del self._idle_since[ident]
                 self._incomplete.drop(ident)
                 self._effects.log("warning", "incomplete_message_dropped", key=split_ident(ident)[0])

@@ -7,7 +7,7 @@ machine no longer needs it. That commit also proves that this is still the owner
 
 import asyncio
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
@@ -15,9 +15,11 @@ from inturn.broker import Channel, PublishResult
 from inturn.machine import LotToStore
 from inturn.partition.buffer import Buffered
 from inturn.partition.context import PartitionContext
+from inturn.partition.sizes import publish_parts
 from inturn.wire.envelope import Delivery
 from inturn.wire.limits import MB
-from inturn.wire.lots import LOT_BYTES, content_of, lot_message, read_from_lot
+from inturn.wire.lots import LOT_BYTES, lot_messages, read_from_lot
+from inturn.wire.parts import read_label
 from inturn.wire.submission import Job
 
 _RETRY_SECONDS = 1.0
@@ -46,6 +48,12 @@ class _Held:
     """The bytes that had been fetched by then."""
 
 
+@dataclass(slots=True)
+class _Incomplete:
+    parts: dict[int, Buffered] = field(default_factory=dict)
+    tags: list[int] = field(default_factory=list)
+
+
 class OverflowQueue:
     def __init__(self, context: PartitionContext, number: int, on_news: Callable[[], None]) -> None:
         self._context = context
@@ -59,6 +67,7 @@ class OverflowQueue:
         self._writing: dict[str, int] = {}
         self._hold_commits_until = 0.0
         self._held: dict[str, _Held] = {}
+        self._incomplete: dict[str, _Incomplete] = {}
         self._fetched_bytes = 0
         # Each lot that the machine has asked for, and since when the broker has not had it.
         self._wanted: dict[str, float | None] = {}
@@ -74,6 +83,7 @@ class OverflowQueue:
     def close(self) -> None:
         self._channel = None
         self._held.clear()
+        self._incomplete.clear()
 
     @property
     def holds_up_commit(self) -> bool:
@@ -86,8 +96,8 @@ class OverflowQueue:
     def store(self, lot: LotToStore) -> None:
         if self._channel:
             self._writing[lot.summary.lot_id] = len(lot.content)
-            message = lot_message(self._queue, lot.summary.lot_id, lot.content)
-            self._channel.publish(message, partial(self._settle, lot))
+            parts = lot_messages(self._queue, lot.summary.lot_id, lot.content)
+            publish_parts(self._channel, parts, partial(self._settle, lot))
 
     def read(self, lot_id: str, place: int) -> Job | None:
         if (held := self._held.get(lot_id)) is None:
@@ -108,8 +118,9 @@ class OverflowQueue:
         """Call it for each commit. Returns the tags to ack once that is in the journal."""
         self._hold_commits_until = self._loop.time() + _COMMIT_WAIT_SECONDS
         candidates, self._maybe_unneeded = self._maybe_unneeded.union(dropped), set()
-        unneeded = [lot_id for lot_id in sorted(candidates) if lot_id in self._held and not self._is_needed(lot_id)]
-        return [tag for lot_id in unneeded for tag in self._held.pop(lot_id).tags]
+        unneeded = [lot_id for lot_id in sorted(candidates) if not self._is_needed(lot_id)]
+        fetched = [lots.pop(lot_id, None) for lot_id in unneeded for lots in (self._held, self._incomplete)]
+        return [tag for lot in fetched if lot for tag in lot.tags]
 
     def ack(self, tags: Iterable[int]) -> None:
         for tag in tags:
@@ -138,7 +149,7 @@ class OverflowQueue:
             self._may_hold_more = True
             del self._writing[lot.summary.lot_id]
             self._machine.lot_stored(lot)
-            if lot.summary.lot_id in self._held:
+            if lot.summary.lot_id in self._held or lot.summary.lot_id in self._incomplete:
                 self._maybe_unneeded.add(lot.summary.lot_id)
             self._on_news()
             return
@@ -177,10 +188,13 @@ class OverflowQueue:
         is_needed = self._is_needed(lot_id)
         if lot_id in self._held:
             self._held[lot_id].tags.append(delivery.tag)
+        elif not is_needed:
+            self._held[lot_id] = _Held(self._context.buffer.put(b""), [delivery.tag], self._fetched_bytes)
         else:
-            content = self._context.buffer.put(content_of(delivery) if is_needed else b"")
-            self._held[lot_id] = _Held(content, [delivery.tag], self._fetched_bytes)
+            self._join(lot_id, delivery)
         self._fetched_bytes += len(delivery.body)
+        if lot_id not in self._held:
+            return
         if is_needed:
             self._last_fetched = lot_id
         else:
@@ -188,6 +202,20 @@ class OverflowQueue:
         if lot_id in self._wanted:
             del self._wanted[lot_id]
             self._machine.lot_fetched(lot_id)
+
+    def _join(self, lot_id: str, delivery: Delivery) -> None:
+        """Hold the lot once it is whole. Parts may come twice, and between those of other lots."""
+        put, label = self._context.buffer.put, read_label(delivery.properties.headers)
+        if label is None:
+            self._held[lot_id] = _Held(put(delivery.body), [delivery.tag], self._fetched_bytes)
+            return
+        lot = self._incomplete.setdefault(lot_id, _Incomplete())
+        lot.parts[label.number] = put(delivery.body)
+        lot.tags.append(delivery.tag)
+        if len(lot.parts) == label.total:
+            del self._incomplete[lot_id]
+            content = b"".join([lot.parts[number].read() for number in sorted(lot.parts)])
+            self._held[lot_id] = _Held(put(content), lot.tags, self._fetched_bytes)
 
     def _renew_oldest(self) -> None:
         if self._fetched_bytes < RENEW_AFTER_BYTES:
@@ -200,8 +228,8 @@ class OverflowQueue:
                 return
             if self._channel and lot_id in self._machine.lot_ids:
                 copied += held.content.size
-                message = lot_message(self._queue, lot_id, self._held.pop(lot_id).content.read())
-                self._channel.publish(message, partial(self._renewed, lot_id, held))
+                parts = lot_messages(self._queue, lot_id, self._held.pop(lot_id).content.read())
+                publish_parts(self._channel, parts, partial(self._renewed, lot_id, held))
 
     def _renewed(self, lot_id: str, old: _Held, result: PublishResult) -> None:
         self._may_hold_more = True

@@ -53,18 +53,18 @@ class SizedSender:
                     return
                 self._fits, self._is_limit = limit or size, limit is not None
             self._waiting.popleft()
-            self._send([message] if len(message.body) <= self._fits else split(message), on_result)
+            publish_parts(self._channel, [message] if len(message.body) <= self._fits else split(message), on_result)
         self._asking = None
 
-    def _send(self, parts: list[Message], on_result: OnResult) -> None:
-        results: list[PublishResult] = []
 
-        def settle(result: PublishResult) -> None:
-            results.append(result)
-            if len(results) == len(parts):
-                on_result(
-                    next((each for each in results if each is not PublishResult.CONFIRMED), PublishResult.CONFIRMED)
-                )
+def publish_parts(channel: Channel, parts: list[Message], on_result: OnResult) -> None:
+    """The message counts as confirmed only if every part is."""
+    results: list[PublishResult] = []
 
-        for part in parts:
-            self._channel.publish(part, settle)
+    def settle(result: PublishResult) -> None:
+        results.append(result)
+        if len(results) == len(parts):
+            on_result(next((each for each in results if each is not PublishResult.CONFIRMED), PublishResult.CONFIRMED))
+
+    for part in parts:
+        channel.publish(part, settle)

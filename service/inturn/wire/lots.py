@@ -1,4 +1,4 @@
-"""A lot: the bodies of overflowed jobs, as one message of a partition's overflow queue.
+"""A lot: the bodies of overflowed jobs, as a message of a partition's overflow queue.
 
 Its content is a table and then a record for each place. The table has the offset of each record and of the end,
 in seven digits each, so that one job can be read without the rest. A record is a line of JSON, with the key and
@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 import orjson
 
-from inturn.wire.envelope import Delivery, Message, Properties
+from inturn.wire.envelope import Message, Properties
+from inturn.wire.parts import split
 from inturn.wire.stored import read_job, write_job
 from inturn.wire.submission import Job
 
-# By `size_in_lot`, which can be a third of the truth. Some hosted brokers take no message over 512 KB.
+# By `size_in_lot`, which can be a third of the truth.
 LOT_BYTES = 128 * 1024
-# A larger lot holds one job. All but that job's body goes in this header, as the broker has taken the body before.
-_LARGE = 3 * LOT_BYTES
-_START_HEADER = "x-inturn-lot"
 _DIGITS = 7
 
 
@@ -52,13 +50,6 @@ def read_from_lot(read: Callable[[int, int], bytes], place: int) -> KeyedJob:
     return KeyedJob(key, read_job((job_id, name, body.decode(), *rest)))
 
 
-def lot_message(queue: str, lot_id: str, content: bytes) -> Message:
-    if len(content) <= _LARGE:
-        return Message("", queue, content, Properties(message_id=lot_id))
-    start, _, body = content.partition(b"\n")
-    return Message("", queue, body, Properties(message_id=lot_id, headers={_START_HEADER: start.decode()}))
-
-
-def content_of(delivery: Delivery) -> bytes:
-    start = delivery.properties.headers.get(_START_HEADER)
-    return b"%b\n%b" % (start.encode(), delivery.body) if isinstance(start, str) else delivery.body
+def lot_messages(queue: str, lot_id: str, content: bytes) -> list[Message]:
+    """A large lot goes in parts. Its job may have come in parts too, so the broker need not take it whole."""
+    return split(Message("", queue, content, Properties(message_id=lot_id)))

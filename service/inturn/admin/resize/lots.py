@@ -14,7 +14,8 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.machine.state.overflow import pack_entry, read_summary, unpack_entry, write_summary
 from inturn.wire.envelope import Delivery
 from inturn.wire.journal import Change, JournalError
-from inturn.wire.lots import content_of, lot_message, read_from_lot, write_lot
+from inturn.wire.lots import lot_messages, read_from_lot, write_lot
+from inturn.wire.parts import Joiner
 from inturn_topology import Names, partition_of
 
 LOT_CHANGES = ("overflow", "lot", "lot_job")
@@ -76,12 +77,11 @@ class LotMoves:
     async def copy(self, admin: BrokerAdmin, names: Names) -> None:
         for source, copies in self._copies.items():
             async for lot_id, content in _lots_in(admin, names.overflow_queue(source), copies):
-                await admin.store(
-                    [
-                        lot_message(names.overflow_queue(copy.partition), copy.lot_id, _cut(content, copy.places))
-                        for copy in copies[lot_id]
-                    ]
-                )
+                messages = []
+                for copy in copies[lot_id]:
+                    queue = names.overflow_queue(copy.partition)
+                    messages += lot_messages(queue, copy.lot_id, _cut(content, copy.places))
+                await admin.store(messages)
 
 
 def _cut(content: bytes, places: list[int]) -> bytes:
@@ -91,7 +91,7 @@ def _cut(content: bytes, places: list[int]) -> bytes:
 async def _lots_in(admin: BrokerAdmin, queue: str, lot_ids: Collection[str]) -> AsyncIterator[tuple[str, bytes]]:
     """The id and content of each. Nothing is acked."""
     answers: asyncio.Queue[Delivery | BrokerError | None] = asyncio.Queue()
-    channel, unseen = await admin.link.channel(answers.put_nowait), set(lot_ids)
+    channel, unseen, joiner = await admin.link.channel(answers.put_nowait), set(lot_ids), Joiner()
     try:
         while unseen:
             channel.get(queue, answers.put_nowait)
@@ -104,8 +104,8 @@ async def _lots_in(admin: BrokerAdmin, queue: str, lot_ids: Collection[str]) -> 
                     f'Queued jobs are missing from "{queue}". Try again in a few minutes. If that queue was deleted or '
                     "purged, start a worker and cancel the jobs whose status says so."
                 )
-            if (lot_id := answer.properties.message_id) in unseen and lot_id:
+            if (lot_id := answer.properties.message_id) in unseen and lot_id and (whole := joiner.add(answer)):
                 unseen.remove(lot_id)
-                yield lot_id, content_of(answer)
+                yield lot_id, whole.body
     finally:
         channel.close()
