@@ -7,6 +7,7 @@ import secrets
 import pytest
 
 from inturn import App, Client, Context, Fail
+from inturn.admin.resize import resize
 from inturn.broker import declare
 from inturn.dev.broker import EmbeddedBroker
 from inturn.wire.limits import MAX_RESULT
@@ -136,6 +137,40 @@ async def test_a_child_job_that_is_too_large_runs_fails_and_is_retried(app, work
     await eventually(lambda: _has_a_whole_letter(letters))
     assert await (await client.retry("c", "1")).result(PATIENCE) == 900_000
     assert (await client.dead_letters()).total == 0
+
+
+async def test_jobs_that_are_too_large_overflow_and_come_back_through_a_resize(
+    app, workers, client, trail, small_broker, monkeypatch, logs
+):
+    monkeypatch.setattr("inturn.machine.memory._MOST_QUEUED_BYTES", 0)
+    lengths = [900_000, 5, 600_000]
+
+    @app.job
+    async def child(text: str) -> None:
+        trail.add(len(text))
+
+    @app.job
+    async def parent(ctx: Context) -> None:
+        for number, length in enumerate(lengths):
+            await ctx.submit("child", key="c", id=str(number), args={"text": "x" * length}, detached=True)
+
+    worker = await workers.start(app)
+    await client.pause("c")
+    await (await client.submit("parent", key="p")).result(PATIENCE)
+    admin, overflow = await client.transport.admin(), app.names.overflow_queue(0)
+
+    async def is_stored_or_refused():
+        refused = any(line["event"] == "broker_refused" for line in logs)
+        return refused or (await admin.depths([overflow]))[overflow].ready >= 4
+
+    await eventually(is_stored_or_refused)
+    assert worker.status().problems == []
+    await workers.stop(worker)
+    await resize(app.name, 1, small_broker.url, settle=0)
+    await workers.start(app)
+    await client.resume("c")
+    await trail.reaches(3)
+    assert trail == lengths
 
 
 async def _has_a_whole_letter(letters):
