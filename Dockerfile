@@ -4,7 +4,7 @@ COPY pyproject.toml README.md ./
 COPY rabbitmq rabbitmq
 COPY topology topology
 COPY service service
-RUN python -m venv /opt/inturn && /opt/inturn/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/inturn && /opt/inturn/bin/pip install --no-cache-dir '.[postgres]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home inturn

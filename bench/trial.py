@@ -37,6 +37,7 @@ class Trial:
     app_spec: AppSpec = field(default_factory=lambda: AppSpec(name="bench"))  # inturn's app
     worker_flags: tuple[str, ...] = ()
     source: Path | None = None  # a checkout to run instead of the installed inturn
+    settings: dict[str, str] = field(default_factory=dict)  # more variables for the environment
 
     def sized(self, workload: Workload) -> Workload:
         keys = round(workload.keys * self.scale)
@@ -67,7 +68,7 @@ class Trial:
         ours = {"BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
         if self.source:
             ours["PYTHONPATH"] = os.pathsep.join(str(self.source / folder) for folder in SOURCE_FOLDERS)
-        return inherited | ours | self.app_spec.environment()
+        return inherited | ours | self.settings | self.app_spec.environment()
 
 
 @dataclass(frozen=True)

@@ -131,3 +131,20 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to the API of {{ $labels.app }} fail"
           description: The API's log has the causes.
+
+      - alert: InturnHistoryBehind
+        expr: >-
+          max by (app) (max_over_time(inturn_history_lag_seconds[5m])) > 300
+          or max by (app) (inturn_history_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.app }} is behind, or cannot be written"
+          description: Its records wait in the broker until that queue is full. Run `inturn doctor`.
+
+      - alert: InturnHistoryDropping
+        expr: sum by (app) (increase(inturn_history_dropped_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The archive of {{ $labels.app }} is losing records"
+          description: Its queue is full or gone. Jobs go on. Bring the archive's database back.

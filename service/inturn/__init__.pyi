@@ -28,6 +28,7 @@ from .client.errors import JobNotFound as JobNotFound
 from .client.errors import NoWorker as NoWorker
 from .client.errors import Refused as Refused
 from .client.errors import SubmitTimeout as SubmitTimeout
+from .client.errors import UnknownKey as UnknownKey
 from .client.failures import CampaignFailure as CampaignFailure
 from .client.failures import CampaignFailures as CampaignFailures
 from .client.schedules import ScheduleNotFound as ScheduleNotFound
@@ -42,6 +43,11 @@ from .wire.ended import ResultTimeout as ResultTimeout
 from .wire.errors import InturnError as InturnError
 from .wire.errors import InvalidRequest as InvalidRequest
 from .wire.errors import SignalTimeout as SignalTimeout
+from .wire.history import ActionPage as ActionPage
+from .wire.history import ArchivedJob as ArchivedJob
+from .wire.history import HistoryOff as HistoryOff
+from .wire.history import HistoryPage as HistoryPage
+from .wire.history import HistoryUnavailable as HistoryUnavailable
 from .wire.permits import Limit as Limit
 from .wire.recurring import CampaignStatus as CampaignStatus
 from .wire.recurring import ScheduleStatus as ScheduleStatus
@@ -51,3 +57,4 @@ from .wire.status import KeyStatus as KeyStatus
 from .wire.status import LimitPage as LimitPage
 from .wire.status import LimitStatus as LimitStatus
 from .wire.status import Outcome as Outcome
+from .wire.status import StuckPage as StuckPage

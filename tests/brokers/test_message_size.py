@@ -3,10 +3,11 @@
 import asyncio
 import json
 import secrets
+from contextlib import suppress
 
 import pytest
 
-from inturn import App, Client, Context, Fail
+from inturn import App, Client, Context, Fail, HistoryUnavailable
 from inturn.admin.resize import resize
 from inturn.broker import declare
 from inturn.dev.broker import EmbeddedBroker
@@ -175,3 +176,20 @@ async def test_jobs_that_are_too_large_overflow_and_come_back_through_a_resize(
 
 async def _has_a_whole_letter(letters):
     return [(each.id, len(each.body) > 900_000) for each in await letters()] == [("1", True)]
+
+
+async def test_the_archive_gets_the_longest_result(app, workers, client, tmp_path, monkeypatch):
+    monkeypatch.setenv("INTURN_HISTORY_URL", f"sqlite:///{tmp_path}/history.db")
+
+    @app.job
+    async def long() -> str:
+        return LONGEST
+
+    async def archived():
+        with suppress(HistoryUnavailable):
+            return (await client.history()).jobs
+
+    await workers.start(app)
+    await client.submit("long", key="k")
+    [job] = await eventually(archived)
+    assert (await client.archived_job(job.ref)).result == LONGEST

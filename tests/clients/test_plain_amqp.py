@@ -38,6 +38,8 @@ async def test_a_plain_publisher_gets_the_outcome_through_reply_to(app, service)
         "state": "succeeded",
         "result": {"version": "2", "size": 0},
         "error": None,
+        "args": {"version": "2"},
+        "args_count": 1,
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from inturn.machine import State
 from inturn.machine.events import DELAYED_HEADER, read_event
-from inturn.machine.state.recent import Detail, write_detail
+from inturn.machine.state.recent import Detail, read_detail, write_detail
 from inturn.machine.state.waiters import Inquiry
 from inturn.partition.outbox import address
 from inturn.partition.routing import forwarded
@@ -64,12 +64,12 @@ DETAIL = '["name",1,2,"3","oh",[["a#1","done",7]]]'
 KEPT = [
     ["add", "queued", STORED_JOB],
     ["pause_all", True],
-    ["pause", "key", "id"],
-    ["pause_forced", "forced", "id"],
+    ["pause", "key", "id", "detail"],
+    ["pause_forced", "forced", "id", "detail"],
     ["memo", "key", "{}"],
     ["minute", 20],
     ["token", "key\0id", "token", 19],
-    ["stub", "key\0id", "name", 21, 22, "digests", "seal"],
+    ["stub", "key\0id", "name", 21, 22, "digests", "seal", "labels"],
     ["hold", "key\0id", STORED_JOB],
     ["reserve", "key", "id", 23, "worker", 24, 25],
     ["inquire", 26, ["cancel", "key", "id", "address"]],
@@ -98,12 +98,12 @@ def state():
     lanes, keys, delays = state.lanes, state.keys, state.delays
     lanes.add("queued", JOB)
     keys.pause_all(True)
-    keys.pause("key", "id")
-    keys.pause_after_force("forced", "id")
+    keys.pause("key", "id", "detail")
+    keys.pause_after_force("forced", "id", "detail")
     keys.memorize("key", "{}")
     state.recent.age(20)
     state.tokens.add("key\0id", "token", 19)
-    delays.add("key\0id", "name", 21, 22, "digests", "seal")
+    delays.add("key\0id", "name", 21, 22, "digests", "seal", "labels")
     delays.hold("key\0id", JOB)
     delays.reserve("key", "id", 23, "worker", 24, 25)
     state.waiters.inquire(26, Inquiry(op="cancel", key="key", job_id="id", address="address"))
@@ -266,3 +266,8 @@ def test_the_header_of_a_delayed_body():
     assert stored == ["id", "plain", "", due, due + 3_600_000, False, 0, "t", None, None, None, True, None, None]
     job = read_event(Delivery(1, False, "key", message.body, message.properties), START).job
     assert job == Job("id", "plain", message.body.decode(), due, expires=due + 3_600_000, trace="t", delayed=True)
+
+
+def test_a_detail_with_its_number_of_steps_and_its_labels():
+    stored = '["name",1,2,"3","oh",[["a#1","done",7]],60]\n{"args":\n{}}'
+    assert read_detail(stored) == Detail("name", 1, 2, "3", "oh", [("a#1", "done", 7)], 60, '{"args":\n{}}')

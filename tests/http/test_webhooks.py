@@ -51,7 +51,10 @@ async def test_outcomes_reach_a_webhook_signed_in_order_and_through_failures(
     paths, ids, outcomes = zip(*trail, strict=True)
     assert set(paths) == {"in"}
     assert [ids.index(each) for each in ids] == [0, 0, 0, 0, 4, 5]
-    assert outcomes[0] == {"key": "k", "id": "1", "job": "sync", "state": "succeeded", "result": "é", "error": None}
+    assert outcomes[0] == {"key": "k", "id": "1", "job": "sync", "state": "succeeded", "result": "é", "error": None} | {
+        "args": {},
+        "args_count": 0,
+    }
     assert [(each["id"], each["error"]) for each in outcomes[4:]] == [("2", "no such customer"), ("3", None)]
 
     await client.submit("sync", key="gone")

@@ -30,6 +30,7 @@ KEYS = ("a", "b", "c", "naïve \N{SNOWMAN}", "with\0nul")
 class Worker:
     id = "worker"
     lease = 30_000
+    keeps_history = True
 
     def __init__(self):
         self.policies = {
@@ -91,7 +92,7 @@ _NOT_STATE = (
     "_saved",
     "_keep",
 )
-_UNORDERED = ("queues", "urgent", "_high", "low", "lots", "by_token", "usage", "holders")
+_UNORDERED = ("causes", "queues", "urgent", "_high", "low", "lots", "by_token", "usage", "holders")
 
 
 class Lots:

@@ -42,7 +42,7 @@ async def run_beside(*words):
 
 def isolate(monkeypatch, folder):
     """Hide the developer's own settings and any `inturn dev` of theirs."""
-    for name in ("URL", "APP", "MANAGEMENT_URL", "TOKEN", "PUBLIC_URL", "SIGNING_KEY", "LOG_LEVEL"):
+    for name in ("URL", "APP", "MANAGEMENT_URL", "TOKEN", "PUBLIC_URL", "SIGNING_KEY", "LOG_LEVEL", "HISTORY_URL"):
         monkeypatch.delenv(f"INTURN_{name}", raising=False)
     monkeypatch.setenv("INTURN_DEV_DIR", str(folder / "dev"))
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from itertools import count
+from unittest.mock import ANY
 
 from inturn import Context, Fail
 from inturn.partition import OutcomeSampler
@@ -46,6 +47,7 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
     assert {m["routing_key"] for m in heard} == {"failed.upgrade", "cancelled.upgrade", "succeeded.upgrade"}
     assert [json.loads(m["payload"]) for m in heard if m["routing_key"] == "succeeded.upgrade"] == [
         {"key": "sw", "id": str(n), "job": "upgrade", "state": "succeeded", "result": {"version": 2}, "error": None}
+        | {"args": ANY, "args_count": ANY}
         for n in range(total)
     ]
     [failure] = await read_until(management, failures, bool)

@@ -12,7 +12,7 @@ KEY_HEADER = "x-inturn-key"
 _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _QUEUE = re.compile(
     _APP_NAME.pattern
-    + r"\.((jobs|control|journal|overflow)\.\d{2,3}|delay\.\d+s|dead|resize|"
+    + r"\.((jobs|control|journal|overflow)\.\d{2,3}|delay\.\d+s|dead|history|resize|"
     + r"(subscription|lock)\..+|workers\..+\.\w{6})",
     re.DOTALL,
 )
@@ -36,6 +36,8 @@ class Names:
         self.layout = f"{app}.layout"
         self.epochs = f"{app}.epochs"
         self.dead = f"{app}.dead"
+        # Only workers that have an archive declare this queue.
+        self.history = f"{app}.history"
         # This queue exists only from the start of a resize to its end.
         self.resize = f"{app}.resize"
 

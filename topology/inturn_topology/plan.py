@@ -107,6 +107,11 @@ def subscription_queue(names: Names, name: str) -> Queue:
     return Queue(names.subscription(name), _OWNED | _dead_letters_to(names.dead))
 
 
+def history_queue(names: Names, max_bytes: int) -> Queue:
+    """It refuses what does not fit, so that its sender can count what is lost."""
+    return Queue(names.history, _OWNED | {"x-max-length-bytes": max_bytes, "x-overflow": "reject-publish"})
+
+
 def epochs_exchange(names: Names) -> Exchange:
     """Its bindings record how far each journal has come. Owners make them."""
     return Exchange(names.epochs, "direct")

@@ -15,6 +15,7 @@ async def remove(connection: Connection, names: Names, partitions: int, subscrip
     """
     wanted = plan(names, partitions)
     async with connection.channel(publisher_confirms=False) as channel:
+        await channel.queue_delete(names.history)
         for name in subscriptions:
             await channel.queue_delete(names.subscription(name))
         for exchange in (wanted.ready, *wanted.exchanges):

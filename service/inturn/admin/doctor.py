@@ -8,6 +8,7 @@ from typing import Any
 from inturn.admin.checks import harmful_policies, missing_objects, wrong_bindings
 from inturn.admin.failover import slow_failover
 from inturn.admin.findings import Finding, Report, fault, listed, not_checked, ok, warning
+from inturn.admin.history import check_history
 from inturn.admin.management import Management, ManagementError
 from inturn.admin.rings import check_ring
 from inturn.admin.schedules import check_schedules
@@ -86,6 +87,7 @@ class _Checks:
             "schedules": lambda: check_schedules(self._client, all_owned=self._all_owned),
             "placement": self._placement,
             "subscriptions": self._subscriptions,
+            "history": lambda: check_history(self._admin, self._names, self._workers),
             "ring": self._rings,
             "clocks": self._clocks,
         }

@@ -14,7 +14,7 @@ from inturn.broker.ports import OnLost
 from inturn.broker.urls import configured_url, parse_urls
 from inturn.wire.envelope import Message
 from inturn.wire.lazy_log import log
-from inturn_topology import DEFAULT_PARTITIONS, Names, subscriptions
+from inturn_topology import DEFAULT_PARTITIONS, Names, history, subscriptions
 from inturn_topology import declare as topology
 from inturn_topology.versions import require_version
 
@@ -60,6 +60,10 @@ class AmqpLink:
     async def is_declared(self, names: Names) -> bool:
         async with self._until_lost():
             return await topology.is_declared(self.connection, names)
+
+    async def declare_history(self, names: Names, max_bytes: int) -> None:
+        async with self._until_lost():
+            await history.declare_history(self.connection, names, max_bytes)
 
     async def declare_subscription(self, names: Names, name: str) -> None:
         async with self._until_lost():

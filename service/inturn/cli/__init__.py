@@ -1,5 +1,6 @@
 """The `inturn` command. Each command's module is imported only when it runs."""
 
+import getpass
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ import cyclopts
 
 from inturn.cli.common.exits import CommandError, Exit, exit_code_of
 from inturn.cli.common.output import escape_what_cannot_be_shown, plain, print_error, without_passwords
+from inturn.wire.actors import acting_as
 from inturn.wire.lazy_log import log
 
 # By group and name: the module that has a function of that name, and a summary for the list of commands.
@@ -25,6 +27,9 @@ _COMMANDS = {
         "submit": ("jobs.submit", "Submit one job, or a file of jobs."),
         "status": ("jobs.status", "Show the app, a key or a job, and why it waits."),
         "jobs": ("jobs.status", "Find jobs by state and name."),
+        "stuck": ("jobs.status", "List every key that is paused or held up."),
+        "history": ("jobs.history", "Search the archive of ended jobs."),
+        "actions": ("jobs.history", "Search the archive of what operators did."),
         "limits": ("jobs.limits", "Show the limits in use, with who holds them and who waits."),
         "cancel": ("jobs.control", "Cancel a job, or all that pass some filters."),
         "signal": ("jobs.control", "Send a signal, such as an approval, to one job."),
@@ -78,6 +83,8 @@ def _error_text(error: Exception) -> object:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code. A command returns its code, or None for success."""
+    # A worker or an API does not act in the name of whoever started it.
+    actor = acting_as.set(_user() if _is_brief(arguments) else None)
     try:
         _check_is_text(arguments)
         return int(build(arguments[:1])(list(arguments)) or Exit.OK)
@@ -90,6 +97,15 @@ def run(arguments: Sequence[str]) -> int:
             raise
         print_error(str(error))
         return code
+    finally:
+        acting_as.reset(actor)
+
+
+def _user() -> str:
+    try:
+        return f"user {getpass.getuser()}".encode(errors="replace").decode()
+    except (OSError, KeyError):
+        return "user"
 
 
 def _check_is_text(arguments: Sequence[str]) -> None:

@@ -1,9 +1,11 @@
 """The part of `Client` that connects, submits, and asks about one key or job."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from inturn.app.job_calls import JobToSubmit, R_co, result_reader
 from inturn.app.submissions import write_each, write_submission
@@ -12,13 +14,20 @@ from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
 from inturn.client.transport import Transport
 from inturn.wire import tracing
-from inturn.wire.envelope import JSON, Properties, checked_key
-from inturn.wire.errors import InvalidRequest
+from inturn.wire.actors import by_header
+from inturn.wire.control import NOTE_KEY
+from inturn.wire.envelope import JSON, Message, Properties, checked_key
+from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.fields import Priority, checked_id
+from inturn.wire.lazy_log import log
+from inturn.wire.near_keys import nearest
 from inturn.wire.status import KeyStatus
 from inturn.wire.submission import replaces
 from inturn.wire.times import Duration, Moment, to_seconds
 from inturn_topology import Names
+
+# Suggestions and notes are not worth a long wait for a partition or a broker that is away.
+_ASIDE_SECONDS = 2.0
 
 
 class ClientBase:
@@ -28,6 +37,7 @@ class ClientBase:
         url: str | None = None,
         *,
         timeout: Duration = "30s",
+        history_url: str | None = None,
         connection: Connection | None = None,
         clock: Callable[[], int] = client_clock,
     ) -> None:
@@ -35,6 +45,7 @@ class ClientBase:
         self.names = Names(app)
         self.clock = clock
         self._url = url
+        self.history_url = history_url
         self._timeout = to_seconds(timeout)
         self._connection = connection
         self._transport: Transport | None = None
@@ -133,11 +144,35 @@ class ClientBase:
             raise InvalidRequest("The id is empty.", "id")
         return JobHandle(self, checked_key(key), job_id)
 
-    async def status(self, key: str | int, *, history: bool = False) -> KeyStatus:
-        """What a key is doing and what waits behind it. With `history`, also what it did lately."""
-        return KeyStatus.model_validate(
-            await self.transport.ask(checked_key(key), {"op": "status", "history": history})
-        )
+    async def status(self, key: str | int, *, history: bool = False, prefix: str = "") -> KeyStatus:
+        """What a key is doing and what waits behind it.
+
+        Args:
+            history: Add what it did lately, or if it is unknown, the keys that are near it.
+            prefix: Suggest only keys that start with this.
+        """
+        reply = await self.transport.ask(checked_key(key), {"op": "status", "history": history})
+        status = KeyStatus.model_validate(reply)
+        if history and not status.known:
+            status.near = await self.near_keys(key, prefix=prefix)
+        return status
+
+    async def near_keys(self, key: str | int, *, prefix: str = "") -> list[str]:
+        """Up to five known keys that are spelled most like this one. Every partition looks, so do not poll it."""
+        request = {"op": "near", "key": (key := checked_key(key)), "prefix": prefix}
+        replies = await self.transport.ask_partitions(request, partial_after=_ASIDE_SECONDS)
+        found = {each for reply in replies for each in reply["keys"]}
+        return nearest(key, found) if found else []
+
+    async def note_action(self, action: str, key: str | None = None, id: str | None = None, **details: Any) -> None:
+        """Tell the archive, if there is one, of something that has been done and that no partition has recorded."""
+        body = to_json({"op": "note", "action": action, "id": id, "details": details})
+        message = Message(self.names.control, key or NOTE_KEY, body, Properties(JSON, headers=by_header()))
+        try:
+            async with asyncio.timeout(_ASIDE_SECONDS):
+                await self.transport.send([message], [action])
+        except (InturnError, TimeoutError) as error:
+            log.warning("action_not_archived", action=action, error=str(error))
 
     def properties(self, now: int) -> Properties:
         # The timestamp lets a job's own `expires` count from now, however long it waits in the broker.

@@ -98,19 +98,19 @@ class CampaignHandle:
             return await target.dry_run(order)
         if idempotency_key:
             order["token"] = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-        return await target.start(order)
+        return await self._noted("run", await target.start(order))
 
     async def pause(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Begin no further item. The state is "pausing" until those under way have ended."""
-        return await self._instance(instance).command("pause", run)
+        return await self._noted("pause", await self._instance(instance).command("pause", run))
 
     async def resume(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Go on with a run that is paused, or that failed because its source did."""
-        return await self._instance(instance).command("resume", run)
+        return await self._noted("resume", await self._instance(instance).command("resume", run))
 
     async def cancel(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Skip the remaining items. The state is "stopping" until those under way have ended."""
-        return await self._instance(instance).command("cancel", run)
+        return await self._noted("cancel", await self._instance(instance).command("cancel", run))
 
     async def wait(
         self, timeout: Duration | None = None, *, instance: str | int | None = None, run: str | None = None
@@ -138,6 +138,10 @@ class CampaignHandle:
         if status.id is None:
             raise JobNotFound(f"{target} has never run.")
         return await read_failures(self._read_letters, self.name, status.kind, status.id, status.failed)
+
+    async def _noted(self, verb: str, status: CampaignStatus) -> CampaignStatus:
+        await self._client.note_action(f"{verb}_campaign", campaign=self.name, instance=status.instance, run=status.id)
+        return status
 
     def _instance(self, instance: str | int | None) -> "_Instance":
         return _Instance(self._client, self.name, None if instance is None else checked_label(instance, "instance"))

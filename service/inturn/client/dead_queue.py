@@ -40,6 +40,8 @@ from inturn.wire.parts import split
 # The largest prefetch there is.
 WINDOW = 65_535
 _BATCH = 500
+# More letters than this at once are one action in the archive, and not one for each key.
+_NOTED_ONE_BY_ONE = 100
 
 
 Batch = list[tuple[DeadLetter, Delivery]]
@@ -143,6 +145,7 @@ class DeadQueueMixin(ClientBase):
 
     async def _remove(self, wanted: DeadFilter, *, retry: bool, resume: bool, dry_run: bool) -> DeadLetterReport:
         refs: list[str] = []
+        jobs: list[tuple[str, str | None]] = []
         skipped: list[Skipped] = []
 
         async def remove(batch: Batch) -> Batch:
@@ -155,6 +158,8 @@ class DeadQueueMixin(ClientBase):
                 else:
                     chosen.append((letter, delivery))
                     refs.append(letter.ref)
+                    if len(jobs) < _NOTED_ONE_BY_ONE:
+                        jobs.append((letter.key, letter.id))
             if dry_run:
                 return []
             if retry and chosen:
@@ -162,9 +167,22 @@ class DeadQueueMixin(ClientBase):
                 await self.transport.send(retries, [message.properties.message_id or "" for message in retries])
             return chosen
 
-        async with self._dead_queue() as queue:
-            await queue.scan(remove)
+        try:
+            async with self._dead_queue() as queue:
+                await queue.scan(remove)
+        finally:
+            if refs and not dry_run:
+                await self._note_removal("retry_dead" if retry else "drop_dead", wanted, jobs, len(refs))
         return DeadLetterReport(count=len(refs), refs=refs, skipped=skipped)
+
+    async def _note_removal(
+        self, action: str, wanted: DeadFilter, jobs: list[tuple[str, str | None]], count: int
+    ) -> None:
+        if count == len(jobs):
+            await asyncio.gather(*(self.note_action(action, key, job_id) for key, job_id in jobs))
+        else:
+            filters = wanted.model_dump(mode="json", exclude={"refs", "reason"}, exclude_none=True)
+            await self.note_action(action, count=count, filters=filters)
 
     @asynccontextmanager
     async def _dead_queue(self) -> AsyncIterator[DeadQueue]:

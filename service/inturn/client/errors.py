@@ -2,6 +2,7 @@
 
 from inturn.broker import BrokerUnavailable
 from inturn.wire.errors import InturnError
+from inturn.wire.near_keys import did_you_mean_key
 
 
 class AppNotFound(InturnError, LookupError):
@@ -29,6 +30,17 @@ class NoWorker(InturnError, TimeoutError):
 
 class JobNotFound(InturnError, LookupError):
     """The key has no job with this id, or has forgotten it."""
+
+
+class UnknownKey(InturnError, LookupError):
+    """The key has had no job lately, and one that looks just like it has."""
+
+    def __init__(self, key: str, near: list[str]) -> None:
+        super().__init__(
+            f'Key "{key}" is unknown, so it is not paused.{did_you_mean_key(near)} To pause it ahead of its first job, '
+            "say that it is new: new=True, ?new=true or --new."
+        )
+        self.near = near
 
 
 class Refused(InturnError):

@@ -13,11 +13,10 @@ from inturn.client.base import ClientBase
 from inturn.client.errors import AppNotFound, NoWorker, Refused
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.control import Find, JobFilter
-from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.presence import EVERYONE, WorkerStatus
-from inturn.wire.status import CancelReport, JobPage, JobState, JobStatus, KeyStatus, PartitionStatus, UnfinishedState
+from inturn.wire.status import CancelReport, JobPage, JobState, JobStatus, PartitionStatus, UnfinishedState
 from inturn.wire.times import format_instant
 from inturn.wire.values.packing import pack_arguments
 from inturn_topology import RUNGS
@@ -95,13 +94,6 @@ class OperationsMixin(ClientBase):
             unread=any(reply["unread"] for reply in replies),
             unchecked=sum(reply["unchecked"] for reply in replies),
         )
-
-    async def pause(self, key: str | int) -> KeyStatus:
-        """Let no further job of this key begin. One that has begun runs to its end."""
-        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), {"op": "pause"}))
-
-    async def resume(self, key: str | int) -> KeyStatus:
-        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), {"op": "resume"}))
 
     async def pause_app(self) -> None:
         """Let no further job of any key begin."""

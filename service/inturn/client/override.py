@@ -5,12 +5,15 @@ It has to be the whole process: a thread that a step starts inherits nothing by 
 
 import threading
 from contextvars import ContextVar
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary
 
 from inturn.client.transport import Transport
 from inturn.wire.times import wall_clock
 from inturn_topology import Names
+
+if TYPE_CHECKING:
+    from inturn.history.search import Archive
 
 
 class BrokerOverride(Protocol):
@@ -21,6 +24,8 @@ class BrokerOverride(Protocol):
 
     def transport(self, client: object, url: str | None, names: Names, timeout: float) -> Transport:
         """The client's transport for the running event loop."""
+
+    def archive(self, app: str) -> "Archive": ...
 
     def take_transport(self, client: object) -> Transport | None: ...
 

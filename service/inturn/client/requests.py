@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from inturn.broker import BrokerUnavailable, Publisher
 from inturn.client.connection import Connection
 from inturn.client.errors import JobNotFound, Refused
+from inturn.wire.actors import by_header
 from inturn.wire.envelope import JSON, Message, Properties
 from inturn.wire.errors import InturnError
 
@@ -31,6 +32,7 @@ class OpenRequest:
     ) -> None:
         """`withdrawal` is sent in the name of a request that is given up unanswered."""
         self._withdrawal = withdrawal
+        self._headers = by_header()
         self.replies: list[Reply] = []
         self.confirmed = False
         self.done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
@@ -80,7 +82,10 @@ class OpenRequest:
     def ask(self, reply_to: str) -> None:
         self._publisher.abandon(self._token)
         self._withdraw()
-        self.confirmed, self._properties = False, Properties(JSON, self._correlation_id, reply_to)
+        self.confirmed, self._properties = (
+            False,
+            Properties(JSON, self._correlation_id, reply_to, headers=self._headers),
+        )
         self._token = self._publisher.send(
             Message(self._exchange, self._key, self._body(), self._properties), self._sent
         )

@@ -96,7 +96,9 @@ class SchedulesMixin(ClientBase):
             args=packed_arguments(args),
             expires=None if expires is None else _checked("expires", lambda: to_millis(expires)),
         )
-        return (await self._change(SCHEDULE_KEY + name, name, "put", entry))[0]
+        status = (await self._change(SCHEDULE_KEY + name, name, "put", entry))[0]
+        await self.note_action("put_schedule", schedule=name, cron=entry.cron[:200], timezone=timezone, job=entry.job)
+        return status
 
     async def pause_schedule(self, name: str | int) -> ScheduleStatus:
         """Fire it no more until it is resumed, through restarts and deploys. It may be one that the code declares."""
@@ -113,13 +115,16 @@ class SchedulesMixin(ClientBase):
             if name in (calendar := await read_calendar(self)).progress:
                 raise Refused(f'The app\'s code declares "{name}". Remove it there, or pause it.')
             raise self._not_found(name, calendar)
+        await self.note_action("delete_schedule", schedule=name)
 
     async def _pause_or_resume(self, name: str, verb: Verb) -> ScheduleStatus:
         changed, calendar = await asyncio.gather(self._change(SCHEDULE_KEY + name, name, verb), read_calendar(self))
         # A deploy may have declared a name that was in use already. Then both are meant.
         if name in calendar.progress:
             await self._change(CALENDAR, name, verb)
-        return changed[0] if changed else await self.schedule(name)
+        status = changed[0] if changed else await self.schedule(name)
+        await self.note_action(f"{verb}_schedule", schedule=name)
+        return status
 
     async def _change(self, key: str, name: str, verb: Verb, entry: Entry | None = None) -> list[ScheduleStatus]:
         args = {"name": name, "verb": verb, "entry": entry}

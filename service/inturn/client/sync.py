@@ -100,8 +100,10 @@ class SyncTicket:
 class SyncClient:
     """`Client` with blocking calls. Threads may share one, and it survives a fork."""
 
-    def __init__(self, app: str, url: str | None = None, *, timeout: Duration = "30s") -> None:
-        self._new = partial(Client, app, url, timeout=timeout)
+    def __init__(
+        self, app: str, url: str | None = None, *, timeout: Duration = "30s", history_url: str | None = None
+    ) -> None:
+        self._new = partial(Client, app, url, timeout=timeout, history_url=history_url)
         self._clients = {os.getpid(): self._new()}
 
     @property
@@ -120,6 +122,11 @@ class SyncClient:
     status = _blocking(Client.status)
     deliver = _blocking(Client.deliver)
     jobs = _blocking(Client.jobs)
+    stuck_keys = _blocking(Client.stuck_keys)
+    near_keys = _blocking(Client.near_keys)
+    history = _blocking(Client.history)
+    archived_job = _blocking(Client.archived_job)
+    actions = _blocking(Client.actions)
     cancel_where = _blocking(Client.cancel_where)
     pause = _blocking(Client.pause)
     resume = _blocking(Client.resume)

@@ -13,6 +13,7 @@ class RunningDev(BaseModel):
     app: str
     url: str
     management_url: str
+    history_url: str | None = None
 
 
 def dev_home() -> Path:

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from inturn.app.app import App
 from inturn.broker.urls import configured_url, parse_urls
-from inturn.http import callbacks, caller, campaigns, dead, health, hooks, keys, operations
+from inturn.http import callbacks, caller, campaigns, dead, health, history, hooks, keys, operations
 from inturn.http.access import ApiClient
 from inturn.http.asyncapi import asyncapi
 from inturn.http.auth import AuthMiddleware
@@ -82,7 +82,7 @@ def create_api(
         "/v1/jobs", submit_jobs, methods=["POST"], status_code=202, tags=["Jobs and keys"], operation_id="submit_jobs"
     )
     api.router.routes.append(submitting)
-    for part in (caller, callbacks, hooks, keys, dead, campaigns, operations, health, metrics):
+    for part in (caller, callbacks, hooks, keys, history, dead, campaigns, operations, health, metrics):
         api.include_router(part.router)
     api.include_router(overview_router(overviews))
     api.include_router(page_router)

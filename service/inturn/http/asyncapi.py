@@ -13,7 +13,16 @@ from inturn.http.schemas import SCHEMAS, job_schemas, reference
 from inturn.wire import control, dead
 from inturn.wire.callbacks import CallbackAnswer, CallbackReceipt
 from inturn.wire.envelope import JSON, KIND_HEADER
-from inturn.wire.status import CancelReport, JobStatus, KeyStatus, LimitPage, Outcome, PartitionStatus, Refusal
+from inturn.wire.status import (
+    CancelReport,
+    JobStatus,
+    KeyStatus,
+    LimitPage,
+    Outcome,
+    PartitionStatus,
+    Refusal,
+    StuckPage,
+)
 
 Model = type[BaseModel]
 
@@ -30,6 +39,7 @@ _REQUESTS: dict[str, tuple[str, Model, tuple[Model, ...]]] = {
     "deliver": ("control", control.Deliver, (CallbackReceipt, Refusal)),
     "cancelWhere": ("partitions", control.CancelWhere, (CancelReport,)),
     "limits": ("partitions", control.ListLimits, (LimitPage,)),
+    "stuck": ("partitions", control.ListStuck, (StuckPage,)),
     "stats": ("partitions", control.Stats, (PartitionStatus,)),
     "pauseApp": ("partitions", control.PauseApp, (PartitionStatus,)),
 }

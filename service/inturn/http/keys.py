@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field, StrictBool
 
 from inturn.http.access import Connected
+from inturn.http.auth import TOKEN
 from inturn.http.bodies import described_by, read_body, read_model
 from inturn.http.parameters import Resume, Segment, Wait, idempotency_key_of, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
@@ -17,7 +18,7 @@ from inturn.wire.control import JobFilter
 from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
-from inturn.wire.status import FINAL_STATES, CancelReport, JobPage, JobState, JobStatus, KeyStatus
+from inturn.wire.status import FINAL_STATES, CancelReport, JobPage, JobState, JobStatus, KeyStatus, StuckPage
 
 router = APIRouter(
     prefix="/v1", tags=["Jobs and keys"], dependencies=[Depends(only_known_parameters)], route_class=GuardedRoute
@@ -34,6 +35,16 @@ async def find_jobs(
 ) -> JobPage:
     """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
     return await client.jobs(state=state, job=job or None, limit=limit, after=after)
+
+
+@router.get("/stuck")
+async def list_stuck_keys(
+    client: Connected,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
+    after: Annotated[str | None, Query(description="The previous page's `next`.")] = None,
+) -> StuckPage:
+    """The keys that are paused, or held up by a job that fails, has diverged or waits, in order of key."""
+    return await client.stuck_keys(limit=limit, after=after)
 
 
 class BulkCancel(JobFilter):
@@ -57,15 +68,20 @@ async def cancel_jobs(request: Request, client: Connected) -> BulkCancelReport:
 
 
 @router.get("/keys/{key}")
-async def key_status(client: Connected, key: Segment, history: bool = False) -> KeyStatus:
-    """What a key is doing and what waits behind it. With `history`, also what it did lately."""
-    return await client.status(key, history=history)
+async def key_status(request: Request, client: Connected, key: Segment, history: bool = False) -> KeyStatus:
+    """What a key is doing and what waits behind it. With `history`, also what it did lately, or the keys near it."""
+    return await client.status(key, history=history, prefix=request.scope[TOKEN].key_prefix or "")
 
 
 @router.post("/keys/{key}/pause")
-async def pause_key(client: Connected, key: Segment) -> KeyStatus:
-    """Let no further job of this key begin. One that has begun runs to its end."""
-    return await client.pause(key)
+async def pause_key(
+    request: Request,
+    client: Connected,
+    key: Segment,
+    new: Annotated[bool, Query(description="The key is meant as it is, even if it has had no job yet.")] = False,
+) -> KeyStatus:
+    """Let no further job of this key begin. 404 if it is unknown, and a known key looks just like it."""
+    return await client.pause(key, new=new, prefix=request.scope[TOKEN].key_prefix or "")
 
 
 @router.post("/keys/{key}/resume")

@@ -15,6 +15,7 @@ from inturn.broker import BrokerError
 from inturn.client.errors import AppNotFound, NoWorker, Refused, SubmitTimeout
 from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InturnError, InvalidRequest, TooLargeForBroker
+from inturn.wire.history import HistoryOff, HistoryUnavailable
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -72,7 +73,9 @@ async def problem_for(request: Request, error: Exception) -> Response:
             return _invalid_parameter(error)
         case SubmitTimeout() if request.url.path.endswith("/v1/jobs"):
             return problem(503, str(error), unconfirmed=[{"key": key, "id": id} for key, id in error.unconfirmed])
-        case BrokerError() | NoWorker() | AppNotFound() | ResultTimeout():
+        case HistoryOff():
+            return problem(501, str(error))
+        case BrokerError() | HistoryUnavailable() | NoWorker() | AppNotFound() | ResultTimeout():
             return problem(503, str(error))
         case Refused(kind="busy"):
             return problem(503, str(error))

@@ -24,6 +24,7 @@ NEEDS = {
     **_each("find_jobs key_status job_status list_dead_letters show_dead_letter", "read"),
     **_each("overview list_limits list_workers list_partitions backlog doctor", "read"),
     **_each("list_schedules schedule_status list_campaigns campaign_status list_instances campaign_failures", "read"),
+    **_each("list_stuck_keys search_history show_archived_job search_actions", "read"),
     **_each("campaign_failures_csv", "read", "payloads"),
     **_each("pause_app resume_app pause_key resume_key cancel_job cancel_jobs retry_job", "operate"),
     **_each("retry_dead_letters drop_dead_letters retry_dead_letter drop_dead_letter", "operate"),
@@ -56,6 +57,8 @@ def check_route(request: Request, route: str) -> None:
         if "key" not in request.path_params:
             raise Forbidden(token, f'reaches only keys that start with "{token.key_prefix}", and this call names none.')
         _check_key(token, unquote(request.path_params["key"]))
+    if "meta" in request.query_params:
+        require(token, "payloads", "a search in meta")
     if "reason" in request.query_params:
         require(token, "payloads", "a search in errors")
 

@@ -14,6 +14,7 @@ from inturn.http.auth import TOKEN, below_root
 from inturn.http.payloads import as_shown
 from inturn.http.problems import HttpError, problem_for
 from inturn.http.rights import check_route
+from inturn.wire.actors import acting_as
 
 _request: ContextVar[Request] = ContextVar("inturn_request")
 
@@ -27,9 +28,11 @@ class GuardedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            status, previous = 500, _request.set(request)
+            status, previous, actor = 500, _request.set(request), acting_as.set(None)
             try:
                 check_route(request, self.name)
+                if token := request.scope.get(TOKEN):
+                    acting_as.set(token.name or "INTURN_TOKEN")
                 response = await handle(request)
                 status = response.status_code
                 return response
@@ -38,6 +41,7 @@ class GuardedRoute(APIRoute):
                 raise
             finally:
                 _request.reset(previous)
+                acting_as.reset(actor)
                 if request.method != "GET" and self.name != "deliver_callback":
                     record_action(request, self.name, status)
 

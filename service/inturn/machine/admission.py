@@ -93,8 +93,8 @@ class Admission:
         if job := state.lanes.queued(key, job_id):
             self._scheduler.withdraw_queued(key, job)
         elif stub := state.delays.stub(ident):
+            job = state.delays.job_to_show(stub)
             self._delay_scheduler.drop(key, ident)
-            return Job(job_id, stub.name, "", stub.due)
         return job
 
     def _is_newer(self, submit: Submit, replacing: Replacing, ident: str) -> bool:

@@ -13,6 +13,7 @@ import orjson
 
 from inturn.machine.effects import Effects
 from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, BodyReturned
+from inturn.machine.labels import JobLabels
 from inturn.machine.reservations import LEAD_MS
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
@@ -20,6 +21,7 @@ from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
 from inturn.machine.state.digests import digests_of
 from inturn.wire.envelope import KIND_HEADER, Outgoing
+from inturn.wire.limits import DELAYED_LABEL_BYTES
 from inturn.wire.stored import write_job
 from inturn.wire.submission import Job, new_id
 from inturn_topology import rung_for
@@ -29,11 +31,12 @@ _PER_TICK = 5_000
 
 
 class DelayScheduler:
-    def __init__(self, state: State, effects: Effects, scheduler: LaneScheduler) -> None:
+    def __init__(self, state: State, effects: Effects, scheduler: LaneScheduler, labels: JobLabels) -> None:
         self._state = state
         self._delays = state.delays
         self._effects = effects
         self._scheduler = scheduler
+        self._labels = labels
         self._seal = new_id()[:16]
         # A heap of the stubs that are nearly due, and how many of those each key has.
         self._near: list[Stub] = []
@@ -53,7 +56,8 @@ class DelayScheduler:
     def add(self, key: str, job: Job, now: int) -> None:
         ident, seqno = ident_of(key, job.id), self._state.seqnos.next()
         self._scheduler.reservations.withdraw(key)
-        self._delays.add(ident, job.name, job.due, seqno, digests_of(job), self._seal)
+        labels = self._labels.to_keep(key, job) if self._delays.label_bytes < DELAYED_LABEL_BYTES else None
+        self._delays.add(ident, job.name, job.due, seqno, digests_of(job), self._seal, labels or None)
         self._place(key, ident, seqno, self._seal, job, now)
 
     def body_returned(self, event: BodyReturned, now: int) -> None:

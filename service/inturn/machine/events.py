@@ -8,6 +8,7 @@ import orjson
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from inturn.wire import dead
+from inturn.wire.actors import BY_HEADER, MAX_BY_CHARS
 from inturn.wire.bodies import check_size, read_object
 from inturn.wire.callbacks import check_mailbox_key
 from inturn.wire.control import Deliver, Expect, KeyRequest, PartitionRequest, Withdraw, read_request
@@ -55,6 +56,8 @@ class Asked(NamedTuple):
     key: str
     request: KeyRequest | PartitionRequest
     address: Address | None
+    by: str | None = None
+    """Who asks, or "" for an operator who gave no name. None if it is one of inturn's own jobs."""
 
 
 class CallbackArrived(NamedTuple):
@@ -185,7 +188,9 @@ def _read_request(key: str, delivery: Delivery, fields: dict[str, Any]) -> Asked
         return CallbackArrived(key, request.body.encode(), request.content_type, address)
     if isinstance(request, Expect) and not address:
         raise InvalidRequest("To wait for a callback, set the reply_to property.")
-    return Asked(key, request, address)
+    headers = delivery.properties.headers
+    by = headers.get(BY_HEADER, None if KEY_HEADER in headers else "")
+    return Asked(key, request, address, by[:MAX_BY_CHARS] if isinstance(by, str) else None)
 
 
 def _read_kind(key: str, delivery: Delivery) -> Event:

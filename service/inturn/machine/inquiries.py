@@ -6,6 +6,7 @@ the job may be unread, and a cancel stays on record until the probe does come ba
 """
 
 from itertools import takewhile
+from typing import NamedTuple
 
 from inturn.machine.admission import Admission
 from inturn.machine.effects import Effects
@@ -20,10 +21,18 @@ from inturn.wire.internal import Probe, outgoing
 from inturn.wire.limits import MAX_INQUIRIES
 
 PROBE_WAIT_MS = 500
+_MOST_AWAITING_LOTS = 20
+_LOTS = "lots"
 _FOR_OUTCOME = ("result", "latest_result")
 # These stay on record until their job has been read, or is known not to exist.
 _LASTING = ("cancel", "signal")
 _UNREAD = "the partition has a backlog in the broker, and the job, if it was submitted, is in it"
+
+
+class _AwaitingLots(NamedTuple):
+    inquiry: Inquiry
+    unread: bool
+    until: int
 
 
 class Inquiries:
@@ -40,6 +49,8 @@ class Inquiries:
         self._probe: int | None = None
         self._awaited_since: int | None = None
         self.timers = Timers()
+        # Questions whose answer waits for bodies from the overflow queue. If they are lost, their senders ask again.
+        self._awaiting_lots: list[_AwaitingLots] = []
 
     def take_over(self, now: int) -> int:
         """Returns the seqno of a probe that is behind the whole backlog."""
@@ -87,9 +98,18 @@ class Inquiries:
             if inquiries:
                 self._send_probe(now)
 
+    def lot_fetched(self) -> None:
+        if self._awaiting_lots:
+            self.timers.set(_LOTS, 0)
+
     def tick(self, now: int) -> None:
-        for seqno in map(int, self.timers.due(now)):
-            inquiry = self._waiters.inquiries[seqno]
+        for name in self.timers.due(now):
+            if name == _LOTS:
+                awaiting, self._awaiting_lots = self._awaiting_lots, []
+                for each in awaiting:
+                    self._answer(each.inquiry, now, unread=each.unread, until=each.until)
+                continue
+            inquiry = self._waiters.inquiries[seqno := int(name)]
             self._answer(inquiry, now, unread=True)
             if inquiry.op in _LASTING:
                 self._waiters.inquire(seqno, inquiry._replace(address=None))
@@ -133,19 +153,24 @@ class Inquiries:
             self._waiters.unwatch(ident, inquiry.address)
             self._not_found(inquiry)
 
-    def _answer(self, inquiry: Inquiry, now: int, *, unread: bool) -> None:
+    def _answer(self, inquiry: Inquiry, now: int, *, unread: bool, until: int | None = None) -> None:
         op, key, job_id, address = inquiry
         if not address:
             return
-        if job_id is None:
-            self._limits.answer(address, key, self._views.key(key, now, history=op == "history", unread=unread))
-        elif view := self._views.job(key, job_id, now, steps=op == "history"):
+        views, history, until = self._views, op == "history", until or now + PROBE_WAIT_MS
+        views.labels.lacked_a_lot = False
+        view = views.key(key, now, history=history) if job_id is None else views.job(key, job_id, now, steps=history)
+        may_wait = op not in _LASTING and now < until and len(self._awaiting_lots) < _MOST_AWAITING_LOTS
+        if views.labels.lacked_a_lot and may_wait:
+            self._awaiting_lots.append(_AwaitingLots(inquiry, unread, until))
+            self.timers.set(_LOTS, self._awaiting_lots[0].until)
+        elif view:
             if op in _LASTING:
                 self._effects.answer(address, view | {"unread": unread}, must_arrive=True)
             else:
                 self._limits.answer(address, key, view | {"unread": unread})
         elif unread:
-            cancelling = ident_of(key, job_id) in self._waiters.cancels
+            cancelling = ident_of(key, job_id or "") in self._waiters.cancels
             view = {"key": key, "id": job_id, "state": "queued", "reason": _UNREAD}
             self._effects.answer(address, view | {"unread": True, "cancelling": cancelling}, must_arrive=op in _LASTING)
         else:

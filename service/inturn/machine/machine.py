@@ -1,12 +1,14 @@
 """The one way into a partition's state: it takes events and the time, and `take` hands back the effects."""
 
 from collections.abc import Callable, Set
+from itertools import chain
 from typing import Literal
 
 from pydantic_core import to_json
 
 from inturn.machine import former_limiters
 from inturn.machine.admission import Admission
+from inturn.machine.archive import ArchiveRecords
 from inturn.machine.bulk import BulkRequests
 from inturn.machine.callbacks import Callbacks
 from inturn.machine.delays import DelayScheduler
@@ -24,6 +26,7 @@ from inturn.machine.events import (
 )
 from inturn.machine.inquiries import Inquiries
 from inturn.machine.joining import Joining
+from inturn.machine.labels import JobLabels
 from inturn.machine.launch import Launch
 from inturn.machine.leases import Leases
 from inturn.machine.limit_views import LimitViews
@@ -63,18 +66,20 @@ class Machine:
         self._effects = effects = Effects(state)
         self._worker = worker
         self._place = {"partition": partition, "partitions": partitions}
-        self._outcomes = outcomes = Outcomes(state, effects, worker)
+        labels = JobLabels(state, worker, lots)
+        self._archive = ArchiveRecords(state, effects, labels, partition)
+        self._outcomes = outcomes = Outcomes(state, effects, worker, labels, self._archive)
         self._paging = Paging(state, effects, memory, lots, partition)
         self._permits = permits = Permits(state, effects, partition, partitions)
         self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes, self._paging, permits)
         self._leases = Leases(state, effects, scheduler)
-        self._delay_scheduler = DelayScheduler(state, effects, scheduler)
+        self._delay_scheduler = DelayScheduler(state, effects, scheduler, labels)
         self._callbacks = Callbacks(state, effects, outcomes)
         self._joining = Joining(state, effects)
         self._limiter = Limiter(state, effects, partitions)
         self._limit_views = LimitViews(state, effects, permits, self._limiter)
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
-        self._views = Views(state, worker, self._leases, scheduler, partition)
+        self._views = Views(state, worker, self._leases, scheduler, labels, partition)
         self._inquiries = Inquiries(state, effects, outcomes, self._admission, self._views, self._limit_views)
         self._bulk = BulkRequests(state, effects, self._admission, scheduler, self._views, self._place)
         self._backlog_probe = self._control_probe = 0
@@ -99,8 +104,11 @@ class Machine:
         match event:
             case BodyReturned():
                 self._delay_scheduler.body_returned(event, now)
-            case Asked(key, request, address):
+            case Asked(key, request, address, by):
+                logged = len(self._state.log)
                 self._request(key, request, address, now)
+                if by is not None and self._worker.keeps_history:
+                    self._archive.asked(key, request, by, self._state.log[logged:], now)
             case CallbackArrived():
                 self._callbacks.deliver(event, now)
             case Signalled(key, job_id, name, value):
@@ -254,6 +262,7 @@ class Machine:
     def lot_fetched(self, lot_id: str) -> None:
         """The lot that its `LotReader` lacked is at hand now, or has been found missing."""
         self._scheduler.ready.lot_fetched(lot_id)
+        self._inquiries.lot_fetched()
 
     @property
     def lot_ids(self) -> Set[str]:
@@ -271,6 +280,7 @@ class Machine:
         """
         if not committed:
             self._permits.flush()
+            self._archive.flush()
         return self._effects.take(committed=committed)
 
     @property
@@ -325,6 +335,7 @@ class Machine:
     def status(self) -> View:
         state, views, full = self._state, self._views, self.is_full
         diverged = [key for key, active in state.lanes.active.items() if active.diverged]
+        stuck = self._stuck_keys()
         return self._place | {
             "owner": self._worker.id,
             "paused": state.keys.all_paused,
@@ -337,8 +348,14 @@ class Machine:
             "short_of_memory": bool(self._scheduler.ready.short_of_memory),
             "diverged": len(diverged),
             "unplaced": self._scheduler.placement.view(),
-            "stuck": views.stuck(diverged, state.lanes.keys_with_queues() if full else views.blocked_keys()),
+            "stuck": views.stuck(diverged, stuck),
+            "stuck_count": len(stuck),
         }
+
+    def _stuck_keys(self) -> dict[str, None]:
+        """While the partition is full, every key that has jobs waiting keeps others unread."""
+        crowding = self._state.lanes.keys_with_queues() if self.is_full else ()
+        return dict.fromkeys(chain(self._views.blocked_keys(), crowding))
 
     def _request(
         self,
@@ -393,6 +410,10 @@ class Machine:
                 self._effects.answer(address, self._place | {"limits": self._limit_views.listing(request)})
             case control.Place():
                 self._effects.answer(address, dict(self._place))
+            case control.ListStuck():
+                self._effects.answer(address, self._place | self._views.stuck_page(request, self._stuck_keys()))
+            case control.Near():
+                self._effects.answer(address, self._place | {"keys": self._views.near(request)})
             case control.Stats():
                 self._effects.answer(address, self.status())
 
@@ -435,6 +456,7 @@ class Machine:
 
     def _pause(self, key: str, pause: bool, address: Address | None, now: int) -> None:
         keys = self._state.keys
+        was_paused = key in keys.paused
         if pause and key not in keys.paused:
             if len(keys.paused) >= limits.MAX_PAUSED_KEYS:
                 self._effects.refuse(address, "busy", "Too many keys are paused. Pause the whole app instead.")
@@ -444,4 +466,5 @@ class Machine:
         elif not pause and key in keys.paused:
             keys.resume(key)
         self._scheduler.review(key)
-        self._effects.answer(address, self._views.key(key, now), must_arrive=True)
+        if address:
+            self._effects.answer(address, self._views.key(key, now) | {"was_paused": was_paused}, must_arrive=True)

@@ -7,8 +7,10 @@ from typing import Any
 
 import orjson
 
+from inturn.machine.archive import ArchiveRecords
 from inturn.machine.effects import Effects
 from inturn.machine.events import Bad
+from inturn.machine.labels import JobLabels
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
@@ -17,21 +19,27 @@ from inturn.machine.state.waiters import replaced
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import dead
 from inturn.wire.callbacks import withdrawals
-from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, reply_address
+from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, is_of_a_job, reply_address
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
-from inturn.wire.limits import MAX_ERROR_CHARS, MAX_RESUME_BYTES
+from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
+from inturn.wire.limits import LISTED_STEPS, MAX_ERROR_CHARS, MAX_RESUME_BYTES
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
-_STEPS_KEPT = 50
+# Of the job that has paused its key.
+_STEPS_OF_A_CAUSE = 5
 
 
 class Outcomes:
-    def __init__(self, state: State, effects: Effects, worker: WorkerInfo) -> None:
+    def __init__(
+        self, state: State, effects: Effects, worker: WorkerInfo, labels: JobLabels, archive: ArchiveRecords
+    ) -> None:
         self._state = state
         self._effects = effects
         self._worker = worker
+        self._labels = labels
+        self._archive = archive
 
     def end(
         self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None, *, log: bool = True
@@ -40,11 +48,14 @@ class Outcomes:
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
         started = active.started if active else None
-        if finish.result or finish.error or job.submitter or (active and active.records):
-            steps, submitter = active and steps_of(active), [job.submitter] if job.submitter else []
-            detail = write_detail(name, started, now, finish.result, finish.error, steps, *submitter)
+        if finish.result or finish.error or (active and active.records):
+            detail = _detail(name, finish, now, active, LISTED_STEPS)
         else:
             detail = _bare_detail(name, started, now)
+        if labels := self._labels.to_keep(key, job):
+            detail = f"{detail}\n{labels}"
+        if self._worker.keeps_history and not name.startswith(INTERNAL):
+            self._archive.job_ended(key, job, finish, now, active, labels)
         # A job and its replacement share an id, which goes on naming the one that is left.
         is_last = not (state.lanes.holds(key, job.id) or ident in state.delays.stubs)
         if is_last:
@@ -65,14 +76,20 @@ class Outcomes:
                 effects.send(withdrawal)
         if watchers := state.waiters.watchers:
             if ident in watchers and (is_last or not active):
-                self._tell_watchers(ident, _outcome(key, job, finish))
+                self._tell_watchers(ident, _outcome(key, job, finish), labels)
             if active and replaced(ident) in watchers:
-                self._tell_watchers(replaced(ident), _outcome(key, job, finish))
+                self._tell_watchers(replaced(ident), _outcome(key, job, finish), labels)
         topic = f"{outcome_state}.{name}"
         if self._worker.should_publish(topic, now) and not name.startswith(INTERNAL):
-            effects.send(Outgoing.of("outcomes", topic, _outcome(key, job, finish), headers=_trace_of(job)))
+            outcome = _labelled(_outcome(key, job, finish), labels)
+            effects.send(Outgoing.of("outcomes", topic, outcome, headers=_trace_of(job)))
         if (policy := self._worker.roster.policies.get(name)) and policy.then:
-            self._submit_follower(key, job, finish, policy.then)
+            self._submit_follower(key, job, _labelled(_outcome(key, job, finish), labels), policy.then)
+
+    def cause_of_pause(self, key: str, finish: Finish, now: int, active: Active) -> str:
+        """The detail that a key keeps for as long as this job's end holds it paused."""
+        detail = _detail(active.job.name, finish, now, active, _STEPS_OF_A_CAUSE)
+        return f"{detail}\n{self._labels.to_keep(key, active.job)}"
 
     def repeat(self, key: str, job_id: str, address: Address | None) -> None:
         """Tell someone the outcome of a job that ended earlier."""
@@ -84,7 +101,7 @@ class Outcomes:
             outcome |= {"job": detail.name, "result": fragment(detail.result), "error": detail.error}
         else:
             outcome |= {"result": None, "error": None, "forgotten": True}
-        self._effects.reply(address, orjson.dumps(outcome))
+        self._tell(address, outcome, detail.labels if detail else "")
 
     def reject(self, bad: Bad, now: int) -> None:
         """Keep a message that cannot be read, byte for byte, and tell its sender."""
@@ -118,10 +135,14 @@ class Outcomes:
         paths = sorted({path for policy in policies for path in policy.secrets})
         return {dead.SECRETS: orjson.dumps(paths).decode()} if paths else {}
 
-    def _tell_watchers(self, ident: str, outcome: bytes) -> None:
+    def _tell_watchers(self, ident: str, outcome: dict[str, Any], labels: str) -> None:
         for address in self._state.waiters.watchers[ident]:
-            self._effects.reply(address, outcome)
+            self._tell(address, outcome, labels)
         self._state.waiters.unwatch(ident, None)
+
+    def _tell(self, address: Address, outcome: dict[str, Any], labels: str) -> None:
+        # A job knows what it has submitted, and would have to store it again.
+        self._effects.reply(address, _labelled(outcome, "" if is_of_a_job(address) else labels))
 
     def _dead_letter(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
         self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)
@@ -144,11 +165,11 @@ class Outcomes:
             headers[dead.STEPS] = steps
         self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))
 
-    def _submit_follower(self, key: str, job: Job, finish: Finish, follower: str) -> None:
+    def _submit_follower(self, key: str, job: Job, outcome: bytes, follower: str) -> None:
         # A lane of its own for each key: a key's outcomes keep their order, and never hold up its jobs.
         follower_key = f"{follower}.{blake2b(key.encode(), digest_size=10).hexdigest()}"
         follower_id = blake2b(orjson.dumps([key, job.id, job.generation, job.due]), digest_size=16).hexdigest()
-        arguments = {"outcome": orjson.Fragment(_outcome(key, job, finish))}
+        arguments = {"outcome": orjson.Fragment(outcome)}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
         self._effects.send(Outgoing.of("jobs", follower_key, body, headers=_trace_of(job)))
 
@@ -157,18 +178,27 @@ class Outcomes:
 _bare_detail = lru_cache(maxsize=16)(write_detail)
 
 
+def _detail(name: str, finish: Finish, now: int, active: Active | None, most_steps: int) -> str:
+    started, steps = (active.started, steps_of(active)) if active else (None, [])
+    return write_detail(name, started, now, finish.result, finish.error, steps[-most_steps:], len(steps))
+
+
 def steps_of(active: Active) -> list[PastStep]:
-    steps = [(name, kind, at) for name, (kind, at, *_) in active.records.items() if "#" in name and kind != "open"]
-    return [PastStep(*step) for step in steps[-_STEPS_KEPT:]]
+    records = active.records.items()
+    return [PastStep(name, record[0], record[1]) for name, record in records if "#" in name and record[0] != "open"]
 
 
 def fragment(json: str | None) -> orjson.Fragment | None:
     return None if json is None else orjson.Fragment(json)
 
 
-def _outcome(key: str, job: Job, finish: Finish) -> bytes:
+def _outcome(key: str, job: Job, finish: Finish) -> dict[str, Any]:
     fields = {"state": finish.state, "result": fragment(finish.result), "error": finish.error}
-    return orjson.dumps({"key": key, "id": job.id, "job": job.name} | fields)
+    return {"key": key, "id": job.id, "job": job.name} | fields
+
+
+def _labelled(outcome: dict[str, Any], labels: str) -> bytes:
+    return orjson.dumps(outcome | for_orjson(read_labels(labels, (), LISTED_ARGS)) if labels else outcome)
 
 
 def _trace_of(job: Job) -> dict[str, str]:

@@ -587,7 +587,7 @@ class LaneScheduler:
         job = active.job
         if active.forced:
             finish = Finish("cancelled", error=finish.error)
-            self._keys.pause_after_force(key, job.id)
+            self._keys.pause_after_force(key, job.id, self._outcomes.cause_of_pause(key, finish, now, active))
             self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
         if key in self._claims and (heir := self.permits.job_ended(key, now)):
             self._review_first(heir)
@@ -596,7 +596,7 @@ class LaneScheduler:
         if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
             policy = self._policies.get(job.name)
             if policy and policy.pause_on_failure:
-                self._keys.pause(key, job.id)
+                self._keys.pause(key, job.id, self._outcomes.cause_of_pause(key, finish, now, active))
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
 
 

@@ -1,13 +1,12 @@
 """The state as users see it, in the shapes of `inturn.wire.status`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
 
-from pydantic_core import to_json
-
+from inturn.machine.labels import JobLabels
 from inturn.machine.leases import Leases
 from inturn.machine.outcomes import fragment, steps_of
 from inturn.machine.scheduler import LaneScheduler
@@ -15,15 +14,19 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
 from inturn.machine.state.lanes import Active
-from inturn.machine.state.recent import PastStep
+from inturn.machine.state.recent import Detail, PastStep, read_detail
+from inturn.machine.stuck import repeated_attempt
 from inturn.machine.worker_info import WorkerInfo
-from inturn.wire.children import children_in, parent_at
-from inturn.wire.control import Find, Memos
+from inturn.wire.children import children_in
+from inturn.wire.control import Find, ListStuck, Memos, Near
 from inturn.wire.internal import user_signal
 from inturn.wire.key_values import KeyValue, shown
+from inturn.wire.labels import LISTED_ARGS, WHOLE_ARGS, for_orjson, read_labels
+from inturn.wire.limits import LISTED_RESULT_CHARS, LISTED_STEPS
+from inturn.wire.near_keys import nearest
 from inturn.wire.permits import waiting_for
 from inturn.wire.status import FINAL_STATES
-from inturn.wire.submission import INTERNAL, Job, meta_of
+from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
 View = dict[str, Any]
@@ -31,53 +34,81 @@ View = dict[str, Any]
 _LISTED = 100
 _LISTED_MEMO_BYTES = 256 * 1024
 _STUCK_LISTED = 10
-# A list shows no result larger than this; the job's own status does.
-_LISTED_RESULT_CHARS = 1_000
+_STUCK_ERROR_CHARS = 300
+# Of each kind, so that a search for near keys takes a partition only milliseconds.
+_KEYS_COMPARED = 60_000
 _SHORT_OF_MEMORY = "waiting for memory: the step results of running jobs fill the worker's budget (--memory)"
 
 
 class Views:
     def __init__(
-        self, state: State, worker: WorkerInfo, leases: Leases, scheduler: LaneScheduler, partition: int
+        self,
+        state: State,
+        worker: WorkerInfo,
+        leases: Leases,
+        scheduler: LaneScheduler,
+        labels: JobLabels,
+        partition: int,
     ) -> None:
         self._state = state
         self._worker = worker
         self._leases = leases
         self._scheduler = scheduler
         self._partition = partition
+        self.labels = labels
 
     def job(self, key: str, job_id: str, now: int, *, steps: bool = False, brief: bool = False) -> View | None:
-        state, ident = self._state, ident_of(key, job_id)
+        state, ident, room = self._state, ident_of(key, job_id), LISTED_ARGS if brief else WHOLE_ARGS
         if active := state.lanes.begun(key, job_id):
-            return self._begun(key, active, steps, now)
+            return self._begun(key, active, steps, now, room)
         if job := state.lanes.queued(key, job_id):
-            return _queued(key, job, self.why_key_waits(key))
+            return self._queued(key, job, self.why_key_waits(key), room)
         if stub := state.delays.stub(ident):
-            return self._scheduled(stub, now)
-        return self._ended(ident, steps, brief) if ident in state.recent.outcomes else None
+            return self._scheduled(stub, now, room)
+        if ident in state.recent.outcomes:
+            return self._ended(ident, steps, brief)
+        return self._paused_by(key) if job_id == self._id_of_cause(key) else None
 
     def key(self, key: str, now: int, *, history: bool = False, unread: bool = False) -> View:
         state, prefix = self._state, ident_of(key, "")
         active, length, paused = state.lanes.active.get(key), state.lanes.length(key), state.keys.is_held(key)
         reason = self.why_key_waits(key)
         stubs = [stub for ident in _of_key(state.delays.stubs, prefix) if (stub := state.delays.stub(ident))]
-        finished = _of_key(reversed(state.recent.details), prefix) if history else ()
+        ended = _of_key(reversed(state.recent.outcomes), prefix)
+        finished = list(ended) if history else []
+        paused_by = self._paused_by(key)
+        has_any = active or length or stubs or finished or paused_by or key in state.values.by_key
         return {
             "key": key,
             "state": state_of(active) if active else "paused" if paused else "queued" if length else "idle",
+            "known": bool(has_any or _is_internal(key) or next(ended, None)),
             "paused": paused,
+            "paused_by": paused_by,
             "reason": reason if length or paused else None,
-            "running": active and self._begun(key, active, history, now),
-            "queued": [_queued(key, job, reason) for job in islice(state.lanes.queue_of(key), _LISTED)],
+            "running": active and self._begun(key, active, history, now, LISTED_ARGS),
+            "queued": [
+                self._queued(key, job, reason, LISTED_ARGS) for job in islice(state.lanes.queue_of(key), _LISTED)
+            ],
             "queued_count": length,
-            "scheduled": [self._scheduled(stub, now) for stub in nsmallest(_LISTED, stubs)],
+            "scheduled": [self._scheduled(stub, now, LISTED_ARGS) for stub in nsmallest(_LISTED, stubs)],
             "scheduled_count": len(stubs),
-            "finished": [self._ended(ident, steps=True, brief=True) for ident in islice(finished, _LISTED)],
+            "finished": [self._ended(ident, steps=True, brief=True) for ident in finished[:_LISTED]],
+            "finished_count": len(finished),
             "unread": unread,
             "partition": self._partition,
             "values": _values(state.values.by_key.get(key, {}), now),
             "memo": fragment(state.keys.memos.get(key)),
         }
+
+    def near(self, query: Near) -> list[str]:
+        state = self._state
+        idents = chain(
+            islice(reversed(state.recent.outcomes), _KEYS_COMPARED), islice(state.delays.stubs, _KEYS_COMPARED)
+        )
+        keys = {ident.rpartition("\0")[0] for ident in idents}
+        for some in (state.lanes.active, state.lanes.keys_with_queues(), state.values.by_key, state.keys.causes):
+            keys.update(islice(some, _KEYS_COMPARED))
+        return nearest(query.key, [key for key in keys if key.startswith(query.prefix) and not _is_internal(key)])
 
     def find(self, query: Find, now: int) -> list[View | None]:
         after = query.after
@@ -104,11 +135,12 @@ class Views:
 
     def longest_lanes(self, keys: Iterable[str], count: int = _STUCK_LISTED) -> list[View]:
         length = self._state.lanes.length
-        longest = nlargest(count, keys, key=length)
-        return [
-            {"key": key, "queued": length(key), "reason": self.why_key_waits(key), "diverged": self._has_diverged(key)}
-            for key in longest
-        ]
+        return [self._stuck_key(key) for key in nlargest(count, keys, key=length)]
+
+    def stuck_page(self, query: ListStuck, keys: Collection[str]) -> View:
+        left = [key for key in keys if key > query.after]
+        listed = [self._stuck_key(key) for key in nsmallest(query.limit, left)]
+        return {"keys": listed, "left": len(left), "total": len(keys)}
 
     def stuck(self, diverged: Iterable[str], blocked: Iterable[str]) -> list[View]:
         """Diverged keys have places of their own, so that no longer lane can crowd them out."""
@@ -119,7 +151,7 @@ class Views:
         active, paused = self._state.lanes.active, self._state.keys.paused
         waiting = (key for key in active if key not in paused and _is_blocking(active[key], self._state, key))
         # A limit moves on by itself.
-        blocked = (key for key in waiting if not self._scheduler.permits.awaited_by(key))
+        blocked = (key for key in waiting if _is_failing(active[key]) or not self._scheduler.permits.awaited_by(key))
         unplaced = (key for _, _, keys in self._scheduler.placement.unplaced() for key in keys)
         return iter(dict.fromkeys(chain(paused, blocked, unplaced)))
 
@@ -136,6 +168,10 @@ class Views:
             return f'the key is paused because job "{failed_job}" failed; retry that job or resume the key'
         if keys.is_held(key):
             return "the key is paused" if key in keys.paused else "the app is paused"
+        if active and not active.diverged and (attempt := repeated_attempt(active)):
+            of_step = f' of step "{attempt.step}"' if attempt.step else ""
+            doing = f"{state_of(active)}, at attempt {attempt.number}{of_step}"
+            return f'job "{active.job.id}" ({active.job.name}) holds the key and is {doing}'
         if active:
             return f'job "{active.job.id}" ({active.job.name}) holds the key and is {state_of(active)}'
         if needs := self._scheduler.permits.awaited_by(key):
@@ -151,6 +187,35 @@ class Views:
     def _why_not_here(self, key: str) -> str | None:
         flow = self._scheduler.flow_of(key)
         return flow and self._scheduler.placement.why_it_waits(flow)
+
+    def _stuck_key(self, key: str) -> View:
+        state = self._state
+        view: View = {"key": key, "queued": state.lanes.length(key), "reason": self.why_key_waits(key)}
+        view |= {"diverged": self._has_diverged(key), "paused": key in state.keys.paused}
+        error = None
+        if active := state.lanes.active.get(key):
+            view |= {"job": active.job.name, "id": active.job.id, "state": state_of(active)}
+            error = active.wait and active.wait.error
+            if not active.diverged and (attempt := repeated_attempt(active)):
+                view["step"], view["attempt"], error = attempt.step, attempt.number, attempt.error
+        elif cause := self._paused_by(key):
+            view |= {name: cause.get(name) for name in ("job", "id", "state")}
+            error = cause.get("error")
+        return view | {"error": error and error[:_STUCK_ERROR_CHARS]}
+
+    def _id_of_cause(self, key: str) -> str | None:
+        return self._state.keys.forced.get(key) or self._state.keys.paused.get(key)
+
+    def _paused_by(self, key: str) -> View | None:
+        if not (job_id := self._id_of_cause(key)):
+            return None
+        keys = self._state.keys
+        # Format 1 kept no detail with a pause.
+        detail = (
+            read_detail(keys.causes[key]) if key in keys.causes else self._state.recent.detail(ident_of(key, job_id))
+        )
+        view = {"key": key, "id": job_id, "state": "cancelled" if key in keys.forced else "failed"}
+        return view | _ending(detail, steps=True, brief=True)
 
     def _has_diverged(self, key: str) -> bool:
         active = self._state.lanes.active.get(key)
@@ -184,7 +249,7 @@ class Views:
                 if (job := lanes.queued(key, job_id)) and named(job.name):
                     yield ident_of(key, job_id)
 
-    def _begun(self, key: str, active: Active, steps: bool, now: int) -> View:
+    def _begun(self, key: str, active: Active, steps: bool, now: int, room: int) -> View:
         job, wait = active.job, active.wait
         view: View = {
             "key": key,
@@ -196,9 +261,8 @@ class Views:
             "since": format_instant(active.since),
             "cancelling": active.cancelled,
             "error": wait and wait.error,
-            "steps": _steps(steps_of(active)) if steps else [],
-            **_labels(job),
-            "parent": self._parent_of(key, job.id),
+            **(_steps(made := steps_of(active), len(made)) if steps else {}),
+            **for_orjson(self.labels.of(key, job, room)),
             "children": _children(active),
             "signals": _signals_awaited(active),
         }
@@ -209,6 +273,8 @@ class Views:
         if active.fence:
             doing = self._worker.activity_of(key, active.fence) or self._leases.activities.get(active.fence)
             view |= {"worker": active.worker, "step": doing and doing.step}
+            if not active.diverged and (attempt := repeated_attempt(active)):
+                view |= {"step": view["step"] or attempt.step, "attempt": attempt.number, "error": attempt.error}
             if doing and doing.progress:
                 view["progress"] = doing.progress
             if doing and doing.reason:
@@ -224,32 +290,42 @@ class Views:
                 view["reason"] = _SHORT_OF_MEMORY
         return view
 
-    def _parent_of(self, key: str, job_id: str) -> View | None:
-        parents = filter(None, map(parent_at, self._state.waiters.watchers.get(ident_of(key, job_id), ())))
-        return next(({"key": parent_key, "id": parent_id} for parent_key, parent_id in parents), None)
+    def _queued(self, key: str, job: Job, reason: str, room: int) -> View:
+        job = self.labels.with_body(key, job)
+        view: View = {"key": key, "id": job.id, "job": job.name, "state": "queued", "reason": reason}
+        return (
+            view | {"due": format_instant(job.due) if job.body else None} | for_orjson(self.labels.of(key, job, room))
+        )
 
-    def _scheduled(self, stub: Stub, now: int) -> View:
+    def _scheduled(self, stub: Stub, now: int, room: int) -> View:
         (key, job_id), due = split_ident(stub.ident), stub.due
         reason = "delayed" if due > now else "due, but its body or an earlier one's is still in the broker"
-        view = {"key": key, "id": job_id, "job": stub.name, "state": "scheduled"}
-        return view | {"due": format_instant(due), "reason": reason}
+        view: View = {"key": key, "id": job_id, "job": stub.name, "state": "scheduled"}
+        labels = for_orjson(self.labels.of(key, self._state.delays.job_to_show(stub), room))
+        return view | {"due": format_instant(due), "reason": reason} | labels
 
     def _ended(self, ident: str, steps: bool, brief: bool) -> View:
-        key, job_id = split_ident(ident)
-        view: View = {"key": key, "id": job_id, "state": self._state.recent.outcomes[ident].state}
-        detail = self._state.recent.detail(ident)
-        if detail is None:
-            return view | {"forgotten": True}
-        too_long = brief and len(detail.result or "") > _LISTED_RESULT_CHARS
-        return view | {
-            "job": detail.name,
-            "submitter": detail.submitter,
-            "started": detail.started and format_instant(detail.started),
-            "since": format_instant(detail.ended),
-            "result": None if too_long else fragment(detail.result),
-            "error": detail.error,
-            "steps": _steps(detail.steps or []) if steps else [],
-        }
+        (key, job_id), recent = split_ident(ident), self._state.recent
+        view: View = {"key": key, "id": job_id, "state": recent.outcomes[ident].state}
+        detail = recent.detail(ident)
+        if detail is None and job_id == self._id_of_cause(key) and (cause := self._paused_by(key)):
+            return cause if cause["state"] == view["state"] else view | {"forgotten": True}
+        return view | _ending(detail, steps, brief)
+
+
+def _ending(detail: Detail | None, steps: bool, brief: bool) -> View:
+    if detail is None:
+        return {"forgotten": True}
+    is_too_long = brief and len(detail.result or "") > LISTED_RESULT_CHARS
+    return {
+        "job": detail.name,
+        "started": detail.started and format_instant(detail.started),
+        "since": format_instant(detail.ended),
+        **({"omitted_result_chars": len(detail.result or "")} if is_too_long else {"result": fragment(detail.result)}),
+        "error": detail.error,
+        **(_steps(detail.steps or [], detail.step_count) if steps else {}),
+        **for_orjson(read_labels(detail.labels, (), LISTED_ARGS)),
+    }
 
 
 def state_of(active: Active) -> str:
@@ -268,26 +344,19 @@ def _is_internal(name: str) -> bool:
     return name.startswith(INTERNAL)
 
 
+def _is_failing(active: Active) -> bool:
+    return active.diverged or repeated_attempt(active) is not None
+
+
 def _is_blocking(active: Active, state: State, key: str) -> bool:
     held = state_of(active)
     return not _is_internal(active.job.name) and (
-        held == "retrying" or (held != "running" and state.lanes.length(key) > 0)
+        held == "retrying" or (held != "running" and state.lanes.length(key) > 0) or _is_failing(active)
     )
 
 
 def _of_key(idents: Iterable[str], prefix: str) -> Iterator[str]:
     return (ident for ident in idents if ident.startswith(prefix) and "\0" not in ident[len(prefix) :])
-
-
-def _queued(key: str, job: Job, reason: str) -> View:
-    view = {"key": key, "id": job.id, "job": job.name, "state": "queued"}
-    return view | {"due": format_instant(job.due) if job.body else None, "reason": reason} | _labels(job)
-
-
-def _labels(job: Job) -> View:
-    # By pydantic, which writes a whole number of any size.
-    meta = (given := meta_of(job)) and fragment(to_json(given, inf_nan_mode="strings").decode())
-    return {"priority": job.priority, "tenant": job.tenant, "submitter": job.submitter, "meta": meta or None}
 
 
 def _children(active: Active) -> View | None:
@@ -310,5 +379,7 @@ def _values(values: Mapping[str, KeyValue], now: int) -> View:
     }
 
 
-def _steps(steps: list[PastStep]) -> list[View]:
-    return [{"step": name, "state": state, "at": format_instant(at)} for name, state, at in steps]
+def _steps(steps: list[PastStep], count: int | None) -> View:
+    listed = [{"step": name, "state": state, "at": format_instant(at)} for name, state, at in steps[-LISTED_STEPS:]]
+    # Format 1 kept no count.
+    return {"steps": listed, "step_count": len(steps) if count is None and len(steps) < LISTED_STEPS else count}

@@ -12,6 +12,7 @@ class WorkerInfo(Protocol):
     id: str
     lease: int
     roster: Roster
+    keeps_history: bool
 
     def rejection(self, job: Job) -> str | None:
         """Why this worker could not run it: its name or its arguments."""

@@ -120,6 +120,9 @@ class PartitionContext:
     repair: Callable[[], None]
     """Declare the topology again."""
     memory: Memory
+    history_linger: float = 0.5
+    """How long records for the archive wait for others to share a message with."""
+    history_dropped: int = 0
     buffer: MessageBuffer = field(init=False)
     read_budget: ReadBudget = field(default_factory=ReadBudget)
     starts: WindowCount = field(default_factory=WindowCount)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from inturn.broker import BrokerError, Channel, Link, PublishResult
+from inturn.partition.archive_feed import ArchiveFeed
 from inturn.partition.context import PartitionContext
 from inturn.partition.priorities import PriorityCheck
-from inturn.partition.sizes import SizedSender
+from inturn.partition.sizes import OnResult, SizedSender
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
@@ -31,6 +32,7 @@ class Outbox:
         self._held: dict[int, list[tuple[int | None, Outgoing]]] = {}
         self._proven: set[int] = set()
         self._sender: SizedSender | None = None
+        self._archive = ArchiveFeed(context, self._publish_records, self._records_settled)
 
     async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> Channel:
         self._channel = await link.channel(on_lost, confirms=True)
@@ -38,6 +40,10 @@ class Outbox:
         return self._channel
 
     def send(self, seqno: int | None, outgoing: Outgoing) -> None:
+        if outgoing.to == "history" and seqno is not None:
+            # A handover does not wait for these. The next owner sends them again.
+            self._archive.add(seqno, outgoing.body)
+            return
         self.unconfirmed += 1
         if outgoing.to == "jobs" and (target := self._target_of(outgoing)) not in self._proven:
             if target in self._held:
@@ -52,6 +58,14 @@ class Outbox:
         if self._sender:
             self._sender.close()
         self._channel = self._sender = None
+
+    def _publish_records(self, message: Message, on_result: OnResult) -> None:
+        if self._sender:
+            self._sender.publish(message, on_result)
+
+    def _records_settled(self, seqnos: list[int]) -> None:
+        self.confirmed += seqnos
+        self._on_confirmed()
 
     def _target_of(self, outgoing: Outgoing) -> int:
         return partition_of(outgoing.key, self._context.partitions) if outgoing.key else self._number
@@ -106,6 +120,8 @@ def address(outgoing: Outgoing, names: Names, partitions: int, own_partition: in
             return Message(names.dead, key, body, properties)
         case "outcomes":
             return Message(names.outcomes, key, body, properties)
+        case "history":
+            return Message("", names.history, body, properties)
         case "delay":
             return Message(names.rung(outgoing.rung), key, body, properties)
     # Straight to the queue, so that it arrives even if the ring is disturbed. No key means "to myself".

@@ -12,6 +12,7 @@ from inturn.client.connection import Connection
 from inturn.client.override import calling_thread, open_overrides, started_under
 from inturn.client.requests import OpenRequest
 from inturn.client.transport import Transport
+from inturn.testing.archive import MemoryArchive
 from inturn.testing.links import Action, MemoryLink
 from inturn.testing.queues import MemoryBroker
 from inturn.testing.world import Process
@@ -52,6 +53,7 @@ class MemoryClients:
         self.running_in: threading.Thread | None = None
         self._broker = broker
         self._dial_process = dial
+        self.archive = MemoryArchive(broker).of
         self._test_thread = threading.current_thread()
         self._pid = os.getpid()
         self._transports: dict[tuple[object, asyncio.AbstractEventLoop], Transport] = {}

@@ -15,7 +15,7 @@ from inturn.runner import Runner
 from inturn.runner.tracker import RunTracker
 from inturn.testing.clients import MemoryClients
 from inturn.testing.links import MemoryLink
-from inturn.testing.queues import MemoryBroker
+from inturn.testing.queues import MemoryBroker, Queue
 from inturn.testing.quiet import quiet
 from inturn.testing.recorder import StepRecorder
 from inturn.testing.replays import Replays
@@ -38,6 +38,7 @@ class Harness:
         self.world = World(epoch, _PERIODIC)
         self.broker = MemoryBroker(self.world)
         self.broker.declare(app.names, app.partitions)
+        self.broker.queues[app.names.history] = Queue(app.names.history, {})
         self.recorder = StepRecorder(self.world.clock, self.kill, self._lose_run)
         self.replays = Replays(check_replay)
         self.client = Client(app.name, connection=Connection(self._dial), clock=self.world.clock)
@@ -164,6 +165,7 @@ class Harness:
             clock=self.world.clock,
             observers=[self.recorder, self.replays],
         )
+        worker.context.worker.keeps_history, worker.context.history_linger = True, 0
         self._workers.append(worker)
         await worker.run()
 

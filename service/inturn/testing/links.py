@@ -191,6 +191,9 @@ class MemoryLink:
     async def is_declared(self, names: Names) -> bool:
         return names.workers in self.broker.exchanges
 
+    async def declare_history(self, names: Names, max_bytes: int) -> None:
+        self.broker.queues.setdefault(names.history, Queue(names.history, {}))
+
     async def declare_subscription(self, names: Names, name: str) -> None:
         queue = subscription_queue(names, name)
         self.broker.queues.setdefault(queue.name, Queue(queue.name, queue.arguments))

@@ -272,6 +272,12 @@ class TestApp:
 
         return self.wait(CampaignHandle(self.client, name, read_letters).failures(instance=instance, run=run))
 
+    # The archive, which is always on here.
+
+    history = _waiting(Client.history)
+    archived_job = _waiting(Client.archived_job)
+    actions = _waiting(Client.actions)
+
     # Schedules, as `Client` has them.
 
     schedules = _waiting(Client.schedules)

@@ -6,8 +6,19 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from inturn.wire.errors import InvalidRequest, did_you_mean
-from inturn.wire.fields import Flag, Instant, JobId, JobName, Millis, Request, Tenant, validated, whole_number_as_text
-from inturn.wire.limits import MAX_PAGE, MAX_SIGNAL
+from inturn.wire.fields import (
+    Flag,
+    Instant,
+    JobId,
+    JobName,
+    Meta,
+    Millis,
+    Request,
+    Tenant,
+    validated,
+    whole_number_as_text,
+)
+from inturn.wire.limits import MAX_KEY_BYTES, MAX_PAGE, MAX_SIGNAL
 from inturn.wire.status import JobState, UnfinishedState
 from inturn.wire.values.numbers import write_json
 
@@ -154,6 +165,35 @@ class ListLimits(Request):
     limit: int = Field(default=100, ge=1, le=MAX_PAGE)
 
 
+class ListStuck(Request):
+    """Asks each partition for its first stuck keys, in order of key."""
+
+    op: Literal["stuck"] = "stuck"
+    after: str = ""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+
+
+class Near(Request):
+    """Asks each partition for the keys that it knows which are most like this one."""
+
+    op: Literal["near"] = "near"
+    key: str = Field(max_length=MAX_KEY_BYTES)
+    prefix: str = Field(default="", description="Only keys that start with this.")
+
+
+# The routing key of a note that is about no key.
+NOTE_KEY = "inturn.history"
+
+
+class Note(Request):
+    """Tells the archive, if there is one, of an action that no partition sees as such."""
+
+    op: Literal["note"] = "note"
+    action: str = Field(min_length=1, max_length=50)
+    id: JobId = None
+    details: Meta = None
+
+
 class Stats(Request):
     """Asks each partition for its counts."""
 
@@ -172,8 +212,8 @@ class PauseApp(Request):
     op: Literal["pause_app", "resume_app"]
 
 
-KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal
-PartitionRequest = Find | ListLimits | CancelWhere | Memos | Stats | Place | PauseApp
+KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal | Note
+PartitionRequest = Find | ListLimits | ListStuck | Near | CancelWhere | Memos | Stats | Place | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -190,6 +230,9 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "cancel_where": CancelWhere,
     "memos": Memos,
     "limits": ListLimits,
+    "stuck": ListStuck,
+    "near": Near,
+    "note": Note,
     "stats": Stats,
     "place": Place,
     "pause_app": PauseApp,

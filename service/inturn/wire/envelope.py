@@ -58,7 +58,7 @@ class Delivery:
     """It came through an exchange. Only workers and operators may write straight to a queue."""
 
 
-Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay"]
+Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay", "history"]
 
 
 class Outgoing(NamedTuple):
@@ -92,6 +92,10 @@ def job_address(key: str, job_id: str, signal: str) -> Address:
 def submission_address(key: str, job: str) -> Address:
     """An outcome that goes there becomes the argument `outcome` of a new job. No job's id is empty."""
     return job_address(key, "", job)
+
+
+def is_of_a_job(address: Address) -> bool:
+    return len(orjson.loads(address)) == 3
 
 
 def reply_address(properties: Properties) -> Address | None:
@@ -140,7 +144,7 @@ def checked_outgoing(message: Outgoing) -> Outgoing:
         and all(len(name.encode()) <= 128 for name in headers)
         and all(type(value) is str or (type(value) is int and abs(value) < 2**63) for value in headers.values())
         and len(orjson.dumps(dict(headers))) <= _MAX_HEADER_BYTES
-        and message.to != "delay"
+        and message.to not in ("delay", "history")
         and not message.rung
         and len(message.body) <= _MAX_OUTGOING_BYTES
     )

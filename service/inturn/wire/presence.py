@@ -33,6 +33,14 @@ class Heartbeat(BaseModel):
     """Its slots."""
 
 
+class ArchiveStatus(BaseModel):
+    lag: int
+    """The age in seconds of the oldest record that the worker has been sent and has not stored."""
+    dropped: int
+    """Records that its partitions have dropped since it started."""
+    problem: str | None = None
+
+
 class WorkerStatus(BaseModel):
     """A worker's answer to a roll call."""
 
@@ -52,6 +60,8 @@ class WorkerStatus(BaseModel):
     jobs: list[str]
     tags: list[str] = []
     problems: list[str]
+    history: ArchiveStatus | None = None
+    """None if it has no archive."""
     held: list[int] = []
     """Those of its partitions whose journal cannot be used. `problems` says why."""
     setting_arguments: dict[str, list[str]] | None = None

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
 from inturn.wire.fields import Priority
 from inturn.wire.masking import HIDE_URLS, hide_urls_within
@@ -14,7 +14,25 @@ JobState = Literal[UnfinishedState, FinalState]
 FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled", "expired")
 
 
-class Outcome(BaseModel):
+class Relative(BaseModel):
+    key: str
+    id: str
+
+
+class Labelled(BaseModel):
+    """What a job was submitted with. Secrets are masked."""
+
+    args: dict[str, Any] | None = Field(default=None, description="Null if they are not at hand.")
+    args_count: int | None = Field(default=None, description="How many it has, with those that are omitted.")
+    omitted_args: list[str] = Field(default=[], description="The first names of those that are too long to show here.")
+    meta: dict[str, Any] | None = None
+    priority: Priority | None = None
+    tenant: str | None = None
+    submitter: str | None = Field(default=None, description="The named token that submitted it.")
+    parent: Relative | None = Field(default=None, description="The job that submitted it.")
+
+
+class Outcome(Labelled):
     """How a job ended."""
 
     key: str
@@ -37,11 +55,7 @@ class StepStatus(BaseModel):
     step: str
     state: str
     at: datetime
-
-
-class Relative(BaseModel):
-    key: str
-    id: str
+    error: Annotated[str | None, HIDE_URLS] = Field(default=None, description="Only in the archive.")
 
 
 class ChildrenStatus(BaseModel):
@@ -55,7 +69,7 @@ class KeptValue(BaseModel):
     expires: datetime | None = None
 
 
-class JobStatus(BaseModel):
+class JobStatus(Labelled):
     key: str
     id: str
     job: str | None = None
@@ -65,7 +79,7 @@ class JobStatus(BaseModel):
     progress: Annotated[str | None, HIDE_URLS] = Field(
         default=None, description="What its running code last gave `ctx.progress`."
     )
-    attempt: int | None = None
+    attempt: int | None = Field(default=None, description="The one under way or next, once one has failed.")
     worker: str | None = None
     due: datetime | None = None
     started: datetime | None = None
@@ -78,30 +92,30 @@ class JobStatus(BaseModel):
     diverged: bool = Field(default=False, description="Its replay does not match what it did before.")
     mismatch: str | None = Field(default=None, description="If it has diverged, the name of that one mismatch.")
     unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
-    priority: Priority | None = Field(default=None, description="Until it ends, if it was given one.")
-    tenant: str | None = Field(default=None, description="Until it ends, if it was given one.")
-    meta: Annotated[dict[str, Any] | None, HIDE_URLS] = Field(
-        default=None, description="What it was submitted with, until it ends."
-    )
-    submitter: str | None = Field(default=None, description="The named token that submitted it, once it is due.")
-    parent: Relative | None = Field(default=None, description="Until it ends, the job that submitted it.")
     children: ChildrenStatus | None = Field(default=None, description="Until it ends, if it has submitted any.")
     signals: list[str] = Field(default=[], description="The names of the signals that it waits for.")
-    steps: list[StepStatus] = []
+    steps: list[StepStatus] = Field(default=[], description="With history: the latest, in order.")
+    step_count: int | None = Field(default=None, description="With history: how many it has made in all.")
+    omitted_result_chars: int | None = Field(
+        default=None, description="The length of a result that is too long for a list. The job's own status has it."
+    )
 
 
-def _as_listed(job: JobStatus) -> JobStatus:
+def as_listed(job: JobStatus) -> JobStatus:
     """Only a job's own status and its outcome give its result as it is."""
     return job if job.result is None else job.model_copy(update={"result": hide_urls_within(job.result)})
 
 
-ListedJob = Annotated[JobStatus, AfterValidator(_as_listed)]
+ListedJob = Annotated[JobStatus, AfterValidator(as_listed)]
 
 
 class KeyStatus(BaseModel):
     key: str
     state: Literal["idle", "paused", "queued", "running", "waiting", "retrying"]
+    known: bool = Field(default=True, description="False if it has no job, no state and no job that ended lately.")
+    near: list[str] = Field(default=[], description="With history, or from a pause: known keys like an unknown one.")
     paused: bool = False
+    paused_by: ListedJob | None = Field(default=None, description="The job whose failure or forced cancel paused it.")
     reason: str | None = Field(default=None, description="Why the queued jobs wait.")
     running: JobStatus | None = Field(default=None, description="The job that holds the key.")
     queued: list[JobStatus] = Field(default=[], description="The first jobs behind it, in order.")
@@ -109,10 +123,11 @@ class KeyStatus(BaseModel):
     scheduled: list[JobStatus] = Field(default=[], description="The first delayed jobs, in due order.")
     scheduled_count: int = 0
     finished: list[ListedJob] = Field(default=[], description="With history: the latest to end, last first.")
+    finished_count: int = Field(default=0, description="With history: how many ended jobs it remembers.")
     unread: bool = Field(default=False, description="More jobs may be in the broker's backlog.")
     partition: int
     values: dict[str, KeptValue] = Field(default={}, description="What its jobs keep in `ctx.state`.")
-    memo: Annotated[Any, HIDE_URLS] = Field(
+    memo: Annotated[Any, PlainSerializer(hide_urls_within)] = Field(
         default=None, description="What a schedule or campaign keeps under this key."
     )
 
@@ -169,6 +184,19 @@ class StuckKey(BaseModel):
     queued: int
     reason: str | None
     diverged: bool = False
+    paused: bool = False
+    job: str | None = Field(default=None, description="The name of the job that holds the key, or that paused it.")
+    id: str | None = None
+    state: JobState | None = None
+    step: str | None = None
+    attempt: int | None = None
+    error: Annotated[str | None, HIDE_URLS] = Field(default=None, description="The start of that job's last error.")
+
+
+class StuckPage(BaseModel):
+    keys: list[StuckKey]
+    total: int = Field(description="On all pages.")
+    next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
 
 
 class Unplaced(BaseModel):
@@ -194,6 +222,7 @@ class PartitionStatus(BaseModel):
     short_of_memory: bool = Field(default=False, description="Jobs wait to begin until its worker has room for them.")
     diverged: int = Field(default=0, description="Jobs whose replay does not match what they did before.")
     unplaced: list[Unplaced] = []
+    stuck_count: int = Field(default=0, description="All its stuck keys, of which `stuck` lists some.")
     stuck: list[StuckKey] = Field(
         description="The keys of diverged jobs, then the paused or blocked keys with the most jobs behind them."
     )

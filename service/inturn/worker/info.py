@@ -21,6 +21,7 @@ class LocalWorker:
     roster: Roster
     activity_of: Callable[[str, int], Activity | None]
     should_publish: Callable[[str, int], bool]
+    keeps_history: bool = False
 
     def rejection(self, job: Job) -> str | None:
         if job.name in self.jobs:

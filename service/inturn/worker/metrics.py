@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from inturn.processes.pool import ProcessPool
 from inturn.runner.stats import BUCKET_SECONDS, Durations
+from inturn.wire.presence import ArchiveStatus
 from inturn.wire.status import FINAL_STATES
 from inturn.worker.worker import Worker
 
@@ -34,6 +35,7 @@ class WorkerMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._health()
+        yield from self._archive()
         yield from self._runners()
         yield from self._partitions()
         yield from self._work()
@@ -54,6 +56,17 @@ class WorkerMetrics(Collector):
             gauge = GaugeMetricFamily(f"inturn_worker_{name}", meaning, labels=["app"])
             gauge.add_metric([self._app], value)
             yield gauge
+
+    def _archive(self) -> Iterator[Metric]:
+        archive = self._worker.status().history or ArchiveStatus(lag=0, dropped=0)
+        for family, name, meaning, value in (
+            (GaugeMetricFamily, "lag_seconds", "The age of the oldest record that it has to archive.", archive.lag),
+            (GaugeMetricFamily, "failing", "1 while it cannot write to the archive.", bool(archive.problem)),
+            (CounterMetricFamily, "dropped", "Records that did not fit the archive's queue.", archive.dropped),
+        ):
+            metric = family(f"inturn_history_{name}", meaning, labels=["app"])
+            metric.add_metric([self._app], value)
+            yield metric
 
     def _runners(self) -> Iterator[Metric]:
         """The `process_*` metrics of CPU time and memory count the engine and its runners together."""

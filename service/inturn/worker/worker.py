@@ -27,6 +27,7 @@ from inturn.broker import (
     Session,
 )
 from inturn.broker.session import Dial
+from inturn.history.settings import HistorySettings
 from inturn.machine import Give, Memory, Offer, Remote, Roster, Take
 from inturn.partition import OutcomeSampler, PartitionContext, Slots
 from inturn.processes.pool import ProcessPool, ProcessSettings
@@ -41,6 +42,7 @@ from inturn.wire.submission import INTERNAL, SHARED_NAMES, new_id
 from inturn.wire.times import to_millis, to_seconds, wall_clock
 from inturn.worker.alerts import Alerts
 from inturn.worker.announcing import announce_schedules
+from inturn.worker.archiver import Archiver
 from inturn.worker.info import LocalWorker, policy_of
 from inturn.worker.memory import memory_budget
 from inturn.worker.ownership import OwnedPartitions
@@ -59,6 +61,7 @@ class Worker:
     """Create it in a running event loop, then await `run()` until `stop()`.
 
     With `processes`, jobs run in runner processes. Otherwise they run in this event loop.
+    `history` comes from INTURN_HISTORY_URL by default, unless `dial` stands in for the broker.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class Worker:
         settings: Settings | None = None,
         *,
         processes: ProcessSettings | None = None,
+        history: HistorySettings | None = None,
         dial: Dial | None = None,
         clock: Callable[[], int] = wall_clock,
         threads: Executor | None = None,
@@ -82,6 +86,8 @@ class Worker:
         """Set while the topology is declared and this worker is connected."""
         self.ownership: OwnedPartitions | None = None
         self.session = Session(dial or Dialer(url, f"inturn worker {app.name} {self.id}", self.alerts.report_refusal))
+        history = history or (None if dial else HistorySettings.from_environment())
+        self._archiver = Archiver(history, app.names, self.session, self.alerts, clock) if history else None
         self._started = clock()
         self._stopping, self._grace_skipped = asyncio.Event(), asyncio.Event()
         self._needs_declaring = True
@@ -116,6 +122,7 @@ class Worker:
         self.stats = tracker.runners.stats
         lease = to_millis(settings.lease)
         info = LocalWorker(app.name, self.id, lease, jobs, roster, tracker.activity_of, sampler.should_publish)
+        info.keeps_history = history is not None
         self.context = PartitionContext(
             names=app.names,
             partitions=app.partitions,
@@ -141,6 +148,8 @@ class Worker:
             stack.push_async_callback(_cancel, serving)
             auditing = asyncio.create_task(audit(self.context, self.session, self._owned, self.alerts.clear))
             stack.push_async_callback(_cancel, auditing)
+            if self._archiver:
+                stack.push_async_callback(_cancel, asyncio.create_task(self._archiver.run(self.ready)))
             await _first_of(asyncio.shield(serving), asyncio.shield(fatal), self._stopping.wait())
             await self._drain()
             if serving.done():
@@ -185,6 +194,7 @@ class Worker:
                 if (shared := [each for each in job.arguments.names if each in SHARED_NAMES])
             },
             held=list(held),
+            history=self._archiver.status(self.context.history_dropped) if self._archiver else None,
             problems=[*held.values(), *self.alerts.current()],
             subscriptions={name: each.bindings for name, each in self.app.subscriptions.items()},
         )
@@ -197,6 +207,8 @@ class Worker:
                 if self._needs_declaring:
                     await refuse_mnesia(link, self.app.names)
                     await link.declare(self.app.names, self.app.partitions)
+                    if self._archiver:
+                        await self._archiver.declare(link)
                     self._needs_declaring = False
                 if not has_served:
                     closing.callback(await announce_schedules(self.app, self.session, self.context.clock))

@@ -30,6 +30,7 @@ class AppStatus(BaseModel):
     diverged: int
     backlog: Backlog
     stuck: list[StuckKey]
+    stuck_count: int
     schedules: list[ScheduleStatus] = Field(description="Of the first schedules by name, those that have a problem.")
 
 
@@ -54,6 +55,7 @@ async def read_app_status(client: Client) -> AppStatus:
         diverged=sum(each.diverged for each in partitions),
         backlog=backlog,
         stuck=sorted((key for each in partitions for key in each.stuck), key=_urgency),
+        stuck_count=sum(each.stuck_count for each in partitions),
         schedules=[each for each in schedules if each.problem],
     )
 
@@ -95,7 +97,7 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
         say(plain(f'Schedule "{schedule.name}" is {schedule.state}. {schedule.problem}'))
     if overview.workers:
         _show_workers(overview.workers)
-        _show_stuck(overview.stuck, everything)
+        _show_stuck(overview.stuck, overview.stuck_count, everything)
 
 
 def _show_workers(workers: list[WorkerStatus]) -> None:
@@ -117,13 +119,15 @@ def _show_workers(workers: list[WorkerStatus]) -> None:
             say(plain(f"{worker.worker}: {problem}"))
 
 
-def _show_stuck(stuck: list[StuckKey], everything: bool) -> None:
+def _show_stuck(stuck: list[StuckKey], total: int, everything: bool) -> None:
     say()
     if not stuck:
         say("No key is stuck.")
         return
     shown = stuck[: 100 if everything else _LISTED]
     print_table(("stuck key", "queued", "why"), [(key.key, key.queued, shortened(key.reason or "")) for key in shown])
+    if total > len(shown):
+        say(f"That is {len(shown):,} of {total:,} stuck keys. `inturn stuck` lists them all.")
     which = "have diverged, or have" if stuck[0].diverged else "have"
     say(f"These {which} the most jobs waiting. See also `inturn status KEY` and `inturn jobs --state retrying`.")
 

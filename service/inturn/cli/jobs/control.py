@@ -9,6 +9,7 @@ from inturn.cli.common.arguments import split_words
 from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import counted, note, plain, print_json, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, bad_input, confirm
+from inturn.cli.jobs.job_views import unknown_key
 from inturn.wire.bodies import read_value
 from inturn.wire.control import JobFilter
 from inturn.wire.fields import validated
@@ -144,13 +145,16 @@ async def signal(
     _report(target, job, f'Job "{job.id}" of key "{job.key}" {news}.')
 
 
-async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET) -> None:
+async def pause(
+    key: str | None = None, /, *, new: bool = False, whole_app: WholeApp = False, target: Target = DEFAULT_TARGET
+) -> None:
     """Hold a key's jobs, or the whole app's.
 
     A job that has begun runs to its end. New jobs are still accepted, and wait in order.
 
     Args:
         key: The key to pause.
+        new: The key is meant as it is, even if it has had no job yet.
     """
     _check_choice(key, whole_app)
     async with target.connect() as client:
@@ -159,8 +163,10 @@ async def pause(key: str | None = None, /, *, whole_app: WholeApp = False, targe
             news = f'App "{client.app}" is paused. Jobs that have begun run to their end.'
             _report(target, {"app": client.app, "paused": True}, news)
             return
-        status = await client.pause(key)
+        status = await client.pause(key, new=new)
     begun = f' Job "{status.running.id}" has begun, and runs to its end.' if status.running else ""
+    if not (status.known or new):
+        note(plain(unknown_key(status)))
     _report(target, status, f'Key "{key}" is paused, with {counted(status.queued_count, "job")} queued.{begun}')
 
 
@@ -180,6 +186,8 @@ async def resume(key: str | None = None, /, *, whole_app: WholeApp = False, targ
             _report(target, {"app": client.app, "paused": False}, news)
             return
         status = await client.resume(key)
+    if not status.known:
+        note(plain(unknown_key(status)))
     held = ", but the app is paused. `inturn resume --all` releases it" if status.paused else ""
     _report(target, status, f'Key "{key}" is resumed{held}.')
 

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from inturn.cli.common.output import as_json, plain, print_table, say, when
+from inturn.cli.common.output import as_json, counted, plain, print_table, say, when
+from inturn.wire.near_keys import did_you_mean_key
 from inturn.wire.status import FINAL_STATES, JobStatus, KeyStatus
 
 _DETAIL_CHARS = 120
@@ -18,8 +19,14 @@ def show_job(job: JobStatus) -> None:
 def show_key(key: KeyStatus, *, everything: bool) -> None:
     paused = ", and paused" if key.paused and key.state != "paused" else ""
     say(plain(f'Key "{key.key}" is {key.state}{paused} (partition {key.partition}).'))
+    if not (key.known or key.unread):
+        say(plain(unknown_key(key)))
     if key.reason and not key.queued_count:
         say(plain(f"Why: {key.reason}."))
+    if cause := key.paused_by:
+        say()
+        say(plain(f'Job "{cause.id}" paused it: {cause.state}'))
+        _show_facts(cause)
     if job := key.running:
         say()
         say(plain(f'Job "{job.id}" holds it: {_state_of(job)}'))
@@ -31,18 +38,36 @@ def show_key(key: KeyStatus, *, everything: bool) -> None:
     if key.queued_count:
         say()
         say(plain(f"{key.queued_count:,} queued. Why: {key.reason}."))
-        rows = [(each.id, each.job, when(each.due)) for each in key.queued]
-        _show_list(("id", "job", "queued since"), rows, key.queued_count, everything)
+        rows = [(each.id, each.job, when(each.due), args_of(each)) for each in key.queued]
+        _show_list(("id", "job", "queued since", "arguments"), rows, key.queued_count, everything)
     if key.scheduled_count:
         say(f"\n{key.scheduled_count:,} delayed:")
-        rows = [(each.id, each.job, when(each.due)) for each in key.scheduled]
-        _show_list(("id", "job", "due"), rows, key.scheduled_count, everything)
+        rows = [(each.id, each.job, when(each.due), args_of(each)) for each in key.scheduled]
+        _show_list(("id", "job", "due", "arguments"), rows, key.scheduled_count, everything)
     if key.finished:
         say("\nEnded, latest first:")
-        ended = [(each.id, each.job, each.state, moment_of(each), detail_of(each)) for each in key.finished]
-        _show_list(("id", "job", "state", "when", "detail"), ended, len(ended), everything)
+        ended = [
+            (each.id, each.job, each.state, moment_of(each), args_of(each), detail_of(each)) for each in key.finished
+        ]
+        _show_list(
+            ("id", "job", "state", "when", "arguments", "detail"), ended, key.finished_count or len(ended), everything
+        )
     if key.unread:
         say("\nMore of its jobs may be in the broker's backlog, which its partition has not read yet.")
+
+
+def unknown_key(key: KeyStatus) -> str:
+    return f'Key "{key.key}" is unknown: it has no job, and none of its jobs ended lately.{did_you_mean_key(key.near)}'
+
+
+def args_of(job: JobStatus, *, whole: bool = False) -> str | None:
+    """As `inturn submit` takes them."""
+    given = (job.args or {}).items()
+    words = [f"{name}={value}" if isinstance(value, str) else f"{name}:={as_json(value)}" for name, value in given]
+    text = shlex.join(words)
+    if omitted := (job.args_count or 0) - len(words):
+        text = f"{text} ({omitted:,} too long to show: {', '.join(job.omitted_args)})".lstrip()
+    return (text if whole else shortened(text)) or None
 
 
 def moment_of(job: JobStatus) -> str | None:
@@ -55,10 +80,12 @@ def detail_of(job: JobStatus) -> str | None:
         return shortened(job.error or "")
     parts = [
         job.step and f"step {job.step}",
+        job.attempt and f"attempt {job.attempt}",
         job.progress,
         job.worker and f"on {job.worker}",
         job.error or job.reason,
         None if job.result is None else as_json(job.result),
+        job.omitted_result_chars and f"a result of {job.omitted_result_chars:,} characters",
     ]
     return shortened(", ".join(part for part in parts if part)) or None
 
@@ -74,6 +101,11 @@ def _state_of(job: JobStatus) -> str:
 def _show_facts(job: JobStatus) -> None:
     facts = {
         "Job": job.job,
+        "Arguments": args_of(job, whole=True),
+        "Meta": job.meta and as_json(job.meta),
+        "Tenant": job.tenant,
+        "Priority": job.priority,
+        "Submitter": job.submitter,
         "Step": job.step,
         "Progress": job.progress,
         "Attempt": job.attempt,
@@ -100,7 +132,10 @@ def _show_facts(job: JobStatus) -> None:
         _show_list(("child's key", "id"), rows, job.children.unfinished, everything=False)
     if job.steps:
         say()
-        print_table(("step", "state", "at"), [(step.step, step.state, when(step.at)) for step in job.steps], indent=2)
+        if earlier := (job.step_count or 0) - len(job.steps):
+            say(f"  After {counted(earlier, 'earlier step')}:")
+        steps = [(each.step, ": ".join(filter(None, (each.state, each.error))), when(each.at)) for each in job.steps]
+        print_table(("step", "state", "at"), steps, indent=2)
 
 
 def _ways_out(job: JobStatus) -> list[tuple[str, str]]:

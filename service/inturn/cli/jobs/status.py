@@ -1,10 +1,10 @@
 """`inturn status` and `inturn jobs`."""
 
 from inturn.cli.common.exits import Exit
-from inturn.cli.common.output import note, print_json, print_table, say
+from inturn.cli.common.output import counted, note, print_json, print_table, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, require_workers
 from inturn.cli.jobs.app_view import read_app_status, show_app_status
-from inturn.cli.jobs.job_views import detail_of, moment_of, show_job, show_key
+from inturn.cli.jobs.job_views import args_of, detail_of, moment_of, shortened, show_job, show_key
 from inturn.cli.jobs.known_jobs import KnownJobs
 from inturn.wire.status import JobState
 from inturn.wire.submission import INTERNAL
@@ -72,9 +72,35 @@ async def jobs(
     elif not page.jobs:
         say(f"No {'more ' if after else ''}{state or 'unfinished'} jobs.")
     else:
-        rows = [(each.key, each.id, each.job, each.state, moment_of(each), detail_of(each)) for each in page.jobs]
-        print_table(("key", "id", "job", "state", "when", "detail"), rows)
+        rows = [
+            (each.key, each.id, each.job, each.state, moment_of(each), args_of(each), detail_of(each))
+            for each in page.jobs
+        ]
+        print_table(("key", "id", "job", "state", "when", "arguments", "detail"), rows)
         if page.next:
             note(f"For the next page, add: --after={page.next}")
     if page.unread:
         note("A backlog is still being read, so there may be more.")
+
+
+async def stuck(*, limit: int = 100, after: str | None = None, target: Target = DEFAULT_TARGET) -> None:
+    """List every key that is paused, or held up by a job that fails, has diverged or waits.
+
+    Args:
+        limit: The most keys on a page.
+        after: The cursor that the previous page ended with.
+    """
+    async with target.connect() as client:
+        page = await client.stuck_keys(limit=limit, after=after)
+    if target.json:
+        print_json(page)
+        return
+    if page.keys:
+        rows = [
+            (each.key, each.queued, shortened(each.reason or ""), each.error and shortened(each.error))
+            for each in page.keys
+        ]
+        print_table(("key", "queued", "why", "error"), rows)
+    say(f"{counted(page.total, 'stuck key')} in all.")
+    if page.next:
+        note(f"For the next page, add: --after={page.next}")

@@ -23,6 +23,7 @@ from inturn.dev.broker.process import LOOPBACK, Port
 from inturn.dev.broker.settings import write_private
 from inturn.dev.reloading import Reloader
 from inturn.dev.running import RunningDev, announce, dev_home
+from inturn.history.settings import checked_url
 from inturn.http import create_api
 from inturn.processes.pool import ProcessSettings
 from inturn.processes.process import AppLocation
@@ -51,8 +52,8 @@ def dev(
 ) -> None:
     """Run an app with an embedded broker, a worker and the HTTP API.
 
-    Jobs, the token and the broker's password are kept between runs. In another terminal, `inturn submit`,
-    `inturn status` and the rest find it by themselves. Ctrl-C lets running steps finish, then stops the broker.
+    Jobs, their history, the token and the broker's password are kept between runs. In another terminal, `inturn
+    submit` and the rest find it by themselves. Ctrl-C lets running steps finish, then stops the broker.
 
     Args:
         port: The port of the API and dashboard. By default 8000, or a free one if that is taken.
@@ -83,6 +84,7 @@ def dev(
         os.environ.update(INTURN_URL=broker.url, INTURN_MANAGEMENT_URL=broker.management_url)
         for name, default in (
             ("INTURN_PUBLIC_URL", address),
+            ("INTURN_HISTORY_URL", f"sqlite:///{home.absolute() / 'history.db'}"),
             ("INTURN_TOKEN", _kept_secret(home / "token")),
             ("INTURN_SIGNING_KEY", _kept_secret(home / "signing-key")),
         ):
@@ -131,7 +133,7 @@ async def _develop(
         await worker.balanced()
         _greet(app, broker, f"http://{_reachable(host)}:{port}", home)
 
-    with announce(RunningDev(app=app.name, url=broker.url, management_url=broker.management_url)):
+    with announce(_running(app, broker)):
         async with serving_http(asgi, host, port) as server:
             server.add_done_callback(lambda _: worker.stop())
             greeting = asyncio.create_task(greet())
@@ -146,10 +148,15 @@ async def _develop_with_reload(
 ) -> bool:
     file = Path(worker[0].partition(":")[0]).expanduser()
     folders = {Path.cwd(), *([file.resolve().parent] if file.is_file() else [])}
-    with announce(RunningDev(app=app.name, url=broker.url, management_url=broker.management_url)):
+    with announce(_running(app, broker)):
         async with Client(app.name, broker.url) as client:
             reloader = Reloader(client, worker, api, note)
             return await reloader.run(sorted(folders), lambda: _greet(app, broker, address, home))
+
+
+def _running(app: App, broker: EmbeddedBroker) -> RunningDev:
+    history_url = checked_url(os.environ["INTURN_HISTORY_URL"])
+    return RunningDev(app=app.name, url=broker.url, management_url=broker.management_url, history_url=history_url)
 
 
 def _greet(app: App, broker: EmbeddedBroker, address: str, home: Path | None) -> None:

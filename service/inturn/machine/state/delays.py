@@ -23,6 +23,8 @@ class Stub(NamedTuple):
     """Of its tenant and arguments. None in format 1."""
     seal: str | None = None
     """The secret that its body has to come back with. None in format 1."""
+    labels: str | None = None
+    """None if the partition had no room for them."""
 
     @property
     def key(self) -> str:
@@ -31,13 +33,15 @@ class Stub(NamedTuple):
 
 # A partition keeps up to a million stubs. As plain tuples with one number for the due time and the seqno they
 # are smaller, and the garbage collector stops tracking them.
-_Packed = tuple[int, str, str, str | None, str | None]
+_Packed = tuple[int, str, str, str | None, str | None, str | None]
 _SEQNO_BITS = 60
+# What a text takes besides its characters.
+_LABEL_OVERHEAD = 60
 
 
 def _unpack(packed: _Packed) -> Stub:
-    place, ident, name, digests, seal = packed
-    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name, digests, seal)
+    place, ident, name, digests, seal, labels = packed
+    return Stub(place >> _SEQNO_BITS, place & (1 << _SEQNO_BITS) - 1, ident, name, digests, seal, labels)
 
 
 class Reservation(NamedTuple):
@@ -54,7 +58,7 @@ class Delays(Part):
         self.stubs: dict[str, _Packed] = {}
         """By ident. Read them with `stub`."""
         self.held: dict[str, Job] = {}
-        self.held_bytes = 0
+        self.held_bytes = self.label_bytes = 0
         self.internal = 0
         """How many of the stubs are of inturn's own jobs, such as the timers of schedules."""
         self.reserved: dict[str, Reservation] = {}
@@ -64,6 +68,10 @@ class Delays(Part):
     def stub(self, ident: str) -> Stub | None:
         packed = self.stubs.get(ident)
         return _unpack(packed) if packed else None
+
+    def job_to_show(self, stub: Stub) -> Job:
+        """Unless the job is held, its labels stand in for its body."""
+        return self.held.get(stub.ident) or Job(split_ident(stub.ident)[1], stub.name, stub.labels or "", stub.due)
 
     def all_stubs(self) -> Iterator[Stub]:
         return map(_unpack, self.stubs.values())
@@ -80,9 +88,24 @@ class Delays(Part):
 
     @journaled("stub")
     def add(
-        self, ident: str, name: str, due: int, seqno: int, digests: str | None = None, seal: str | None = None
+        self,
+        ident: str,
+        name: str,
+        due: int,
+        seqno: int,
+        digests: str | None = None,
+        seal: str | None = None,
+        labels: str | None = None,
     ) -> None:
-        self.stubs[ident] = packed = (due << _SEQNO_BITS | seqno, ident, intern(name), digests, seal and intern(seal))
+        self.stubs[ident] = packed = (
+            due << _SEQNO_BITS | seqno,
+            ident,
+            intern(name),
+            digests,
+            seal and intern(seal),
+            labels,
+        )
+        self.label_bytes += len(labels) + _LABEL_OVERHEAD if labels else 0
         heappush(self._by_due, packed)
         self.internal += name.startswith(INTERNAL)
 
@@ -94,7 +117,9 @@ class Delays(Part):
 
     @journaled("unstub")
     def drop(self, ident: str) -> None:
-        self.internal -= self.stubs.pop(ident)[2].startswith(INTERNAL)
+        _, _, name, _, _, labels = self.stubs.pop(ident)
+        self.internal -= name.startswith(INTERNAL)
+        self.label_bytes -= len(labels) + _LABEL_OVERHEAD if labels else 0
         if job := self.held.pop(ident, None):
             self.held_bytes -= len(job.body)
         if len(self._by_due) > 2 * len(self.stubs) + 100:
@@ -112,7 +137,7 @@ class Delays(Part):
     def snapshot(self) -> Iterator[Change]:
         stubs, held = list(self.stubs.values()), self.held.copy()
         return chain(
-            (("stub", s.ident, s.name, s.due, s.seqno, s.digests, s.seal) for s in map(_unpack, stubs)),
+            (("stub", s.ident, s.name, s.due, s.seqno, s.digests, s.seal, s.labels) for s in map(_unpack, stubs)),
             (("hold", ident, write_job(job)) for ident, job in held.items()),
             [("reserve", key, r.job_id, r.fence, r.worker, r.lease, r.due) for key, r in self.reserved.items()],
         )

@@ -14,6 +14,8 @@ class Keys(Part):
         self.paused: dict[str, str | None] = {}
         # Of the paused keys: the id of the job that was cancelled by force.
         self.forced: dict[str, str] = {}
+        # Of the keys that a job has paused: how it ended, as `Recent` has it, which may forget it long before.
+        self.causes: dict[str, str] = {}
         self.memos: dict[str, str] = {}
 
     def is_held(self, key: str) -> bool:
@@ -24,17 +26,24 @@ class Keys(Part):
         self.all_paused = paused
 
     @journaled("pause")
-    def pause(self, key: str, failed_job: str | None) -> None:
+    def pause(self, key: str, failed_job: str | None, detail: str | None = None) -> None:
         self.paused[key] = failed_job
+        if detail:
+            self.causes[key] = detail
+        elif not failed_job:
+            self.causes.pop(key, None)
 
     @journaled("pause_forced")
-    def pause_after_force(self, key: str, job_id: str) -> None:
+    def pause_after_force(self, key: str, job_id: str, detail: str | None = None) -> None:
         self.paused[key], self.forced[key] = None, job_id
+        if detail:
+            self.causes[key] = detail
 
     @journaled("resume")
     def resume(self, key: str) -> None:
         del self.paused[key]
         self.forced.pop(key, None)
+        self.causes.pop(key, None)
 
     @journaled("memo")
     def memorize(self, key: str, memo: str) -> None:
@@ -45,7 +54,9 @@ class Keys(Part):
 
     def snapshot(self) -> Iterator[Change]:
         changes: list[Change] = [("pause_all", self.all_paused)]
-        changes += [("pause", *item) for item in self.paused.items()]
-        changes += [("pause_forced", *item) for item in self.forced.items()]
+        for name, jobs in (("pause", self.paused), ("pause_forced", self.forced)):
+            for key, job_id in jobs.items():
+                cause = self.causes.get(key) if job_id else None
+                changes.append((name, key, job_id, cause) if cause else (name, key, job_id))
         changes += [("memo", *item) for item in self.memos.items()]
         return iter(changes)

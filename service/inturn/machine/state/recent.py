@@ -18,6 +18,7 @@ _CHUNK = 1_000
 _CHUNKS_PER_COPY = 25
 # What a detail counts as besides its text. More than it takes, so that a flood of empty results stays small.
 _DETAIL_OVERHEAD = 400
+_FREE_LABEL_CHARS = 300
 
 
 class PastOutcome(NamedTuple):
@@ -39,19 +40,30 @@ class Detail(NamedTuple):
     result: str | None = None
     error: str | None = None
     steps: list[PastStep] | None = None
-    submitter: str | None = None
+    step_count: int | None = None
+    labels: str = ""
 
 
 def write_detail(name: str, started: int | None, ended: int, *outcome: object) -> str:
-    """The outcome, if there is more to it than a state, is the result, the error, the steps and any submitter."""
+    """The outcome, if there is more to it than a state, is the result, the error, the steps and their number.
+
+    The job's labels may follow it, after a line break.
+    """
     return orjson.dumps((name, started, ended, *outcome), default=tuple).decode()
 
 
-def _read_detail(text: str) -> Detail:
-    name, started, ended, *outcome = orjson.loads(text)
-    result, error, steps, submitter = outcome + [None] * (4 - len(outcome))
+def read_detail(text: str) -> Detail:
+    head, _, labels = text.partition("\n")
+    name, started, ended, *outcome = orjson.loads(head)
+    result, error, steps, count = [*outcome, None, None, None, None][:4]
     steps = steps and [PastStep(*step) for step in steps]
-    return Detail(name=name, started=started, ended=ended, result=result, error=error, steps=steps, submitter=submitter)
+    return Detail(name, started, ended, result=result, error=error, steps=steps, step_count=count, labels=labels)
+
+
+def _size_of(detail: str) -> int:
+    """Short labels come on top of the budget, so that they push no result out."""
+    head = detail.find("\n")
+    return _DETAIL_OVERHEAD + (len(detail) if head < 0 else max(head, len(detail) - _FREE_LABEL_CHARS))
 
 
 class Recent(Part):
@@ -66,7 +78,7 @@ class Recent(Part):
 
     def detail(self, ident: str) -> Detail | None:
         text = self.details.get(ident)
-        return _read_detail(text) if text else None
+        return read_detail(text) if text else None
 
     @journals_itself("end")
     def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
@@ -75,7 +87,7 @@ class Recent(Part):
             self._shared = PastOutcome(state, generation, self.minute)
         self.outcomes[ident] = self._shared
         self.details[ident] = detail
-        self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
+        self._detail_bytes += _size_of(detail)
         if len(self.outcomes) >= REMEMBERED_IDS + _CHUNK:
             self._drop_oldest()
         if self._detail_bytes > KEPT_RESULT_BYTES:
@@ -99,7 +111,7 @@ class Recent(Part):
     def _restore_details(self, details: list[tuple[str, str]]) -> None:
         for ident, detail in details:
             self.details[ident] = detail
-            self._detail_bytes += len(detail) + _DETAIL_OVERHEAD
+            self._detail_bytes += _size_of(detail)
 
     def snapshot(self) -> Iterator[Change]:
         groups = groupby(zip(list(self.outcomes), list(self.outcomes.values()), strict=True), itemgetter(1))
@@ -120,14 +132,14 @@ class Recent(Part):
         for ident in idents:
             del self.outcomes[ident]
             if ident in self.details:
-                self._detail_bytes -= len(self.details.pop(ident)) + _DETAIL_OVERHEAD
+                self._detail_bytes -= _size_of(self.details.pop(ident))
 
     def _shed_details(self) -> None:
         shed = []
         for ident, detail in self.details.items():
             if self._detail_bytes <= KEPT_RESULT_BYTES * 0.95:
                 break
-            self._detail_bytes -= len(detail) + _DETAIL_OVERHEAD
+            self._detail_bytes -= _size_of(detail)
             shed.append(ident)
         for ident in shed:
             del self.details[ident]

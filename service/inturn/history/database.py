@@ -1,0 +1,112 @@
+"""Connecting to the archive's database, and bringing its schema up to date."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    StaticPool,
+    column,
+    create_engine,
+    event,
+    inspect,
+    select,
+    table,
+)
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from inturn.history.schema import REVISION, VERSION_TABLE
+from inturn.history.settings import SQLITE, URL_VARIABLE
+from inturn.wire.history import HistoryUnavailable
+from inturn.wire.masking import hide_urls
+
+IN_MEMORY = "sqlite://"
+_CONNECT_SECONDS = 10
+_BUSY_SECONDS = 30
+# Any number that other users of the database's advisory locks are unlikely to take.
+_MIGRATION_LOCK = int.from_bytes(b"inturn")
+_NOT_THERE = f"There is no archive in that database yet. Check {URL_VARIABLE}; a worker that has it creates the tables."
+
+
+class Database:
+    """A reader keeps no connection open, so it survives a fork and a restart of the server."""
+
+    def __init__(self, url: str, *, writes: bool) -> None:
+        self._file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
+        self._writes = writes
+        self.is_sqlite = url.startswith("sqlite")
+        pooling: dict[str, Any] = {"pool_pre_ping": True} if writes else {"poolclass": NullPool}
+        arguments: dict[str, Any]
+        if self.is_sqlite:
+            arguments = {"timeout": _BUSY_SECONDS, "check_same_thread": False, "isolation_level": None}
+        else:
+            # Prepared statements would not pass through every connection pooler.
+            arguments = {"connect_timeout": _CONNECT_SECONDS, "prepare_threshold": None, "client_encoding": "utf8"}
+        try:
+            self.engine: Engine = create_engine(
+                # A path is taken as it is, whatever signs it has.
+                URL.create("sqlite", database=str(self._file)) if self._file else url,
+                connect_args=arguments,
+                hide_parameters=True,
+                **({"poolclass": StaticPool} if url == IN_MEMORY else pooling),
+            )
+        except (SQLAlchemyError, ValueError):
+            raise HistoryUnavailable(f"{URL_VARIABLE} is no URL. Percent-encode the password's signs.") from None
+        if self.is_sqlite and writes:
+            event.listen(self.engine, "connect", _prepare_sqlite)
+            event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        try:
+            if self._file and not self._file.exists():
+                if not self._writes:
+                    raise HistoryUnavailable(_NOT_THERE)
+                self._file.touch(mode=0o600)
+            with self.engine.begin() as connection:
+                yield connection
+        except (SQLAlchemyError, OSError) as error:
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
+            raise HistoryUnavailable(f"The archive's database cannot be used: {hide_urls(cause)[:300]}") from None
+
+    @contextmanager
+    def reading(self, seconds: float) -> Iterator[Connection]:
+        with self.transaction() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"SET LOCAL statement_timeout = {int(seconds * 1000)}")
+            if (revision := _revision(connection)) != REVISION:
+                older = "The archive's schema is older than this inturn. Start a worker of this version to migrate it."
+                raise HistoryUnavailable(_NOT_THERE if revision is None else older)
+            yield connection
+
+    def migrate(self) -> None:
+        """All of it or none, and one process at a time."""
+        with self.transaction() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            if _revision(connection) != REVISION:
+                from alembic import command, config
+
+                settings = config.Config(attributes={"connection": connection})
+                settings.set_main_option("script_location", "inturn.history:migrations")
+                command.upgrade(settings, REVISION)
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    revision: str | None = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
+    if revision and revision > REVISION:
+        raise HistoryUnavailable(f"A newer inturn has migrated the archive to schema {revision}. Update this one.")
+    return revision
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    # With a write-ahead log, readers and the writer do not wait for each other.
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "cache_size=-32000", "wal_autocheckpoint=10000"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,71 @@
+"""The archive's questions and answers."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from inturn.wire.envelope import checked_key
+from inturn.wire.errors import InturnError
+from inturn.wire.fields import JobId, JobName, Request, Tenant
+from inturn.wire.limits import MAX_PAGE
+from inturn.wire.status import FinalState, JobStatus, as_listed
+
+
+class HistoryOff(InturnError):
+    """No archive is set up."""
+
+
+class HistoryUnavailable(InturnError):
+    """The archive's database cannot be used just now."""
+
+
+class Search(Request):
+    key: Annotated[str | None, BeforeValidator(lambda key: None if key is None else checked_key(key))] = None
+    since: int | None = None
+    before: int | None = None
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    after: str | None = None
+
+
+class JobSearch(Search):
+    id: JobId = None
+    job: JobName | None = None
+    state: FinalState | None = None
+    tenant: Tenant = None
+    submitter: str | None = None
+    meta: dict[str, Any] = Field(default={}, max_length=10)
+
+
+class ActionSearch(Search):
+    action: str | None = None
+    by: str | None = None
+
+
+class ArchivedJob(JobStatus):
+    """One ending of a job. A job that was retried has one for each."""
+
+    ref: str = Field(description="Names this ending in the archive.")
+    ended: datetime
+    retries: int = Field(default=0, description="How often an operator had retried it.")
+
+
+class HistoryPage(BaseModel):
+    jobs: list[Annotated[ArchivedJob, AfterValidator(as_listed)]] = Field(description="The latest to end first.")
+    next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
+
+
+class Action(BaseModel):
+    """Something that an operator did."""
+
+    at: datetime
+    action: str
+    by: str | None = Field(default=None, description="The token's name, or the user of the command line.")
+    key: str | None = None
+    id: str | None = None
+    details: dict[str, Any] = {}
+
+
+class ActionPage(BaseModel):
+    actions: list[Action] = Field(description="The latest first.")
+    next: str | None = Field(default=None, description="Pass it as `after` for the next page.")

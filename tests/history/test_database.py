@@ -1,0 +1,151 @@
+"""The store and the search, on SQLite and on PostgreSQL."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import orjson
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, select, text
+
+from inturn import Client, HistoryOff, HistoryUnavailable, InvalidRequest, SyncClient
+from inturn.history.database import Database
+from inturn.history.pipe import Piece
+from inturn.history.schema import META, PARTS, TABLES, VERSION_TABLE
+from inturn.history.settings import HistorySettings, checked_url
+from inturn.history.store import Store
+from inturn.wire.envelope import Message
+from inturn.wire.parts import read_label, split
+from inturn.wire.times import format_instant, wall_clock
+
+NOW, HOUR = wall_clock(), 3_600_000
+ODD = "o'; DROP TABLE inturn_jobs; --%_\\\0\N{SNOWMAN}"
+
+
+def line(n, key="sw-1", labels=None, **fields):
+    """The stored names are pinned here, since these lines wait in journals and queues through a deploy."""
+    record = {"kind": "job", "key": key, "at": NOW - n * HOUR, "serial": n, "id": str(n), "job": "upgrade"}
+    record |= {"state": "succeeded", "due": NOW - 99 * HOUR, "labels": orjson.dumps(labels or {"args": {}}).decode()}
+    return orjson.dumps(record | fields) + b"\n"
+
+
+@pytest.fixture
+def database(url):
+    database = Database(checked_url(url), writes=True)
+    database.migrate()
+    yield database
+    database.engine.dispose()
+
+
+@pytest.fixture
+def store(database):
+    return Store(database, "fleet")
+
+
+@pytest.fixture
+def client(url):
+    return Client("fleet", history_url=url)
+
+
+def count(database, table):
+    with database.transaction() as connection:
+        return connection.scalar(select(func.count()).select_from(table))
+
+
+async def test_each_filter_finds_just_its_jobs_and_a_record_that_comes_twice_is_stored_once(database, store, client):
+    kept = {"args_count": 0, "args": {}, "tenant": ODD, "submitter": "ann", "meta": {"site": "ams", "n": 2, ODD: ODD}}
+    steps = [["flash#1", "failed", NOW, "No."]]
+    lines = [
+        line(1, labels=kept),
+        line(2, state="failed", error="No.", steps=steps, step_count=1, worker="w", started=NOW, retries=1),
+        line(3, "sw-2", {"meta": {"site": "ams"}}, job="reboot", result="[1]"),
+        line(4, ODD),
+    ]
+    assert store.write([Piece(b"".join(lines)), Piece(b"nonsense\n{}\n" + lines[0])], NOW) == 2
+    store.write(map(Piece, lines), NOW)
+    Store(database, "other").write([Piece(line(5, labels=kept))], NOW)
+    for filters, ids in [
+        ({}, "1234"),
+        ({"key": "sw-1"}, "12"),
+        ({"key": "sw-1", "id": 2}, "2"),
+        ({"key": "sw-1", "job": "upgrade", "state": "failed"}, "2"),
+        ({"key": ODD}, "4"),
+        ({"key": "sw-%"}, ""),
+        ({"job": "reboot"}, "3"),
+        ({"state": "succeeded"}, "134"),
+        ({"state": "failed"}, "2"),
+        ({"tenant": ODD}, "1"),
+        ({"submitter": "ann"}, "1"),
+        ({"meta": {"site": "ams"}}, "13"),
+        ({"meta": {"site": "ams"}, "job": "reboot"}, "3"),
+        ({"meta": {"site": "ams"}, "key": "sw-2"}, "3"),
+        ({"meta": {"site": "ams", "n": "2", ODD: ODD}}, "1"),
+        ({"since": "150m"}, "12"),
+        ({"since": format_instant(NOW - 3 * HOUR), "before": format_instant(NOW - HOUR)}, "23"),
+    ]:
+        assert "".join(each.id for each in (await client.history(**filters)).jobs) == ids, filters
+    _, failed, reboot, odd = (await client.history()).jobs
+    assert (failed.steps[0].error, failed.worker, failed.retries, reboot.result, odd.key) == ("No.", "w", 1, [1], ODD)
+    assert await client.archived_job(odd.ref) == odd
+
+
+async def test_pages_miss_and_repeat_no_job_that_ended_in_the_same_millisecond(store, client):
+    labels = {"meta": {"a": 1}}
+    store.write([Piece(line(0, f"k{key}", labels, serial=n, id=f"{key}{n}")) for key in "abc" for n in range(3)], NOW)
+    for filters in ({}, {"meta": {"a": 1}}):
+        pages = [await client.history(limit=2, **filters)]
+        while pages[-1].next:
+            pages.append(await client.history(limit=2, after=pages[-1].next, **filters))
+        assert [each.id for page in pages for each in page.jobs] == [f"{key}{n}" for n in "210" for key in "cba"]
+
+
+async def test_a_record_in_parts_is_joined_whatever_comes_between_or_twice(database, store, client):
+    result = "é" * 300_000
+    parts = split(Message("", "", line(1, result=f'"{result}"')))
+    first, second, third = (Piece(each.body, read_label(each.properties.headers)) for each in parts)
+    for pieces in ([first], [Piece(line(2)), first, third], [second], [first]):
+        store.write(pieces, NOW)
+    listed, _ = (await client.history()).jobs
+    assert (await client.archived_job(listed.ref)).result == result
+    store.prune(None, NOW + 31 * 24 * HOUR)
+    assert count(database, PARTS) == 0 and len((await client.history()).jobs) == 2
+
+
+async def test_retention_deletes_the_old_a_few_at_a_time_and_only_of_its_app(database, store, client, monkeypatch):
+    monkeypatch.setattr("inturn.history.store._PRUNED_AT_ONCE", 2)
+    action = {"kind": "action", "key": "", "serial": 1, "action": "pause_app", "by": "ann", "id": None, "details": {}}
+    store.write([Piece(line(n, labels={"meta": {"a": 1}})) for n in range(10)], NOW)
+    store.write([Piece(orjson.dumps(action | {"at": NOW - n * HOUR})) for n in (1, 9)], NOW)
+    Store(database, "other").write([Piece(line(9, labels={"meta": {"a": 1}}))], NOW)
+    assert [store.prune(NOW - 2 * HOUR, NOW) for _ in range(3)] == [True, True, False]
+    assert [each.id for each in (await client.history()).jobs] == ["0", "1", "2"]
+    assert [each.by for each in (await client.actions(action="pause_app")).actions] == ["ann"]
+    assert count(database, META) == 4
+
+
+def test_migrations_give_the_schema_that_the_code_expects_and_a_newer_one_is_refused(url):
+    with pytest.raises(HistoryUnavailable, match="no archive in that database yet"):
+        SyncClient("fleet", history_url=url).history()
+    database = Database(checked_url(url), writes=True)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: database.migrate(), range(2)))
+    with database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, TABLES) == []
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
+    with pytest.raises(HistoryUnavailable, match="newer inturn"):
+        database.migrate()
+    database.engine.dispose()
+
+
+async def test_bad_searches_and_settings_name_their_cause(monkeypatch, sqlite_url):
+    monkeypatch.delenv("INTURN_HISTORY_URL", raising=False)
+    with pytest.raises(HistoryOff, match="INTURN_HISTORY_URL"):
+        await Client("fleet").history()
+    for field, value in {"since": "7", "before": "last week", "after": "x", "limit": 0, "state": "running"}.items():
+        with pytest.raises(InvalidRequest, match=field):
+            await Client("fleet", history_url=sqlite_url).history(**{field: value})
+    for name, value in {"url": "mysql://u:hunter22@h/d", "retention": "30", "buffer": "much"}.items():
+        with pytest.raises(InvalidRequest, match=f"INTURN_HISTORY_{name.upper()}") as raised:
+            HistorySettings(**{"url": sqlite_url, name: value})
+        assert "hunter22" not in str(raised.value)
