@@ -7,6 +7,7 @@ from inturn import App, Context, InturnError
 from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER
 from inturn.testing import TestApp
 from inturn.wire.envelope import Message, Properties
+from inturn.wire.parts import split
 from inturn_topology.names import is_reserved
 from inturn_topology.plan import plan
 from tests.formats import stored
@@ -92,6 +93,21 @@ def test_a_delayed_job_keeps_its_body_whatever_is_sent_in_its_name(test):
     publish(test, "k", NOTE, headers=guessed | {SEAL_HEADER: "0" * 16})
     test.advance("1h")
     assert test.ran == ["real"]
+
+
+def test_a_delayed_body_may_come_back_in_parts(test, monkeypatch):
+    monkeypatch.setattr("inturn.wire.parts.PART_BYTES", 20)
+    test.submit("note", key="k", args={"text": "real"}, delay="1h")
+    test.advance("1s")
+    broker = test._harness.broker
+    (rung,) = [queue for name, queue in broker.queues.items() if ".delay." in name and queue.messages]
+    parts = [part for message in rung.messages for part in split(message)]
+    assert len(parts) > 1
+    test.advance("59m")
+    for part in parts:
+        broker.publish(part._replace(exchange=test.app.names.jobs))
+    test.advance("1m")
+    assert (test.ran, test.dead_letters) == (["real"], [])
 
 
 def test_no_queue_of_an_app_can_be_named_for_a_reply():

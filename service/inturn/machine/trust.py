@@ -5,16 +5,17 @@ exchange. Workers write straight to the queues, and clients send all but plain s
 reaches a jobs queue through an exchange may be a publisher's.
 """
 
-from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, Asked, Bad, BodyReturned, Event, Submit
+from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, Asked, Bad, Event, Submit
 from inturn.wire import dead
 from inturn.wire.control import Place, Stats, Status
 from inturn.wire.envelope import KIND_HEADER, Delivery
+from inturn.wire.parts import PART_HEADER
 from inturn.wire.submission import INTERNAL
 from inturn_topology.ring import PROBE_PREFIX
 
 # They steer nothing, and a dead letter that someone publishes again has them.
 _HARMLESS_HEADERS = {dead.REASON, dead.AT, dead.JOB, dead.ID, dead.TRACEBACK, dead.SECRETS}
-_DELAY_HEADERS = {KIND_HEADER, DELAYED_HEADER, SEAL_HEADER}
+_DELAY_HEADERS = {KIND_HEADER, DELAYED_HEADER, SEAL_HEADER, PART_HEADER}
 _USE_CONTROL = 'Publish it to the exchange "<app>.control", which takes a client\'s account.'
 
 
@@ -28,13 +29,14 @@ def refusal(event: Event, delivery: Delivery) -> str | None:
             return f'"<app>.jobs" takes no urgent job. {_USE_CONTROL}'
         if not delivery.properties.headers:
             return None
-    # A delay queue returns these through the exchange. `DelayScheduler` checks their seal.
-    allowed = _DELAY_HEADERS if type(event) is BodyReturned else _HARMLESS_HEADERS
+    # A delay queue returns bodies through the exchange, large ones in parts. `DelayScheduler` checks their seal.
+    is_delayed = delivery.properties.headers.get(KIND_HEADER) == "delayed"
+    allowed = _DELAY_HEADERS if is_delayed else _HARMLESS_HEADERS
     for name, value in delivery.properties.headers.items():
         if name.startswith("x-inturn-") and name not in allowed and (name, value) != (dead.GENERATION, 0):
             advice = _USE_CONTROL if value == "callback" else "It is for inturn's own use."
             return f'"<app>.jobs" takes no message with the header {name}. {advice}'
-    if type(event) in (Submit, BodyReturned, Bad) or _only_tries_the_ring(event):
+    if is_delayed or type(event) in (Submit, Bad) or _only_tries_the_ring(event):
         return None
     return f'"<app>.jobs" takes only jobs, and this is a request. {_USE_CONTROL}'
 
