@@ -11,7 +11,6 @@ from inturn.machine.state.recent import Detail, read_detail, write_detail
 from inturn.machine.state.waiters import Inquiry
 from inturn.partition.outbox import address
 from inturn.partition.routing import forwarded
-from inturn.runner.signals import Received
 from inturn.wire.callbacks import JobWait
 from inturn.wire.children import Child, Children
 from inturn.wire.envelope import Delivery, Outgoing, Properties
@@ -31,6 +30,7 @@ from inturn.wire.internal import (
     write_internal,
 )
 from inturn.wire.journal import Header, read_entry, write_changes, write_entry
+from inturn.wire.received import Received
 from inturn.wire.submission import Job
 from tests.machine.driver import NAMES, START, Driver, contents, through_json
 
@@ -73,13 +73,14 @@ KEPT = [
     ["hold", "key\0id", STORED_JOB],
     ["reserve", "key", "id", 23, "worker", 24, 25],
     ["inquire", 26, ["cancel", "key", "id", "address"]],
+    ["inquire", 32, ["signal", "key", "id", "address", "token"]],
     ["watch", "key\0id", "address"],
     ["expect", "a/b", "address", 27],
     ["answer", "a/b", "answer", 28],
     ["later_answer", "a/b", "later"],
     ["stream", "a/b", "address", 29],
     ["value", "key", "name", '{"value":1}', 30],
-    ["early_signal", "key\0id", "name", '{"value":2}'],
+    ["early_signal", "key\0id", "name", '{"value":2}', "token"],
     ["limit", "name", 29, 0.5, 30],
     ["grant", "name", "token", "key"],
     ["send", 31, STORED_MESSAGE],
@@ -107,13 +108,14 @@ def state():
     delays.hold("key\0id", JOB)
     delays.reserve("key", "id", 23, "worker", 24, 25)
     state.waiters.inquire(26, Inquiry(op="cancel", key="key", job_id="id", address="address"))
+    state.waiters.inquire(32, Inquiry(op="signal", key="key", job_id="id", address="address", token="token"))
     state.waiters.watch("key\0id", "address")
     state.mailboxes.expect("a/b", "address", 27)
     state.mailboxes.keep("a/b", "answer", 28)
     state.mailboxes.keep_later("a/b", "later")
     state.mailboxes.open_stream("a/b", "address", 29)
     state.values.set("key", "name", '{"value":1}', 30)
-    state.early_signals.add("key\0id", "name", '{"value":2}')
+    state.early_signals.add("key\0id", "name", '{"value":2}', "token")
     state.former_limiters.configure("name", 29, 0.5, 30)
     state.former_limiters.grant("name", "token", "key")
     state.outbox.add(31, MESSAGE)

@@ -134,3 +134,26 @@ def test_a_retry_never_takes_the_place_of_a_newer_job(saved, second, ran):
 def test_options_that_contradict_it_are_refused(test, options):
     with pytest.raises(InvalidRequest, match="debounce"):
         test.submit("save", key="k", args={"text": "a"}, **{"debounce": "1m"} | options)
+
+
+def test_a_child_that_is_submitted_after_a_cancel_of_its_id_runs():
+    app = App("search", partitions=1)
+
+    @app.job
+    async def save(text: str) -> str:
+        return text
+
+    @app.job
+    async def edit(ctx: Context) -> str:
+        first = await ctx.submit(save.with_args("old"), key="page", debounce="1m")
+        _, second = await asyncio.gather(first.cancel(), ctx.submit(save.with_args("new"), key="page", debounce="1m"))
+        return await second.result()
+
+    with TestApp(app) as test:
+        assert test.submit(edit, key="k").result() == "new"
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_replacement_cannot_be_urgent_as_an_older_body_could_then_win(test, way):
+    with pytest.raises(InvalidRequest, match="could overtake an earlier submit"):
+        test.submit("save", key="k", args={"text": "new"}, urgent=True, **WAYS[way])

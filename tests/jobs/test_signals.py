@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from inturn import CallbackTimeout, Context, InvalidRequest, JobNotFound, Refused, SignalTimeout
+from inturn import CallbackTimeout, Context, Fail, InvalidRequest, JobNotFound, Refused, SignalTimeout
 from inturn.testing import TestApp
 
 
@@ -122,6 +122,56 @@ def test_every_callback_of_a_stream_is_read_once_and_in_order(old, open_app):
         test.advance("11m")
         assert sum(each.mailboxes for each in test.wait(test.client.partitions())) == 0
     assert old.trail == ["queued", "running", "done"]
+
+
+@pytest.fixture
+def fails_once(old):
+    failed = []
+
+    @old.app.step
+    async def apply(text: str) -> None:
+        if text not in failed:
+            failed.append(text)
+            raise Fail("the device is away")
+
+    return apply
+
+
+def test_a_retry_that_resumes_keeps_the_signals_it_took_and_gets_new_ones(old, open_app, fails_once):
+    @old.job
+    async def job(ctx: Context):
+        first = await ctx.signal("approve")
+        await fails_once("flash")
+        return first, await ctx.signal("approve", timeout="1h")
+
+    with open_app() as test:
+        handle = test.submit(job, key="k")
+        handle.signal("approve", "ann")
+        retried = test.retry("k", handle.id, resume=True)
+        test.crash()
+        retried.signal("approve", "bob")
+        assert retried.result() == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("later", ["1m", "1h"], ids=["still kept", "discarded"])
+def test_a_retry_that_resumes_reads_no_callback_of_a_stream_again(old, open_app, fails_once, later):
+    @old.job
+    async def job(ctx: Context):
+        texts = []
+        async for callback in await ctx.expect("vendor", serial="7", timeout="1d", many=True):
+            texts.append(callback.text)
+            if callback.text == "done":
+                return texts
+            await fails_once(callback.text)
+
+    with open_app() as test:
+        handle = test.submit(job, key="k")
+        for text in ("queued", "running"):
+            test.deliver("vendor", "7", text)
+            test.advance(later)
+            handle = test.retry("k", handle.id, resume=True)
+        test.deliver("vendor", "7", "done")
+        assert handle.result() == ["queued", "running", "done"]
 
 
 def test_a_stream_ends_only_by_its_timeout(old, open_app):

@@ -143,7 +143,7 @@ def test_a_job_whose_memo_is_past_the_cap_fails(driver, monkeypatch):
 
 
 def test_a_job_keeps_no_more_signals_than_it_may_have_steps(driver, monkeypatch):
-    monkeypatch.setattr("inturn.machine.scheduler.MAX_STEPS", 3)
+    monkeypatch.setattr("inturn.wire.limits.MAX_STEPS", 3)
     started(driver, "key")
     for name in "abcde":
         driver.receive("key", {"op": "signal", "name": name})

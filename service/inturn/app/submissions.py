@@ -104,6 +104,12 @@ def _normalised(given: dict[str, Any], now: int) -> dict[str, Any]:
     submission = validated(Submission, given)
     if submission.debounce is not None:
         submission = submission.as_replacement()
+    if submission.replace and submission.urgent:
+        raise InvalidRequest(
+            '"urgent" cannot go with "replace" or "debounce": it could overtake an earlier submit, which would then '
+            'replace it. Use priority="high".',
+            "urgent",
+        )
     fields: dict[str, Any] = {"job": submission.job, "id": submission.id, "args": submission.args}
     # Absolute times, so that neither a resend nor a backlog moves them. The clock was rounded down.
     due = submission.due(now + 1)

@@ -12,6 +12,7 @@ from inturn.machine.admission import Admission
 from inturn.machine.effects import Effects
 from inturn.machine.limit_views import LimitViews
 from inturn.machine.outcomes import Outcomes
+from inturn.machine.signals import has_had
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.waiters import Inquiry
@@ -58,21 +59,27 @@ class Inquiries:
             self._start_clock(seqno, inquiry, now)
         return self._send_probe(None)
 
-    def ask(self, inquiry: Inquiry, now: int, *, force: bool = False) -> None:
-        """`force` is not kept with a cancel that has to wait, since its job cannot have begun."""
-        op, key, job_id, address = inquiry
+    def ask(self, inquiry: Inquiry, now: int, *, force: bool = False, in_order: bool = False) -> None:
+        """`force` is not kept with a cancel that has to wait, since its job cannot have begun.
+
+        One that is `in_order` came through the jobs queue, so any replacement that is unread was sent after it.
+        """
+        op, key, job_id, address, _ = inquiry
         ident = ident_of(key, job_id or "")
         is_known = job_id is not None and self._is_known(key, job_id)
         if job_id and is_known and op == "cancel":
             self._admission.cancel(key, job_id, now, force=force)
         # A job that has been replaced before may have another replacement in the backlog.
-        may_be_replaced = op == "latest_result" or ident in self._state.tokens.latest
+        may_be_replaced = op == "latest_result" or (ident in self._state.tokens.latest and not in_order)
+        if op == "signal" and job_id and self._admission.is_live(key, job_id, ident):
+            may_be_replaced = False
         if may_be_replaced and op == "result":
             op = "latest_result"
             inquiry = inquiry._replace(op=op)
         if is_known and not may_be_replaced:
             self._settle(inquiry, now)
         elif len(self._waiters.inquiries) >= MAX_INQUIRIES:
+            self._drop_unclaimed_signal(inquiry)
             self._effects.refuse(address, "busy", "Too many requests are waiting for this partition's backlog.")
         elif address or op in _LASTING:
             if op == "result" and address:
@@ -82,6 +89,9 @@ class Inquiries:
             self._start_clock(seqno, inquiry, now)
             if self._probe is None:
                 self._send_probe(now)
+            elif op == "cancel":
+                # The next probe would be behind jobs that are submitted after the cancel's answer.
+                self._effects.send(outgoing("jobs", "", Probe(self._state.seqnos.next(), "jobs")))
 
     def probe_returned(self, probe: int, now: int) -> None:
         inquiries = self._waiters.inquiries
@@ -118,16 +128,27 @@ class Inquiries:
 
     def _settle(self, inquiry: Inquiry, now: int) -> None:
         """All that it may have overtaken has been read."""
-        op, key, job_id, address = inquiry
-        early, ident = self._state.early_signals, ident_of(key, job_id or "")
-        if op == "signal" and job_id and ident in early.by_ident and not self._admission.is_live(key, job_id, ident):
-            early.drop(ident)
-        if not (op in _FOR_OUTCOME and job_id and self._is_known(key, job_id)):
+        op, key, job_id, address, _ = inquiry
+        ident = ident_of(key, job_id or "")
+        self._drop_unclaimed_signal(inquiry)
+        if op == "signal" and job_id and not has_had(self._state, key, job_id, inquiry.token):
+            if past := self._state.recent.outcomes.get(ident):
+                self._effects.refuse(address, "conflict", f'Job "{job_id}" of key "{key}" has ended: {past.state}.')
+            else:
+                self._not_found(inquiry)
+        elif not (op in _FOR_OUTCOME and job_id and self._is_known(key, job_id)):
             self._answer(inquiry, now, unread=False)
         elif ident in self._state.recent.outcomes:
             self._outcomes.repeat(key, job_id, address)
         elif address:
             self._waiters.watch(ident, address)
+
+    def _drop_unclaimed_signal(self, inquiry: Inquiry) -> None:
+        """Only its own, as a later one may be for a job that has been submitted since."""
+        early, key, job_id = self._state.early_signals, inquiry.key, inquiry.job_id or ""
+        is_kept = inquiry.op == "signal" and early.has(ident := ident_of(key, job_id), inquiry.token)
+        if is_kept and not self._admission.is_live(key, job_id, ident):
+            early.drop(ident, inquiry.token)
 
     def _is_known(self, key: str, job_id: str) -> bool:
         ident = ident_of(key, job_id)
@@ -154,7 +175,7 @@ class Inquiries:
             self._not_found(inquiry)
 
     def _answer(self, inquiry: Inquiry, now: int, *, unread: bool, until: int | None = None) -> None:
-        op, key, job_id, address = inquiry
+        op, key, job_id, address, _ = inquiry
         if not address:
             return
         views, history, until = self._views, op == "history", until or now + PROBE_WAIT_MS

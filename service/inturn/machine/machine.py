@@ -38,7 +38,7 @@ from inturn.machine.permits import Permits
 from inturn.machine.ready import Flow
 from inturn.machine.remote import Take
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
-from inturn.machine.signals import why_no_room
+from inturn.machine.signals import has_had, why_no_room
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
@@ -167,6 +167,7 @@ class Machine:
         for part in (
             self._delay_scheduler,
             self._scheduler,
+            self._scheduler.key_values,
             self._callbacks,
             self._limiter,
             self._inquiries,
@@ -175,7 +176,8 @@ class Machine:
             part.tick(now)
 
     def next_tick(self) -> int | None:
-        times = [part.timers.earliest() for part in (self._scheduler, self._callbacks, self._limiter, self._inquiries)]
+        parts = (self._scheduler, self._scheduler.key_values, self._callbacks, self._limiter, self._inquiries)
+        times = [part.timers.earliest() for part in parts]
         return min(
             (time for time in (*times, self._delay_scheduler.earliest(), self._bulk.earliest()) if time is not None),
             default=None,
@@ -373,7 +375,8 @@ class Machine:
                     Inquiry("latest_result" if request.latest else "result", key, request.id, address), now
                 )
             case control.Cancel():
-                self._inquiries.ask(Inquiry("cancel", key, request.id, address), now, force=request.force)
+                inquiry = Inquiry("cancel", key, request.id, address)
+                self._inquiries.ask(inquiry, now, force=request.force, in_order=request.in_order)
             case control.Retry(id=str(job_id)):
                 self._retry(key, job_id, request, address, now)
             case control.Pause():
@@ -392,7 +395,7 @@ class Machine:
             case control.Signal(id=str(job_id)):
                 self._signal(key, job_id, request, address, now)
             case control.Signal():
-                if active := self._state.lanes.active.get(key):
+                if (active := self._state.lanes.active.get(key)) and len(active.signals) < limits.MAX_STEPS:
                     self._scheduler.signal(key, active, request.name, to_json(request.value).decode(), now)
                 self._effects.answer(address, self._views.key(key, now), must_arrive=True)
             case control.Find():
@@ -419,22 +422,19 @@ class Machine:
 
     def _signal(self, key: str, job_id: str, request: control.Signal, address: Address | None, now: int) -> None:
         state, ident = self._state, ident_of(key, job_id)
-        # Apart from the tokens of submits, which mark an id as one that gets replaced.
-        token = ident_of(key, f"{job_id}\2"), request.token or ""
-        if token not in state.tokens.seen:
-            if past := state.recent.outcomes.get(ident):
-                self._effects.refuse(address, "conflict", f'Job "{job_id}" of key "{key}" has ended: {past.state}.')
-                return
+        # No token that a client can give has a NUL.
+        inquiry = Inquiry("signal", key, job_id, address, request.token or f"\0{state.seqnos.next()}")
+        # If it has been replaced before, the signal may be for a replacement that has not been read yet.
+        has_ended = ident in state.recent.outcomes and ident not in state.tokens.latest
+        if not (has_ended or has_had(state, key, job_id, inquiry.token)):
             if why := why_no_room(state, key, job_id):
                 self._effects.log("warning", "signal_refused", key=key, id=job_id, reason=why)
                 self._effects.refuse(address, "busy", why)
                 return
-            if request.token:
-                state.tokens.add(*token, state.recent.minute)
-            state.early_signals.add(ident, request.name, request.packed.decode())
+            state.early_signals.add(ident, request.name, request.packed.decode(), inquiry.token)
             if active := state.lanes.begun(key, job_id):
                 self._scheduler.hand_over_signals(key, active, now)
-        self._inquiries.ask(Inquiry("signal", key, job_id, address), now)
+        self._inquiries.ask(inquiry, now)
 
     def _retry(self, key: str, job_id: str, request: control.Retry, address: Address | None, now: int) -> None:
         active, named, refuse = self._state.lanes.begun(key, job_id), request.mismatch, self._effects.refuse

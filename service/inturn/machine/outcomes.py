@@ -168,7 +168,9 @@ class Outcomes:
     def _submit_follower(self, key: str, job: Job, outcome: bytes, follower: str) -> None:
         # A lane of its own for each key: a key's outcomes keep their order, and never hold up its jobs.
         follower_key = f"{follower}.{blake2b(key.encode(), digest_size=10).hexdigest()}"
-        follower_id = blake2b(orjson.dumps([key, job.id, job.generation, job.due]), digest_size=16).hexdigest()
+        # Jobs that replace one another share their id, and may share their due time.
+        ended = [key, job.id, job.generation, job.due, self._state.seqnos.next()]
+        follower_id = blake2b(orjson.dumps(ended), digest_size=16).hexdigest()
         arguments = {"outcome": orjson.Fragment(outcome)}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
         self._effects.send(Outgoing.of("jobs", follower_key, body, headers=_trace_of(job)))

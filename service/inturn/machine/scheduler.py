@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from inturn.machine.effects import Effects
 from inturn.machine.key_values import KeyValues
@@ -479,7 +480,9 @@ class LaneScheduler:
         if self._state.early_signals.by_ident:
             for name, value in take_early(self._state, key, active).items():
                 self._lanes.signal(key, name, value)
-        records, signals, memo = active.records.copy(), loaded(active.signals), self._keys.memos.get(key)
+        # A parent is launched again for each child that ends, and a plain copy costs a tenth as much.
+        signals = loaded(active.signals) if active.spilled else cast("dict[str, str]", active.signals.copy())
+        records, memo = active.records.copy(), self._keys.memos.get(key)
         if active.spilled:
             job = job._replace(body=str(job.body))
         launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)

@@ -24,7 +24,6 @@ from inturn.runner.history import History
 from inturn.runner.playback import Playback
 from inturn.runner.records import STOP, Kind, Label, Record, Stop
 from inturn.runner.replay import Asked, Replay
-from inturn.runner.signals import Taken
 from inturn.runner.stops import MOST_IGNORED, Stopping
 from inturn.runner.tasks import Branch, JobTask, Tasks, arguments_of, error_of
 from inturn.runner.timers import Timer, Timers
@@ -32,6 +31,7 @@ from inturn.runner.waiting import Waiting
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
 from inturn.wire.limits import MAX_STEPS
+from inturn.wire.received import Taken
 
 if TYPE_CHECKING:
     from inturn.runner.execution import Execution
@@ -91,7 +91,7 @@ class Sequencer:
 
     @cached_property
     def taken(self) -> Taken:
-        return Taken(self.history.records.values())
+        return Taken(record.data for record in self.history.records.values() if record.kind == "received")
 
     @cached_property
     def _waiting(self) -> Waiting:

@@ -4,8 +4,7 @@ The call that takes a signal copies it into its record. So a retry that resumes 
 or was given up takes nothing away from the next one.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -13,44 +12,13 @@ from inturn.runner.calls import Call
 from inturn.runner.records import Record
 from inturn.wire.callbacks import Callback, JobWait, read_answer
 from inturn.wire.errors import SignalTimeout
-from inturn.wire.internal import Suspend, numbered, user_signal
+from inturn.wire.internal import Suspend, user_signal
 from inturn.wire.key_values import read_value
+from inturn.wire.received import Received
 from inturn.wire.times import format_duration, format_instant
 
 if TYPE_CHECKING:
     from inturn.runner.sequencer import Sequencer
-
-
-class Received(NamedTuple):
-    """The data of a record of the kind "received". With no signal, the wait timed out."""
-
-    signal: str | None = None
-    value: str = ""
-
-    def write(self) -> str:
-        return f"{orjson.dumps(self.signal).decode()}\n{self.value}"
-
-    @classmethod
-    def read(cls, data: str) -> Self:
-        signal, _, value = data.partition("\n")
-        return cls(orjson.loads(signal), value)
-
-
-class Taken:
-    """How many signals of each numbered series a job has taken."""
-
-    def __init__(self, records: Iterable[Record]) -> None:
-        self._counts: dict[str, int] = {}
-        for record in records:
-            if record.kind == "received" and (signal := Received.read(record.data).signal):
-                self.add(signal)
-
-    def add(self, signal: str) -> None:
-        series, _, number = signal.rpartition(".")
-        self._counts[series] = max(self._counts.get(series, 0), int(number))
-
-    def next_of(self, series: str) -> str:
-        return numbered(series, self._counts.get(series, 0) + 1)
 
 
 class Receive(Call):

@@ -22,7 +22,8 @@ class Child(NamedTuple):
 
     def cancel(self, *, force: bool = False) -> Outgoing:
         # Through the queue that the child itself took, so that the cancel cannot overtake it.
-        return Outgoing.of("jobs", self.key, orjson.dumps({"op": "cancel", "id": self.id, "force": force}))
+        request = {"op": "cancel", "id": self.id, "force": force, "in_order": True}
+        return Outgoing.of("jobs", self.key, orjson.dumps(request))
 
 
 class Children(NamedTuple):
@@ -51,8 +52,18 @@ def children_in(records: Mapping[str, Record]) -> Iterator[tuple[str, Child]]:
     """Each with the name of the signal that brings its outcome."""
     for record in records.values():
         if record[0] == "children":
-            children = Children.read(record[2])
+            try:
+                children = _checked(Children.read(record[2]))
+            except (LookupError, TypeError, ValueError):
+                # Anyone who can publish can write the records of a retry, and a partition must not stop at them.
+                continue
             yield from ((children.signal(place), child) for place, child in enumerate(children.jobs))
+
+
+def _checked(children: Children) -> Children:
+    if not all(type(each.key) is type(each.id) is str for each in children.jobs):
+        raise TypeError("A child's key and id are text.")
+    return children
 
 
 def parent_at(address: Address) -> tuple[str, str] | None:

@@ -45,6 +45,8 @@ class Cancel(Request):
     op: Literal["cancel"] = "cancel"
     id: JobId
     force: Flag = Field(default=False, description="If it has begun, end it with no cleanup and pause its key.")
+    in_order: SkipJsonSchema[Flag] = False
+    """It was sent through the jobs queue, so it has overtaken no replacement."""
 
 
 class Retry(Request):

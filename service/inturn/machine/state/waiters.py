@@ -17,15 +17,17 @@ class Inquiry(NamedTuple):
     key: str
     job_id: str | None
     address: Address | None
+    token: str = ""
+    """Of a signal."""
 
 
 def _write_inquiry(inquiry: Inquiry) -> tuple[Any, ...]:
-    return inquiry.op, inquiry.key, inquiry.job_id, inquiry.address
+    return inquiry.op, inquiry.key, inquiry.job_id, inquiry.address, *([inquiry.token] if inquiry.token else ())
 
 
 def _read_inquiry(fields: Sequence[Any]) -> Inquiry:
-    op, key, job_id, address = fields
-    return Inquiry(op=op, key=key, job_id=job_id, address=address)
+    op, key, job_id, address, *token = fields
+    return Inquiry(op=op, key=key, job_id=job_id, address=address, token=token[0] if token else "")
 
 
 def replaced(ident: str) -> str:
