@@ -50,6 +50,7 @@ def publish(test, key, body, exchange=None, **properties):
         ("inturn.ring.0", {"op": "pause_app"}, {}, "only jobs"),
         ("inturn.ring.0", {"op": "stats"}, {"reply_to": "mine"}, "only jobs"),
         ("other", NOTE | {"urgent": True}, {}, "no urgent job"),
+        ("inturn.ring.0", {"op": "place"}, {"headers": WAITER}, "x-inturn-waiter"),
         ("other", ITEM, {}, "kept for inturn"),
         ("inturn.calendar", NOTE, {}, "kept for inturn"),
         ("vendor/1", "text", {"headers": {"x-inturn-kind": "callback"}}, "<app>.control"),

@@ -8,7 +8,7 @@ reaches a jobs queue through an exchange may be a publisher's.
 from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, Asked, Bad, Event, Submit
 from inturn.wire import dead
 from inturn.wire.control import Place, Stats, Status
-from inturn.wire.envelope import KIND_HEADER, Delivery
+from inturn.wire.envelope import KIND_HEADER, WAITER_HEADER, Delivery
 from inturn.wire.parts import PART_HEADER
 from inturn.wire.submission import INTERNAL
 from inturn_topology.ring import PROBE_PREFIX
@@ -29,6 +29,8 @@ def refusal(event: Event, delivery: Delivery) -> str | None:
             return f'"<app>.jobs" takes no urgent job. {_USE_CONTROL}'
         if not delivery.properties.headers:
             return None
+    if _only_tries_the_ring(event) and WAITER_HEADER not in delivery.properties.headers:
+        return None
     # A delay queue returns bodies through the exchange, large ones in parts. `DelayScheduler` checks their seal.
     is_delayed = delivery.properties.headers.get(KIND_HEADER) == "delayed"
     allowed = _DELAY_HEADERS if is_delayed else _HARMLESS_HEADERS
@@ -36,7 +38,7 @@ def refusal(event: Event, delivery: Delivery) -> str | None:
         if name.startswith("x-inturn-") and name not in allowed and (name, value) != (dead.GENERATION, 0):
             advice = _USE_CONTROL if value == "callback" else "It is for inturn's own use."
             return f'"<app>.jobs" takes no message with the header {name}. {advice}'
-    if is_delayed or type(event) in (Submit, Bad) or _only_tries_the_ring(event):
+    if is_delayed or type(event) in (Submit, Bad):
         return None
     return f'"<app>.jobs" takes only jobs, and this is a request. {_USE_CONTROL}'
 
