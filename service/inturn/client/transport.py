@@ -67,7 +67,7 @@ class Transport:
         if unconfirmed:
             what = f'"{ids[0]}"' if len(messages) == 1 else f"{len(unconfirmed):,} of {len(messages):,} messages"
             raise SubmitTimeout(
-                f"The broker did not confirm {what} within {self._patience}. {self._publisher.obstacle} "
+                f"The broker did not confirm {what} within {self._timeout_text}. {self._publisher.obstacle} "
                 "What is unconfirmed may still arrive; sending it again with the same id is safe.",
                 [(messages[position].key, ids[position]) for position in unconfirmed],
             )
@@ -120,12 +120,12 @@ class Transport:
         return [reply for _, reply in sorted({reply["partition"]: reply for reply in request.replies}.items())]
 
     @property
-    def _patience(self) -> str:
+    def _timeout_text(self) -> str:
         return format_duration(round(self.timeout * 1000))
 
     def _no_worker(self, subject: str) -> NoWorker:
         return NoWorker(
-            f'No worker of app "{self.names.app}" answered for {subject} within {self._patience}. Is one running? '
+            f'No worker of app "{self.names.app}" answered for {subject} within {self._timeout_text}. Is one running? '
             "The request is in the broker, and takes effect when one does. If one is, `inturn doctor` says why."
         )
 
@@ -145,7 +145,8 @@ class Transport:
                         await asyncio.sleep(_RETRY_SECONDS)
         if not answered:
             raise SubmitTimeout(
-                f"The broker did not answer within {self._patience}, and nothing was sent. {self._publisher.obstacle}",
+                f"The broker did not answer within {self._timeout_text}, and nothing was sent. "
+                f"{self._publisher.obstacle}",
                 [(message.key, job_id) for message, job_id in zip(messages, ids, strict=True)],
             )
         if limit:
@@ -170,12 +171,12 @@ class _Batch:
         self._done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self, patience: float) -> list[int]:
+    async def run(self, seconds: float) -> list[int]:
         """Returns the positions of the messages left unconfirmed after that many seconds with no progress."""
         if not self._messages:
             return []
         self._send_more()
-        self._watch(patience, self._settled)
+        self._watch(seconds, self._settled)
         try:
             error = await self._done
         finally:
@@ -207,11 +208,11 @@ class _Batch:
         if error or not self._in_flight:
             self._done.set_result(error)
 
-    def _watch(self, patience: float, settled: int) -> None:
+    def _watch(self, seconds: float, settled: int) -> None:
         def look() -> None:
             if self._settled > settled:
-                self._watch(patience, self._settled)
+                self._watch(seconds, self._settled)
             elif not self._done.done():
                 self._done.set_result(None)
 
-        self._timer = asyncio.get_running_loop().call_later(patience, look)
+        self._timer = asyncio.get_running_loop().call_later(seconds, look)
