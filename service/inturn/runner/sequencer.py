@@ -57,7 +57,7 @@ class Sequencer:
     working = 0
     """The calls that are executing or saving."""
     children = 0
-    _is_checking = _was_touched = _has_due = _has_new_wait = False
+    _is_checking = _has_new_callback = _has_due = _has_new_wait = False
     _passes = _refusals = _saved_decisions = 0
     _stop_not_before = 0.0
     _alarm: asyncio.TimerHandle | None = None
@@ -115,9 +115,9 @@ class Sequencer:
         if not execution.is_tracked:
             return
         if task is not execution.task:
-            known = self.tasks.current()
-            known.is_owned = known.has_called = True
-            branch, call.is_cleanup = self._branch_for(known, call, arguments, old_arguments), known.is_cleanup
+            job_task = self.tasks.current()
+            job_task.is_owned = job_task.has_called = True
+            branch, call.is_cleanup = self._branch_for(job_task, call, arguments, old_arguments), job_task.is_cleanup
         call.is_cleanup = call.is_cleanup or is_cleaning_up(sys._getframe(3), task)
         if not at_once:
             self.unawaited[call] = None
@@ -190,13 +190,13 @@ class Sequencer:
         text = f"{call.name} {call.arguments}" if call else " ".join(self.started_with(coro, seen))
         return short_hash(text.encode())
 
-    def _branch_for(self, known: JobTask, call: Call, arguments: str | None, old_arguments: object) -> Branch:
-        branch, replay = known.branch, self.replay
+    def _branch_for(self, job_task: JobTask, call: Call, arguments: str | None, old_arguments: object) -> Branch:
+        branch, replay = job_task.branch, self.replay
         if self.history.follows_format_1:
             if call.name == "callback" and type(call) is not StepCall:
                 return self.root
             if branch.label is None and branch.parent:
-                digest = format1.label_of(known.task, call.name, old_arguments)
+                digest = format1.label_of(job_task.task, call.name, old_arguments)
                 branch.label = f"{branch.parent.label}{digest}.{branch.parent.count(digest)}/"
         elif replay and self.playback and branch.started_with and branch.label and not branch.calls:
             signal = mismatch.signal_for(branch.started_with.function)
@@ -221,12 +221,12 @@ class Sequencer:
         if task is execution.task:
             self.main_is_in_call = True
         else:
-            known = self.tasks.current()
-            known.is_owned = known.has_called = True
+            job_task = self.tasks.current()
+            job_task.is_owned = job_task.has_called = True
             self.tasks.outside_calls.pop(task, None)
         call.phase = "ready" if call.is_live else "held"
         if not call.is_live:
-            if self.playback and self._is_alone and not self._queue and not execution.mismatch:
+            if self.playback and self._has_only_one_call and not self._queue and not execution.mismatch:
                 self.playback.advance_to(call)
             self.review()
         if execution.is_parked:
@@ -244,7 +244,7 @@ class Sequencer:
             self.review()
 
     @property
-    def _is_alone(self) -> bool:
+    def _has_only_one_call(self) -> bool:
         return len(self.calls) == 1 and not (self.is_tangled and (self.tasks.helpers or self.timers.pending))
 
     @property
@@ -311,21 +311,21 @@ class Sequencer:
         if isinstance(ending, Call) and not ending.is_durable:
             self.save(sends, ending.on_durable)
             return
-        if isinstance(ending, Timer) or ending.given_up or ending.is_stopped or not self._is_alone:
+        if isinstance(ending, Timer) or ending.given_up or ending.is_stopped or not self._has_only_one_call:
             self.history.decisions += 1
         self.review()
 
     def became_durable(self, call: Call) -> None:
-        if self.replay is None and self._is_alone and self.execution.is_active and not self.pending_stop:
+        if self.replay is None and self._has_only_one_call and self.execution.is_active and not self.pending_stop:
             self._queue.popleft().deliver()
         else:
             self.review()
 
-    def task_ended(self, known: JobTask) -> None:
-        if self.replay and known.owns_branch and known.branch.label:
-            self.replay.task_ended(known.branch.label, error_of(known.task))
-        failure = known.cleanup_failure
-        if failure and self.stopping and not known.task.cancelled() and known.task.exception() is not None:
+    def task_ended(self, job_task: JobTask) -> None:
+        if self.replay and job_task.owns_branch and job_task.branch.label:
+            self.replay.task_ended(job_task.branch.label, error_of(job_task.task))
+        failure = job_task.cleanup_failure
+        if failure and self.stopping and not job_task.task.cancelled() and job_task.task.exception() is not None:
             self.stopping.cleanup_failure = self.stopping.cleanup_failure or failure
         self.review()
 
@@ -342,12 +342,12 @@ class Sequencer:
 
     # Stops.
 
-    def request_stop(self, reason: str, patience: float = 0) -> None:
-        """`patience` is how long plain code gets to reach a call first."""
+    def request_stop(self, reason: str, grace_seconds: float = 0) -> None:
+        """`grace_seconds` is how long plain code gets to reach a call first."""
         if not (self.stopping or self.pending_stop):
-            self.pending_stop, self._stop_not_before = reason, self.loop.time() + patience
-            if patience:
-                self.call_later(patience + 0.001, self.review)
+            self.pending_stop, self._stop_not_before = reason, self.loop.time() + grace_seconds
+            if grace_seconds:
+                self.call_later(grace_seconds + 0.001, self.review)
             self.review()
 
     def begin_stop(self, reason: str | None, recorded: Record | None = None, *, interrupt: bool = True) -> Stopping:
@@ -430,7 +430,7 @@ class Sequencer:
             execution.wake()
         else:
             handle = execution.shared.hooks.call_soon(callback, *args, context=context)
-        self._was_touched = self._is_checking or handle is None
+        self._has_new_callback = self._is_checking or handle is None
         self.review()
         return handle
 
@@ -463,14 +463,14 @@ class Sequencer:
             self.execution.shared.hooks.watch(-1)
             self.tasks.close()
             self.timers.release()
-        # These lead back here, and would leave every job to the garbage collector.
+        # These refer to this object, and such cycles would leave every job to the garbage collector.
         self.root.latest_call = self.playback = None
         self.digester = None  # type: ignore[assignment]
 
     def _check(self) -> None:
         # The loop runs callbacks in order. If none has been added since this one was, then none is left.
-        is_settled = not self._was_touched or self._passes >= _MOST_PASSES
-        self._is_checking = self._was_touched = False
+        is_settled = not self._has_new_callback or self._passes >= _MOST_PASSES
+        self._is_checking = self._has_new_callback = False
         self._passes = 0 if is_settled else self._passes + 1
         execution = self.execution
         if execution.is_parked or execution.is_done:
@@ -523,7 +523,7 @@ class Sequencer:
         elif self.playback:
             self.playback.stop_waiting()
         if not is_busy:
-            execution.came_to_rest(self._wait() if self._waiting else None)
+            execution.came_to_rest(self._overall_wait() if self._waiting else None)
         if execution.is_parked or not execution.is_tracked:
             self._set_alarm(inf)
             return
@@ -531,7 +531,7 @@ class Sequencer:
         if self._waiting and self._has_new_wait:
             self.save()
 
-    def _wait(self) -> Suspend | None:
+    def _overall_wait(self) -> Suspend | None:
         """What the job as a whole waits for. None if some of its code may be at work."""
         first = self._waiting.as_one(self.execution.run.signals)
         until, now = inf if first.until is None else first.until, self.clock()
@@ -556,8 +556,8 @@ class Sequencer:
             if self._alarm:
                 self._alarm.cancel()
             self._alarm_at = at
-            self._alarm = None if at == inf else self.call_later(max(at - self.clock(), 1) / 1000, self._ring)
+            self._alarm = None if at == inf else self.call_later(max(at - self.clock(), 1) / 1000, self._on_alarm)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._alarm, self._alarm_at = None, inf
         self.look_for_due()
