@@ -145,7 +145,7 @@ class Paging:
         return True
 
     @property
-    def begun_bytes(self) -> int:
+    def large_bytes(self) -> int:
         return large_bytes(self._state)
 
     def _close_lot(self) -> None:

@@ -15,11 +15,11 @@ from inturn.wire.submission import Job, arguments_of
 from inturn.wire.tags import fill
 
 # As a flow's tag: its jobs' tags have yet to be found.
-UNSORTED = ""
+TAG_NOT_READ = ""
 # Past this many keys a flow's length is taken for its count, though a key may be in it twice, or in vain.
 _COUNTED = 10_000
 
-Place = Literal["here", "elsewhere", "unsorted", "nowhere", "unknown"]
+Place = Literal["here", "elsewhere", "tag_not_read", "nowhere", "unknown"]
 """A flow that is "nowhere" waits for a worker. The jobs of one that is "unknown" fail."""
 
 
@@ -62,7 +62,7 @@ class Placement:
     def tag_of(self, key: str, job: Job) -> str:
         tagged = self.tagged.get(key)
         is_current = tagged and tagged.job_id == job.id and tagged.on == self._roster.placed[job.name]
-        return tagged.tag if tagged and is_current else UNSORTED
+        return tagged.tag if tagged and is_current else TAG_NOT_READ
 
     def find_tag(self, key: str, job: Job) -> None:
         """Raises InvalidRequest if the job's arguments give none."""
@@ -73,8 +73,8 @@ class Placement:
         roster = self._roster
         if not self.may_be_known(flow.name):
             return "unknown"
-        if flow.tag == UNSORTED:
-            return "unsorted"
+        if flow.tag == TAG_NOT_READ:
+            return "tag_not_read"
         if roster.own.can_run(flow.name, flow.tag):
             return "here"
         return "elsewhere" if roster.others_for(flow.name, flow.tag) else "nowhere"

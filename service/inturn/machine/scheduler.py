@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 from inturn.machine.effects import Effects
 from inturn.machine.key_values import KeyValues
@@ -22,7 +22,7 @@ from inturn.machine.launch import Launch, Quarantine
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import Paging
 from inturn.machine.permits import Permits
-from inturn.machine.placement import UNSORTED, Placement
+from inturn.machine.placement import TAG_NOT_READ, Placement
 from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow, ReadyKeys, Source
 from inturn.machine.remote import Give, Take
@@ -55,6 +55,13 @@ ACCEPTED = "true"
 _FEW_KEYS = 16
 
 
+class _Taking(NamedTuple):
+    """While another worker takes runs: what it asked for, and what it is given."""
+
+    take: Take
+    give: Give
+
+
 class LaneScheduler:
     def __init__(
         self, state: State, effects: Effects, worker: WorkerInfo, outcomes: Outcomes, paging: Paging, permits: Permits
@@ -71,10 +78,10 @@ class LaneScheduler:
         self._policies, self._plain, self._placed = worker.roster.policies, worker.roster.plain, worker.roster.placed
         self.placement = Placement(state, worker.roster, self.ready, self.flow_of)
         self.to_offer: dict[Flow, None] = {}
-        # While another worker takes runs: what it asked for, and what it is given.
-        self._taking: tuple[Take, Give] | None = None
+        self._taking: _Taking | None = None
         self._look_again: set[str] = set()
-        self._jobs_seen = (0, 0)
+        # The count and the large bytes of the jobs, when the flows that lack memory were last tried.
+        self._load_last_tried = (0, 0)
         self.suspects: deque[str] = deque()
         self.timers = Timers()
         self.key_values = KeyValues(state)
@@ -149,7 +156,7 @@ class LaneScheduler:
             paging.overflow(key, job)
             source = "overflow"
         if is_first:
-            tag = UNSORTED if job.name in self._placed else None
+            tag = TAG_NOT_READ if job.name in self._placed else None
             self.ready.add(tuple.__new__(Flow, (rank_of(job), job.tenant, job.name, job.delayed, source, tag)), key)
         elif may_move and (flow := self.flow_of(key)) and (flow != before or job.urgent):
             self.ready.add(flow, key)
@@ -175,8 +182,11 @@ class LaneScheduler:
             self.withdraw(key, job)
 
     def tick(self, now: int) -> None:
-        if self.ready.short_of_memory and (jobs := (self._lanes.count, self._paging.begun_bytes)) != self._jobs_seen:
-            self._jobs_seen = jobs
+        if (
+            self.ready.short_of_memory
+            and (load := (self._lanes.count, self._paging.large_bytes)) != self._load_last_tried
+        ):
+            self._load_last_tried = load
             self.ready.retry_memory(_FEW_KEYS)
         for key in self.timers.due(now):
             self.review(key)
@@ -192,12 +202,12 @@ class LaneScheduler:
                 elif place == "elsewhere":
                     self.to_offer[flow] = None
                 elif place != "nowhere":
-                    self._go_through(flow, self._sort if place == "unsorted" else self._fail_unknown, now)
+                    self._for_each_job(flow, self._find_tag if place == "tag_not_read" else self._fail_unknown, now)
         return here
 
     def give(self, take: Take, now: int) -> None:
         give = Give(take.id, take.partition)
-        self._taking = take, give
+        self._taking = _Taking(take, give)
         if take.flow.name in self._policies:
             self.start(take.flow, take.slots, now)
         self._taking, give.has_more = None, self.ready.is_ready(take.flow)
@@ -214,7 +224,11 @@ class LaneScheduler:
             if (current := self.flow_of(key)) != flow:
                 if current:
                     self.ready.add(current, key)
-            elif self._has_room_to_resume(key, flow) if flow.source == "begun" else self._make_room(key, flow, now):
+            elif (
+                self._has_room_to_resume(key, flow)
+                if flow.source == "begun"
+                else self._make_room_to_begin(key, flow, now)
+            ):
                 started += self._try_start(key, now)
             elif not self.ready.is_ready(flow):
                 keys.appendleft(key)
@@ -223,12 +237,12 @@ class LaneScheduler:
             del self.ready.by_flow[flow]
         return started
 
-    def start_suspect(self, slots: int, now: int) -> Launch | None:
+    def start_suspect(self, quarantine_slots: int, now: int) -> Launch | None:
         """Start the next suspect if it fits in this many slots."""
         while self.suspects:
             active = self._lanes.active.get(self.suspects[0])
             quarantine = active and _quarantine_of(active)
-            if quarantine and quarantine.slots > slots:
+            if quarantine and quarantine.slots > quarantine_slots:
                 break
             key = self.suspects.popleft()
             flow = self.flow_of(key)
@@ -356,7 +370,7 @@ class LaneScheduler:
             self._effects.notify(active.worker, Notice(key, active.fence, permits=permits))
 
     def _review_first(self, key: str) -> None:
-        """Others wait for the permit that it has."""
+        """As `review`, but ahead of its flow, since the key has a permit that others wait for."""
         if flow := self.flow_of(key):
             self.ready.add_first(flow, key)
 
@@ -378,7 +392,7 @@ class LaneScheduler:
         flow = self.flow_of(key)
         return flow is not None and flow.name not in self._plain and self.placement.place_of(flow) == "nowhere"
 
-    def _go_through(self, flow: Flow, act: Callable[[str, Job, int], None], now: int) -> None:
+    def _for_each_job(self, flow: Flow, act: Callable[[str, Job, int], None], now: int) -> None:
         """Do something with the job of each of the flow's keys, with no slot."""
         keys = self.ready.by_flow.get(flow)
         while keys and self.ready.is_ready(flow):
@@ -396,7 +410,7 @@ class LaneScheduler:
         if not keys:
             self.ready.by_flow.pop(flow, None)
 
-    def _sort(self, key: str, job: Job, now: int) -> None:
+    def _find_tag(self, key: str, job: Job, now: int) -> None:
         try:
             self.placement.find_tag(key, job)
         except InvalidRequest as error:
@@ -437,11 +451,11 @@ class LaneScheduler:
         return job
 
     def _changes_a_schedule(self, key: str) -> bool:
-        """An operator must be able to pause a schedule before the app is resumed."""
+        """Such a job runs in a paused app too, so that an operator can pause a schedule before resuming the app."""
         first = self._lanes.head(key)
         return first is not None and first.name == CHANGE_SCHEDULE
 
-    def _make_room(self, key: str, flow: Flow, now: int) -> bool:
+    def _make_room_to_begin(self, key: str, flow: Flow, now: int) -> bool:
         """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
         paging, overflowed = self._paging, flow.source == "overflow"
         if (job := self._read_first(key, flow, now)) is None:
@@ -458,7 +472,7 @@ class LaneScheduler:
 
     def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
         active, resumes, taking = self._lanes.active.get(key), 0, self._taking
-        worker, lease = (taking[0].worker, taking[0].lease) if taking else (self._worker.id, self._worker.lease)
+        worker, lease = (taking.take.worker, taking.take.lease) if taking else (self._worker.id, self._worker.lease)
         if active is None:
             job = self._lanes.head(key)
             if job is None or not self._may_begin(key, job, now):
@@ -497,21 +511,22 @@ class LaneScheduler:
             launch.lease_began = reserved.lease_began
             self._effects.committed.launches.append(launch)
         else:
-            (taking[1] if taking else self._effects.batch).launches.append(launch)
+            (taking.give if taking else self._effects.batch).launches.append(launch)
         return True
 
     def _quarantine(self, key: str, active: Active) -> Quarantine | None:
         """That of a suspect which another worker takes, if it has room. A suspect for this worker waits its turn."""
         if self._taking is None:
             self.suspects.append(key)
-        elif (quarantine := _quarantine_of(active)).slots <= self._taking[0].quarantine_slots:
-            self._taking[0].quarantine_slots -= quarantine.slots
+        elif (quarantine := _quarantine_of(active)).slots <= self._taking.take.quarantine_slots:
+            self._taking.take.quarantine_slots -= quarantine.slots
             return quarantine
         else:
             self._look_again.add(key)
         return None
 
     def _may_begin(self, key: str, job: Job, now: int) -> bool:
+        """It also acts: it ends a job that has expired or cannot take its limits, and asks for a missing permit."""
         policy = self._policies[job.name]
         deadline = job.expires if policy.expires is None else _deadline(job, policy)
         if deadline is not None and now > deadline:
