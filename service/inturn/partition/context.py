@@ -1,6 +1,5 @@
 """What the partitions of one worker share."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +7,10 @@ from typing import NamedTuple, Protocol
 
 from inturn.machine import Launch, Memory, Remote, WorkerInfo
 from inturn.partition.buffer import MessageBuffer
-from inturn.partition.pace import WindowCount
+from inturn.partition.pace import ReadBudget, WindowCount
 from inturn.partition.slots import Slots
 from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
-
-_READ_SECONDS_PER_PASS = 0.0015
 
 
 class ReportTarget(Protocol):
@@ -75,32 +72,6 @@ class OutcomeSampler:
             self._unrouted.pop(topic, None)
         elif len(self._unrouted) < 10_000:
             self._unrouted.setdefault(topic, _Samples(0, 0))
-
-
-class ReadBudget:
-    """Reading jobs gets only a slice of each pass of the event loop, so that a burst holds up no timer or request."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[Callable[[], None], None] = {}
-        self._loop = asyncio.get_running_loop()
-        self._until: float | None = None
-
-    def allow(self, read_later: Callable[[], None]) -> bool:
-        """Whether there is time to read more now. If not, `read_later` is called in a later pass."""
-        if self._until is None:
-            self._until = self._loop.time() + _READ_SECONDS_PER_PASS
-            self._loop.call_soon(self._next_pass)
-        elif self._loop.time() >= self._until:
-            self._waiting[read_later] = None
-            return False
-        return True
-
-    def _next_pass(self) -> None:
-        self._until = None
-        while self._waiting and (self._until is None or self._loop.time() < self._until):
-            read = next(iter(self._waiting))
-            del self._waiting[read]
-            read()
 
 
 @dataclass(slots=True)

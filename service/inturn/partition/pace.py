@@ -1,13 +1,43 @@
-"""When reading ahead is not worth its cost.
+"""How fast partitions read jobs: for a slice of each pass of the event loop, and not ahead where that does not pay.
 
 A job that goes through the overflow costs about three times as much. While a worker starts thousands a second, its
 backlog moves nearly as fast as it could be read. A partition that would overflow then reads only as fast as it starts.
 """
 
+import asyncio
+from collections.abc import Callable
+
+_READ_SECONDS_PER_PASS = 0.0015
 WINDOW_MS = 100
 # Starts in a window.
 _FAST_WORKER = 300
 _BUSY_PARTITION = 10
+
+
+class ReadBudget:
+    """Reading jobs gets only a slice of each pass of the event loop, so that a burst holds up no timer or request."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Callable[[], None], None] = {}
+        self._loop = asyncio.get_running_loop()
+        self._until: float | None = None
+
+    def allow(self, read_later: Callable[[], None]) -> bool:
+        """Whether there is time to read more now. If not, `read_later` is called in a later pass."""
+        if self._until is None:
+            self._until = self._loop.time() + _READ_SECONDS_PER_PASS
+            self._loop.call_soon(self._next_pass)
+        elif self._loop.time() >= self._until:
+            self._waiting[read_later] = None
+            return False
+        return True
+
+    def _next_pass(self) -> None:
+        self._until = None
+        while self._waiting and (self._until is None or self._loop.time() < self._until):
+            read = next(iter(self._waiting))
+            del self._waiting[read]
+            read()
 
 
 class WindowCount:
