@@ -9,7 +9,9 @@ import pytest
 
 from inturn import App, Context
 from inturn.admin.doctor import examine
-from inturn.admin.resize import resize
+from inturn.admin.repair import repair
+from inturn.admin.resize import ResizeRefused, resize
+from inturn.partition.journal import Journal
 from inturn.wire.envelope import Message
 from inturn.wire.journal import FORMAT, Header, JournalError, read_entry, write_entry
 from inturn_topology import partition_of
@@ -202,10 +204,99 @@ async def test_a_history_that_the_broker_delays_is_waited_for(scene, admin, mana
         pytest.skip("Delayed retry came with RabbitMQ 4.3.")
     name, queue = scene.app.name, path("queues", "/", scene.queue)
     definition = {"delayed-retry-type": "all", "delayed-retry-min": 3_000, "delayed-retry-max": 3_000}
-    management.put(path("policies", "/", f"{name}.retry"), {"pattern": f"^{name}\\.", "definition": definition})
-    await eventually(lambda: asyncio.to_thread(lambda: management.get(queue).get("policy")))
+    await set_policy(management, f"{name}.retry", f"^{name}\\.", definition, queue)
     await scene.fill()
     code, _, said = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
     assert (code, "The broker delays messages" in said) == (1, True)
     await scene.held()
     await scene.finish(scene.jobs)
+
+
+async def set_policy(management, name, pattern, definition, target):
+    management.put(path("policies", "/", name), {"pattern": pattern, "definition": definition})
+    await eventually(lambda: asyncio.to_thread(lambda: management.get(target).get("policy")))
+
+
+async def test_a_journal_is_not_called_sound_while_its_owner_is_still_reading_it(scene, monkeypatch):
+    await scene.fill(2)
+    await scene.read(remove=lambda body: b'["record"' in body)
+    read, asked, roll_call = Journal.read, asyncio.Event(), scene.client.workers
+
+    async def read_slowly(journal, consumer):
+        history = await read(journal, consumer)
+        await asked.wait()
+        return history
+
+    async def answer_and_go_on():
+        answers = await roll_call()
+        asked.set()
+        return answers
+
+    monkeypatch.setattr(Journal, "read", read_slowly)
+    monkeypatch.setattr(scene.client, "workers", answer_and_go_on)
+    worker = await scene._workers.start(scene.app, wait=False)
+    await eventually(lambda: 0 in worker.status().owned)
+    assert (await repair(scene.client, 0, None)).damage
+
+
+async def test_a_delayed_history_with_no_epoch_on_record_is_waited_for(scene, admin, management, broker):
+    if version_number(admin.version) < (4, 3):
+        pytest.skip("Delayed retry came with RabbitMQ 4.3.")
+    name, definition = scene.app.name, {"delayed-retry-type": "all", "delayed-retry-min": 5_000}
+    await set_policy(management, f"{name}.retry", f"^{name}\\.", definition, path("queues", "/", scene.queue))
+    await scene.fill(2)
+    await admin.declare_epochs(scene.app.names, anew=True)
+    with pytest.raises(ResizeRefused, match="delayed-retry policy that can hide them"):
+        await resize(name, 2, broker.url, imported=True, settle=0)
+    worker = await scene._workers.start(scene.app, wait=False)
+    await eventually(lambda: 0 in worker.status().held)
+    await scene.finish(scene.jobs)
+
+
+async def test_a_deleted_record_of_epochs_holds_nothing_and_is_not_called_a_loss(scene, management):
+    worker = await scene.start()
+    management.delete(path("exchanges", "/", scene.app.names.epochs))
+    worker.ownership.partitions[0].end(None)
+    assert await scene.works(0)
+    said = " ".join(worker.status().problems)
+    assert ("no exchange" in said, "submit" in said) == (True, False)
+
+
+async def test_an_unused_app_with_no_epoch_on_record_is_not_held(scene, admin):
+    await admin.declare_epochs(scene.app.names, anew=True)
+    worker = await scene.start()
+    assert (await scene.works(0), worker.status().problems) == (True, [])
+
+
+async def test_a_policy_that_collects_unroutable_messages_holds_nothing(scene, management):
+    names = scene.app.names
+    collector = f"{names.app}.unroutable"
+    management.put(path("exchanges", "/", collector), {"type": "fanout"})
+    management.put(path("queues", "/", collector), {"durable": True})
+    management.post(path("bindings", "/", "e", collector, "q", collector), {})
+    target = path("exchanges", "/", names.epochs)
+    await set_policy(management, collector, f"^{names.app}\\.", {"alternate-exchange": collector}, target)
+    await scene.fill(1)
+    worker = await scene.start()
+    await scene.finish(scene.jobs)
+    assert worker.status().problems == []
+
+
+async def test_an_app_that_was_imported_from_definitions_starts_after_a_resize(scene, management, inturn, workers):
+    for _ in range(3):
+        worker = await scene.start()
+        assert await scene.works(0)
+        await workers.stop(worker)
+    code, _, said = await inturn("resize", "2", "--imported")
+    assert (code, "has entries" in said) == (1, True)
+
+    prefix, exported = f"{scene.app.name}.", management.get(path("definitions", "/"))
+    kinds = {"queues": "name", "exchanges": "name", "bindings": "source"}
+    ours = {kind: [each for each in exported[kind] if each[name].startswith(prefix)] for kind, name in kinds.items()}
+    management.delete_prefixed(prefix)
+    management.post(path("definitions", "/"), ours)
+    code, _, said = await inturn("resize", "2")
+    assert (code, "add --imported" in said) == (1, True)
+    assert (await inturn("resize", "2", "--imported"))[0] == 0
+    worker = await scene.start()
+    assert (await scene.works(0), await scene.works(1), worker.status().problems) == (True, True, [])

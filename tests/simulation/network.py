@@ -150,6 +150,12 @@ class Journal(Queue):
                 self._world.after(seconds, partial(self._release, positions))
         super().detach(consumer)
 
+    def give_back(self, consumer, tag):
+        if self.delay and (stored := consumer.unacked.pop(tag, None)):
+            self._delayed[stored.position] = stored._replace(redelivered=True)
+            self._world.after(self.delay, partial(self._release, [stored.position]))
+        super().give_back(consumer, tag)
+
     def _release(self, positions):
         self.ready = deque(sorted([*(self._delayed.pop(position) for position in positions), *self.ready]))
         self.dispatch()

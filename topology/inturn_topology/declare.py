@@ -11,7 +11,17 @@ from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource
 from inturn_topology.channels import Connection
 from inturn_topology.errors import TopologyError
 from inturn_topology.names import Names
-from inturn_topology.plan import HASH_EXCHANGE, QUICK_FAILOVER, Binding, Exchange, Queue, layout, plan, resize_queue
+from inturn_topology.plan import (
+    HASH_EXCHANGE,
+    QUICK_FAILOVER,
+    Binding,
+    Exchange,
+    Queue,
+    all_epochs_recorded,
+    layout,
+    plan,
+    resize_queue,
+)
 from inturn_topology.verify import depths, has_hash_plugin, quoted_count
 
 # A broker killed just after it creates a quorum queue can come back with that queue unusable and its
@@ -44,7 +54,8 @@ async def declare(connection: Connection, names: Names, partitions: int, *, sett
         await _declare_queues(connection, wanted.queues)
         if adds_queues:
             await asyncio.sleep(settle)
-        await _declare_and_bind(connection, [*wanted.exchanges, wanted.ready], wanted.bindings)
+        bindings = [*wanted.bindings, all_epochs_recorded(names)] if is_new else wanted.bindings
+        await _declare_and_bind(connection, [*wanted.exchanges, wanted.ready], bindings)
     except AMQPError as error:
         if refusal := _refusal(error, names, partitions):
             raise TopologyError(refusal) from error

@@ -26,7 +26,11 @@ def is_reserved(queue: str) -> bool:
 class Names:
     def __init__(self, app: str) -> None:
         if not _APP_NAME.fullmatch(app):
-            raise ValueError(f'App name "{app}" must be 1 to 64 letters, digits, "-" or "_".')
+            rule = 'must be 1 to 64 letters, digits, "-" or "_".'
+            # It is not repeated, as it may hold a password.
+            if "://" in app or "@" in app:
+                raise ValueError(f"The app name looks like a URL. Are the two swapped? A name {rule}")
+            raise ValueError(f'App name "{app}" {rule}')
         self.app = app
         self.jobs = f"{app}.jobs"
         self.control = f"{app}.control"

@@ -114,7 +114,13 @@ def history_queue(names: Names, max_bytes: int) -> Queue:
 
 def epochs_exchange(names: Names) -> Exchange:
     """Its bindings record how far each journal has come. Owners make them."""
-    return Exchange(names.epochs, "direct")
+    # Owners read them by what is unroutable, and a policy's alternate exchange would route everything.
+    return Exchange(names.epochs, "direct", {"alternate-exchange": names.epochs})
+
+
+def all_epochs_recorded(names: Names) -> Binding:
+    """Made only for a new app. One from 0.1.0 can have a history of which no binding tells."""
+    return Binding(names.epochs, names.control_queue(0), "all")
 
 
 def resize_queue(names: Names) -> Queue:

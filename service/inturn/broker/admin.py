@@ -187,11 +187,13 @@ class BrokerAdmin:
         async with plain_errors():
             await declare.prepare_resize(self.link.connection, names, partitions)
 
-    async def declare_epochs(self, names: Names) -> None:
-        """For an app that only workers of format 1 have declared."""
+    async def declare_epochs(self, names: Names, *, anew: bool = False) -> None:
+        """For an app that only workers of format 1 have declared. `anew` drops all that is on record."""
         exchange = epochs_exchange(names)
         async with self._channel() as channel:
-            await channel.declare_exchange(exchange.name, exchange.kind, durable=True)
+            if anew:
+                await channel.exchange_delete(exchange.name)
+            await channel.declare_exchange(exchange.name, exchange.kind, durable=True, arguments=exchange.arguments)
 
     async def record_partitions(self, names: Names, partitions: int) -> None:
         async with self._request():

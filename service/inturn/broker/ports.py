@@ -41,6 +41,9 @@ class Channel(Protocol):
 
     async def unbind(self, exchange: str, key: str, queue: str) -> None: ...
 
+    async def give_back(self, tag: int, *, failed: bool) -> None:
+        """Return one delivery to the tail of its queue."""
+
     def close(self) -> None:
         """Return what is unacked, in order. Cancelling the consumer first would let the next one overtake."""
 

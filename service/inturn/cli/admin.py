@@ -33,7 +33,7 @@ async def doctor(*, target: Target = DEFAULT_TARGET) -> Exit:
     return Exit.OK if report.healthy else Exit.FAILED
 
 
-async def resize(partitions: int, /, *, target: Target = DEFAULT_TARGET) -> None:
+async def resize(partitions: int, /, *, imported: bool = False, target: Target = DEFAULT_TARGET) -> None:
     """Change an app's number of partitions, or with the number it has, rebuild a disturbed ring.
 
     Stop the workers first; clients can go on. Every job, timer and mailbox is kept, in order. If it is
@@ -41,9 +41,10 @@ async def resize(partitions: int, /, *, target: Target = DEFAULT_TARGET) -> None
 
     Args:
         partitions: The new number, from 1 to 256. Set the same in the app's code before starting workers.
+        imported: The app came from a definitions file, so its journals are rightly empty.
     """
     place = target.resolve()
-    done = await resizing.resize(place.name, partitions, place.url, on_progress=note)
+    done = await resizing.resize(place.name, partitions, place.url, imported=imported, on_progress=note)
     if target.json:
         print_json(done)
     elif done.before == done.after:

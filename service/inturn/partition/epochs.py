@@ -17,6 +17,7 @@ from inturn.partition.history import Entry
 from inturn.wire.envelope import Message
 from inturn.wire.journal import Header, JournalUnreadable, write_entry
 from inturn_topology import Names
+from inturn_topology.plan import all_epochs_recorded
 
 EMPTY = -1
 """The epoch of a journal with no entry."""
@@ -66,8 +67,13 @@ class Epochs:
         """For a journal that looks new. A queue's bindings go with it, so one to the control queue tells."""
         return bool(await self._routed([self._key("used")], _HARMLESS_REQUEST))
 
+    async def may_lack_records(self) -> bool:
+        """Whether the journal can have a history of which no binding tells, as one that 0.1.0 wrote."""
+        keys = [all_epochs_recorded(self._names).key, self._key("used")]
+        return not await self._routed(keys, _HARMLESS_REQUEST)
+
     async def supersede(self, epochs: Collection[int]) -> None:
-        """Call it only once an entry of a later epoch is in the journal."""
+        """Call it only once an entry of a later epoch is in the journal, or may be."""
         for epoch in sorted(set(epochs) - self._superseded):
             await self._channel.bind(self._names.epochs, self._key(epoch), self._journal)
             if epoch == EMPTY:

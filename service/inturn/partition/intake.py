@@ -5,7 +5,7 @@ from itertools import chain
 
 from inturn.broker import BrokerError, Channel, Link
 from inturn.machine import Machine, Submit, read_event, refusal, refused
-from inturn.partition.buffer import Buffered, MessageBuffer
+from inturn.partition.buffer import Buffered
 from inturn.partition.context import PartitionContext
 from inturn.partition.pace import ReadPace
 from inturn.partition.priorities import PriorityCheck
@@ -25,8 +25,11 @@ _LARGE_BODY = 1_024
 class Inbox:
     """One of the two queues. What is not taken stays unacked, and so holds the rest back in the broker."""
 
-    def __init__(self, target: Target, buffer: MessageBuffer, on_arrival: Callable[[], None]) -> None:
-        self._buffer = buffer
+    def __init__(self, target: Target, context: PartitionContext, on_arrival: Callable[[], None]) -> None:
+        self._buffer = context.buffer
+        self._alert = context.alert
+        self._queue = ""
+        self._has_had_new = False
         self._large_bodies: dict[int, Buffered] = {}
         self.target = target
         self.delivered: list[Delivery] = []
@@ -35,7 +38,7 @@ class Inbox:
         self._channel: Channel | None = None
 
     async def open(self, link: Link, queue: str, consumer: str, on_lost: Callable[[BrokerError], None]) -> None:
-        self._channel = await link.channel(on_lost)
+        self._queue, self._channel = queue, await link.channel(on_lost)
         await self._channel.consume(queue, self._receive, name=consumer, prefetch=PREFETCH)
 
     @property
@@ -69,18 +72,29 @@ class Inbox:
         # The prefetch window counts messages, not bytes.
         for delivery in [each for each in deliveries if len(each.body) > _LARGE_BODY]:
             self._large_bodies[delivery.tag], delivery.body = self._buffer.put(delivery.body), b""
+        self._check_order(deliveries)
         self.delivered += deliveries
         self._on_arrival()
+
+    def _check_order(self, deliveries: list[Delivery]) -> None:
+        """What a consumer gave back comes before anything new, unless the broker held it back."""
+        for delivery in deliveries:
+            if not delivery.redelivered:
+                self._has_had_new = True
+            elif self._has_had_new:
+                self._alert(
+                    "inbox_reordered",
+                    f'"{self._queue}" delivered a message again behind newer ones, so its key\'s jobs may have changed '
+                    "places. Remove delayed-retry-type from the queue's policy, and look for a foreign consumer.",
+                )
+                return
 
 
 class Intake:
     def __init__(
         self, context: PartitionContext, machine: Machine, number: int, on_arrival: Callable[[], None]
     ) -> None:
-        self.jobs, self.control = (
-            Inbox("jobs", context.buffer, on_arrival),
-            Inbox("control", context.buffer, on_arrival),
-        )
+        self.jobs, self.control = Inbox("jobs", context, on_arrival), Inbox("control", context, on_arrival)
         self.priorities = PriorityCheck(context.alert)
         self._context = context
         self._machine = machine

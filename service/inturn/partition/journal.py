@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from inturn.broker import Channel, Link
 from inturn.machine import State
 from inturn.partition.compaction import JournalSize
-from inturn.partition.epochs import Epochs, epochs_of
+from inturn.partition.epochs import EMPTY, Epochs, epochs_of
 from inturn.partition.history import Entry, History
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.journal import (
@@ -41,6 +41,8 @@ POKE_SECONDS = 1.0
 # Without an echo for this long, the queue has probably gone to someone else.
 SILENCE_SECONDS = 10.0
 _RECHECK_SECONDS = 5.0
+# A message that is given back, and is overtaken by this many that were sent one after another, has been delayed.
+ROUND_TRIPS = 5
 # So many parts of a commit are under way at once. The rest are not written out until then.
 _PARTS_IN_FLIGHT = 4
 # Replay lets the event loop run after this many bytes.
@@ -108,6 +110,8 @@ class Journal:
         self._came_late = asyncio.Event()
         """An entry has come since the last marker."""
         self._is_held = False
+        self._probes: dict[str, int] = {}
+        """By id, the tags of the pokes that are to be given back, until they have come again."""
 
         self._head: Header | None = None
         self._commit: _Writing | None = None
@@ -166,6 +170,32 @@ class Journal:
         await self._wait_until_active()
         await self._read_to_a_marker()
         return history
+
+    async def require_latest(self, chain: list[Entry], epochs: Epochs) -> None:
+        """Raises unless the chain, as read just now, reaches the journal's last epoch."""
+        history = self._history
+        assert history is not None
+        if not chain and await epochs.may_lack_records() and (await self.delays_returns() or history.entries):
+            # On record, since what is delayed comes no sooner once the policy has been removed.
+            await epochs.supersede([EMPTY])
+        await epochs.require_latest(chain)
+
+    async def delays_returns(self) -> bool:
+        """Call it after `read`. RabbitMQ can delay failed deliveries and returned ones apart."""
+        assert self._channel is not None
+        self._probes = probes = {new_id(): 0, new_id(): 0}
+        for probe in probes:
+            self._publish(Header("poke", probe))
+        await self._read_to_a_marker()
+        tags = list(probes.values())
+        if len(tags) < 2 or not all(tags):
+            raise Deposed("another process has read the journal")
+        for tag, failed in zip(tags, (True, False), strict=True):
+            await self._channel.give_back(tag, failed=failed)
+        for _ in range(ROUND_TRIPS):
+            await self._read_to_a_marker()
+        self._probes = {}
+        return bool(probes)
 
     async def replay(self, chain: list[Entry]) -> None:
         unpaused = 0
@@ -239,7 +269,7 @@ class Journal:
         while True:
             try:
                 chain = history.chain()
-                await self._epochs.require_latest(chain)
+                await self.require_latest(chain, self._epochs)
             except JournalUnreadable as reason:
                 self._is_held = True
                 troubles.held(reason)
@@ -301,6 +331,10 @@ class Journal:
             self._size.add(len(payload), 1)
 
     def _take_poke(self, header: Header, delivery: Delivery) -> None:
+        if header.id in self._probes and not delivery.redelivered:
+            self._probes[header.id] = delivery.tag
+            return
+        self._probes.pop(header.id, None)
         self._ack(delivery.tag)
         if header.id == REPAIR and self._is_held:
             raise Deposed("`inturn repair` asked for the journal")

@@ -26,7 +26,8 @@ class JournalTroubles:
         self.hold = (
             f'Partition {self._number} is held by its journal "{self._journal}", and its jobs wait. {reason} '
             "If a delayed-retry policy holds messages back, it goes on when they come. If the queue was purged, read "
-            f"or written by someone else, run `inturn repair --app {self._context.names.app} {self._number}`."
+            f"or written by someone else, run `inturn repair --app {self._context.names.app} {self._number}`. "
+            "After an import of definitions, stop the workers and run `inturn resize` with --imported."
         )
         if self.hold != known or now >= self._log_again_at:
             self._log_again_at = now + _REPEAT_SECONDS

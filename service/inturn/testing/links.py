@@ -98,6 +98,10 @@ class MemoryChannel:
     async def unbind(self, exchange: str, key: str, queue: str) -> None:
         await self.call(partial(self._broker.unbind, exchange, key, queue))
 
+    async def give_back(self, tag: int, *, failed: bool) -> None:
+        if consumer := self.consumer:
+            await self.call(partial(consumer.queue.give_back, consumer, tag))
+
     def close(self) -> None:
         if self._can_send:
             self._end_calls(LinkLost("the channel was closed"))

@@ -13,7 +13,7 @@ from inturn.broker import NotFound, PublishResult
 from inturn.testing.world import World
 from inturn.wire.envelope import Delivery, Message
 from inturn_topology import Names, partition_of
-from inturn_topology.plan import HASH_EXCHANGE, plan
+from inturn_topology.plan import HASH_EXCHANGE, all_epochs_recorded, plan
 
 
 class Stored(NamedTuple):
@@ -70,6 +70,11 @@ class Queue:
         _, message, redelivered = getter.unacked[getter.last_tag] = self.ready.popleft()
         return _delivery(getter.last_tag, redelivered, message)
 
+    def give_back(self, consumer: Consumer, tag: int) -> None:
+        if stored := consumer.unacked.pop(tag, None):
+            self.ready.append(stored._replace(redelivered=True))
+            self.dispatch()
+
     def detach(self, consumer: Consumer) -> None:
         if consumer in (holders := self._getters if consumer in self._getters else self.consumers):
             holders.remove(consumer)
@@ -105,7 +110,7 @@ class MemoryBroker:
         wanted = plan(names, partitions)
         self.exchanges |= {each.name: each.kind for each in (wanted.layout, *wanted.exchanges, wanted.ready)}
         self.queues |= {queue.name: Queue(queue.name, queue.arguments) for queue in wanted.queues}
-        for binding in wanted.bindings:
+        for binding in (*wanted.bindings, all_epochs_recorded(names)):
             self.bind(binding.exchange, binding.key, binding.queue)
 
     def bind(self, exchange: str, key: str, queue: str) -> None:

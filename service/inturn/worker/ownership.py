@@ -94,10 +94,12 @@ class OwnedPartitions:
         if isinstance(reason, JournalError):
             self._on_fatal(JournalError(f'Refusing the journal "{self._context.names.journal(number)}". {reason}'))
         elif isinstance(reason, NotFound):
+            # An exchange holds nothing, and a job that is submitted again under a new id runs twice.
+            loss = "" if "no exchange" in str(reason) else "; the jobs it held are lost, so submit them again"
             self._context.alert(
                 f"queue_missing:{number}",
-                f"Partition {number} has lost a queue or exchange ({reason}). It is being declared again; "
-                "the jobs it held are lost, so submit them again. Then run `inturn doctor`.",
+                f"Partition {number} has lost a queue or exchange ({reason}). It is being declared again{loss}. "
+                "Then run `inturn doctor`.",
             )
             self._context.repair()
         elif isinstance(reason, MessageTooLarge):

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 import orjson
+import structlog
 from pydantic import TypeAdapter
 
-from inturn.broker import BrokerError, Channel, Link, PublishResult
+from inturn.broker import BrokerError, Channel, Link, LinkLost, PublishResult
 from inturn.machine import Member, Policy, Remote, Roster, read_remote, write_remote
 from inturn.wire.envelope import JSON, Delivery, Message, Properties
 from inturn.wire.internal import Notice, read_notice, write_internal
@@ -19,6 +20,8 @@ from inturn.wire.submission import new_id
 from inturn.worker.balance import Standing
 from inturn_topology import Names
 from inturn_topology.names import is_reserved
+
+log = structlog.get_logger()
 
 HEARTBEAT_SECONDS = 0.4
 # Silence is counted in this worker's own heartbeats that came back, so a stalled broker makes nobody look dead.
@@ -70,6 +73,9 @@ class Peers:
         self._leaving = False
         self._joiner = Joiner()
         self._sent = self._returned = 0
+        self._queue = ""
+        self._is_pinging = False
+        self._on_lost: Callable[[BrokerError], None]
 
     @property
     def has_listened(self) -> bool:
@@ -98,6 +104,7 @@ class Peers:
         self._update_roster()
         self._channel = channel = await link.channel(on_lost, confirms=True)
         queue, exchange = f"{self._names.workers}.{self._worker}.{new_id()[:6]}", self._names.workers
+        self._queue, self._on_lost, self._is_pinging = queue, on_lost, False
         await channel.private_queue(queue, [(exchange, EVERYONE), (exchange, self._worker)])
         await channel.consume(queue, self._receive, name=f"inturn worker {self._worker}", prefetch=None)
         self._announce(with_jobs=True, joining=True)
@@ -133,6 +140,22 @@ class Peers:
             self._sent += 1
             self._announce(with_jobs=self._sent % _JOB_NAMES_EVERY == 0, timed=True)
             self._ping_late_peers()
+        elif self._channel and not self._is_pinging:
+            # Straight to the queue, so that it also arrives when the queue has lost its bindings.
+            self._is_pinging = True
+            ping = orjson.dumps({"op": "own_ping", "after": self._sent})
+            self._channel.publish(Message("", self._queue, ping), self._pinged_itself)
+
+    def _pinged_itself(self, result: PublishResult) -> None:
+        """A cluster that clears up late after a node's restart deletes that node's new queues, and tells nobody."""
+        self._is_pinging = False
+        if result is PublishResult.UNROUTABLE:
+            self._join_again("was deleted")
+
+    def _join_again(self, fault: str) -> None:
+        problem = f"This worker's own queue {fault}, so the worker joins the others again."
+        log.warning("worker_queue_lost", problem=problem)
+        self._on_lost(LinkLost(problem))
 
     def _ping_late_peers(self) -> None:
         """A killed worker's queue goes with its connection, and a ping shows that sooner than its silence does."""
@@ -177,6 +200,8 @@ class Peers:
         match fields["op"]:
             case "beat":
                 self._on_heartbeat(Heartbeat.model_validate(fields))
+            case "own_ping" if fields["after"] == self._sent > self._returned:
+                self._join_again("has lost a heartbeat")
             case "notice":
                 self._on_notice(read_notice(fields))
             case "offer" | "take" | "give":

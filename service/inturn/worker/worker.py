@@ -205,10 +205,7 @@ class Worker:
             try:
                 link = await self.session.link()
                 if self._needs_declaring:
-                    await refuse_mnesia(link, self.app.names)
-                    await link.declare(self.app.names, self.app.partitions)
-                    if self._archiver:
-                        await self._archiver.declare(link)
+                    await self._declare(link)
                     self._needs_declaring = False
                 if not has_served:
                     closing.callback(await announce_schedules(self.app, self.session, self.context.clock))
@@ -223,6 +220,17 @@ class Worker:
                 if self.session.error:
                     self.alerts.report("broker_unreachable", str(self.session.error))
             await asyncio.sleep(0.05)
+
+    async def _declare(self, link: Link) -> None:
+        await refuse_mnesia(link, self.app.names)
+        try:
+            await link.declare(self.app.names, self.app.partitions)
+            if self._archiver:
+                await self._archiver.declare(link)
+        except NotFound as error:
+            # RabbitMQ also says this of a queue that it has and cannot reach, which declaring again does not mend.
+            self.alerts.report_refusal(f"The broker refused to declare the app: {error}")
+            raise
 
     async def _serve_on(self, link: Link) -> None:
         self._failure = failure = asyncio.get_running_loop().create_future()

@@ -19,15 +19,14 @@ from inturn.client import Client
 from inturn.client.errors import AppNotFound, Refused
 from inturn.partition.epochs import EMPTY, Epochs, epochs_of
 from inturn.partition.history import History
-from inturn.partition.journal import POKE_SECONDS, PREFETCH
+from inturn.partition.journal import POKE_SECONDS, PREFETCH, ROUND_TRIPS
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.journal import FORMAT, REPAIR, Header, read_entry, write_entry
 from inturn.wire.scratch import Scratch
 from inturn.wire.submission import new_id
 
-# A message that is given back, and is overtaken by this many that were sent one after another, has been delayed.
-_ROUND_TRIPS = 5
+_POLL_SECONDS = 0.2
 
 
 class RepairRefused(Refused):
@@ -59,7 +58,7 @@ async def repair(client: Client, partition: int, save_to: Path | None) -> Repair
             raise RepairRefused(
                 "A resize or another repair is running, or a resize was interrupted. Finish that first."
             )
-        if any(partition in each.owned and partition not in each.held for each in await client.workers()):
+        if await _is_served(client, admin, partition):
             return sound
         await admin.declare_epochs(names)
         async with (
@@ -103,6 +102,17 @@ async def repair(client: Client, partition: int, save_to: Path | None) -> Repair
     )
 
 
+async def _is_served(client: Client, admin: BrokerAdmin, partition: int) -> bool:
+    """An owner that is still reading the journal, as it is after a dry run, may yet find it damaged."""
+    inbox = client.names.control_queue(partition)
+    async with admin.time_limit(f"The owner of partition {partition} did not finish reading its journal"):
+        while any(partition in each.owned and partition not in each.held for each in await client.workers()):
+            if any(depth.consumers for depth in (await admin.depths([inbox])).values()):
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+    return False
+
+
 class _Reading:
     """A journal's messages, of which none is removed until `remove`."""
 
@@ -138,7 +148,7 @@ class _Reading:
             await self._reader.channel.give_back(tag, failed=failed)
             markers.add(marker)
         # Counted in round trips and not in seconds, so that a busy broker is not taken for one that delays.
-        for _ in range(_ROUND_TRIPS):
+        for _ in range(ROUND_TRIPS):
             await self._next_marker()
         if not markers <= self._came_again:
             raise RepairRefused(

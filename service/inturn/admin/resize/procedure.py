@@ -52,16 +52,21 @@ async def resize(
     partitions: int,
     url: str | None = None,
     *,
+    imported: bool = False,
     on_progress: Callable[[str], object] = lambda _: None,
     settle: float = SETTLE_SECONDS,
 ) -> Resized:
-    """Give an app this many partitions. With the count it has, rebuild its rings. No worker may run."""
+    """Give an app this many partitions. With the count it has, rebuild its rings. No worker may run.
+
+    Args:
+        imported: The app came from a definitions file, so its journals are rightly empty.
+    """
     names = Names(app)
     if not 1 <= partitions <= MAX_PARTITIONS:
         raise InvalidRequest(f"An app has 1 to {MAX_PARTITIONS} partitions, not {partitions}.", "partitions")
     link = await Dialer(url, f"inturn resize {app}")()
     try:
-        return await _Resize(BrokerAdmin(link, timeout=120), names, partitions, on_progress, settle).run()
+        return await _Resize(BrokerAdmin(link, timeout=120), names, partitions, on_progress, settle).run(imported)
     finally:
         await link.close()
 
@@ -77,7 +82,7 @@ class _Resize:
         self._settle = settle
         self._progress = ProgressLog(admin, names.resize)
 
-    async def run(self) -> Resized:
+    async def run(self, imported: bool) -> Resized:
         admin, names, progress = self._admin, self._names, self._progress
         if not await admin.lock(names.lock("resize")):
             raise ResizeRefused(
@@ -95,7 +100,7 @@ class _Resize:
             )
         await self._require_no_workers(before)
         if not any(progress.of("copied")):
-            await self._copy_journals(before)
+            await self._copy_journals(before, imported and not any(progress.of("begin")))
         if not any(progress.of("written")):
             self._on_progress("Declaring the queues")
             await admin.prepare_resize(names, max(before, after))
@@ -120,7 +125,7 @@ class _Resize:
                 "Clients can go on submitting."
             )
 
-    async def _copy_journals(self, before: int) -> None:
+    async def _copy_journals(self, before: int, imported: bool) -> None:
         admin, names, progress = self._admin, self._names, self._progress
         self._on_progress(f"Reading {before} journals")
         existing = await admin.depths(names.journal(number) for number in range(before))
@@ -132,7 +137,7 @@ class _Resize:
             for number in (number for number in chains if names.journal(number) in existing):
                 journal = Journal(admin.link, names, number, before, lambda _: None)
                 held.callback(journal.close)
-                chains[number] = await self._read(journal, number)
+                chains[number] = await self._read(journal, number, imported)
                 records += (("state", number, change) for change in journal.state.snapshot())
             heads = [chain[-1].header for chain in chains.values() if chain]
             if any(head.partitions == _CLOSED for head in heads) and not any(progress.of("begin")):
@@ -145,6 +150,9 @@ class _Resize:
             await dry_run.lots.check(admin, names)
             await self._require_no_workers(before)
 
+            if imported:
+                # The file had the bindings that record epochs, and none of the entries that they stand for.
+                await admin.declare_epochs(names, anew=True)
             await admin.prepare_resize(names, before)
             await progress.write(("begin", before, self._after))
             self._on_progress("Closing the journals")
@@ -157,16 +165,26 @@ class _Resize:
         self._on_progress("Copying the journals")
         await progress.write(*records, ("copied", epoch))
 
-    async def _read(self, journal: Journal, number: int) -> list[Entry]:
+    async def _read(self, journal: Journal, number: int, imported: bool) -> list[Entry]:
         queue = self._names.journal(number)
         try:
             async with self._admin.time_limit(f'"{queue}" has another consumer, or was not read'):
                 chain = (await journal.read("inturn resize")).chain()
-            async with Epochs(self._names, number).opened(self._admin.link) as epochs:
-                await epochs.require_latest(chain)
+            async with self._admin.time_limit(f'"{queue}" was not read'):
+                if not imported:
+                    async with Epochs(self._names, number).opened(self._admin.link) as epochs:
+                        await journal.require_latest(chain, epochs)
+                elif chain or await journal.delays_returns():
+                    raise ResizeRefused(
+                        f'"{queue}" has entries, or a delayed-retry policy that can hide them. --imported is only for '
+                        "empty journals: leave it out, or remove the policy."
+                    )
             await journal.replay(chain)
         except JournalError as error:
-            raise JournalError(f'The journal "{queue}" cannot be read. {error} See `inturn repair --help`.') from error
+            raise JournalError(
+                f'The journal "{queue}" cannot be read. {error} See `inturn repair --help`. If the app was imported '
+                "from definitions, which hold no messages, add --imported."
+            ) from error
         return chain
 
     async def _write_journals(self, before: int) -> None:
