@@ -77,5 +77,15 @@ def build():
         await fail_until(day)
         return "mended"
 
+    @app.job
+    async def parent(ctx: Context):
+        await ctx.state.set("gone", 1)
+        await ctx.state.delete("gone")
+        await ctx.state.set("kept", (10**5000, "text"), expires="1d")
+        stream = await ctx.expect("vendor", serial="stream", timeout="1d", many=True)
+        quick, slow = await ctx.submit_many({"job": name, "key": f"child-{name}"} for name in ("echo", "sleeper"))
+        seen = [await ctx.signal("go"), (await stream).text, await quick.result(), (await ctx.state.get("kept"))[1]]
+        return [*seen, (await slow.outcome()).state, (await stream).text, await ctx.signal("go")]
+
     app.schedule("nightly", echo, cron="0 3 * * *")
     return app

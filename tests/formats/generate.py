@@ -82,8 +82,26 @@ class Scene:
         self.send_in_parts("joined")
         self.use_a_rate()
         self.overflow()
+        self.use_workflows()
         self.carry("carried-and-read")
         self.test.status("nobody")
+
+    def use_workflows(self):
+        """Children, state, signals, streams and a replacement, each left halfway."""
+        test = self.test
+        test.wait(test.client.pause("parent"))
+        parent = self.submit("parent", "parent")
+        for value in ("first", "second"):
+            parent.signal("go", value)
+        test.wait(test.client.resume("parent"))
+        for text in ("queued", "done"):
+            test.deliver("vendor", "stream", text)
+        for fields in ({"op": "expect", "many": True}, {"op": "withdraw"}):
+            self.publish(self.names.control, "vendor/stream", fields, reply_to="gone")
+        self.submit("sleeper", "replaced")
+        for text in ("old", "new"):
+            self.submit("echo", "replaced", args={"text": text}, replace=True)
+        self.partition.machine._state.tokens.forget_before(0)
 
     def overflow(self):
         """A paused key gets a job in a stored lot, one that is cancelled there, and one in the journal."""

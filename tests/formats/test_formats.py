@@ -74,6 +74,16 @@ def test_the_stored_jobs_run_on(number):
         if number > 1:
             assert [test.job("overflowed", job_id).result() for job_id in "12"] == ["stored", "journaled"]
             assert test.job("overflowed", "cancelled").state == "cancelled"
+            assert test.job("parent", "1").result() == [
+                "first",
+                "queued",
+                "hello",
+                "text",
+                "succeeded",
+                "done",
+                "second",
+            ]
+            assert test.job("replaced", "1").result() == "new"
 
         letters = {letter.key: letter.resumable for letter in test.dead_letters}
         assert letters == {"fragile-snapshot": True, "fragile-commits": True, "unreadable": False}

@@ -244,7 +244,7 @@ def test_a_forced_cancel_skips_the_finally_steps_and_pauses_the_key(app):
         job = test.submit("upgrade", key="sw-1")
         with pytest.raises(Refused, match="has not diverged"):
             test.retry(job.key, job.id, accept=True)
-        with pytest.raises(JobNotFound, match="no dead letter or diverged job"):
+        with pytest.raises(JobNotFound, match="no failed, retrying or diverged job"):
             test.retry(job.key, job.id)
         job.cancel(force=True)
         assert (job.outcome().state, job.steps, test.status("sw-1").paused) == ("cancelled", ["lock", "flash"], True)
