@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 import anyio
 import pytest
 
-from inturn import Context, StepFailed
+from inturn import Context, StepFailed, current
 from inturn.testing import TestApp
 
 
@@ -131,3 +131,30 @@ def test_a_cancel_scope_of_anyio_ends_a_step_after_a_crash(old):
         test.crash()
         handle.result()
     assert old.trail == ["slow", "slow"]
+
+
+def test_a_cleanup_step_never_gets_the_idempotency_key_of_a_step_that_a_crash_left_unrecorded(old):
+    keys = {}
+
+    @old.app.step
+    async def send(command: str) -> None:
+        keys.setdefault(command, set()).add(current().idempotency_key)
+
+    @old.job
+    async def job():
+        try:
+            await send("lock")
+            await asyncio.sleep(60)
+            await send("flash")
+        finally:
+            await send("unlock")
+
+    with TestApp(old.app) as test:
+        handle = test.submit(job, key="k")
+        test.crash_in(send)
+        test.advance(61)
+        test.crash_in(send)
+        handle.cancel()
+        assert handle.outcome().state == "cancelled"
+    assert [len(each) for each in keys.values()] == [1, 1, 1]
+    assert len(set().union(*keys.values())) == 3

@@ -67,6 +67,9 @@ class Call:
     attempt: Attempt | None = None
     task: asyncio.Task[Any] | None = None
     site: "Site | None" = None
+    cleanup_id: str | None = None
+    """What a cleanup step's idempotency key comes from. Its record's id will not do: a step that a crash has left
+    unrecorded may have had that id, and a cancel can keep the replay from coming to that step again."""
     separator = "@"
     _waiter: asyncio.Future[None] | None = None
 
@@ -104,6 +107,11 @@ class Call:
     @property
     def is_signalled(self) -> bool:
         return bool(self.wait and any(name in self.sequencer.execution.run.signals for name in self.wait.signals))
+
+    @property
+    def attempt_id(self) -> str | None:
+        """The id that its attempts find in their context."""
+        return self.cleanup_id or (self.record.id if self.record else None)
 
     def go_live(self) -> None:
         self.is_live = True
@@ -245,7 +253,7 @@ class StepCall(Call):
             sequencer.working += 1
             execution.activity_changed()
             self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
-            return self.attempt.run((record.id, number), self._code, step.in_thread, observed)
+            return self.attempt.run((self.cleanup_id or record.id, number), self._code, step.in_thread, observed)
         return None
 
     def on_due(self) -> None:
@@ -272,7 +280,9 @@ class StepCall(Call):
             sequencer.execution.run.release_key(self)
         sequencer.execution.activity_changed()
         if progress := sequencer.execution.progress:
-            progress.attempt_ended(record.id, is_last=attempt.error is None and not attempt.interrupted)
+            progress.attempt_ended(
+                self.cleanup_id or record.id, is_last=attempt.error is None and not attempt.interrupted
+            )
         if self._began:
             sequencer.execution.shared.stats.steps[step.name].add(sequencer.loop.time() - self._began)
         error = attempt.timeout_error if attempt.interrupted == "timeout" else attempt.error

@@ -126,6 +126,9 @@ class Sequencer:
                 return
         branch.calls += 1
         branch.latest_call = call
+        if call.is_cleanup and not self.history.follows_format_1:
+            name = f"{branch.label}{call.name}#cleanup."
+            call.cleanup_id = f"{name}{branch.count(name)}"
         if branch.timers:
             branch.timers = {}
         call.branch, call.arguments = branch, arguments

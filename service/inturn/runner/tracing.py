@@ -54,7 +54,7 @@ class Spans(Observer):
         from opentelemetry import trace
 
         this, current = running_step.get(), trace.get_current_span()
-        attempts = [call.attempt for call in execution.calls if this and call.record and call.record.id == this[0]]
+        attempts = [call.attempt for call in execution.calls if this and call.attempt_id == this[0]]
         parent = current if current.is_recording() else self._open.get(execution, current)
         attributes = _attributes(execution.key, execution.job, attempt) | {"inturn.step": name}
         with tracing.tracer().start_as_current_span(

@@ -92,5 +92,5 @@ class StepRecorder(Observer):
     def _kill_once_recorded(self, execution: Execution) -> None:
         """In place of telling the job, so that none of its code runs on."""
         step = running_step.get()
-        (call,) = (call for call in execution.calls if step and call.record and call.record.id == step[0])
+        (call,) = (call for call in execution.calls if step and call.attempt_id == step[0])
         vars(call)["on_durable"] = self._kill
