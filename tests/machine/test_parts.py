@@ -3,6 +3,7 @@ from random import Random
 import orjson
 import pytest
 
+from inturn.client.dead_letters import read_letter
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.parts import Joiner, split
 from tests.machine.driver import Driver
@@ -55,3 +56,10 @@ def test_parts_that_are_left_over_go_also_where_work_never_stops_for_long():
         driver.pass_time(60_000)
         assert driver.state.incomplete.bodies or minute > 60
     assert not driver.state.incomplete.bodies
+
+
+def test_a_stray_part_in_the_dead_queue_shows_nothing_of_its_body():
+    """What marks a secret may be in another part."""
+    part = split(Message("", "key", b"hunter2, and then its type"))[0]
+    letter = read_letter(Delivery(1, False, part.key, part.body, part.properties))
+    assert (letter.body, letter.retryable) == ("(part 1 of 4 of a large message)", False)

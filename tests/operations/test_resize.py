@@ -22,6 +22,7 @@ from inturn.wire.permits import LIMITER_KEY, Ask, Need
 from inturn.wire.submission import Job
 from inturn_topology import TopologyError, partition_of
 from inturn_topology.plan import Binding
+from tests.support.management import path
 from tests.support.signals import eventually, reaches
 
 pytestmark = pytest.mark.usefixtures("logs")
@@ -411,3 +412,15 @@ def test_state_follows_its_key_and_clashing_serials_are_kept_apart():
             assert (limiter.held[key].ask.key, limiter.held[key].turn, f"{key}2" in limiter.waiting) == (key, 3, True)
             assert all(limiter.usage[counter] == usage for counter, usage in old.limiter.usage.items())
             assert [m.body for m, _ in new.resize_backlog.inboxes["jobs"] if m.key == key] == [b"earlier", b"forwarded"]
+
+
+async def test_a_resize_that_the_first_release_left_at_its_last_stage_can_be_finished(app, broker, management):
+    def interrupt(stage):
+        if stage == "Recording the count":
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        await resize(app.name, 1, broker.url, on_progress=interrupt, settle=0)
+    # That release had no such exchange.
+    management.delete(path("exchanges", "/", app.names.epochs))
+    assert (await resize(app.name, 1, broker.url, settle=0)).resumed

@@ -14,6 +14,7 @@ from inturn.wire.bodies import read_object
 from inturn.wire.envelope import JSON, KIND_HEADER, TRACE_HEADER, Delivery, Message, Properties, checked_key
 from inturn.wire.fields import Request, checked_id, validated
 from inturn.wire.masking import SecretPath, hide_in_body, hide_urls
+from inturn.wire.parts import read_label
 from inturn.wire.recurring import run_in
 from inturn.wire.submission import INTERNAL, Submission, new_id
 from inturn_topology import KEY_HEADER, Names
@@ -127,9 +128,16 @@ def read_letter(delivery: Delivery) -> DeadLetter:
         generation=generation if isinstance(generation, int) else 0,
         retryable=retryable,
         resumable=retryable and bool(_text(headers.get(dead.STEPS))),
-        body=hide_in_body(delivery.body, _secrets_in(headers)).decode(errors="backslashreplace"),
+        body=_shown_body(delivery, headers),
         traceback=traceback and hide_urls(traceback),
     )
+
+
+def _shown_body(delivery: Delivery, headers: Mapping[str, Any]) -> str:
+    if label := read_label(headers):
+        # Where its secrets are cannot be told from one part.
+        return f"(part {label.number} of {label.total} of a large message)"
+    return hide_in_body(delivery.body, _secrets_in(headers)).decode(errors="backslashreplace")
 
 
 def why_not_retryable(letter: DeadLetter, *, resume: bool) -> str | None:

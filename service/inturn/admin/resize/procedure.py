@@ -99,6 +99,7 @@ class _Resize:
                 f"`inturn resize --app {names.app} {after}`."
             )
         await self._require_no_workers(before)
+        await admin.declare_epochs(names)
         if not any(progress.of("copied")):
             await self._copy_journals(before, imported and not any(progress.of("begin")))
         if not any(progress.of("written")):
@@ -129,7 +130,6 @@ class _Resize:
         admin, names, progress = self._admin, self._names, self._progress
         self._on_progress(f"Reading {before} journals")
         existing = await admin.depths(names.journal(number) for number in range(before))
-        await admin.declare_epochs(names)
         # While this is their consumer, no worker can be.
         with ExitStack() as held:
             chains: dict[int, list[Entry]] = {number: [] for number in range(before)}
