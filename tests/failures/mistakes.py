@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 
 from inturn import Context, Firing, Page, Retry, StepFailed, current
-from tests.failures.app import FOLDER, app, is_held, once, perform_blocking, plain, record, recorded, thread
+from tests.failures.app import FOLDER, app, is_held, once, perform, perform_blocking, plain, record, recorded, thread
 
 ONCE = Retry(attempts=1)
 TWICE = Retry(attempts=2, backoff="10ms")
@@ -23,7 +23,12 @@ TWICE = Retry(attempts=2, backoff="10ms")
 
 @asynccontextmanager
 async def lifespan():
+    while (FOLDER / "slow").exists():
+        (FOLDER / "starting").touch()
+        await asyncio.sleep(0.02)
     if (FOLDER / "broken").exists():
+        # As a database driver may have, and Python does not exit before it has ended.
+        threading.Thread(target=time.sleep, args=(3600,)).start()
         raise ConnectionError("the database is away")
     (FOLDER / f"entered-{os.getpid()}").touch()
     yield os.getpid()
@@ -202,3 +207,85 @@ async def counter(ctx: Context, rounds: int) -> int:
 async def counters(ctx: Context, children: int) -> list[int]:
     started = await ctx.submit_many({"job": counter.with_args(n), "key": f"{ctx.key}-{n}"} for n in range(children))
     return await asyncio.gather(*(child.result() for child in started))
+
+
+@app.step(timeout="2s", retry=ONCE)
+async def brief() -> None:
+    await perform("hold")
+
+
+@app.step(timeout="2s", retry=ONCE)
+def brief_in_thread() -> None:
+    perform_blocking("hold")
+
+
+@app.job
+async def hurried(in_thread: bool) -> None:
+    await (brief_in_thread if in_thread else brief)()
+
+
+@app.job
+async def opens_and_blocks(seconds: int) -> None:
+    (FOLDER / "hold").touch()
+    time.sleep(seconds)
+
+
+async def block(seconds: int) -> None:
+    time.sleep(seconds)
+
+
+block_at_length = app.step(name="block_at_length", retry=ONCE)(block)
+block_briefly = app.step(name="block_briefly", timeout="100ms")(block)
+
+
+@app.job
+async def shares_code() -> None:
+    await block_at_length(2)
+
+
+async def in_own_thread(name: str) -> None:
+    await asyncio.to_thread(perform_blocking, name)
+
+
+hand_off = app.step(name="hand_off")(in_own_thread)
+hand_off_briefly = app.step(name="hand_off_briefly", timeout="200ms", retry=ONCE)(in_own_thread)
+
+
+@app.job(retry=ONCE)
+async def hands_off(how: str) -> None:
+    if how == "gives up":
+        with suppress(TimeoutError):
+            await asyncio.wait_for(in_own_thread("hold"), 0.1)
+    else:
+        await {"step": hand_off, "brief step": hand_off_briefly, "job": in_own_thread}[how]("hold")
+
+
+@app.job(isolated=True, timeout="500ms", retry=ONCE)
+async def leaves_a_child() -> None:
+    child = subprocess.Popen(["sleep", "3600"])
+    record("child", str(child.pid))
+    await asyncio.Event().wait()
+
+
+@app.step
+async def crash(name: str, times: int) -> None:
+    with (FOLDER / name).open("ab", buffering=0) as tries:
+        tries.write(b".")
+        if tries.tell() <= times:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.job(isolated=True)
+async def unlucky() -> None:
+    await crash("first", 2)
+    await crash("second", 1)
+
+
+if "RIG_TRACES" in os.environ:
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+    spans = ConsoleSpanExporter(out=(FOLDER / "spans").open("a"), formatter=lambda span: f"{span.name}\n")
+    trace.set_tracer_provider(provider := TracerProvider())
+    provider.add_span_processor(BatchSpanProcessor(spans, schedule_delay_millis=3_600_000))

@@ -62,3 +62,24 @@ def test_a_dropped_connection_is_replaced_and_a_working_one_kept_as_django_would
     )
     assert ran.returncode == 0, ran.stderr
     assert int(ran.stdout.splitlines()[-1]) == connections
+
+
+WITHOUT_SETTINGS = """
+import django.db
+from inturn import App
+from inturn.testing import TestApp
+
+app = App("site", partitions=1)
+
+@app.job
+def report() -> int:
+    return 1
+
+with TestApp(app) as test:
+    print(test.submit("report", key="a").result())
+"""
+
+
+def test_a_program_in_which_django_is_only_imported_needs_no_settings():
+    ran = subprocess.run([sys.executable, "-c", WITHOUT_SETTINGS], capture_output=True, text=True)
+    assert ran.stdout.splitlines()[-1:] == ["1"], ran.stderr

@@ -74,15 +74,21 @@ class Reloader:
 
     async def _replace(self) -> bool:
         worker = self._start("worker", *self._worker_arguments)
-        if not await self._until(worker, lambda status: True):
+        if not await self._until(worker, lambda statuses: any(_is_of(worker, each) for each in statuses)):
             return False
         # The old worker finishes its running steps meanwhile.
         for process in filter(None, (self._worker, self._api)):
             process.terminate()
         if self._api:
             await self._ended(self._api)
-        self._worker, self._api = worker, self._start("api", *self._api_arguments)
-        return await self._until(worker, lambda status: len(status.owned) == status.partitions)
+        old, self._worker, self._api = self._worker, worker, self._start("api", *self._api_arguments)
+
+        def has_taken_over(statuses: list[WorkerStatus]) -> bool:
+            # Workers that the developer has started own a share too.
+            staying = [each for each in statuses if not (old and _is_of(old, each))]
+            return bool(staying) and sum(len(each.owned) for each in staying) >= staying[0].partitions
+
+        return await self._until(worker, has_taken_over)
 
     def _start(self, *arguments: str) -> _Process:
         # Cached bytecode goes by a file's size and whole seconds, and so can miss a quick edit.
@@ -91,11 +97,11 @@ class Reloader:
         self._started[process] = row
         return process
 
-    async def _until(self, worker: _Process, check: Callable[[WorkerStatus], bool]) -> bool:
+    async def _until(self, worker: _Process, check: Callable[[list[WorkerStatus]], bool]) -> bool:
         """False if the worker ends first."""
         while worker.poll() is None:
             with suppress(InturnError):
-                if any(f"-{worker.pid}-" in each.worker and check(each) for each in await self._client.workers()):
+                if check(await self._client.workers()):
                     return True
             await asyncio.sleep(_POLL_SECONDS)
         return False
@@ -105,3 +111,7 @@ class Reloader:
             await asyncio.sleep(_POLL_SECONDS)
         if row := self._started.pop(process, None):
             row.assign(0)
+
+
+def _is_of(process: _Process, status: WorkerStatus) -> bool:
+    return f"-{process.pid}-" in status.worker

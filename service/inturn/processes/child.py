@@ -12,6 +12,7 @@ from typing import Any
 
 from inturn import recipes
 from inturn.app.app import App
+from inturn.processes.executor_threads import keep_track_of_executor_threads
 from inturn.processes.guard import Row, kill_group, map_table
 from inturn.processes.memory import OUT_OF_MEMORY_STATUS, exit_if_exhausted
 from inturn.processes.pipe import Call, Pipe, RunnerSpec, pack_report, unpack_launch
@@ -43,6 +44,7 @@ class RunnerChild:
         shared.stats.is_timing, shared.changed = spec.is_timing, {}
         shared.on_memory_error = exit_if_exhausted
         shared.loop.set_exception_handler(_handle_loop_error)
+        keep_track_of_executor_threads(shared)
         self._runner = runner = Runner(shared, self, CacheSize(spec.max_waiting, spec.max_waiting_bytes))
         self._pipe = Pipe(self._receive, die)
         self._row = Row(map_table(spec.table), 0)
@@ -113,6 +115,10 @@ class RunnerChild:
         self._shared.known_elsewhere = lambda job: jobs is None or job in jobs
 
     def _start(self, packed: list[list[Any]]) -> None:
+        self._row.count_start()
+        if self._row.is_closed:
+            # The engine may have given these runs to another process already.
+            self._runner.leave()
         self._runner.start([unpack_launch(each) for each in packed])
         self._send_news_later()
 
@@ -140,6 +146,7 @@ class RunnerChild:
         shared = self._shared
         while True:
             self._row.heartbeat()
+            shared.timeouts.look_for_stall()
             if time.monotonic() >= self._row.usable_until:
                 self._runner.evict_all()
             long_ago = shared.loop.time() - STUCK_SECONDS

@@ -14,7 +14,7 @@ import sys
 import time
 
 ROWS = 1024
-_COLUMNS = 4
+_COLUMNS = 7
 TABLE_BYTES = ROWS * _COLUMNS * 8
 _NEVER = float("inf")
 
@@ -44,8 +44,24 @@ class Row:
     def heartbeats(self) -> float:
         return self._cells[3]
 
+    @property
+    def starts_read(self) -> float:
+        """How many "start" calls the runner has read. It counts each before it looks at `is_closed`."""
+        return self._cells[4]
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the runner must hand back the runs that it reads from now on."""
+        return bool(self._cells[5])
+
+    @property
+    def was_killed(self) -> bool:
+        """By the guard, at its deadline."""
+        return bool(self._cells[6])
+
     def assign(self, group: int) -> None:
         self.set_deadlines(_NEVER, _NEVER)
+        self._cells[4] = self._cells[5] = self._cells[6] = 0
         self._cells[0] = group
 
     def set_deadlines(self, usable_until: float, kill_at: float) -> None:
@@ -53,6 +69,17 @@ class Row:
 
     def heartbeat(self) -> None:
         self._cells[3] += 1
+
+    def count_start(self) -> None:
+        self._cells[4] += 1
+
+    def close(self) -> None:
+        self._cells[5] = 1
+
+    def kill(self) -> None:
+        if group := self.group:
+            self._cells[6] = 1
+            kill_group(group)
 
 
 def map_table(descriptor: int) -> "memoryview[float]":
@@ -77,8 +104,8 @@ def _watch(table: "memoryview[float]", interval: float) -> None:
         for row in rows:
             if (left := row.kill_at - now) > 0:
                 wait = min(wait, left)
-            elif group := row.group:
-                kill_group(group)
+            else:
+                row.kill()
         if select.select([0], [], [], wait)[0]:
             break
     for cell in filter(None, table[::_COLUMNS]):

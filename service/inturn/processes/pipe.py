@@ -62,8 +62,13 @@ class Pipe(asyncio.Protocol):
         if self._unsent and self._transport:
             calls, self._unsent = self._unsent, []
             if not self._transport.is_closing():
-                frame = pickle.dumps(calls, pickle.HIGHEST_PROTOCOL)
-                self._transport.write(_LENGTH.pack(len(frame)) + frame)
+                try:
+                    frame = pickle.dumps(calls, pickle.HIGHEST_PROTOCOL)
+                    self._transport.write(_LENGTH.pack(len(frame)) + frame)
+                except Exception:
+                    # With these calls lost, their runs would hang for ever. The end of the runner hands them back.
+                    self.close()
+                    raise
 
     async def drain(self) -> None:
         self.flush()

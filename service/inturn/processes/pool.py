@@ -23,6 +23,7 @@ from inturn.runner.stats import RunStats
 from inturn.runner.tracker import RunTracker, TrackedRun
 from inturn.wire.errors import InturnError
 from inturn.wire.internal import Activity, Finish, Notice
+from inturn.wire.submission import BOOKKEEPING
 from inturn.wire.times import wall_clock
 
 log = structlog.get_logger()
@@ -298,9 +299,13 @@ class ProcessPool:
 
     def _check(self, process: RunnerProcess) -> None:
         silent, long_ago = process.silent_checks * _CHECK_SECONDS, self._loop.time() - _FORCED_SECONDS
-        if unheeded := sum(told < long_ago for told in process.forced.values()):
+        if unheeded := {run for run, told in process.forced.items() if told < long_ago}:
             process.wants_retiring = "a job that was cancelled by force is still running"
-            if unheeded == len(process.runs):
+            others = [run for run in process.runs.values() if run not in unheeded]
+            # Bookkeeping is safe to repeat, and would never end in a process whose GIL is kept.
+            if not others or (
+                silent >= _FORCED_SECONDS and all(run.job.name.startswith(BOOKKEEPING) for run in others)
+            ):
                 process.kill(process.wants_retiring)
         if silent >= _SILENT_SECONDS:
             process.wants_retiring = "it does not answer"

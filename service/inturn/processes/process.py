@@ -16,7 +16,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -43,6 +43,8 @@ State = Literal["queued", "starting", "serving", "dying", "gone"]
 
 # A process that has been sent SIGKILL runs no more code, even if nobody reaps it.
 _REAPING_SECONDS = 1.0
+# One that has said that it exits gets this long, as a thread of the app's can keep it from doing so.
+_EXITING_SECONDS = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +97,7 @@ class RunnerProcess:
         self._popen: subprocess.Popen[bytes] | None = None
         self._row: Row | None = None
         self._tasks: list[asyncio.Task[Any]] = []
+        self._starts_sent = 0
         self._heartbeats, self._clock_offset = -1.0, inf
         self._explained_death: str | None = None
         self._handlers: dict[str, Callable[..., None]] = {
@@ -159,7 +162,13 @@ class RunnerProcess:
             self._unsent.update(zip(runs, launches, strict=True))
             return
         self._cover(runs[0])
-        self.call("start", [pack_launch(each, run.signals_known) for run, each in zip(runs, launches, strict=True)])
+        self._send(runs, [pack_launch(each, run.signals_known) for run, each in zip(runs, launches, strict=True)])
+
+    def _send(self, runs: Iterable[TrackedRun], packed: list[list[Any]]) -> None:
+        self._starts_sent += 1
+        for run in runs:
+            run.start_number = self._starts_sent
+        self.call("start", packed)
 
     def notify(self, run: TrackedRun, notice: Notice) -> None:
         launch = self._unsent.get(run)
@@ -169,9 +178,11 @@ class RunnerProcess:
                 self.forced.setdefault(run, self._loop.time())
         elif notice.forced or notice.revoked:
             self._take_back(run)
-        elif notice.cancelled and not launch.records:
+        elif notice.cancelled and launch.is_first and not launch.records:
             self._take_back(run, Finish("cancelled"))
         else:
+            # An earlier run may have been in its first step, and so owe a cleanup though nothing is recorded.
+            launch.cancelled |= notice.cancelled
             self._unsent_notices.append(notice)
 
     def evict(self, run: TrackedRun) -> None:
@@ -225,7 +236,7 @@ class RunnerProcess:
     def kill(self, because: str | None = None, *, death: str | None = None) -> None:
         if self.state in ("dying", "gone"):
             return
-        if self._row and time.monotonic() >= self._row.kill_at:
+        if self._row and self._row.was_killed:
             because = "code that cannot be interrupted was still running, and its lease was about to end"
         self.state, self.killed_because = "dying", because or self.killed_because
         self._explained_death = death or self._explained_death
@@ -241,6 +252,16 @@ class RunnerProcess:
             self.silent_checks = self.silent_checks + 1 if is_silent else 0
             if self._popen.poll() is not None:
                 self.kill()
+            elif self._row.is_closed:
+                self._take_back_unread(self._row)
+            elif is_silent and self.is_retiring:
+                # Its count is read only at the next check, when it is sure to include all that it read before this.
+                self._row.close()
+
+    def _take_back_unread(self, row: Row) -> None:
+        read = row.starts_read
+        for run in [each for each in self.runs.values() if each.start_number > read]:
+            self._take_back(run)
 
     async def _wait_until_gone(self) -> None:
         if popen := self._popen:
@@ -266,7 +287,7 @@ class RunnerProcess:
         return kill_group(self.pid)
 
     def _take_back(self, run: TrackedRun, ending: Finish | None = None) -> None:
-        del self._unsent[run]
+        self._unsent.pop(run, None)
         self._tracker.end_as(self._remove(run.key, run.fence), ending or handover())
         if not self.runs:
             self._owner.ran_empty(self)
@@ -297,23 +318,34 @@ class RunnerProcess:
         if self.state == "starting":
             self.state, self.has_served = "serving", True
             self.set_deadlines()
-            self.call("start", [pack_launch(launch) for launch in self._unsent.values()])
+            self._send(self._unsent, [pack_launch(launch) for launch in self._unsent.values()])
             for notice in self._unsent_notices:
                 self.call("notice", notice)
             self._unsent, self._unsent_notices = {}, []
 
     def _on_failed(self, error: str) -> None:
         self._explained_death = f"failed: {error}"
+        self._loop.call_later(_EXITING_SECONDS, self.kill)
 
     def _on_report(self, key: str, packed: list[Any], serial: int) -> None:
         report = unpack_report(packed)
         if run := self.runs.get((key, report.fence)):
+            if self.suspicions and report.records and (suspicion := self.suspicions.get(run)):
+                suspicion.note_records(report.records)
             was_held = run.held_until
             self._tracker.report(run, report, partial(self._pipe.call, "durable", serial))
             if was_held and self.state == "serving":
                 self._cover(run)
 
     def _on_end(self, key: str, fence: int, packed: list[Any] | None) -> None:
+        if (key, fence) not in self.runs:
+            # It was taken back.
+            return
+        if self.role == "isolated" and self.state != "gone" and not _has_succeeded(packed):
+            # Code that was cut short may have left children or threads at work, which end with the process.
+            self._held_back = [("end", (key, fence, packed))]
+            self._owner.ran_empty(self)
+            return
         run = self._remove(key, fence)
         self._tracker.end(run, None if packed is None else unpack_report(packed))
         if not self.runs:
@@ -332,6 +364,12 @@ class RunnerProcess:
     def _on_exiting(self) -> None:
         """It goes on as if its stuck threads had ended. That becomes true only when it is gone."""
         self.killed_because, self._held_back = "that is the only way to stop a thread", []
+        self._loop.call_later(_EXITING_SECONDS, self.kill)
+
+
+def _has_succeeded(packed: list[Any] | None) -> bool:
+    finish = unpack_report(packed.copy()).finish if packed else None
+    return finish is not None and finish.state == "succeeded"
 
 
 def _describe_exit(status: int) -> str:

@@ -6,6 +6,7 @@ which it was alone.
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,8 +31,13 @@ class Half:
 class Suspicion:
     half: Half
     deaths_alone: int = 0
-    records: int = 0
+    records: frozenset[str] = frozenset()
     since: float = field(default_factory=time.monotonic)
+
+    def note_records(self, names: Collection[str]) -> None:
+        if not self.records.issuperset(names):
+            # It has got further since, so those deaths say little about the step that it is in now.
+            self.records, self.deaths_alone = self.records.union(names), 0
 
 
 class Suspects:
@@ -41,9 +47,8 @@ class Suspects:
 
     def take(self, launch: Launch) -> Suspicion | None:
         suspicion = self.waiting.pop((launch.key, launch.job.id), None)
-        if suspicion and len(launch.records) > suspicion.records:
-            # It has got further since, so those deaths say little about the step that it is in now.
-            suspicion.records, suspicion.deaths_alone = len(launch.records), 0
+        if suspicion:
+            suspicion.note_records(launch.records)
         return suspicion
 
     def halve(self, runs: list[TrackedRun], lasted: float, death: str) -> None:
@@ -56,7 +61,7 @@ class Suspects:
 
     def is_to_fail(self, run: TrackedRun, earlier: Suspicion | None, lasted: float, death: str) -> bool:
         """Count the death of a process that was started for this job, and in which it was alone."""
-        deaths, records = (earlier.deaths_alone + 1, earlier.records) if earlier else (1, 0)
+        deaths, records = (earlier.deaths_alone + 1, earlier.records) if earlier else (1, frozenset())
         if deaths < MAX_DEATHS_ALONE:
             half = _half(lasted, f"it runs apart, because it was alone in a runner process that {death}")
             self.waiting[run.key, run.job.id] = Suspicion(half, deaths, records)

@@ -7,14 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import structlog
 
 from inturn.app.app import App
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
-from inturn.runner import Runner
+from inturn.runner import Execution, Runner
 
 log = structlog.get_logger()
 
@@ -32,9 +32,11 @@ class Watchdog:
     def __init__(self, app: App, runner: Runner) -> None:
         self._runner = runner
         definitions: list[JobDefinition | StepDefinition] = [*app.jobs.values(), *app.steps]
-        self._definitions = {
-            code: each for each in definitions if (code := getattr(inspect.unwrap(each.function), "__code__", None))
-        }
+        # One function can be several steps, as when a factory makes them.
+        self._definitions: dict[CodeType, list[JobDefinition | StepDefinition]] = {}
+        for each in definitions:
+            if code := getattr(inspect.unwrap(each.function), "__code__", None):
+                self._definitions.setdefault(code, []).append(each)
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._is_asking = self._has_warned = False
@@ -72,17 +74,18 @@ class Watchdog:
         frame = self._users_frame(sys._current_frames().get(self._loop_thread))
         if frame is None:
             return
-        definition = self._definitions[frame.f_code]
+        execution = self._execution_of(self._task)
+        definition = self._definition_of(frame, execution)
         if not self._has_warned:
             self._has_warned = True
             log.warning(
                 "event_loop_blocked",
-                **self._job_of(self._task),
+                **(execution.log_fields if execution else {}),
                 step=definition.name,
                 at=f"{frame.f_code.co_filename}:{frame.f_lineno}",
                 remedy="make it a plain `def` step, which runs in a thread, or await a non-blocking call",
             )
-        if seconds > (definition.timeout or DEFAULT_TIMEOUT_SECONDS):
+        if seconds > _timeout_of(definition):
             signal.pthread_kill(self._loop_thread, _INTERRUPT)
 
     def _interrupt(self, _number: int, frame: FrameType | None) -> None:
@@ -90,7 +93,7 @@ class Watchdog:
         frame = self._users_frame(frame)
         if frame and self._has_warned and self._is_asking and asyncio.current_task(self._loop) is self._task:
             self._blocked_since = time.monotonic()
-            name = self._definitions[frame.f_code].name
+            name = self._definition_of(frame, self._execution_of(self._task)).name
             raise TimeoutError(f'"{name}" blocked the event loop for longer than its timeout.')
 
     def _users_frame(self, frame: FrameType | None) -> FrameType | None:
@@ -99,8 +102,17 @@ class Watchdog:
             frame = frame.f_back
         return frame
 
-    def _job_of(self, task: asyncio.Task[Any] | None) -> dict[str, Any]:
+    def _definition_of(self, frame: FrameType, execution: Execution | None) -> JobDefinition | StepDefinition:
+        """If it is not known which of the function's is running, the one with the longest timeout."""
+        names = {execution.job.name, *(call.name for call in execution.calls if call.attempt)} if execution else set()
+        return max(self._definitions[frame.f_code], key=lambda each: (each.name in names, _timeout_of(each)))
+
+    def _execution_of(self, task: asyncio.Task[Any] | None) -> Execution | None:
         for execution in list(self._runner.executions.values()):
             if task is execution.task or any(call.task is task for call in execution.calls):
-                return execution.log_fields
-        return {}
+                return execution
+        return None
+
+
+def _timeout_of(definition: JobDefinition | StepDefinition) -> float:
+    return definition.timeout or DEFAULT_TIMEOUT_SECONDS

@@ -144,6 +144,10 @@ class Attempt:
         return value
 
     @property
+    def seconds(self) -> float | None:
+        return self._seconds
+
+    @property
     def has_thread(self) -> bool:
         return self._got_thread is not None
 

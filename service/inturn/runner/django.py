@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 _CHECK_EVERY_SECONDS = 1.0
@@ -19,9 +20,16 @@ def call_in_thread(code: Callable[[], Any]) -> Any:
 
 
 def _close_old_connections() -> None:
-    # The name is missing while another thread is still importing the module.
-    if close := getattr(sys.modules.get("django.db"), "close_old_connections", None):
-        close()
+    if _uses_django():
+        # Django forgets a connection that fails to close, and that must not undo the work of the code that used it.
+        with suppress(sys.modules["django.db"].Error):
+            sys.modules["django.db"].close_old_connections()
+
+
+def _uses_django() -> bool:
+    """A library may import it in a program that has no settings for it, and another thread may be importing it now."""
+    is_imported = hasattr(sys.modules.get("django.db"), "close_old_connections")
+    return is_imported and sys.modules["django.conf"].settings.configured
 
 
 class _AsyncQueries:
@@ -33,13 +41,15 @@ class _AsyncQueries:
 
     def check_connections(self, is_retry: bool) -> None:
         """Call it before async code starts. The check is then ahead of that code's queries in the thread's queue."""
-        if "django.db" not in sys.modules or (self._checking and not self._checking.done()):
+        if "django.db" not in sys.modules or not _uses_django() or (self._checking and not self._checking.done()):
             return
         now = time.monotonic()
         if is_retry or now - self._checked_at >= _CHECK_EVERY_SECONDS:
             self._checked_at = now
             thread = sys.modules["asgiref.sync"].SyncToAsync.single_thread_executor
-            self._checking = thread.submit(_close_broken_connections)
+            # If the system has no thread to spare there has been no query either.
+            with suppress(RuntimeError):
+                self._checking = thread.submit(_close_broken_connections)
 
 
 def _close_broken_connections() -> None:

@@ -426,8 +426,8 @@ class Execution:
 
     def _stop_clock(self) -> None:
         if self._clock_started is not None:
-            self.shared.timeouts.clear(self)
-            self._spent += self.shared.loop.time() - self._clock_started
+            stalled = self.shared.timeouts.clear(self)
+            self._spent += max(self.shared.loop.time() - self._clock_started - stalled, 0.0)
             self._clock_started = None
 
     def _request_stop(self, reason: str) -> None:

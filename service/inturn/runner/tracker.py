@@ -71,6 +71,8 @@ class TrackedRun:
     quarantine: Quarantine | None = None
     runner: Any = None
     """Where `Runners` has put it. A run that continues a cached job starts with that job's."""
+    start_number = 0
+    """Which of its runner process's "start" calls carried it."""
     signals_known: int | None = None
     """If it continues a cached job: how many signals that job is sure to have."""
 

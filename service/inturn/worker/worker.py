@@ -141,7 +141,8 @@ class Worker:
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
             fatal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
-            await stack.enter_async_context(self.tracker.runners.running(fatal))
+            if not await self._enter_lifespan(stack, fatal):
+                return
             stack.push_async_callback(self.session.close)
             stack.callback(self.tracker.close)
             serving = asyncio.create_task(self._serve(stack.enter_context(ExitStack())))
@@ -198,6 +199,28 @@ class Worker:
             problems=[*held.values(), *self.alerts.current()],
             subscriptions={name: each.bindings for name, each in self.app.subscriptions.items()},
         )
+
+    async def _enter_lifespan(self, stack: AsyncExitStack, fatal: asyncio.Future[Exception]) -> bool:
+        """False if the worker was stopped meanwhile, and the lifespan had not started by the end of the grace."""
+
+        async def give_up() -> None:
+            await self._stopping.wait()
+            await _first_of(self._grace_skipped.wait(), asyncio.sleep(to_seconds(self.settings.grace)))
+            limit.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                giving_up = asyncio.create_task(give_up())
+                try:
+                    await stack.enter_async_context(self.tracker.runners.running(fatal))
+                finally:
+                    giving_up.cancel()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            log.warning("worker_stopped_while_starting", worker=self.id, reason="the app's lifespan had not started")
+            return False
+        return True
 
     async def _serve(self, closing: ExitStack) -> None:
         has_served = False
