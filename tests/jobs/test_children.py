@@ -78,6 +78,20 @@ def test_waiting_holds_no_slot_and_status_shows_who_waits_for_whom(site, start):
     job.result()
 
 
+def test_polling_a_child_cannot_grow_the_history_without_end(site, start, monkeypatch):
+    monkeypatch.setattr("inturn.runner.children.MAX_CHILD_WAITS", 3)
+
+    async def upgrade(ctx: Context):
+        child = await ctx.submit(site.reboot.with_args(minutes=60), key="a")
+        for _ in range(4):
+            with pytest.raises(ResultTimeout):
+                await child.result(timeout="1m")
+
+    _, job = start(upgrade)
+    with pytest.raises(Fail, match="may wait for its children 3 times"):
+        job.result()
+
+
 def test_a_childs_failure_reaches_its_parent_and_spares_its_siblings(site, start):
     async def upgrade(ctx: Context):
         children = await ctx.submit_many([{"job": "reboot", "key": "a", "args": {"minutes": 9}}])

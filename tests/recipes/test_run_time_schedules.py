@@ -6,6 +6,7 @@ import pytest
 
 from inturn import App, Context, Fail, Firing, InvalidRequest, Page, Refused, ScheduleNotFound
 from inturn.admin.resize import resize
+from inturn.machine.effects import Effects
 from inturn.testing import TestApp
 from tests.support.signals import eventually
 
@@ -117,6 +118,16 @@ def test_a_pause_that_is_asked_for_while_the_app_is_paused_comes_before_the_miss
     test.wait(test.client.resume_app())
     test.advance("1s")
     assert fired == ["left@2030-01-01T03:00"]
+
+
+def test_a_schedule_needs_nothing_from_the_delay_queues(test, fired, monkeypatch):
+    send = Effects.send
+    monkeypatch.setattr(Effects, "send", lambda self, message: message.to == "delay" or send(self, message))
+    test.put_schedule("s", cron="@hourly", job="report")
+    test.advance("1h")
+    test.crash()
+    test.advance("1h")
+    assert (fired, test.schedule("s").state) == (["s@2030-01-01T01:00", "s@2030-01-01T02:00"], "active")
 
 
 def test_resume_sets_a_timer_again_that_was_cancelled(test, fired):

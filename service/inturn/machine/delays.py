@@ -3,6 +3,8 @@
 The owner keeps a stub and sends the body to the longest TTL queue that fits the time left. That queue
 returns it to the jobs queue, and so on, until it is near enough to hold. A body counts only while its
 stub has the same seqno and seal and no body is held, which disposes of duplicates, replaced jobs and forgeries.
+
+A schedule's timer needs no body, as its stub says all. So no loss in a delay queue can stop a schedule.
 """
 
 from bisect import insort
@@ -22,6 +24,7 @@ from inturn.machine.state.delays import Stub
 from inturn.machine.state.digests import digests_of
 from inturn.wire.envelope import KIND_HEADER, Outgoing
 from inturn.wire.limits import DELAYED_LABEL_BYTES
+from inturn.wire.schedules import TIMER
 from inturn.wire.stored import write_job
 from inturn.wire.submission import Job, new_id
 from inturn_topology import rung_for
@@ -126,6 +129,8 @@ class DelayScheduler:
         if rung is None:
             self._delays.hold(ident, job)
             return
+        if job.name == TIMER:
+            return
         rest = orjson.dumps([seqno, write_job(job._replace(body=""))]).decode()
         headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest} | ({SEAL_HEADER: seal} if seal else {})
         self._effects.send(Outgoing.of("delay", key, job.body.encode(), rung, headers=headers))
@@ -135,10 +140,18 @@ class DelayScheduler:
         while stubs:
             ident = stubs[-1].ident
             if self._delays.stub(ident) == stubs[-1]:
-                job = self._delays.held.get(ident)
+                job = self._delays.held.get(ident) or _timer_from(stubs[-1])
                 if job is None:
                     return
                 self._delays.drop(ident)
                 self._scheduler.enqueue(key, job)
             stubs.pop()
         self._overdue.pop(key, None)
+
+
+def _timer_from(stub: Stub) -> Job | None:
+    if stub.name != TIMER:
+        return None
+    job_id = split_ident(stub.ident)[1]
+    body = orjson.dumps({"job": TIMER, "id": job_id, "args": {"at": stub.due}}).decode()
+    return Job(job_id, TIMER, body, stub.due, delayed=True)

@@ -22,6 +22,7 @@ from inturn.wire.schedules import (
     CALENDAR,
     CHANGE_SCHEDULE,
     SCHEDULE_KEY,
+    TIMER,
     ChangeResult,
     EndedFiring,
     Entry,
@@ -33,7 +34,6 @@ from inturn.wire.status import Outcome
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
 
-TIMER = f"{INTERNAL}schedule-timer"
 # A job can be delayed for a year, and 29 February may be further away.
 _LONGEST_TIMER_MS = 300 * 86_400_000
 _ERROR_CHARS = 500

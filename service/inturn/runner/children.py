@@ -25,7 +25,7 @@ from inturn.wire.children import Child, Children
 from inturn.wire.ended import ResultTimeout, result_of
 from inturn.wire.envelope import JSON, Message, Outgoing, Properties, Target
 from inturn.wire.errors import InturnError, InvalidRequest
-from inturn.wire.limits import MAX_CHILDREN
+from inturn.wire.limits import MAX_CHILD_WAITS, MAX_CHILDREN
 from inturn.wire.permits import OWN_LIMIT, Needs, needs_of
 from inturn.wire.status import Outcome
 from inturn.wire.times import Duration, to_millis
@@ -235,7 +235,11 @@ class _Handle(ChildJob):
                 "Wait outside the hold, or put the limit on only one of the two."
             )
         millis = None if timeout is None else to_millis(timeout)
-        call = ChildWait(execution.sequencer_for("a child"), self, millis, wants_result)
+        call = ChildWait(sequencer := execution.sequencer_for("a child"), self, millis, wants_result)
+        # Each wait is a record and no step, so a loop of them would otherwise grow the history without end.
+        sequencer.child_waits += 1
+        if sequencer.child_waits > MAX_CHILD_WAITS:
+            raise Fail(f"A job may wait for its children {MAX_CHILD_WAITS:,} times. Wait with a longer timeout.")
         # Only the child finds out what its steps and holds need, and those are never a job's own limit.
         call.held = above.union(need.counter for need in places if not need.limit.startswith(OWN_LIMIT))
         return execution.built_in(call, None, key=self.key, id=self.id)

@@ -56,7 +56,7 @@ class Sequencer:
     """`is_tangled`: the job has had other tasks or timers, or has been replayed."""
     working = 0
     """The calls that are executing or saving."""
-    children = 0
+    children = child_waits = 0
     _is_checking = _has_new_callback = _has_due = _has_new_wait = False
     _passes = _refusals = _saved_decisions = 0
     _stop_not_before = 0.0

@@ -19,6 +19,8 @@ CALENDAR = f"{INTERNAL}calendar"
 SCHEDULE_KEY = f"{INTERNAL}schedule."
 # The job that changes a schedule, on the calendar's key or on the schedule's own. A paused app does not hold it.
 CHANGE_SCHEDULE = f"{INTERNAL}change-schedule"
+# The delayed job that fires a schedule which was made at run time. Its one argument, `at`, is its due time.
+TIMER = f"{INTERNAL}schedule-timer"
 
 
 class Entry(BaseModel):
