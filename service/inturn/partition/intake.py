@@ -123,7 +123,7 @@ class Intake:
             # A question about a key looks through every delayed job, so with many of those only a few are read.
             self._read(self.control, 1 + _SCANS_PER_PASS // (1 + machine.delayed_count), now)
         while self._wants_jobs():
-            if self.pace.has_read_enough(now) and machine.is_near_overflow:
+            if machine.is_near_overflow and self.pace.should_wait(now):
                 self.is_paced = True
                 break
             if not self._context.read_budget.allow(read_later):

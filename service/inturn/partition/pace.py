@@ -1,7 +1,8 @@
 """How fast partitions read jobs: for a slice of each pass of the event loop, and not ahead where that does not pay.
 
-A job that goes through the overflow costs about three times as much. While a worker starts thousands a second, its
-backlog moves nearly as fast as it could be read. A partition that would overflow then reads only as fast as it starts.
+A job that goes through the overflow costs about three times as much. While a worker starts thousands a second, a short
+backlog is soon gone. So a partition that would overflow then reads only as fast as it starts, but only for a moment:
+nobody knows how long the backlog is, or what waits behind it.
 """
 
 import asyncio
@@ -12,6 +13,9 @@ WINDOW_MS = 100
 # Starts in a window.
 _FAST_WORKER = 300
 _BUSY_PARTITION = 10
+MOST_PACED_MS = 500
+# After this long with no reason to hold back, the next backlog is a new one.
+_BETWEEN_BACKLOGS_MS = 2_000
 
 
 class ReadBudget:
@@ -55,6 +59,7 @@ class ReadPace:
     def __init__(self, worker_starts: WindowCount) -> None:
         self._worker_starts = worker_starts
         self._starts, self._reads = WindowCount(), WindowCount()
+        self._backlog_began = self._last_ahead = -_BETWEEN_BACKLOGS_MS
 
     def count_starts(self, count: int, now: int) -> None:
         self._worker_starts.at(now).current += count
@@ -63,7 +68,16 @@ class ReadPace:
     def count_reads(self, count: int, now: int) -> None:
         self._reads.at(now).current += count
 
-    def has_read_enough(self, now: int) -> bool:
+    def should_wait(self, now: int) -> bool:
+        """Ask only while more reading would overflow."""
+        if not self._is_ahead(now):
+            return False
+        if not 0 <= now - self._last_ahead < _BETWEEN_BACKLOGS_MS:
+            self._backlog_began = now
+        self._last_ahead = now
+        return now - self._backlog_began < MOST_PACED_MS
+
+    def _is_ahead(self, now: int) -> bool:
         starts = self._starts.at(now)
         is_fast = self._worker_starts.at(now).previous >= _FAST_WORKER and starts.previous >= _BUSY_PARTITION
         return is_fast and self._reads.at(now).current >= starts.current
