@@ -13,12 +13,12 @@ from inturn.app.errors import Cancelled
 from inturn.runner.attempt import Attempt
 from inturn.runner.execution import execution_of
 from inturn.runner.failures import TimedOut, describe, trace
-from inturn.runner.permits import RunPermits
+from inturn.runner.permits import Permit, RunPermits
 from inturn.runner.run import handover
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
 
-__all__ = ["POLL_SECONDS", "SystemJob", "TimedOut", "describe", "trace"]
+__all__ = ["POLL_SECONDS", "Permit", "SystemJob", "TimedOut", "describe", "trace"]
 
 # A signal, a cancel or a shutdown ends a poll at once. Anything else is noticed within this time.
 POLL_SECONDS = 0.1

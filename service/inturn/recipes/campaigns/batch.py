@@ -10,7 +10,7 @@ The quarantine then finds the batch that kills workers, as it would any job, so 
 import asyncio
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import orjson
 import structlog
@@ -22,8 +22,10 @@ from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail, RetryAfter
 from inturn.recipes.campaigns.items import NO_RETRY, Item, ItemSender, StoredFiring, read_items
 from inturn.runner.attempt import next_attempt, outlast_cancels
-from inturn.runner.system import POLL_SECONDS, SystemJob, TimedOut, describe
+from inturn.runner.system import POLL_SECONDS, Permit, SystemJob, TimedOut, describe
 from inturn.wire.envelope import Outgoing, job_address, reply
+from inturn.wire.internal import Suspend
+from inturn.wire.permits import waiting_for
 from inturn.wire.recurring import STORED, batch_job
 
 log = structlog.get_logger()
@@ -47,6 +49,8 @@ _SUSPECT_AFTER = 2
 _RECORD_EVERY_SECONDS = 1.0
 # A batch that was sized for a faster handler hands the rest back, so that the coordinator can size them again.
 _OVERTIME_SECONDS = 5 * BATCH_SECONDS
+# Longer than a batch takes to give back the items that it has not begun, which may need other permits.
+_KEEP_SLOT_SECONDS = BATCH_SECONDS + 2 * POLL_SECONDS
 # Timers fire a little late. A rate makes up for this much of that.
 _CATCH_UP_SECONDS = 0.05
 
@@ -138,6 +142,7 @@ class BatchRunner:
         self._lost_runs = job.read(_RUNS, 0)
         self._calls: dict[int, list[int]] = {}
         """The places of the items in each call that is under way, by the first of them."""
+        self._awaited: list[Permit] = []
         self._sends: list[Outgoing] = []
         self._pacing = asyncio.Lock()
         self._closed = False
@@ -208,6 +213,26 @@ class BatchRunner:
                 self._signal(f"{TASKS}.{self._spec.serial}", TaskCount(busy, self._share_free_at()))
             if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
                 await self._record()
+            if self._only_waits_for_permits():
+                self._free_slot()
+
+    def _only_waits_for_permits(self) -> bool:
+        waiting = sum(not permit.is_granted for permit in self._awaited)
+        has_no_other_work = 0 < waiting == len(self._calls) and (waiting == self._spec.tasks or not self._has_items())
+        is_stalled = self._loop.time() - self._last_begun > _KEEP_SLOT_SECONDS
+        return has_no_other_work and is_stalled and not self._must_halt()
+
+    def _free_slot(self) -> NoReturn:
+        """The holder of a permit may need this very slot. The calls keep their places in line."""
+        self._progress.redo += [place for places in self._calls.values() for place in places]
+        self._progress.redo.sort(reverse=True)
+        self._calls.clear()
+        self._allowed = 0
+        self._note_progress()
+        self._job.forget([_RUNS])
+        reason = waiting_for(self._awaited[0].needs)
+        until = None if self._spec.deadline is None else self._spec.deadline + 1
+        self._job.suspend(Suspend("waiting", reason, until, signals=(HALT,)))
 
     async def _send_items(self) -> None:
         progress, paced, is_list = self._progress, bool(self._spec.rate), self._per_call > 1
@@ -225,7 +250,10 @@ class BatchRunner:
                 places = [place := self._next_place()]
                 items = [self._items[place]]
             self._calls[places[0]] = places
-            errors = await (sender.send_within_limits(items, self._must_halt) if limited else sender.send(items))
+            if limited:
+                errors = await sender.send_within_limits(items, self._must_halt, self._awaited)
+            else:
+                errors = await sender.send(items)
             if errors is None:
                 progress.redo += reversed(self._calls.pop(places[0]))
                 return
@@ -309,22 +337,28 @@ class BatchRunner:
         self._sends.append(reply(job_address(*self._spec.coordinator, signal), orjson.dumps(value, default=tuple)))
 
     def _record(self) -> asyncio.Future[None]:
-        """Record where to go on from if this run were lost now."""
+        self._note_progress()
+        sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
+        return self._job.commit(sends)
+
+    def _note_progress(self) -> None:
+        """Note where to go on from if this run were lost now."""
         progress = self._progress
         begun = [place for places in self._calls.values() for place in places]
         fields = _STORED_PROGRESS.dump_python(progress, mode="json")
         if self._definition.at_most_once:
-            allowed = min(self._allowed * self._per_call, self._unbegun())
-            fields |= {"next": progress.next + allowed, "skipped": progress.skipped + allowed + len(begun)}
+            # Calls take the items that were put back first.
+            of_redo = min(self._allowed * self._per_call, len(progress.redo))
+            of_rest = min(self._allowed * self._per_call - of_redo, self._unbegun())
+            fields["redo"] = progress.redo[: len(progress.redo) - of_redo]
+            fields |= {"next": progress.next + of_rest, "skipped": progress.skipped + of_redo + of_rest + len(begun)}
         else:
             # Sorted, so that the same calls are made again and a provider can tell them by their keys.
             fields["redo"] = sorted([*progress.redo, *begun], reverse=True)
-        sends, self._sends, self._changed, self._recorded = self._sends, [], False, self._loop.time()
         # Any record resets the job's count of crashes. Writing one with no progress would let an item kill workers
         # for ever.
         if self._job.read(_PROGRESS) != fields:
             self._job.note(_PROGRESS, fields)
-        return self._job.commit(sends)
 
     def _share_free_at(self) -> int:
         return self._job.clock() + ceil((self._next_start - self._loop.time()) * 1000) if self._spec.rate else 0

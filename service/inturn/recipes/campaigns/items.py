@@ -20,11 +20,12 @@ from inturn.app.context import Context, running_job
 from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail
 from inturn.app.retry import Retry
-from inturn.runner.system import SystemJob, describe, trace
+from inturn.runner.system import Permit, SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import Outgoing
 from inturn.wire.errors import InturnError
-from inturn.wire.permits import OWN_LIMIT, Need, Needs, needs_of
+from inturn.wire.internal import Suspend
+from inturn.wire.permits import OWN_LIMIT, Need, Needs, needs_of, waiting_for
 from inturn.wire.recurring import item_job
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant, from_instant, to_instant, to_window
@@ -123,9 +124,12 @@ class ItemSender:
         self._traceback = ""
 
     async def send_within_limits(
-        self, items: list[Item], must_halt: Callable[[], bool]
+        self, items: list[Item], must_halt: Callable[[], bool], awaited: list[Permit]
     ) -> dict[int, BaseException] | None:
-        """As `send`, once the campaign's limits allow it. None if it had to halt before that."""
+        """As `send`, once the campaign's limits allow it. None if it had to halt before that.
+
+        Its permit is in `awaited` while it waits.
+        """
         try:
             needs = self._needs_of(items)
         except Exception as error:
@@ -138,10 +142,14 @@ class ItemSender:
             if not permit.is_granted:
                 permits.ask(permit, granted.set)
                 permits.report_soon()
-            while not (permit.is_granted or must_halt()):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
-                        await granted.wait()
+                awaited.append(permit)
+                try:
+                    while not (permit.is_granted or must_halt()):
+                        with suppress(TimeoutError):
+                            async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                                await granted.wait()
+                finally:
+                    awaited.remove(permit)
             if not (permit.is_granted and self._job.may_begin()):
                 return None
             permits.spend(permit)
@@ -265,7 +273,16 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
             definition, job, run, StoredFiring.model_validate(firing | {"at": to_instant(firing["at"])})
         )
         items = [Item(index, ctx.attempt - 1, 0, to_json(item).decode())]
-        if (errors := await sender.send_within_limits(items, lambda: job.is_leaving)) is None:
+        awaited: list[Permit] = []
+        patient_until = job.loop.time() + _LOOK_AGAIN_SECONDS
+
+        def must_halt() -> bool:
+            if not job.is_leaving and job.loop.time() >= patient_until:
+                job.forget([_CLAIM])
+                job.suspend(Suspend("waiting", waiting_for(awaited[0].needs)))
+            return job.is_leaving
+
+        if (errors := await sender.send_within_limits(items, must_halt, awaited)) is None:
             job.forget([_CLAIM])
             job.hand_over_if_leaving()
         if errors:
