@@ -68,7 +68,7 @@ def test_changes():
             | {"asks": [STORED_ASK], "passed": [STORED_HOLDER], "spent": ["2.0"], "released": ["3.0"]}
             | {"unwanted": [STORED_HOLDER]},
         ),
-        (Grants([HOLDER]), {"op": "grants", "holders": [STORED_HOLDER]}),
+        (Grants([HOLDER], 1), {"op": "grants", "holders": [STORED_HOLDER], "wanted_by": 1}),
         (Recall("name"), {"op": "recall", "job": "name"}),
         (
             Explain(view="{}", reason="why", needs=(RATE,), queue="q", correlation_id="1"),

@@ -6,9 +6,11 @@ import pytest
 
 from inturn import App, Context, JobFailed
 from inturn.admin.doctor import examine
+from inturn.machine import Take
 from inturn.testing import TestApp
 from inturn.worker import Settings
 from inturn.worker.balance import Standing, share_of
+from tests.machine.driver import Driver
 from tests.support.signals import eventually, reaches
 
 
@@ -195,3 +197,30 @@ def test_workers_share_the_partitions_by_their_size(sizes, counts):
     shares = [share_of(worker, view, 16) for worker in view]
     assert [len(share) for share in shares] == counts
     assert set().union(*shares) == set(range(16))
+
+
+def test_cancelled_jobs_are_no_longer_counted_as_waiting_for_a_worker(monkeypatch):
+    monkeypatch.setattr("inturn.machine.placement._COUNTED", 10)
+    app = App("fleet", partitions=1)
+
+    @app.job(on="gpu")
+    async def render(): ...
+
+    with TestApp(app, tags=[]) as test:
+        test.wait(test.client.submit_many([{"job": "render", "key": n} for n in range(50)]))
+        test.advance("5s")
+        assert [each.keys for each in test.wait(test.client.partitions())[0].unplaced] == [50]
+        assert test.wait(test.client.cancel_where(job="render")).count == 50
+        test.advance("5s")
+        assert test.wait(test.client.partitions())[0].unplaced == []
+
+
+def test_another_worker_is_given_large_jobs_a_few_at_a_time():
+    driver = Driver()
+    for number in range(12):
+        driver.receive(f"k{number}", {"job": "placed", "args": {"n": 2, "image": "x" * 500_000}})
+    driver.machine.take_ready_flows(driver.now)
+    (flow,) = driver.machine._scheduler.ready.by_flow
+    driver.machine.give(Take("t", "other", 30_000, 0, flow, 256, 0), driver.now)
+    ((_, give),) = driver.commit().given
+    assert (len(give.launches), give.has_more) == (5, True)

@@ -5,6 +5,7 @@
   So no delay, crash or difference of clocks can put more than n attempts into one period. Grants are evenly spaced.
 - Asks that are alike form a line. Each line stands at the one counter that last stopped it. Lines go by rank, and
   there in turns.
+- A holder inherits the rank of a better one that waits for it, since it needs a slot to get out of the way.
 - Every message may come twice or late. So a token is never used again, and a grant that nobody wants is given back.
 """
 
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from inturn.machine.effects import Effects
 from inturn.machine.former_limiters import former_key
 from inturn.machine.state import State
+from inturn.machine.state.lanes import LOW
 from inturn.machine.timers import Timers
 from inturn.wire.internal import outgoing
 from inturn.wire.permits import OWN_LIMIT, Ask, Asks, Grants, Holder, Need, Needs, Recall, rates_in
@@ -68,6 +70,8 @@ class _Counter:
     """By rank."""
     kept: dict[_Line, int] = field(default_factory=dict)
     """Until when each of these has a turn kept."""
+    lent_rank: int = LOW
+    """Its holders are known to have this rank or a better one."""
 
 
 class Limiter:
@@ -81,6 +85,7 @@ class Limiter:
         self._recalling: set[str] = set()
         self._to_serve: dict[str, None] = {}
         self._granted: list[Holder] = []
+        self._wanted: dict[int, list[Holder]] = {}
         self._now = self._audited = 0
         self.timers = Timers()
 
@@ -126,6 +131,9 @@ class Limiter:
         if self._granted:
             self._send_grants(self._granted, must_arrive=True)
             self._granted = []
+        while self._wanted:
+            rank, holders = self._wanted.popitem()
+            self._send_grants(holders, must_arrive=False, wanted_by=rank)
 
     def sweep(self, monotonic: int) -> None:
         if not self._audited or not (self._state.held or self._recalling):
@@ -133,6 +141,9 @@ class Limiter:
         elif monotonic - self._audited >= AUDIT_MS:
             self._audited = monotonic
             self._send_grants([self._holder(token) for token in self._state.held], must_arrive=False)
+            for name, counter in self._counters.items():
+                counter.lent_rank = LOW
+                self._lend_rank(name)
             for job in self._recalling:
                 self._effects.send_once(outgoing("control", former_key(job), Recall(job)))
 
@@ -208,7 +219,15 @@ class Limiter:
                     self._take_turn(line, now)
             while counter.lines and self._has_room(name, None, now):
                 self._take_turn(next(iter(counter.lines[min(counter.lines)])), now)
+            self._lend_rank(name)
         self._set_timer(name, now)
+
+    def _lend_rank(self, name: str) -> None:
+        counter, usage = self._counters.get(name), self._state.usage.get(name)
+        if counter and usage and (best := min(counter.lines, default=LOW)) < counter.lent_rank:
+            counter.lent_rank = best
+            if worse := [self._holder(token) for token in usage.holders if self._state.held[token].ask.rank > best]:
+                self._wanted.setdefault(best, []).extend(worse)
 
     def _take_turn(self, line: _Line, now: int) -> None:
         """The counter at which it stands has room."""
@@ -220,11 +239,13 @@ class Limiter:
             if line.lost_turns > _LOST_TURNS:
                 self._counters[here].kept[line] = now + _FIRST_KEPT_MS * 2 ** min(line.lost_turns - _LOST_TURNS, 20)
             self._stand(line, busy, first=line.lost_turns > _LOST_TURNS)
+            self._lend_rank(busy)
             self._set_timer(busy, now)
             return
         self._stand(line, here)
         for need in needs:
             counter = self._counters[name := need.counter]
+            counter.lent_rank = max(counter.lent_rank, line.kind.rank)
             if counter.kept.pop(line, None):
                 self._to_serve[name] = None
             if need.period:
@@ -300,7 +321,7 @@ class Limiter:
         held = self._state.held[token]
         return Holder(token, held.ask.key, held.ask.job_id, held.turn)
 
-    def _send_grants(self, holders: list[Holder], *, must_arrive: bool) -> None:
+    def _send_grants(self, holders: list[Holder], *, must_arrive: bool, wanted_by: int | None = None) -> None:
         places = partitions_of({holder.key for holder in holders}, self._partitions)
         by_partition: dict[int, list[Holder]] = {}
         for holder in holders:
@@ -308,7 +329,7 @@ class Limiter:
         send = self._effects.send if must_arrive else self._effects.send_once
         for rest in map(iter, by_partition.values()):
             while some := list(islice(rest, PERMITS_PER_MESSAGE)):
-                send(outgoing("control", some[0].key, Grants(some)))
+                send(outgoing("control", some[0].key, Grants(some, wanted_by)))
 
     def _look_at_clock(self, now: int) -> None:
         if now < self._now - _CATCH_UP_MS:

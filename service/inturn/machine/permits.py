@@ -61,6 +61,8 @@ class Permits:
         """The keys whose first job has its permit."""
         self.undelivered: dict[str, list[Claim]] = {}
         """By key: what a job that has begun was granted, and no run of it has been given."""
+        self.inherited: dict[str, dict[str, int]] = {}
+        """By key and token: the rank of a job that waits for that permit."""
         # By token, for the permits that let a job begin.
         self._granted_at: dict[str, int] = {}
         self._passed: set[str] = set()
@@ -138,7 +140,15 @@ class Permits:
                 self._to_limiter().unwanted.append(holder)
             else:
                 # After a resize, one message of grants may hold keys of several partitions.
-                self._effects.send(outgoing("control", holder.key, Grants([holder])))
+                self._effects.send(outgoing("control", holder.key, Grants([holder], grants.wanted_by)))
+
+    def inherit(self, holders: list[Holder], rank: int) -> Iterator[str]:
+        """Yields the keys that have these permits now."""
+        for holder in holders:
+            if claim := self._claims.by_token.get(holder.token):
+                ranks = self.inherited.setdefault(claim.ask.key, {})
+                ranks[holder.token] = min(rank, ranks.get(holder.token, rank))
+                yield claim.ask.key
 
     # Once it has begun.
 
@@ -294,13 +304,15 @@ class Permits:
         self._claims.drop(ask.key, claim.slot)
         self._granted_at.pop(ask.token, None)
         self._passed.discard(ask.token)
+        if (ranks := self.inherited.get(ask.key)) and ranks.pop(ask.token, None) is not None and not ranks:
+            del self.inherited[ask.key]
         if not (claim.spent and all(need.period for need in ask.needs)):
             self._to_limiter().released.append(ask.token)
 
     def _pass_on(self, claim: Claim, now: int) -> str | None:
         ask = claim.ask
         is_fresh = claim.turn < _MOST_TURNS and 0 <= now - self._granted_at.get(ask.token, 0) <= _PASS_ON_MS
-        line = self._lines.get(kind_of(ask)) if is_fresh and not claim.signal else None
+        line = self._lines.get(kind_of(ask)) if is_fresh and not (claim.signal or ask.key in self.inherited) else None
         # What a RetryAfter asks for, only the limiter knows.
         if line is None or len(line.asking) <= _SHORT_LINE or (self._unsent and self._unsent.slowed):
             return None

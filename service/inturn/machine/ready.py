@@ -9,6 +9,8 @@ from pydantic import Field
 
 Source = Literal["queued", "overflow", "begun"]
 
+_PRUNE_ONE_IN = 8
+
 
 class Flow(NamedTuple):
     """Jobs that wait for a slot in the order they became ready. Flows of one rank take turns."""
@@ -32,6 +34,8 @@ class ReadyKeys:
         self.short_of_memory: dict[Flow, None] = {}
         self.awaiting_lot: dict[Flow, str] = {}
         self._new: list[Flow] = []
+        self.withdrawn = 0
+        """How many jobs have left with no start since the last pruning."""
 
     def add(self, flow: Flow, key: str) -> None:
         if (keys := self.by_flow.get(flow)) is None:
@@ -61,6 +65,20 @@ class ReadyKeys:
         for key in self.by_flow.pop(flow):
             if current := flow_of(key):
                 self.add(current, key)
+
+    def prune(self, flow_of: Callable[[str], Flow | None]) -> None:
+        """Drop the keys that are here twice or in vain, once they may be many. A flow that waits drops none itself."""
+        if self.withdrawn and self.withdrawn * _PRUNE_ONE_IN >= sum(map(len, self.by_flow.values())):
+            self.withdrawn = 0
+            for flow, keys in list(self.by_flow.items()):
+                flows = {key: flow_of(key) for key in keys}
+                keys.clear()
+                keys.extend(key for key, current in flows.items() if current == flow)
+                if not keys:
+                    del self.by_flow[flow]
+                for key, current in flows.items():
+                    if current and current != flow:
+                        self.add(current, key)
 
     def await_lot(self, flow: Flow, lot_id: str) -> None:
         self.awaiting_lot[flow] = lot_id

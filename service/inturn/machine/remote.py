@@ -14,6 +14,10 @@ from pydantic import Field, TypeAdapter
 from inturn.machine.launch import Launch
 from inturn.machine.ready import Flow
 from inturn.wire.internal import Count, Time
+from inturn.wire.limits import MB
+
+# A give that takes seconds to arrive comes too late, and would again each time. So it gets no launch past this size.
+GIVE_BYTES = 2 * MB
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ from inturn.machine.permits import Permits
 from inturn.machine.placement import TAG_NOT_READ, Placement
 from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow, ReadyKeys, Source
-from inturn.machine.remote import Give, Take
+from inturn.machine.remote import GIVE_BYTES, Give, Take
 from inturn.machine.reservations import Reservations
 from inturn.machine.signals import take_early
 from inturn.machine.state import State
@@ -72,7 +72,7 @@ class LaneScheduler:
         self._worker = worker
         self._outcomes = outcomes
         self._paging = paging
-        self.permits, self._claims = permits, state.claims.by_key
+        self.permits, self._claims, self._inherited = permits, state.claims.by_key, permits.inherited
         self.reservations = Reservations(state, effects, worker)
         self.ready = ReadyKeys()
         self._policies, self._plain, self._placed = worker.roster.policies, worker.roster.plain, worker.roster.placed
@@ -127,6 +127,7 @@ class LaneScheduler:
             self.permits.give_up(key)
         for key in [key for key in self.permits.undelivered if self._lacks_a_worker(key)]:
             self.permits.give_back_undelivered(key)
+        self.ready.prune(self.flow_of)
         self.ready.retry_memory()
         for key in self._look_again:
             self.review(key)
@@ -176,6 +177,7 @@ class LaneScheduler:
             self.review(key)
 
     def withdraw_queued(self, key: str, job: Job) -> None:
+        self.ready.withdrawn += 1
         if self._lanes.begun(key, job.id):
             self._lanes.drop_queued(key, job.id)
         else:
@@ -208,8 +210,10 @@ class LaneScheduler:
     def give(self, take: Take, now: int) -> None:
         give = Give(take.id, take.partition)
         self._taking = _Taking(take, give)
-        if take.flow.name in self._policies:
-            self.start(take.flow, take.slots, now)
+        size, is_known = 0, take.flow.name in self._policies
+        while is_known and len(give.launches) < take.slots and size < GIVE_BYTES and self.start(take.flow, 1, now):
+            active = self._lanes.active[give.launches[-1].key]
+            size += len(active.job.body) + active.in_memory + active.spilled
         self._taking, give.has_more = None, self.ready.is_ready(take.flow)
         self._effects.batch.given.append((take.worker, give))
 
@@ -308,6 +312,7 @@ class LaneScheduler:
         if active.fence:
             self._effects.notify(active.worker, Notice(key, active.fence, cancelled=True, forced=active.forced))
         elif active.forced or not self.placement.may_be_known(active.job.name):
+            self.ready.withdrawn += 1
             self._finish(key, active, Finish("cancelled"), now)
         else:
             # Only its own code knows which `finally` steps it owes.
@@ -349,6 +354,9 @@ class LaneScheduler:
 
     def granted(self, grants: Grants, now: int) -> None:
         self._tell_of_permits(list(self.permits.accept(grants, now)))
+        if grants.wanted_by is not None:
+            for key in self.permits.inherit(grants.holders, grants.wanted_by):
+                self._review_first(key)
 
     def _tell_of_permits(self, claims: list[Claim]) -> None:
         notices: dict[str, dict[str, str]] = {}
@@ -386,7 +394,10 @@ class LaneScheduler:
         if job is None:
             return None
         tag = self.placement.tag_of(key, job) if job.name in self._placed else None
-        return tuple.__new__(Flow, (lanes.rank(key, job), job.tenant, job.name, timed, source, tag))
+        rank = lanes.rank(key, job)
+        if key in self._inherited:
+            rank = min(rank, *self._inherited[key].values())
+        return tuple.__new__(Flow, (rank, job.tenant, job.name, timed, source, tag))
 
     def _lacks_a_worker(self, key: str) -> bool:
         flow = self.flow_of(key)

@@ -228,7 +228,7 @@ _LAYOUTS: dict[type, Layout[Any]] = {
         unwanted="unwanted",
         op="op",
     ),
-    Grants: Layout(Grants, holders="holders", op="op"),
+    Grants: Layout(Grants, holders="holders", wanted_by="wanted_by", op="op"),
     Recall: Layout(Recall, job="job", op="op"),
     Explain: Layout(
         Explain, view="view", reason="reason", needs="needs", queue="queue", correlation_id="correlation_id", op="op"

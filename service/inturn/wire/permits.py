@@ -190,6 +190,8 @@ class Asks:
 @dataclass(slots=True)
 class Grants:
     holders: list[Holder]
+    wanted_by: Annotated[int, Field(ge=0, le=3)] | None = None
+    """The rank of one that waits for these permits, if that is better than their holders'."""
     op: Literal["grants"] = "grants"
 
 
