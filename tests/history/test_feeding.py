@@ -140,7 +140,7 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         assert "It was told to." in (await run_beside("history", "--key", "sw-1", "--id", "1")).out
         assert "retry_dead" in (await run_beside("actions", "sw-1", "--since", "1h")).out
         monkeypatch.delenv("INTURN_HISTORY_URL")
-        assert (await http.get("/v1/history")).status_code == 501
+        assert (await http.get("/v1/history")).status_code == 409
 
 
 async def test_with_no_archive_there_is_no_queue_and_nothing_to_check(app, workers, client):

@@ -44,7 +44,7 @@ async def search_history(
     limit: Limit = 100,
     after: After = None,
 ) -> HistoryPage:
-    """The ended jobs that pass every filter, the latest first. 501 if no archive is set up."""
+    """The ended jobs that pass every filter, the latest first. 409 if no archive is set up."""
     pairs = [each.partition("=") for each in meta or () if each]
     wanted = {name: value for name, equals, value in pairs if equals}
     if len(wanted) < len(pairs):

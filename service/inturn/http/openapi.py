@@ -20,7 +20,7 @@ _PROBLEMS = {
     "409": "It cannot be done in the present state.",
     "413": "The body or the list is too large.",
     "422": "The request breaks a rule. `field` names the culprit.",
-    "503": "The broker is away, or no worker answered. Try again after `Retry-After` seconds.",
+    "503": "The broker or the archive is away, or no worker answered. Try again after `Retry-After` seconds.",
 }
 
 
@@ -56,7 +56,9 @@ def _problems_of(path: str, method: str, operation: dict[str, Any]) -> list[str]
         "401": bool(operation["security"]) or path.startswith("/hooks/"),
         "403": bool(NEEDS.get(operation["operationId"])),
         "404": "{" in path,
-        "409": changes_state or operation["operationId"] == "wait_for_callback",
+        "409": changes_state
+        or operation["operationId"] == "wait_for_callback"
+        or "History" in operation.get("tags", ()),
         "413": "requestBody" in operation or path.startswith("/hooks/"),
         "422": "parameters" in operation or "requestBody" in operation,
         "503": path != "/healthz",

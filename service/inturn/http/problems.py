@@ -15,7 +15,7 @@ from inturn.broker import BrokerError
 from inturn.client.errors import AppNotFound, NoWorker, Refused, SubmitTimeout
 from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InturnError, InvalidRequest, TooLargeForBroker
-from inturn.wire.history import HistoryOff, HistoryUnavailable
+from inturn.wire.history import HistoryUnavailable
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -73,8 +73,6 @@ async def problem_for(request: Request, error: Exception) -> Response:
             return _invalid_parameter(error)
         case SubmitTimeout() if request.url.path.endswith("/v1/jobs"):
             return problem(503, str(error), unconfirmed=[{"key": key, "id": id} for key, id in error.unconfirmed])
-        case HistoryOff():
-            return problem(501, str(error))
         case BrokerError() | HistoryUnavailable() | NoWorker() | AppNotFound() | ResultTimeout():
             return problem(503, str(error))
         case Refused(kind="busy"):
