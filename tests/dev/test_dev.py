@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import httpx
 import pytest
@@ -52,6 +53,10 @@ def test_dev_runs_the_example_is_found_by_other_commands_and_keeps_its_data(tmp_
             key = http.get("/v1/keys/sw-17", headers={"Authorization": f"Bearer {token}"}).json()
         assert key["state"] == "paused"
         assert run("status", "sw-17", "held", "--json").json()["state"] == "queued"
+        deadline = time.monotonic() + PATIENCE
+        while "rejected the signature" not in run("history", "sw-17", "--state", "failed").out:
+            assert time.monotonic() < deadline, "the first run's failure never reached the archive"
+            time.sleep(0.2)
         assert dev.ctrl_c() == 0
     port.release()
 

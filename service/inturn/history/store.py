@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, Table, delete, func, select
+import orjson
+from sqlalchemy import Connection, Table, delete, func, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from inturn.history.database import Database
@@ -57,6 +58,13 @@ class Store:
         return whole
 
     def _insert(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-        if rows:
+        if not rows:
+            return
+        if not self._database.is_sqlite and table is not PARTS:
+            # All rows as one parameter, since the driver would send a statement for each.
+            source = f"SELECT * FROM json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
+            insert = text(f"INSERT INTO {table.name} {source} ON CONFLICT DO NOTHING")
+            connection.execute(insert, {"rows": orjson.dumps(rows).decode()})
+        else:
             statement = sqlite.insert(table) if self._database.is_sqlite else postgresql.insert(table)
             connection.execute(statement.on_conflict_do_nothing(), rows)

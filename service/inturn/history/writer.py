@@ -1,5 +1,6 @@
 """The program of a writer process. The database's work is done here, so that it takes no time from the engine."""
 
+import os
 import pickle
 import sys
 
@@ -30,4 +31,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Jobs come first, and the queue holds what a busy machine has no time for.
+    os.nice(5)
     main()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import structlog
 
-from inturn.broker import BrokerError, Link, Session
+from inturn.broker import BrokerError, BrokerRefused, Link, Session
 from inturn.history.pipe import LENGTH_BYTES, Answer, Order, Piece, frame
 from inturn.history.settings import HistorySettings
 from inturn.wire.envelope import Delivery
@@ -101,7 +101,7 @@ class Archiver:
                     link = await self._session.link()
                     await self.declare(link)
                     await self._serve(link)
-                except TopologyError as error:
+                except (TopologyError, BrokerRefused) as error:
                     self._note(str(error))
                 except BrokerError:
                     pass
@@ -173,6 +173,8 @@ class Archiver:
 
     def _note(self, problem: str | None) -> None:
         if problem:
+            # So it goes on trying, and learns of a recovery, also once another worker has the queue.
+            self._prune_at = 0.0
             waiting = f'Its records wait in "{self._names.history}", and jobs go on.'
             self._alerts.report("history_failing", f"The archive cannot be written. {waiting} {problem}")
         elif self._problem:
