@@ -212,7 +212,8 @@ async def test_the_commands_filter_and_ask_before_they_touch_letters(app, client
 
     await client.submit("note", key="k")
     backlog = await client.backlog()
-    assert (backlog.jobs, backlog.control, backlog.dead, backlog.partitions) == (1, 1, 2, [1])
+    # The retry waits in the control queue, and so does a note for the archive of each letter that was removed.
+    assert (backlog.jobs, backlog.control, backlog.dead, backlog.partitions) == (1, 5, 2, [1])
 
 
 async def test_an_unknown_app_is_named(broker, app_name):
