@@ -289,3 +289,11 @@ if "RIG_TRACES" in os.environ:
     spans = ConsoleSpanExporter(out=(FOLDER / "spans").open("a"), formatter=lambda span: f"{span.name}\n")
     trace.set_tracer_provider(provider := TracerProvider())
     provider.add_span_processor(BatchSpanProcessor(spans, schedule_delay_millis=3_600_000))
+
+
+@app.job
+async def starved() -> None:
+    """Beside many threads that compute, the start of another takes this long."""
+    start = threading.Thread.start
+    threading.Thread.start = lambda self: (time.sleep(2), start(self))
+    await thread("a")

@@ -157,3 +157,9 @@ async def test_the_spans_of_every_runner_are_exported_by_the_time_the_worker_has
 
     assert await exit_code(worker) == 0
     assert sorted((tmp_path / "spans").read_text().splitlines()) == ["run apart", "run steps", *["step plain"] * 2]
+
+
+async def test_a_job_is_not_said_to_block_the_loop_while_the_runner_starts_a_thread_for_it(rig, start):
+    worker = await start()
+    await results(await rig.client.submit("starved", key="key"))
+    assert not worker.events("event_loop_blocked")

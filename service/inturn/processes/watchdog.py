@@ -15,6 +15,7 @@ import structlog
 from inturn.app.app import App
 from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
 from inturn.runner import Execution, Runner
+from inturn.runner.threads import Threads
 
 log = structlog.get_logger()
 
@@ -97,8 +98,10 @@ class Watchdog:
             raise TimeoutError(f'"{name}" blocked the event loop for longer than its timeout.')
 
     def _users_frame(self, frame: FrameType | None) -> FrameType | None:
-        """That of the innermost job or step."""
+        """That of the innermost job or step. None while the runner starts a thread, which busy threads can delay."""
         while frame and frame.f_code not in self._definitions:
+            if frame.f_code is Threads.submit.__code__:
+                return None
             frame = frame.f_back
         return frame
 

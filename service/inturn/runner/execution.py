@@ -538,7 +538,9 @@ class Execution:
         if self.code_has_stopped:
             return
         # The task's context refers to this execution, and that cycle would leave every job to the garbage collector.
-        running_job.set(None)
+        # When the collector closes a job's coroutine, the context is that of whatever is running then.
+        if (context := running_job.get()) and context._run is self:
+            running_job.set(None)
         self.code_has_stopped, self._outcome, sequencer = True, (value, error), self._sequencer
         stopping = sequencer and sequencer.stopping
         is_from_outside = isinstance(error, asyncio.CancelledError) and self.task.cancelling() > 0
