@@ -90,7 +90,7 @@ def test_past_the_cap_a_write_fails_and_changes_nothing(old):
 
 
 def test_a_full_partition_takes_no_more_but_lets_values_shrink(old, monkeypatch):
-    monkeypatch.setattr("inturn.machine.scheduler.KEY_STATE_BYTES", 1_000)
+    monkeypatch.setattr("inturn.machine.starter.KEY_STATE_BYTES", 1_000)
 
     @old.job
     async def job(ctx: Context, size: int):

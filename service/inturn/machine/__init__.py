@@ -19,7 +19,7 @@ from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow
 from inturn.machine.remote import Give, Offer, Remote, Take, read_remote, write_remote
 from inturn.machine.roster import Member, Roster
-from inturn.machine.scheduler import QUARANTINE_SLOTS
+from inturn.machine.starter import QUARANTINE_SLOTS
 from inturn.machine.state import State
 from inturn.machine.state.lanes import RANKS
 from inturn.machine.trust import refusal

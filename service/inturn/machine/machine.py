@@ -39,6 +39,7 @@ from inturn.machine.ready import Flow
 from inturn.machine.remote import Take
 from inturn.machine.scheduler import ACCEPTED, LaneScheduler
 from inturn.machine.signals import has_had, why_no_room
+from inturn.machine.starter import RunStarter
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
@@ -72,6 +73,7 @@ class Machine:
         self._paging = Paging(state, effects, memory, lots, partition)
         self._permits = permits = Permits(state, effects, partition, partitions)
         self._scheduler = scheduler = LaneScheduler(state, effects, worker, outcomes, self._paging, permits)
+        self._starter = RunStarter(state, effects, worker, outcomes, self._paging, scheduler)
         self._leases = Leases(state, effects, scheduler)
         self._delay_scheduler = DelayScheduler(state, effects, scheduler, labels)
         self._callbacks = Callbacks(state, effects, outcomes)
@@ -189,6 +191,7 @@ class Machine:
         self._joining.sweep(monotonic, has_unread=self.unread > 0)
         self._scheduler.placement.sweep(monotonic)
         self._scheduler.sweep()
+        self._starter.sweep()
         self._permits.sweep(monotonic)
         self._limiter.sweep(monotonic)
         if self._minute_ends is None or not self._state.recent.outcomes:
@@ -202,24 +205,24 @@ class Machine:
 
     def start(self, flow: Flow, slots: int, now: int) -> int:
         """Start up to this many of the flow's runs, and say how many that was."""
-        return self._scheduler.start(flow, slots, now)
+        return self._starter.start(flow, slots, now)
 
     def take_ready_flows(self, now: int) -> list[Flow]:
         """The flows that have got something to start here since the last call."""
-        return self._scheduler.take_ready_flows(now)
+        return self._starter.take_ready_flows(now)
 
     def take_offers(self) -> dict[str, list[Flow]]:
         """By worker: the flows that it can run and this one cannot. Call it after `take_ready_flows`."""
         offers: dict[str, list[Flow]] = {}
-        for flow in self._scheduler.to_offer:
+        for flow in self._starter.to_offer:
             for worker in self._worker.roster.others_for(flow.name, flow.tag):
                 offers.setdefault(worker, []).append(flow)
-        self._scheduler.to_offer.clear()
+        self._starter.to_offer.clear()
         return offers
 
     def give(self, take: Take, now: int) -> None:
         """Start runs for another worker."""
-        self._scheduler.give(take, now)
+        self._starter.give(take, now)
 
     def awaits_lot(self, flow: Flow) -> bool:
         return flow in self._scheduler.ready.awaiting_lot
@@ -229,7 +232,7 @@ class Machine:
 
     def start_suspect(self, slots: int, now: int) -> Launch | None:
         """Start the next suspect if it fits in this many quarantine slots. Its launch is in the batch too."""
-        return self._scheduler.start_suspect(slots, now)
+        return self._starter.start_suspect(slots, now)
 
     def lose_runs(self, is_lost: Callable[[str, int, str], bool], now: int) -> None:
         """End leases early, for one who knows by key, fence and worker that their runs have stopped for good."""
@@ -299,7 +302,7 @@ class Machine:
 
     @property
     def has_suspects(self) -> bool:
-        return bool(self._scheduler.suspects)
+        return bool(self._starter.suspects)
 
     @property
     def job_count(self) -> int:

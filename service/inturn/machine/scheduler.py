@@ -10,22 +10,16 @@
 - Each run has a greater fence than the last. A report with any other fence is ignored.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, cast
 
 from inturn.machine.effects import Effects
 from inturn.machine.key_values import KeyValues
-from inturn.machine.launch import Launch, Quarantine
 from inturn.machine.outcomes import Outcomes
 from inturn.machine.paging import Paging
 from inturn.machine.permits import Permits
 from inturn.machine.placement import TAG_NOT_READ, Placement
-from inturn.machine.policy import Policy
 from inturn.machine.ready import Flow, ReadyKeys, Source
-from inturn.machine.remote import GIVE_BYTES, Give, Take
 from inturn.machine.reservations import Reservations
 from inturn.machine.signals import take_early
 from inturn.machine.state import State
@@ -34,32 +28,17 @@ from inturn.machine.state.lanes import Active, rank_of
 from inturn.machine.timers import Timers
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.children import CHILD_SIGNAL, children_in, without_result
-from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish, Notice, Record, Report, Suspend, with_next_try
-from inturn.wire.limits import KEY_STATE_BYTES, MAX_MEMOS, MAX_SIGNAL_BYTES
-from inturn.wire.permits import Grants, Needs, PermitChange, rates_in
-from inturn.wire.schedules import CHANGE_SCHEDULE
-from inturn.wire.scratch import loaded
+from inturn.wire.limits import MAX_MEMOS, MAX_SIGNAL_BYTES
+from inturn.wire.permits import Grants, PermitChange
 from inturn.wire.submission import Job
-from inturn.wire.times import format_instant, to_deadline
 
-# A worker's death takes all its runs with it, so the first losses prove nothing. After SUSPECT_AFTER of
-# them in a row a job is quarantined with few others, and after one more alone. Further losses are its own.
-SUSPECT_AFTER = 2
+# A job fails when this many of its runs in a row are lost.
 MAX_CRASHES = 5
-QUARANTINE_SLOTS = 100
-FIRST_QUARANTINE_SECONDS = 1.0
 # The value of the signal that lets a diverged job past the mismatch of that name.
 ACCEPTED = "true"
 # A job with fewer keys than this ahead of it in its flow will start soon.
 _FEW_KEYS = 16
-
-
-class _Taking(NamedTuple):
-    """While another worker takes runs: what it asked for, and what it is given."""
-
-    take: Take
-    give: Give
 
 
 class LaneScheduler:
@@ -77,12 +56,8 @@ class LaneScheduler:
         self.ready = ReadyKeys()
         self._policies, self._plain, self._placed = worker.roster.policies, worker.roster.plain, worker.roster.placed
         self.placement = Placement(state, worker.roster, self.ready, self.flow_of)
-        self.to_offer: dict[Flow, None] = {}
-        self._taking: _Taking | None = None
-        self._look_again: set[str] = set()
         # The count and the large bytes of the jobs, when the flows that lack memory were last tried.
         self._load_last_tried = (0, 0)
-        self.suspects: deque[str] = deque()
         self.timers = Timers()
         self.key_values = KeyValues(state)
         # After a takeover, the keys whose wait for a signal is judged only once the control queue has been read.
@@ -129,9 +104,6 @@ class LaneScheduler:
             self.permits.give_back_undelivered(key)
         self.ready.prune(self.flow_of)
         self.ready.retry_memory()
-        for key in self._look_again:
-            self.review(key)
-        self._look_again.clear()
 
     def lacks_its_lot(self, key: str) -> bool:
         is_overflowed = (flow := self.flow_of(key)) is not None and flow.source == "overflow"
@@ -141,7 +113,7 @@ class LaneScheduler:
         return self.flow_of(key) in self.ready.short_of_memory
 
     def waits_for_memory(self, key: str, active: Active, now: int) -> bool:
-        return bool(self.ready.short_of_memory) and _is_due(active, now) and self.is_short_of_memory(key)
+        return bool(self.ready.short_of_memory) and is_due(active, now) and self.is_short_of_memory(key)
 
     def enqueue(self, key: str, job: Job) -> None:
         lanes, paging = self._lanes, self._paging
@@ -192,70 +164,6 @@ class LaneScheduler:
             self.ready.retry_memory(_FEW_KEYS)
         for key in self.timers.due(now):
             self.review(key)
-
-    def take_ready_flows(self, now: int) -> list[Flow]:
-        """The flows that have got something to start here. Those for other workers go to `to_offer`."""
-        here = []
-        while flows := self.ready.take_new():
-            for flow in flows:
-                place = "here" if flow.name in self._plain else self.placement.place_of(flow)
-                if place == "here":
-                    here.append(flow)
-                elif place == "elsewhere":
-                    self.to_offer[flow] = None
-                elif place != "nowhere":
-                    self._for_each_job(flow, self._find_tag if place == "tag_not_read" else self._fail_unknown, now)
-        return here
-
-    def give(self, take: Take, now: int) -> None:
-        give = Give(take.id, take.partition)
-        self._taking = _Taking(take, give)
-        size, is_known = 0, take.flow.name in self._policies
-        while is_known and len(give.launches) < take.slots and size < GIVE_BYTES and self.start(take.flow, 1, now):
-            active = self._lanes.active[give.launches[-1].key]
-            size += len(active.job.body) + active.in_memory + active.spilled
-        self._taking, give.has_more = None, self.ready.is_ready(take.flow)
-        self._effects.batch.given.append((take.worker, give))
-
-    def start(self, flow: Flow, slots: int, now: int) -> int:
-        """Start up to this many of the flow's runs, and say how many that was."""
-        if not self.ready.is_ready(flow):
-            return 0
-        self._paging.measure()
-        started, keys = 0, self.ready.by_flow[flow]
-        while keys and started < slots:
-            key = keys.popleft()
-            if (current := self.flow_of(key)) != flow:
-                if current:
-                    self.ready.add(current, key)
-            elif (
-                self._has_room_to_resume(key, flow)
-                if flow.source == "begun"
-                else self._make_room_to_begin(key, flow, now)
-            ):
-                started += self._try_start(key, now)
-            elif not self.ready.is_ready(flow):
-                keys.appendleft(key)
-                break
-        if not keys:
-            del self.ready.by_flow[flow]
-        return started
-
-    def start_suspect(self, quarantine_slots: int, now: int) -> Launch | None:
-        """Start the next suspect if it fits in this many slots."""
-        while self.suspects:
-            active = self._lanes.active.get(self.suspects[0])
-            quarantine = active and _quarantine_of(active)
-            if quarantine and quarantine.slots > quarantine_slots:
-                break
-            key = self.suspects.popleft()
-            flow = self.flow_of(key)
-            if flow and self.placement.place_of(flow) != "here":
-                # It is another job by now.
-                self.review(key)
-            elif quarantine and self._try_start(key, now, quarantine):
-                return self._effects.batch.launches[-1]
-        return None
 
     def report(self, key: str, report: Report, now: int) -> None:
         active = self._lanes.active.get(key)
@@ -403,32 +311,6 @@ class LaneScheduler:
         flow = self.flow_of(key)
         return flow is not None and flow.name not in self._plain and self.placement.place_of(flow) == "nowhere"
 
-    def _for_each_job(self, flow: Flow, act: Callable[[str, Job, int], None], now: int) -> None:
-        """Do something with the job of each of the flow's keys, with no slot."""
-        keys = self.ready.by_flow.get(flow)
-        while keys and self.ready.is_ready(flow):
-            key = keys.popleft()
-            if (current := self.flow_of(key)) != flow:
-                if current:
-                    self.ready.add(current, key)
-            elif flow.source == "begun":
-                if _is_due(active := self._lanes.active[key], now):
-                    act(key, active.job._replace(body=str(active.job.body)), now)
-            elif job := self._read_first(key, flow, now):
-                act(key, job, now)
-            elif not self.ready.is_ready(flow):
-                keys.appendleft(key)
-        if not keys:
-            self.ready.by_flow.pop(flow, None)
-
-    def _find_tag(self, key: str, job: Job, now: int) -> None:
-        try:
-            self.placement.find_tag(key, job)
-        except InvalidRequest as error:
-            self._fail_invalid(key, job, f'Job "{job.name}" has no tag to run on. {error}', now)
-        else:
-            self.review(key)
-
     def _is_next(self, key: str, job: Job) -> bool:
         """Whether a key's only job should stay in memory though the share is used up, as it will start soon."""
         if key in self._reserved:
@@ -437,145 +319,6 @@ class LaneScheduler:
             return False
         flow, ahead = Flow(rank_of(job), job.tenant, job.name, job.delayed, "queued"), self.ready.by_flow
         return len(ahead.get(flow, ())) < _FEW_KEYS and flow._replace(source="overflow") not in ahead
-
-    def _has_room_to_resume(self, key: str, flow: Flow) -> bool:
-        if not (has_room := self._paging.may_resume(key, self._lanes.active[key])):
-            self.ready.short_of_memory[flow] = None
-        return has_room
-
-    def _read_first(self, key: str, flow: Flow, now: int) -> Job | None:
-        """The key's first job, unless it may not begin or has to be fetched. Then its flow may have to wait."""
-        paging = self._paging
-        if (self._keys.all_paused or key in self._keys.paused) and not self._changes_a_schedule(key):
-            self.permits.give_up(key)
-            return None
-        job = paging.read_first(key) if flow.source == "overflow" else self._lanes.head(key)
-        if job is None:
-            if (lot_id := paging.lot_of_first(key)) and not paging.is_missing(lot_id):
-                self.ready.await_lot(flow, lot_id)
-            else:
-                self._look_again.add(key)
-        elif self._state.bulk_cancels.by_seqno and self._state.bulk_cancels.catch(key, job, "queued", at_hand=True):
-            self.withdraw(key, job)
-            self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
-            return None
-        return job
-
-    def _changes_a_schedule(self, key: str) -> bool:
-        """Such a job runs in a paused app too, so that an operator can pause a schedule before resuming the app."""
-        first = self._lanes.head(key)
-        return first is not None and first.name == CHANGE_SCHEDULE
-
-    def _make_room_to_begin(self, key: str, flow: Flow, now: int) -> bool:
-        """Whether the key's first job is in memory now, with room to begin. If not, its flow may have to wait."""
-        paging, overflowed = self._paging, flow.source == "overflow"
-        if (job := self._read_first(key, flow, now)) is None:
-            return False
-        if overflowed and self._waits_for_a_permit(key, job, now):
-            # So one value's backlog never fills the memory that another value's jobs need.
-            return False
-        if not paging.may_begin(key, job) or (overflowed and not paging.may_bring_back(key, job.name)):
-            self.ready.short_of_memory[flow] = None
-            return False
-        if overflowed:
-            paging.bring_back(key, job)
-        return True
-
-    def _try_start(self, key: str, now: int, quarantine: Quarantine | None = None) -> bool:
-        active, resumes, taking = self._lanes.active.get(key), 0, self._taking
-        worker, lease = (taking.take.worker, taking.take.lease) if taking else (self._worker.id, self._worker.lease)
-        if active is None:
-            job = self._lanes.head(key)
-            if job is None or not self._may_begin(key, job, now):
-                return False
-        elif not self._may_resume(key, active, now):
-            return False
-        else:
-            if active.crashes >= SUSPECT_AFTER and not (quarantine := quarantine or self._quarantine(key, active)):
-                return False
-            job, resumes = active.job, active.wait.fence if active.wait else 0
-            self.timers.clear(key)
-            if active.worker != worker:
-                self._effects.revoke_kept(key, active)
-
-        reserved = self.reservations.redeem(key, job, now) if key in self._reserved and not taking else None
-        fence = reserved.fence if reserved else self._state.seqnos.next()
-        self._lanes.start(key, job.id, fence, worker, lease, now)
-        active = self._lanes.active[key]
-        if self._state.early_signals.by_ident:
-            for name, value in take_early(self._state, key, active).items():
-                self._lanes.signal(key, name, value)
-        # A parent is launched again for each child that ends, and a plain copy costs a tenth as much.
-        signals = loaded(active.signals) if active.spilled else cast("dict[str, str]", active.signals.copy())
-        records, memo = active.records.copy(), self._keys.memos.get(key)
-        if active.spilled:
-            job = job._replace(body=str(job.body))
-        launch = Launch(key, job, fence, records, signals, active.cancelled, memo, quarantine, resumes)
-        if (values := self._state.values).bytes:
-            launch.values, launch.values_are_full = values.by_key.get(key), values.bytes >= KEY_STATE_BYTES
-        if key in self._claims:
-            self.permits.unstarted.discard(key)
-            self.permits.undelivered.pop(key, None)
-            launch.permits = self._state.claims.granted_to(key)
-        launch.is_first = active.wait is None
-        if reserved:
-            launch.lease_began = reserved.lease_began
-            self._effects.committed.launches.append(launch)
-        else:
-            (taking.give if taking else self._effects.batch).launches.append(launch)
-        return True
-
-    def _quarantine(self, key: str, active: Active) -> Quarantine | None:
-        """That of a suspect which another worker takes, if it has room. A suspect for this worker waits its turn."""
-        if self._taking is None:
-            self.suspects.append(key)
-        elif (quarantine := _quarantine_of(active)).slots <= self._taking.take.quarantine_slots:
-            self._taking.take.quarantine_slots -= quarantine.slots
-            return quarantine
-        else:
-            self._look_again.add(key)
-        return None
-
-    def _may_begin(self, key: str, job: Job, now: int) -> bool:
-        """It also acts: it ends a job that has expired or cannot take its limits, and asks for a missing permit."""
-        policy = self._policies[job.name]
-        deadline = job.expires if policy.expires is None else _deadline(job, policy)
-        if deadline is not None and now > deadline:
-            self.withdraw(key, job)
-            error = f"It expired at {format_instant(deadline)}, before it could start."
-            self._outcomes.end(key, job, Finish("expired", error=error), now)
-            return False
-        if not (policy.limits or key in self._claims or key in self.permits.line_of):
-            return True
-        try:
-            needs = policy.needs(key, job)
-        except InvalidRequest as error:
-            self._fail_invalid(key, job, f'Job "{job.name}" cannot take its limits. {error}', now)
-            return False
-        return self.permits.may_begin(key, job, needs, self._lanes.rank(key, job))
-
-    def _waits_for_a_permit(self, key: str, job: Job, now: int) -> bool:
-        return bool(self._policies[job.name].limits) and not self._may_begin(key, job, now)
-
-    def _may_resume(self, key: str, active: Active, now: int) -> bool:
-        if not _is_due(active, now):
-            return False
-        policy = self._policies[active.job.name]
-        if policy.limits and (rates := _rates_of_another_attempt(key, active, policy)):
-            return self.permits.may_run_again(key, active.job, rates, self._lanes.rank(key, active.job))
-        return True
-
-    def _fail_unknown(self, key: str, job: Job, now: int) -> None:
-        self._fail_invalid(key, job, self._worker.rejection(job) or "", now)
-
-    def _fail_invalid(self, key: str, job: Job, error: str, now: int) -> None:
-        if job.name in self._worker.roster.own.names:
-            # What is wrong with its arguments says more.
-            error = self._worker.rejection(job) or error
-        if (active := self._lanes.active.get(key)) and key in self._claims:
-            self.permits.job_ended(key, now)
-        self.withdraw(key, job)
-        self._outcomes.end(key, job, Finish("failed", error=error, invalid=True), now, active)
 
     def _suspend(
         self, key: str, active: Active, wait: Suspend, crashes: int, now: int, permits: Iterable[PermitChange] = ()
@@ -607,7 +350,7 @@ class LaneScheduler:
             self.review(key)
 
     def _wake_when_due(self, key: str, active: Active, now: int) -> None:
-        if _is_due(active, now):
+        if is_due(active, now):
             self.review(key)
         elif not active.fence and active.wait and active.wait.until is not None:
             self.timers.set(key, active.wait.until)
@@ -629,28 +372,7 @@ class LaneScheduler:
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
 
 
-def _quarantine_of(active: Active) -> Quarantine:
-    return Quarantine(
-        FIRST_QUARANTINE_SECONDS * 4**active.times_cleared, QUARANTINE_SLOTS if active.crashes > SUSPECT_AFTER else 1
-    )
-
-
-def _rates_of_another_attempt(key: str, active: Active, policy: Policy) -> Needs:
-    """Its run goes back to work after a crash, or starts the job again. A step's retry asks for itself."""
-    wait = None if active.cancelled or active.diverged else active.wait
-    if wait and (wait.state == "queued" or (wait.state == "retrying" and wait.step is None)):
-        with suppress(InvalidRequest):
-            return rates_in(policy.needs(key, active.job))
-    return ()
-
-
-def _deadline(job: Job, policy: Policy) -> int | None:
-    if job.expires is not None or policy.expires is None or job.generation:
-        return job.expires
-    return to_deadline(policy.expires, job.due)
-
-
-def _is_due(active: Active, now: int) -> bool:
+def is_due(active: Active, now: int) -> bool:
     wait = active.wait
     if active.fence or wait is None:
         return False
