@@ -21,6 +21,8 @@ def small_lots(monkeypatch):
 
 # Only format 1 makes the first ones, and the last two need more jobs and workers than the driver has.
 TESTED_ELSEWHERE = {"claim", "unclaim", "limit", "line_up", "grant", "release", "unlimit", "pass_permit", "forget_job"}
+# An upgrade from format 1 makes this one.
+TESTED_ELSEWHERE.add("old_backlog")
 
 
 def driver_for(seed):
