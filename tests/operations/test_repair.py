@@ -300,3 +300,17 @@ async def test_an_app_that_was_imported_from_definitions_starts_after_a_resize(s
     assert (await inturn("resize", "2", "--imported"))[0] == 0
     worker = await scene.start()
     assert (await scene.works(0), await scene.works(1), worker.status().problems) == (True, True, [])
+
+
+async def test_a_job_that_the_broker_delays_behind_later_ones_is_reported(scene, admin, management):
+    if version_number(admin.version) < (4, 3):
+        pytest.skip("Delayed retry came with RabbitMQ 4.3.")
+    inbox, (key,) = scene.app.names.jobs_queue(0), keys_in(0, 1)
+    definition = {"delayed-retry-type": "all", "delayed-retry-min": 3_000}
+    await set_policy(management, inbox, f"^{inbox}$", definition, path("queues", "/", inbox))
+    await scene.client.submit("quick", key=key)
+    async with admin.reading(inbox, 1) as reader:
+        await reader.more()
+    await scene.client.submit("quick", key=key)
+    worker = await scene.start()
+    await eventually(lambda: any("behind newer ones" in each for each in worker.status().problems))
