@@ -82,6 +82,11 @@ def verify(verifier, request, at=NOW):
     return verifier.verify(request, at * 1000)
 
 
+def id_of_the_event(verifier):
+    """WeChat's is a digest, which is the same in both of its modes."""
+    return verify(WeChat(secret_env="SECRET"), from_wechat(EVENT)).id if isinstance(verifier, WeChat) else "evt_1"
+
+
 def changed(request, body=None, query=None):
     return Request(body or request.body, headers=request.headers, query=request.query | (query or {}))
 
@@ -89,7 +94,8 @@ def changed(request, body=None, query=None):
 @each_provider
 def test_a_signed_event_passes_with_its_id_and_takes_no_field_from_the_query(verifier, sign):
     verified = verify(verifier, changed(sign(EVENT), query={"text": "added on the way"}))
-    assert (verified.id, verified.request.field("text"), verified.request.json()["text"]) == ("evt_1", "茅台", "茅台")
+    assert (verified.request.field("text"), verified.request.json()["text"]) == ("茅台", "茅台")
+    assert verified.id == id_of_the_event(verifier)
 
 
 @each_provider
@@ -107,7 +113,7 @@ def test_an_unsigned_or_wrongly_signed_event_is_refused_with_no_secret_in_the_er
 @each_provider
 def test_a_timestamp_may_be_five_minutes_off_and_no_more(verifier, sign):
     for offset in (-300, 300):
-        assert verify(verifier, sign(EVENT, at=NOW + offset)).id == "evt_1"
+        assert verify(verifier, sign(EVENT, at=NOW + offset)).id == id_of_the_event(verifier)
     for offset in (-301, 301):
         with pytest.raises(Unverified, match="timestamp"):
             verify(verifier, sign(EVENT, at=NOW + offset))
@@ -116,7 +122,7 @@ def test_a_timestamp_may_be_five_minutes_off_and_no_more(verifier, sign):
 @each_provider
 def test_both_secrets_pass_during_a_rotation(verifier, sign, monkeypatch):
     monkeypatch.setenv("SECRET_PREVIOUS", OTHER)
-    assert [verify(verifier, sign(EVENT, secret)).id for secret in (SECRET, OTHER)] == ["evt_1"] * 2
+    assert [verify(verifier, sign(EVENT, secret)).id for secret in (SECRET, OTHER)] == [id_of_the_event(verifier)] * 2
 
 
 @each_provider
@@ -135,9 +141,25 @@ def test_junk_in_place_of_a_signature_or_timestamp_is_refused(verifier, sign, ju
 def test_slack_gets_its_challenge_back_only_if_it_signed_it():
     slack, body = Slack(secret_env="SECRET"), '{"type": "url_verification", "challenge": "3eZbrw1a"}'
     assert verify(slack, from_slack(body)) == Reply("3eZbrw1a")
-    assert verify(slack, from_slack("ssl_check=1&token=x")) == Reply()
     with pytest.raises(Unverified):
         verify(slack, from_slack(body, OTHER))
+
+
+def test_slacks_check_of_the_certificate_needs_no_signature_and_reaches_no_function():
+    slack = Slack(secret_env="SECRET")
+    for check in (Request("ssl_check=1&token=x"), from_slack("token=x&ssl_check=1&command=/wipe")):
+        assert verify(slack, check) == Reply()
+    with pytest.raises(Unverified):
+        verify(slack, Request("text=ssl_check=1&command=/wipe"))
+
+
+def test_wechat_messages_that_share_a_msgid_are_told_apart():
+    def id_of(user, second):
+        body = f"<xml><FromUserName>{user}</FromUserName><CreateTime>{second}</CreateTime><MsgId>7</MsgId></xml>"
+        return verify(WeChat(secret_env="SECRET"), from_wechat(body)).id
+
+    assert id_of("ann", 1) == id_of("ann", 1)
+    assert len({id_of("ann", 1), id_of("bob", 1), id_of("ann", 2)}) == 3
 
 
 def test_slacks_commands_and_interactions_are_forms():

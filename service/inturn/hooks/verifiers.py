@@ -86,6 +86,9 @@ class Slack(Verifier):
     reply = ""
 
     def verify(self, request: Request, now: int) -> Verified | Reply:
+        # Slack does not always sign its check of a command's certificate. The answer tells and does nothing.
+        if b"ssl_check=1" in request.body.split(b"&"):
+            return Reply()
         signature, timestamp = _header(request, "X-Slack-Signature"), _header(request, "X-Slack-Request-Timestamp")
         signed = _joined(":", "v0", timestamp) + request.body
         self.require_signature([signature], lambda key: f"v0={hmac.digest(key, signed, 'sha256').hex()}")
@@ -93,7 +96,7 @@ class Slack(Verifier):
         request = request.signed()
         if text_of(request, "type") == "url_verification":
             return Reply(text_of(request, "challenge") or "")
-        return Reply() if text_of(request, "ssl_check") else Verified(request, text_of(request, "event_id"))
+        return Verified(request, text_of(request, "event_id"))
 
 
 class Stripe(Verifier):

@@ -112,8 +112,9 @@ def _signature(token: bytes, *parts: str) -> str:
 
 
 def _id_of(request: Request) -> str:
-    # An event has no MsgId. Its sender and time are not enough, since two can come in one second.
-    return text_of(request, "MsgId") or blake2b(request.body, digest_size=16).hexdigest()
+    # Two users' messages can share a MsgId. An event has none, and one user can cause two events in a second.
+    names = [text_of(request, name) for name in ("MsgId", "FromUserName", "CreateTime")]
+    return blake2b(ascii(names).encode() if names[0] else request.body, digest_size=16).hexdigest()
 
 
 def _cipher(key: bytes) -> "Cipher[Any]":
