@@ -1,19 +1,22 @@
+import asyncio
 import json
 import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import Annotated
 
 import httpx
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, Secret, SecretBytes, SecretStr
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, Secret, SecretBytes, SecretStr
 
-from inturn import App, InvalidRequest, Retry
+from inturn import App, Context, InvalidRequest, Retry
 from inturn.app.codecs import Arguments
 from inturn.testing import TestApp
 from inturn.wire.masking import hide_arguments, hide_in_body, hide_urls
 from inturn.wire.recurring import packed_arguments
-from inturn.wire.values.packing import MASK
+from inturn.wire.values.packing import MASK, pack_arguments
+from tests.support.signals import eventually
 
 SETTING = SecretStr("hush-of-a-setting")
 
@@ -42,6 +45,15 @@ class Key:
         ("exceeded with url: /send?key=a=b&flag (Caused by", "exceeded with url: /send?key=*&flag (Caused by"),
         ('{"a":"http://h/?k=v\\nnext","b":"x=y"}', '{"a":"http://h/?k=*\\nnext","b":"x=y"}'),
         ("https://h/cb#access_token=a1", "https://h/cb#access_token=*"),
+        ("https://h/cb#state=1&id_token=a1", "https://h/cb#state=*&id_token=*"),
+        ("https://h/?q=two words&t=a1", "https://h/?q=* words&t=*"),
+        ('https://h/?f={"a":1}&t=a1', 'https://h/?f=*"a":1}&t=*'),
+        ("https://h/?a/b,c=1&t=a1", "https://h/?a/b,c=*&t=*"),
+        (r'{"as Go writes it": "https://h/?a=1\u0026t=a1"}', r'{"as Go writes it": "https://h/?a=*\u0026t=*"}'),
+        (r'{"as PHP does": "https:\/\/me:pw@h\/"}', r'{"as PHP does": "https:\/\/*@h\/"}'),
+        ("postgres://me:p/w#1?@db/x", "postgres://*@db/x"),
+        ("https://h:8000/@ann and https://[::1]:80/@bob", "https://h:8000/@ann and https://[::1]:80/@bob"),
+        ("R&D=1, https://h/?a=1\nQ&A=2", "R&D=1, https://h/?a=*\nQ&A=2"),
         ("Is it? a=b, for ann@example.com", "Is it? a=b, for ann@example.com"),
     ],
 )
@@ -142,3 +154,64 @@ def test_a_schedule_refuses_a_secret_that_is_sent_as_plain_json():
             test.put_schedule("s", cron="@daily", job="report", args={"url": "u", "token": "hush"})
         shown = test.put_schedule("s", cron="@daily", job="report", args={"url": "https://h/?t=hush"})
     assert shown.args == {"url": f"https://h/?t={MASK}"}
+
+
+@pytest.mark.parametrize("token", ["hush-hush", SecretStr("hush-hush")])
+def test_a_validator_that_quotes_a_secret_does_not_show_it(token):
+    def refuse(secret):
+        raise ValueError(f"{secret.get_secret_value()} is no key of ours")
+
+    def job(tokens: list[Annotated[SecretStr, AfterValidator(refuse)]]): ...
+
+    with pytest.raises(InvalidRequest, match=re.escape(f"{MASK} is no key of ours")):
+        Arguments(job, "job").check(pack_arguments({"tokens": [token]}))
+
+
+@pytest.mark.parametrize("path", ["token", "login.password"])
+def test_nothing_that_status_shows_may_go_by_a_secret(path):
+    async def call(token: SecretStr, login: Login) -> None: ...
+
+    def check(**options):
+        app = App("fleet")
+        limits = [app.limit("each", concurrency=1, by=options.pop("by", "login.user"))]
+        app.job(limits=limits, **options)(call)
+        app.check()
+
+    check(on="at-{login.user}")
+    for options in ({"by": path}, {"on": f"at-{{{path}}}"}, {"tenant_by": "token"}):
+        with pytest.raises(ValueError, match="is a secret"):
+            check(**options)
+
+
+def test_a_limit_by_url_counts_each_apart_and_shows_no_query():
+    app = App("fleet", partitions=1)
+
+    @app.job(limits=[app.limit("each", concurrency=1, by="url")])
+    async def call(ctx: Context, url: str) -> None:
+        await ctx.sleep("1h")
+
+    with TestApp(app) as test:
+        jobs = [test.submit(call, key=n, args={"url": f"https://h/?t=hush{n // 2}"}) for n in range(3)]
+        assert [job.state for job in jobs] == ["waiting", "queued", "waiting"]
+        assert "hush" not in f"{test.limits()} {test.status('1')}"
+
+
+@pytest.mark.partitions(1)
+async def test_progress_does_not_show_a_secret_argument(app, workers, client):
+    seen = asyncio.Event()
+
+    @app.job
+    async def log_in(ctx: Context, password: SecretStr) -> None:
+        ctx.progress(f"trying {password.get_secret_value()}")
+        await seen.wait()
+
+    await workers.start(app)
+    job = await client.submit("log_in", key="k", args={"password": "hush-hush"})
+
+    async def progress():
+        return (await job.status()).progress
+
+    await eventually(progress)
+    shown = await progress()
+    seen.set()
+    assert shown == f"trying {MASK}"

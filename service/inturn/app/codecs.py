@@ -28,6 +28,7 @@ from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
 from inturn.wire.fields import whole_number_as_text
 from inturn.wire.limits import MAX_RESULT
+from inturn.wire.masking import hide_in_text, secrets_among
 from inturn.wire.values.classes import classes_in, nodes_of
 from inturn.wire.values.describing import Uncarried
 from inturn.wire.values.numbers import with_exact_numbers, with_floats
@@ -73,7 +74,9 @@ class Arguments:
             checked: dict[str, Any] = self._validate_typed(args) if TYPES in args else self._validate(args)
         except ValidationError as error:
             problem = explain(error, "argument", self.names)
-            raise InvalidRequest(f'Job "{self._job}": {problem}', f"args.{problem.field}") from None
+            # A validator of the app's may have quoted one.
+            why = hide_in_text(str(problem), secrets_among(args, self.secrets) if self.secrets else ())
+            raise InvalidRequest(f'Job "{self._job}": {why}', f"args.{problem.field}") from None
         return checked
 
     def read(self, body: str) -> dict[str, Any]:

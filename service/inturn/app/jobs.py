@@ -13,6 +13,7 @@ from inturn.app.limits import check_argument, checked_limits
 from inturn.app.retry import Retry
 from inturn.wire.errors import InvalidRequest, unknown_job
 from inturn.wire.fields import Priority, checked_priority
+from inturn.wire.masking import leads_to_secret
 from inturn.wire.permits import OWN_LIMIT, Limit
 from inturn.wire.submission import INTERNAL
 from inturn.wire.tags import checked_template, paths_in
@@ -222,6 +223,12 @@ class Jobs:
                 check_argument(path, job.arguments.names, f'Job "{job.name}"', f'on="{job.on}"')
             for limit in job.limits:
                 check_argument(limit.by, job.arguments.names, f'Job "{job.name}"', f'the limit "{limit.name}"')
+            for path in (job.tenant_by, *paths_in(job.on), *(limit.by for limit in job.limits)):
+                if path and path != "key" and leads_to_secret(path, job.arguments.secrets):
+                    raise ValueError(
+                        f'"{path}" of job "{job.name}" is a secret, and status would show it as a tenant, a tag or '
+                        "a limit's value. Go by another argument, such as the account's name."
+                    )
         for step in self.steps:
             _ = step.result
             for limit in () if step.parameters.more_by_name else step.limits:

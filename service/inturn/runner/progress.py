@@ -5,6 +5,7 @@ from threading import get_ident
 from typing import Any
 
 from inturn.app.errors import Fail
+from inturn.app.secret_values import without_secrets
 from inturn.app.stored_values import StoredValue
 from inturn.runner.context import RunnerContext
 from inturn.runner.records import CHECKPOINT
@@ -52,7 +53,7 @@ class Progress:
             self._current_run().records[name] = ("checkpoint", self._shared.clock(), _written(checkpoint))
             self._unnoted.add(name)
         if text is not None:
-            self.texts[step] = str(text)[:MAX_PROGRESS_CHARS].encode(errors="replace").decode()
+            self.texts[step] = without_secrets(str(text))[:MAX_PROGRESS_CHARS].encode(errors="replace").decode()
         if get_ident() == self._shared.loop_thread:
             self._note(on_change)
         elif not self._is_scheduled:

@@ -1,7 +1,7 @@
 """Arguments, bodies and text to show: with no secret values, and no credentials or query values in URLs."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -17,22 +17,28 @@ ANY = "*"
 
 # A shorter one would be masked inside ordinary words, which would show what it is.
 _SHORTEST_SECRET = 4
-_CREDENTIALS = re.compile(r"(?<=://)[^/?#\s\"\\]+(?=@)")
-# It needs no scheme, since some libraries quote only the path. Quotes and backslashes end it, so JSON stays JSON.
-_QUERY = re.compile(r"(?:\?|#(?=\w{0,20}token=))[\w.%&\[\]$:+-]+=[^\s\"\\<>]*")
+# JSON may escape the slashes. A password may hold one unescaped, and is then told from a port by its first characters.
+_CREDENTIALS = re.compile(
+    r'(?:(?<=://)|(?<=:\\/\\/))(?:[^/?#\s"\\]+|[^/?#\s"\\:\[]*+:(?!\d+[/?#])[^\s"\\@]{1,200}+)(?=@)'
+)
+# It needs no scheme, since some libraries quote only the path. It takes the rest of the line, since a value that was
+# not encoded can hold anything, and more pairs can follow it.
+_QUERY = re.compile(r'(?:\?|#(?=[\w%&=.-]{0,200}token=))[^\s"\\<>?=]++=.*')
+# Quotes and backslashes end a value, so JSON stays JSON.
+_PAIR = re.compile(r'((?:^#|[?&]|\\u0026)[^\s"\\<>?&=]++=)([^\s"\\<>&]++)(?=(&?))')
 
 
 def hide_urls(text: str) -> str:
-    if "://" in text:
+    if "@" in text:
         text = _CREDENTIALS.sub(MASK, text)
-    return _QUERY.sub(_hide_values, text) if "=" in text else text
+    return _QUERY.sub(lambda query: _PAIR.sub(_hide_value, query[0]), text) if "=" in text else text
 
 
-def _hide_values(query: re.Match[str]) -> str:
-    # Punctuation at its end belongs to the sentence around it.
-    url = query[0].rstrip("',.:;)")
-    pairs = (pair.partition("=") for pair in url.split("&"))
-    return "&".join(f"{name}{equals}{value and MASK}" for name, equals, value in pairs) + query[0][len(url) :]
+def _hide_value(pair: re.Match[str]) -> str:
+    name, value, more_follow = pair.groups()
+    # Punctuation at a URL's end belongs to the sentence around it.
+    secret = value if more_follow else value.rstrip("',.:;)")
+    return f"{name}{secret and MASK}{value[len(secret) :]}"
 
 
 def hide_in_text(text: str, secrets: Iterable[str]) -> str:
@@ -68,6 +74,28 @@ def hide_arguments(args: dict[str, Any], secrets: Collection[SecretPath]) -> dic
         # Where its secrets are cannot be told.
         return dict.fromkeys(without_types(args), MASK)
     return dict(hide_urls_within(shown))
+
+
+def secrets_among(args: dict[str, Any], secrets: Collection[SecretPath]) -> Iterator[str]:
+    """The texts of what `hide_arguments` masks, for arguments that could not be read into their secret types."""
+    return _masked_texts(without_types(args), hide_arguments(args, secrets))
+
+
+def _masked_texts(given: Any, shown: Any) -> Iterator[str]:
+    if isinstance(given, dict | list):
+        for place, member in given.items() if isinstance(given, dict) else enumerate(given):
+            yield from _masked_texts(member, shown[place] if type(shown) is type(given) else shown)
+    elif shown == MASK and given is not None:
+        yield str(given)
+
+
+def leads_to_secret(path: str, secrets: Collection[SecretPath]) -> bool:
+    """`path` is an argument's name, perhaps with its fields after it: "login.password"."""
+    names = path.split(".")
+    return any(
+        len(way) <= len(names) and all(step in (name, ANY) for step, name in zip(way, names, strict=False))
+        for way in secrets
+    )
 
 
 def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest
+from inturn.wire.masking import hide_urls
 from inturn.wire.submission import INTERNAL, Job, arguments_of
 from inturn.wire.times import Window
 
@@ -21,6 +22,8 @@ LIMITER_KEY = f"{INTERNAL}limits"
 OWN_LIMIT = f"{INTERNAL}job."
 # The slots of the permits with which a job begins, and with which it makes another attempt.
 JOB_SLOT, AGAIN_SLOT = "job", "again"
+# In the reason why a job waits, the keys that hold a limit come after this.
+HELD_BY = ", held by "
 
 _MAX_VALUE_CHARS = 200
 _NAMES_A_THING = (str, int, float, UUID, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
@@ -107,9 +110,11 @@ def value_as_text(value: object, what: str) -> str | None:
         raise InvalidRequest(f"{what} must be text or a number, not {type(value).__name__}.", "args")
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     data = text.encode(errors="backslashreplace")
-    if len(text) > _MAX_VALUE_CHARS:
-        return f"{data.decode()[: _MAX_VALUE_CHARS - 20]}~{blake2b(data, digest_size=8).hexdigest()}"
-    return data.decode()
+    # Status shows it. The digest keeps apart the values that then look alike.
+    shown = hide_urls(whole := data.decode())
+    if len(text) > _MAX_VALUE_CHARS or shown != whole:
+        return f"{shown[: _MAX_VALUE_CHARS - 20]}~{blake2b(data, digest_size=8).hexdigest()}"
+    return whole
 
 
 def rates_in(needs: Iterable[Need]) -> Needs:
