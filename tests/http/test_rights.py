@@ -1,5 +1,6 @@
 """Named tokens: what each may do and see, and what is recorded of it."""
 
+import json
 import re
 from hashlib import sha256
 
@@ -10,11 +11,14 @@ from pydantic import SecretStr
 
 from inturn import App, Context, Fail, InturnError
 from inturn.http import create_api
-from inturn.http.payloads import HIDDEN
+from inturn.http.payloads import HIDDEN, as_shown
 from inturn.http.rights import NEEDS
 from inturn.http.routing import GuardedRoute
-from inturn.http.tokens import ALL_RIGHTS
+from inturn.http.tokens import ALL_RIGHTS, Token
+from inturn.testing import TestApp
 from inturn.wire.callbacks import Ticket
+from inturn.wire.envelope import Message
+from inturn.wire.status import JobStatus, KeyStatus
 from tests.support.signals import PATIENCE, eventually
 
 
@@ -138,12 +142,12 @@ async def test_each_token_gets_its_share_and_leaves_its_name(app, tokens, worker
     async def submit(token, job):
         return await http.post(f"/v1/jobs?wait={PATIENCE}", json=job, headers=bearer(token))
 
-    for beyond in ({"job": "wipe", "args": {}}, {"key": "bank/1"}, {"urgent": True}, {"replace": True}):
+    for beyond in ({"job": "wipe", "args": {}}, {"key": "bank/1"}, {"urgent": True}):
         problem(await submit("shop", [good | {"id": "never"}, good | beyond]), 403)
     for token in ("shop", "token-of-the-test"):
         assert problem(await submit(token, good | {"submitter": "ann"}), 422)["field"] == "submitter"
     assert (await submit("shop", good)).json()["result"] == "private"
-    assert (await submit("blind", good)).json()["result"] is None
+    assert (await submit("blind", good | {"key": "blind/1"})).json()["result"] is None
     await submit("shop", good | {"id": "2", "priority": "low", "args": good["args"] | {"fail": True}})
 
     status = (await http.get("/v1/keys/shop%2F1?history=true", headers=bearer("shop"))).json()
@@ -169,8 +173,97 @@ async def test_each_token_gets_its_share_and_leaves_its_name(app, tokens, worker
     assert actions == [
         ("viewer", "pause_key", 403, {"key": "shop/1"}),
         ("ann", "pause_key", 200, {"key": "shop/1"}),
-        ("ann", "cancel_jobs", 200, {"args": ["card"]}),
+        ("ann", "cancel_jobs", 403, {"args": ["card"]}),
     ]
+
+
+@pytest.mark.partitions(1)
+async def test_a_known_id_gives_a_token_nothing_of_anothers_job(app, tokens, workers, client, serve_api, problem):
+    @app.job
+    async def charge(note: str = "") -> str:
+        return note
+
+    @app.job
+    async def ship(ctx: Context, note: str = "") -> None:
+        await ctx.signal("packed")
+
+    tokens(
+        entry("shop", ["submit", "payloads"], jobs=["charge"]),
+        entry("robot", ["signal", "payloads"]),
+        entry("support", ["submit", "read", "payloads"]),
+        entry("ann", ["operate"]),
+    )
+    await workers.start(app)
+    http = await serve_api(app)
+
+    async def submit(token, **fields):
+        job = {"job": "charge", "key": "k"} | fields
+        return await http.post(f"/v1/jobs?wait={PATIENCE}", json=job, headers=bearer(token))
+
+    await (await client.submit("charge", key="k", id="theirs", args={"note": "private"})).outcome(PATIENCE)
+    taken = await submit("shop", id="theirs")
+    assert (taken.status_code, taken.json()) == (202, {"key": "k", "id": "theirs"})
+    assert (await submit("support", id="theirs")).json()["result"] == "private"
+    for _ in ("first", "resend"):
+        assert (await submit("shop", id="own", args={"note": "mine"})).json()["result"] == "mine"
+
+    await client.submit("ship", key="k", id="parcel", args={"note": "private"})
+    signalled = await http.post("/v1/keys/k/jobs/parcel/signals/other", headers=bearer("robot"))
+    assert (signalled.status_code, "private" in signalled.text) == (200, False)
+    for path in ("/v1/dead/retry", "/v1/dead/drop"):
+        problem(await http.post(path, json={"reason": "a guess"}, headers=bearer("ann")), 403)
+
+
+@pytest.mark.parametrize("state", ["scheduled", "queued", "waiting", "succeeded"])
+def test_a_token_replaces_only_a_job_of_the_same_name(state):
+    app, ran = App("shop", partitions=1), []
+
+    @app.job
+    async def charge(cents: int) -> None:
+        ran.append(cents)
+
+    @app.job
+    async def ship(ctx: Context) -> None:
+        await ctx.sleep("1h")
+        await ctx.state.set("shipped", True)
+
+    @app.job
+    async def hold(ctx: Context) -> None:
+        await ctx.sleep("1h")
+
+    def replace(job_id, cents):
+        fields = {"job": "charge", "id": job_id, "args": {"cents": cents}, "replace": True, "delay": "1d"}
+        body = json.dumps(fields | {"submitter": "till"}).encode()
+        test._harness.broker.publish(Message(app.names.jobs, "k", body))
+        test.advance("1s")
+
+    with TestApp(app) as test:
+        if state == "queued":
+            test.submit(hold, key="k")
+        parcel = test.submit(ship, key="k", id="charge.1", delay="1h" if state == "scheduled" else None)
+        test.advance("1h" if state == "succeeded" else "1s")
+        assert parcel.state == state
+        for job_id, cents in (("charge.1", 1), ("own", 2), ("own", 3)):
+            replace(job_id, cents)
+        test.advance("2d")
+        (letter,) = test.dead_letters
+        assert ('belongs to a job "ship"' in letter.reason, ran) == (True, [3])
+        assert "shipped" in test.status("k").values
+
+
+def test_a_token_with_a_prefix_is_shown_no_other_key():
+    relatives = [{"key": "bank/1", "id": "1"}, {"key": "shop/2", "id": "1"}]
+    job = JobStatus(
+        key="shop/1",
+        id="1",
+        state="waiting",
+        reason='waiting for a permit: the limit "tills", held by key "bank/1" (audit)',
+        parent=relatives[0],
+        children={"count": 2, "unfinished": 2, "waiting_for": relatives},
+    )
+    status = KeyStatus(key="shop/1", state="waiting", reason=job.reason, running=job, partition=0)
+    shown = as_shown(status, Token(name="shop", rights=ALL_RIGHTS, key_prefix="shop/"), App("unused")).model_dump_json()
+    assert ("bank/" in shown, "shop/2" in shown, "tills" in shown) == (False, True, True)
 
 
 @pytest.mark.partitions(1)

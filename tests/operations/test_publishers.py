@@ -52,6 +52,7 @@ def publish(test, key, body, exchange=None, **properties):
         ("other", NOTE | {"urgent": True}, {}, "no urgent job"),
         ("inturn.ring.0", {"op": "place"}, {"headers": WAITER}, "x-inturn-waiter"),
         ("other", ITEM, {}, "kept for inturn"),
+        ("inturn.campaign.sms", {"job": "inturn.campaign.sms", "id": "run"}, {}, "Upgrade that client"),
         ("inturn.calendar", NOTE, {}, "kept for inturn"),
         ("vendor/1", "text", {"headers": {"x-inturn-kind": "callback"}}, "<app>.control"),
         ("k", 1, {"headers": {"x-inturn-kind": "signal", "id": "1", "name": "go"}}, "x-inturn-kind"),

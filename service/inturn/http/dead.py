@@ -10,6 +10,7 @@ from inturn.http.access import Connected
 from inturn.http.bodies import described_by, read_model
 from inturn.http.parameters import Resume, Segment, only_known_parameters
 from inturn.http.problems import HttpError
+from inturn.http.rights import check_search
 from inturn.http.routing import GuardedRoute
 from inturn.wire.limits import MAX_PAGE
 
@@ -57,6 +58,7 @@ async def list_dead_letters(
 async def retry_dead_letters(request: Request, client: Connected) -> BulkReport:
     """Count the letters that a retry would touch. To retry just those, call again with their `refs` and `confirm`."""
     order = await read_model(request, BulkRetry)
+    check_search(request, order.reason, "a search in errors")
     report = await client.retry_dead(dry_run=not order.confirm, **order.model_dump(exclude={"confirm"}))
     return BulkReport(**dict(report), done=order.confirm)
 
@@ -65,6 +67,7 @@ async def retry_dead_letters(request: Request, client: Connected) -> BulkReport:
 async def drop_dead_letters(request: Request, client: Connected) -> BulkReport:
     """Count the letters that a drop would delete. To delete just those, call again with their `refs` and `confirm`."""
     order = await read_model(request, BulkDrop)
+    check_search(request, order.reason, "a search in errors")
     report = await client.drop_dead(dry_run=not order.confirm, **order.model_dump(exclude={"confirm"}))
     return BulkReport(**dict(report), done=order.confirm)
 

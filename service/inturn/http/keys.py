@@ -11,6 +11,7 @@ from inturn.http.auth import TOKEN
 from inturn.http.bodies import described_by, read_body, read_model
 from inturn.http.parameters import Resume, Segment, Wait, idempotency_key_of, only_known_parameters, seconds_to_wait
 from inturn.http.problems import Receipt
+from inturn.http.rights import check_search
 from inturn.http.routing import GuardedRoute
 from inturn.http.waiting import while_connected
 from inturn.wire.bodies import read_value
@@ -63,6 +64,7 @@ class BulkCancelReport(CancelReport):
 async def cancel_jobs(request: Request, client: Connected) -> BulkCancelReport:
     """Count the unfinished jobs that pass the filters, read or not. To cancel them, call again with `confirm`."""
     order = await read_model(request, BulkCancel)
+    check_search(request, order.args, "a search in arguments")
     report = await client.cancel_where(dry_run=not order.confirm, **order.model_dump(exclude={"confirm"}))
     return BulkCancelReport(**dict(report), done=order.confirm)
 

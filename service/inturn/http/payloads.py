@@ -9,6 +9,8 @@ from inturn.app.app import App
 from inturn.client.dead_letters import DeadLetter
 from inturn.http.tokens import Token
 from inturn.wire.masking import hide_arguments, hide_in_body
+from inturn.wire.permits import HELD_BY
+from inturn.wire.status import ChildrenStatus, JobStatus, KeyStatus, Labelled
 
 HIDDEN = '(hidden: the token lacks the right "payloads")'
 # Text that users' code wrote. A field that can hold any JSON counts as a payload too.
@@ -32,7 +34,20 @@ def as_shown(answer: Any, token: Token, app: App) -> Any:
             changes["body"] = hide_in_body(answer.body.encode(), secrets).decode()
         elif args := getattr(answer, "args", None):
             changes["args"] = hide_arguments(args, secrets)
+    if token.key_prefix:
+        changes |= _without_other_keys(answer, token.key_prefix)
     return answer.model_copy(update=changes)
+
+
+def _without_other_keys(model: BaseModel, prefix: str) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if isinstance(model, Labelled) and model.parent and not model.parent.key.startswith(prefix):
+        changes["parent"] = None
+    if isinstance(model, ChildrenStatus):
+        changes["waiting_for"] = [child for child in model.waiting_for if child.key.startswith(prefix)]
+    if isinstance(model, JobStatus | KeyStatus) and model.reason:
+        changes["reason"] = model.reason.partition(HELD_BY)[0]
+    return changes
 
 
 @cache

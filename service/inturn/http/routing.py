@@ -14,6 +14,7 @@ from inturn.http.auth import TOKEN, below_root
 from inturn.http.payloads import as_shown
 from inturn.http.problems import HttpError, problem_for
 from inturn.http.rights import check_route
+from inturn.http.tokens import Token
 from inturn.wire.actors import acting_as
 
 _request: ContextVar[Request] = ContextVar("inturn_request")
@@ -58,6 +59,14 @@ def _hiding(endpoint: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(endpoint)
     async def hiding(**parameters: Any) -> Any:
         answer, request = await endpoint(**parameters), _request.get()
-        return answer if isinstance(answer, Response) else as_shown(answer, request.scope[TOKEN], app_of(request))
+        if isinstance(answer, Response):
+            return answer
+        token: Token = request.scope[TOKEN]
+        # A signal or a cancel is answered with the job's status, which must be no way to read it.
+        return as_shown(answer, token if "read" in token.rights else _without_payloads(token), app_of(request))
 
     return hiding
+
+
+def _without_payloads(token: Token) -> Token:
+    return token.model_copy(update={"rights": tuple(right for right in token.rights if right != "payloads")})

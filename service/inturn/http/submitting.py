@@ -72,7 +72,7 @@ async def submit_jobs(request: Request) -> Response:
     answers: list[Any] = [{"key": message.key, "id": job_id} for message, job_id in zip(messages, ids, strict=True)]
     if wait:
         with suppress(Stopping):
-            await while_connected(request, _fill_in_outcomes(client, replacing, answers, wait))
+            await while_connected(request, _fill_in_outcomes(client, token, replacing, answers, wait))
         answers = as_shown(answers, token, app)
     status = 200 if wait and all(isinstance(answer, Outcome) for answer in answers) else 202
     if is_list:
@@ -96,12 +96,17 @@ def _wait_of(request: Request) -> float:
     return seconds_to_wait(request.query_params.get("wait"))
 
 
-async def _fill_in_outcomes(client: Client, replacing: list[bool], answers: list[Any], seconds: float) -> None:
+async def _fill_in_outcomes(
+    client: Client, token: Token, replacing: list[bool], answers: list[Any], seconds: float
+) -> None:
     async def fill_in(position: int) -> None:
         # The job is accepted whatever happens now. An error would make the caller submit it again.
         with suppress(InturnError):
             answer = answers[position]
             job = JobHandle[Any](client, answer["key"], answer["id"], replaces=replacing[position])
-            answers[position] = await job.outcome(seconds)
+            outcome = await job.outcome(seconds)
+            # The id may be that of a job which someone else had submitted.
+            if "read" in token.rights or outcome.submitter == token.name:
+                answers[position] = outcome
 
     await asyncio.gather(*map(fill_in, range(len(answers))))

@@ -7,6 +7,7 @@ from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.worker_info import WorkerInfo
+from inturn.wire.envelope import JSON, Properties
 from inturn.wire.internal import Finish
 from inturn.wire.limits import MAX_SCHEDULED
 from inturn.wire.submission import Job
@@ -36,6 +37,9 @@ class Admission:
         state, job_id = self._state, job.id
         ident, stubs = ident_of(key, job_id), state.delays.stubs
         if submit.replacing and self._is_newer(submit, submit.replacing, ident):
+            if job.submitter and (other := self._other_name_under(key, job)):
+                self._refuse_to_replace(submit, other, now)
+                return
             job = job._replace(token=self._make_way(key, job_id, submit.replacing))
         elif past := state.recent.outcomes.get(ident):
             if submit.replacing or past.state != "failed" or job.generation <= past.generation:
@@ -115,6 +119,27 @@ class Admission:
         # With no token, only a copy of the latest message is taken for a resend. It still moves a delayed job.
         is_copy = state.tokens.latest.get(ident) == replacing.token or state.lanes.has_same_body(key, job)
         return replacing.is_given or is_delayed or not is_copy
+
+    def _other_name_under(self, key: str, job: Job) -> str | None:
+        """The name of a job that has this one's id, if it is not this one's."""
+        state, ident = self._state, ident_of(key, job.id)
+        active = state.lanes.begun(key, job.id)
+        same_id = (
+            active and active.job,
+            state.lanes.queued(key, job.id),
+            state.delays.stub(ident),
+            state.recent.detail(ident),
+        )
+        return next((each.name for each in same_id if each and each.name != job.name), None)
+
+    def _refuse_to_replace(self, submit: Submit, other: str, now: int) -> None:
+        """It would be a cancel, for which the token may lack the right. The id's outcome stays the other job's."""
+        job = submit.job
+        reason = (
+            f'The id "{job.id}" belongs to a job "{other}", and the token "{job.submitter}" can replace only a job '
+            "of the same name. Submit this one with another id."
+        )
+        self._outcomes.dead_letter_message(submit.key, job.body.encode(), Properties(JSON), reason, now)
 
     def _make_way(self, key: str, job_id: str, replacing: Replacing) -> str:
         """Returns the new job's token."""

@@ -15,7 +15,7 @@ from inturn.machine.state.limiters import Usage
 from inturn.wire.control import ListLimits
 from inturn.wire.envelope import Address, Outgoing
 from inturn.wire.internal import outgoing
-from inturn.wire.permits import LIMITER_KEY, OWN_LIMIT, Explain, Need, Needs, waiting_for
+from inturn.wire.permits import HELD_BY, LIMITER_KEY, OWN_LIMIT, Explain, Need, Needs, waiting_for
 from inturn.wire.status import LISTED_JOBS
 from inturn.wire.times import format_instant
 
@@ -96,7 +96,7 @@ class LimitViews:
         asks = [self._state.held[token].ask for token in islice(usage.holders, _HOLDERS_NAMED)]
         names = [f'key "{ask.key}" ({ask.job})' for ask in asks]
         names += [f"{more:,} more"] if (more := len(usage.holders) - len(names)) else []
-        return f"{need.title}, held by {', '.join(names)}" if names else need.title
+        return f"{need.title}{HELD_BY}{', '.join(names)}" if names else need.title
 
 
 def _shows_reason(view: View, reason: str) -> bool:

@@ -17,6 +17,7 @@ from inturn_topology.ring import PROBE_PREFIX
 _HARMLESS_HEADERS = {dead.REASON, dead.AT, dead.JOB, dead.ID, dead.TRACEBACK, dead.SECRETS}
 _DELAY_HEADERS = {KIND_HEADER, DELAYED_HEADER, SEAL_HEADER, PART_HEADER}
 _USE_CONTROL = 'Publish it to the exchange "<app>.control", which takes a client\'s account.'
+_UPGRADE_CLIENT = "Version 0.1.0 starts and resumes campaigns this way. Upgrade that client or API, and ask again."
 
 
 def refusal(event: Event, delivery: Delivery) -> str | None:
@@ -24,7 +25,8 @@ def refusal(event: Event, delivery: Delivery) -> str | None:
     if type(event) is Submit:
         job = event.job
         if job.name.startswith(INTERNAL) or event.key.startswith(INTERNAL):
-            return f'A job or key may not start with "{INTERNAL}", which is kept for inturn itself.'
+            reason = f'A job or key may not start with "{INTERNAL}", which is kept for inturn itself.'
+            return f"{reason} {_UPGRADE_CLIENT}" if job.name.startswith(f"{INTERNAL}campaign.") else reason
         if job.urgent:
             return f'"<app>.jobs" takes no urgent job. {_USE_CONTROL}'
         if not delivery.properties.headers:
