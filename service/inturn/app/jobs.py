@@ -223,10 +223,10 @@ class Jobs:
                 check_argument(path, job.arguments.names, f'Job "{job.name}"', f'on="{job.on}"')
             for limit in job.limits:
                 check_argument(limit.by, job.arguments.names, f'Job "{job.name}"', f'the limit "{limit.name}"')
-            for path in (job.tenant_by, *paths_in(job.on), *(limit.by for limit in job.limits)):
-                if path and path != "key" and leads_to_secret(path, job.arguments.secrets):
+            for by in (job.tenant_by, *paths_in(job.on), *(limit.by for limit in job.limits)):
+                if by and by != "key" and leads_to_secret(by, job.arguments.secrets):
                     raise ValueError(
-                        f'"{path}" of job "{job.name}" is a secret, and status would show it as a tenant, a tag or '
+                        f'"{by}" of job "{job.name}" is a secret, and status would show it as a tenant, a tag or '
                         "a limit's value. Go by another argument, such as the account's name."
                     )
         for step in self.steps:
