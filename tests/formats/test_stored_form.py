@@ -37,7 +37,7 @@ from tests.machine.driver import NAMES, START, Driver, contents, through_json
 JOB = Job(id="id", name="name", body="{}", due=1, expires=2, urgent=True, generation=3, trace="trace", steps=None)
 JOB = JOB._replace(priority="high", tenant="tenant", delayed=True, token="token", submitter="submitter")
 STORED_JOB = ["id", "name", "{}", 1, 2, True, 3, "trace", None, "high", "tenant", True, "token", "submitter"]
-MESSAGE = Outgoing(to="jobs", key="key", text="text", properties={"message_id": "m"}, rung=0)
+MESSAGE = Outgoing(to="jobs", key="key", text="text", properties={"message_id": "m"}, delay_seconds=0)
 STORED_MESSAGE = ["jobs", "key", "text", {"message_id": "m"}, 0]
 WAIT = Suspend(
     state="retrying", reason="why", until=4, signals=("m",), step="step", attempt=5, error="oh", fence=6, diverged=True

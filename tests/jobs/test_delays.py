@@ -38,7 +38,7 @@ async def test_a_long_delay_waits_in_the_broker_and_outlives_its_worker(app, wor
     await reaches(job, "scheduled")
     assert all(not each.machine._state.delays.held for each in worker.ownership.partitions.values())
     await workers.stop(worker)
-    await eventually(lambda: management.queue(app.names.rung(2048)).get("messages") == 1)
+    await eventually(lambda: management.queue(app.names.delay_queue(2048)).get("messages") == 1)
 
     await workers.start(app)
     assert await job.result() >= before + 19

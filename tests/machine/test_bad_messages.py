@@ -24,7 +24,7 @@ FRAME_MAX = 131_072
 
 def publish(outgoing):
     message = address(outgoing, NAMES, 4, 0)
-    assert not message.exchange or outgoing.to != "delay" or outgoing.rung >= 8, "no such rung"
+    assert not message.exchange or outgoing.to != "delay" or outgoing.delay_seconds >= 8, "no such delay queue"
     publish_frames(1, message, FRAME_MAX, mandatory=True)
 
 

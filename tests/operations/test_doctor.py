@@ -81,7 +81,7 @@ async def test_a_sound_app_passes_and_a_full_partition_or_a_wrong_clock_does_not
 @pytest.mark.partitions(1)
 async def test_each_deleted_queue_is_noticed_and_work_goes_on(app, noting, workers, client, admin, trail, audited):
     names = app.names
-    queues = [names.dead, names.rung(64), *names.queues_of(0)]
+    queues = [names.dead, names.delay_queue(64), *names.queues_of(0)]
     for queue in queues:
         await admin.delete_queue(queue)
     faults = said(await examine(client))
@@ -112,12 +112,12 @@ async def test_a_delayed_job_lost_with_its_queue_is_named_once_it_is_overdue(
     lost = await client.submit("note", key="k", id="lost", delay="30s")
     await reaches(lost, "scheduled")
 
-    async def is_on_a_rung():
+    async def is_in_a_delay_queue():
         return (await client.backlog()).delayed
 
-    await eventually(is_on_a_rung)
+    await eventually(is_in_a_delay_queue)
     for seconds in (8, 16):
-        await admin.delete_queue(app.names.rung(seconds))
+        await admin.delete_queue(app.names.delay_queue(seconds))
     worker.context.clock = lambda: wall_clock() + 30_000 + machine.LOST_BODY_MS
     await complains(worker, 'Delayed job "lost" of key "k"')
     assert 'Delayed job "lost"' in said(await examine(client))

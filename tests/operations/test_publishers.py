@@ -86,8 +86,8 @@ def test_a_retry_does_not_run_a_job_of_inturns_own_for_a_publisher(test):
 def test_a_delayed_job_keeps_its_body_whatever_is_sent_in_its_name(test):
     test.submit("note", key="k", id="1", args={"text": "real"}, delay="1h")
     test.advance("1s")
-    rungs = [queue for name, queue in test._harness.broker.queues.items() if ".delay." in name]
-    (real,) = [message for queue in rungs for message in queue.messages]
+    delay_queues = [queue for name, queue in test._harness.broker.queues.items() if ".delay." in name]
+    (real,) = [message for queue in delay_queues for message in queue.messages]
     seqno, job = orjson.loads(real.properties.headers[DELAYED_HEADER])
     # Due at once, so that it would be held before the real body is back.
     guessed = {"x-inturn-kind": "delayed", DELAYED_HEADER: orjson.dumps([seqno, [*job[:3], 0, *job[4:]]]).decode()}
@@ -102,8 +102,8 @@ def test_a_delayed_body_may_come_back_in_parts(test, monkeypatch):
     test.submit("note", key="k", args={"text": "real"}, delay="1h")
     test.advance("1s")
     broker = test._harness.broker
-    (rung,) = [queue for name, queue in broker.queues.items() if ".delay." in name and queue.messages]
-    parts = [part for message in rung.messages for part in split(message)]
+    (delay_queue,) = [queue for name, queue in broker.queues.items() if ".delay." in name and queue.messages]
+    parts = [part for message in delay_queue.messages for part in split(message)]
     assert len(parts) > 1
     test.advance("59m")
     for part in parts:

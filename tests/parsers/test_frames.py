@@ -18,7 +18,7 @@ from inturn.broker.socket import Socket
 from inturn.wire.envelope import KIND_HEADER, Properties
 
 SENT = datetime(2030, 1, 1, tzinfo=UTC)
-DEATHS = {"x-death": [{"count": 1, "reason": "expired", "time": SENT}], "x-first-death-queue": "rung"}
+DEATHS = {"x-death": [{"count": 1, "reason": "expired", "time": SENT}], "x-first-death-queue": "delay"}
 
 
 def frames_of(channel, tag, key, body, redelivered=False, **properties):

@@ -6,8 +6,8 @@ import pytest
 
 from inturn import App, Client
 from inturn.broker import declare
-from inturn_topology import RUNGS, Names, TopologyError, partition_of, partitions_of, rung_for
-from inturn_topology.rungs import MARGIN_MS
+from inturn_topology import DELAY_QUEUE_SECONDS, Names, TopologyError, delay_seconds_for, partition_of, partitions_of
+from inturn_topology.delays import MARGIN_MS
 from inturn_topology.versions import require_version
 from tests.support.amqp import PlainService
 
@@ -59,11 +59,11 @@ def test_a_broker_before_4_0_is_refused():
             require_version(version)
 
 
-def test_a_rung_always_leaves_the_margin():
-    assert rung_for(15_999) is None
+def test_a_delay_queue_always_leaves_the_margin():
+    assert delay_seconds_for(15_999) is None
     draw = random.Random(1)
     for _ in range(1_000):
         remaining = int(16_000 * 2 ** draw.uniform(0, 21))
-        rung = rung_for(remaining)
-        assert rung * 1000 + MARGIN_MS <= remaining
-        assert all(longer * 1000 + MARGIN_MS > remaining for longer in RUNGS if longer > rung)
+        ttl = delay_seconds_for(remaining)
+        assert ttl * 1000 + MARGIN_MS <= remaining
+        assert all(longer * 1000 + MARGIN_MS > remaining for longer in DELAY_QUEUE_SECONDS if longer > ttl)

@@ -69,6 +69,6 @@ class Names:
         """An exclusive queue, held by whoever reads the dead letters or resizes."""
         return f"{self.app}.lock.{purpose}"
 
-    def rung(self, seconds: int) -> str:
+    def delay_queue(self, seconds: int) -> str:
         """A delay queue, and the exchange in front of it."""
         return f"{self.app}.delay.{seconds}s"

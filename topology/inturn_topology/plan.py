@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from inturn_topology.delays import DELAY_QUEUE_SECONDS
 from inturn_topology.names import Names
-from inturn_topology.rungs import RUNGS
 
 HASH_EXCHANGE = "x-consistent-hash"
 # Not on queues from 0.1.0, and RabbitMQ cannot add an argument to a queue.
@@ -75,11 +75,11 @@ def plan(names: Names, partitions: int) -> Plan:
     ]
     queues = [Queue(names.dead, _QUORUM)]
     bindings = [Binding(names.dead, names.dead)]
-    for seconds in RUNGS:
-        rung = names.rung(seconds)
-        exchanges.append(Exchange(rung, "fanout"))
-        queues.append(Queue(rung, _QUORUM | _dead_letters_to(names.jobs) | {"x-message-ttl": seconds * 1000}))
-        bindings.append(Binding(rung, rung))
+    for seconds in DELAY_QUEUE_SECONDS:
+        delay = names.delay_queue(seconds)
+        exchanges.append(Exchange(delay, "fanout"))
+        queues.append(Queue(delay, _QUORUM | _dead_letters_to(names.jobs) | {"x-message-ttl": seconds * 1000}))
+        bindings.append(Binding(delay, delay))
     for partition in range(partitions):
         jobs, control = names.jobs_queue(partition), names.control_queue(partition)
         queues += [Queue(jobs, inbox), Queue(control, inbox), Queue(names.journal(partition), _OWNED)]

@@ -19,7 +19,7 @@ from inturn.wire.presence import EVERYONE, WorkerStatus
 from inturn.wire.status import CancelReport, JobPage, JobState, JobStatus, PartitionStatus, UnfinishedState
 from inturn.wire.times import format_instant
 from inturn.wire.values.packing import pack_arguments
-from inturn_topology import RUNGS
+from inturn_topology import DELAY_QUEUE_SECONDS
 
 # How long to wait for a worker or partition that may be gone, when the others' answers are of use.
 _STRAGGLER_SECONDS = 3.0
@@ -129,8 +129,8 @@ class OperationsMixin(ClientBase):
             raise AppNotFound(self.app)
         jobs = [names.jobs_queue(number) for number in range(self._partitions)]
         control = [names.control_queue(number) for number in range(self._partitions)]
-        rungs = [names.rung(seconds) for seconds in RUNGS]
-        queues = [*jobs, *control, *rungs, names.dead]
+        delay_queues = [names.delay_queue(seconds) for seconds in DELAY_QUEUE_SECONDS]
+        queues = [*jobs, *control, *delay_queues, names.dead]
         depths = await admin.depths(queues)
         ready = {queue: depths[queue].ready if queue in depths else 0 for queue in queues}
         missing = [queue for queue in queues if queue not in depths]
@@ -142,7 +142,7 @@ class OperationsMixin(ClientBase):
         return Backlog(
             jobs=sum(ready[queue] for queue in jobs),
             control=sum(ready[queue] for queue in control),
-            delayed=sum(ready[queue] for queue in rungs),
+            delayed=sum(ready[queue] for queue in delay_queues),
             dead=self._dead,
             partitions=[ready[queue] for queue in jobs],
             missing=missing,

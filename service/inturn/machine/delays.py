@@ -27,7 +27,7 @@ from inturn.wire.limits import DELAYED_LABEL_BYTES
 from inturn.wire.schedules import TIMER
 from inturn.wire.stored import write_job
 from inturn.wire.submission import Job, new_id
-from inturn_topology import rung_for
+from inturn_topology import delay_seconds_for
 
 # Keeps the event loop responsive when a great many come due together.
 _PER_TICK = 5_000
@@ -125,15 +125,15 @@ class DelayScheduler:
         self._near_keys[key] += 1
 
     def _place(self, key: str, ident: str, seqno: int, seal: str | None, job: Job, now: int) -> None:
-        rung = rung_for(job.due - now)
-        if rung is None:
+        ttl = delay_seconds_for(job.due - now)
+        if ttl is None:
             self._delays.hold(ident, job)
             return
         if job.name == TIMER:
             return
         rest = orjson.dumps([seqno, write_job(job._replace(body=""))]).decode()
         headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest} | ({SEAL_HEADER: seal} if seal else {})
-        self._effects.send(Outgoing.of("delay", key, job.body.encode(), rung, headers=headers))
+        self._effects.send(Outgoing.of("delay", key, job.body.encode(), ttl, headers=headers))
 
     def _release(self, key: str) -> None:
         stubs = self._overdue.get(key)

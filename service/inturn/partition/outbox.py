@@ -123,7 +123,7 @@ def address(outgoing: Outgoing, names: Names, partitions: int, own_partition: in
         case "history":
             return Message("", names.history, body, properties)
         case "delay":
-            return Message(names.rung(outgoing.rung), key, body, properties)
+            return Message(names.delay_queue(outgoing.delay_seconds), key, body, properties)
     # Straight to the queue, so that it arrives even if the ring is disturbed. No key means "to myself".
     partition = partition_of(key, partitions) if key else own_partition
     queue = names.jobs_queue(partition) if to == "jobs" else names.control_queue(partition)

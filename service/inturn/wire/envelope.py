@@ -70,11 +70,11 @@ class Outgoing(NamedTuple):
     """The body, one character a byte, because the journal is JSON."""
     properties: dict[str, Any]
     """Fields of `Properties`."""
-    rung: int = 0
+    delay_seconds: int = 0
 
     @classmethod
-    def of(cls, to: Target, key: str, body: bytes, rung: int = 0, **properties: Any) -> "Outgoing":
-        return cls(to, key, body.decode("latin-1"), {"content_type": JSON} | properties, rung)
+    def of(cls, to: Target, key: str, body: bytes, delay_seconds: int = 0, **properties: Any) -> "Outgoing":
+        return cls(to, key, body.decode("latin-1"), {"content_type": JSON} | properties, delay_seconds)
 
     @property
     def body(self) -> bytes:
@@ -145,7 +145,7 @@ def checked_outgoing(message: Outgoing) -> Outgoing:
         and all(type(value) is str or (type(value) is int and abs(value) < 2**63) for value in headers.values())
         and len(orjson.dumps(dict(headers))) <= _MAX_HEADER_BYTES
         and message.to not in ("delay", "history")
-        and not message.rung
+        and not message.delay_seconds
         and len(message.body) <= _MAX_OUTGOING_BYTES
     )
     if not sound:

@@ -68,12 +68,12 @@ def read_job(fields: Sequence[Any]) -> Job:
     )
 
 
-write_outgoing: Callable[[Outgoing], tuple[Any, ...]] = attrgetter("to", "key", "text", "properties", "rung")
+write_outgoing: Callable[[Outgoing], tuple[Any, ...]] = attrgetter("to", "key", "text", "properties", "delay_seconds")
 
 
 def read_outgoing(fields: Sequence[Any]) -> Outgoing:
-    to, key, text, properties, rung = fields
-    return Outgoing(to=to, key=key, text=text, properties=properties, rung=rung)
+    to, key, text, properties, delay_seconds = fields
+    return Outgoing(to=to, key=key, text=text, properties=properties, delay_seconds=delay_seconds)
 
 
 # Of `Outgoing.properties`, which is kept in its stored form.
