@@ -22,7 +22,7 @@ def history_of(driver, without=()):
 
 def take_over(driver, salvage):
     driver.take_over(through_json(salvage.state.snapshot()))
-    while driver.machine.resize_backlog("control"):
+    while driver.machine.resize_backlog_length("control"):
         driver.machine.read_resize_backlog("control", driver.now)
 
 

@@ -36,11 +36,11 @@ class Admission:
         key, job, address = submit.key, submit.job, submit.address
         state, job_id = self._state, job.id
         ident, stubs = ident_of(key, job_id), state.delays.stubs
-        if submit.replacing and self._is_newer(submit, submit.replacing, ident):
+        if submit.replacing and self._is_new_replacement(submit, submit.replacing, ident):
             if job.submitter and (other := self._other_name_under(key, job)):
                 self._refuse_to_replace(submit, other, now)
                 return
-            job = job._replace(token=self._make_way(key, job_id, submit.replacing))
+            job = job._replace(token=self._replace_earlier(key, job_id, submit.replacing))
         elif past := state.recent.outcomes.get(ident):
             if submit.replacing or past.state != "failed" or job.generation <= past.generation:
                 self._outcomes.repeat(key, job_id, address)
@@ -101,7 +101,7 @@ class Admission:
             self._delay_scheduler.drop(key, ident)
         return job
 
-    def _is_newer(self, submit: Submit, replacing: Replacing, ident: str) -> bool:
+    def _is_new_replacement(self, submit: Submit, replacing: Replacing, ident: str) -> bool:
         """False for a resend, and for the retry of a job that a newer one has replaced."""
         state, key, job = self._state, submit.key, submit.job
         active, past = state.lanes.begun(key, job.id), state.recent.outcomes.get(ident)
@@ -141,14 +141,14 @@ class Admission:
         )
         self._outcomes.dead_letter_message(submit.key, job.body.encode(), Properties(JSON), reason, now)
 
-    def _make_way(self, key: str, job_id: str, replacing: Replacing) -> str:
-        """Returns the new job's token."""
+    def _replace_earlier(self, key: str, job_id: str, replacing: Replacing) -> str:
+        """Take out the job that this submit replaces, or its outcome. Returns the new job's token."""
         state, ident = self._state, ident_of(key, job_id)
         state.tokens.add(ident, replacing.token, state.recent.minute)
         if ident in state.recent.outcomes:
             state.recent.forget(ident)
         elif not self._take_out(key, job_id) and state.lanes.begun(key, job_id):
-            # They wait for the job that has begun. Otherwise steady submits would keep them waiting for ever.
+            # Its watchers stay with the job that has begun. Otherwise steady submits would keep them waiting for ever.
             state.waiters.set_aside(ident)
         return str(state.seqnos.next())
 

@@ -159,7 +159,7 @@ class Machine:
             case Permit("release"):
                 former_limiters.release(self._state, self._effects, message)
             case Acquire() | Permit():
-                # Its job asks anew as soon as its partition has an owner of this version.
+                # These are from a worker of format 1. The job asks anew once its partition has a newer owner.
                 pass
 
     def tick(self, now: int) -> None:
@@ -230,9 +230,9 @@ class Machine:
     def is_ready(self, flow: Flow) -> bool:
         return self._scheduler.ready.is_ready(flow)
 
-    def start_suspect(self, slots: int, now: int) -> Launch | None:
+    def start_suspect(self, quarantine_slots: int, now: int) -> Launch | None:
         """Start the next suspect if it fits in this many quarantine slots. Its launch is in the batch too."""
-        return self._starter.start_suspect(slots, now)
+        return self._starter.start_suspect(quarantine_slots, now)
 
     def lose_runs(self, is_lost: Callable[[str, int, str], bool], now: int) -> None:
         """End leases early, for one who knows by key, fence and worker that their runs have stopped for good."""
@@ -312,7 +312,7 @@ class Machine:
     def delayed_count(self) -> int:
         return len(self._state.delays.stubs)
 
-    def resize_backlog(self, inbox: Target) -> int:
+    def resize_backlog_length(self, inbox: Target) -> int:
         return len(self._state.resize_backlog.inboxes[inbox])
 
     def reservations(self) -> dict[str, Reservation]:

@@ -151,13 +151,13 @@ class Intake:
             )
 
     def _unread(self, inbox: Inbox) -> int:
-        return self._machine.resize_backlog(inbox.target) + len(inbox.delivered)
+        return self._machine.resize_backlog_length(inbox.target) + len(inbox.delivered)
 
     def _wants_jobs(self) -> bool:
         return self._unread(self.jobs) > 0 and self._machine.wants_jobs
 
     def _read(self, inbox: Inbox, most: int, now: int) -> None:
-        if self._machine.resize_backlog(inbox.target):
+        if self._machine.resize_backlog_length(inbox.target):
             self._machine.read_resize_backlog(inbox.target, now)
             return
         number, routing, handle = self._number, self._routing, self._machine.handle
