@@ -326,13 +326,13 @@ def test_holds_that_could_deadlock_are_refused(app):
                     pass
 
     with TestApp(app) as test:
-        for how in ("fine", "other child"):
-            test.submit(nested, key=how, args={"how": how}).result()
+        test.submit(nested, key="fine", args={"how": "fine"}).result()
         for how, words in (
             ("order", 'declare "rack" before "site"'),
             ("step", 'Step "download" needs the limit "site"'),
             ("again", "holds already"),
             ("child", 'the limit "rack" for "r1"'),
+            ("other child", "for this value or another"),
         ):
             assert words in test.submit(nested, key=how, args={"how": how}).outcome(timeout="1s").error
         test.advance("2s")
@@ -443,3 +443,40 @@ def test_mistakes_are_named(app):
     app.step(name="flash", limits=[rack])(lambda device: None)
     with pytest.raises(ValueError, match='Step "flash" has no argument "rack"'):
         app.check()
+
+
+@pytest.mark.parametrize("needs_it", ["job", "step"])
+@pytest.mark.parametrize("wanted", ["another value", "an earlier limit"])
+def test_a_child_takes_limits_in_the_order_that_its_waiting_parent_would_have_to(app, wanted, needs_it):
+    site, rack = app.limit("site", concurrency=1), app.limit("rack", concurrency=1, by="rack")
+    limits = [rack if wanted == "another value" else site]
+
+    @app.step(limits=limits if needs_it == "step" else [])
+    async def move(rack: str): ...
+
+    @app.job(limits=limits if needs_it == "job" else [])
+    async def child(rack: str):
+        await move(rack)
+
+    @app.job(limits=[rack])
+    async def parent(ctx: Context, rack: str):
+        await ctx.sleep(1)
+        await (await ctx.submit(child, key="child", args={"rack": "r2"})).result()
+
+    @app.job(limits=limits)
+    async def opposite(ctx: Context, rack: str):
+        await ctx.sleep(1)
+        await (await ctx.submit(in_r1, key="in r1")).outcome()
+
+    @app.job
+    async def in_r1(ctx: Context):
+        async with ctx.hold((rack, "r1")):
+            pass
+
+    with TestApp(app) as test:
+        first = test.submit(parent, key="p", args={"rack": "r1"})
+        second = test.submit(opposite, key="o", args={"rack": "r2"})
+        errors = [each.outcome(timeout="1m").error for each in (first, second)]
+        assert "Wait outside the hold" in errors[0]
+        test.advance("2s")
+        assert test.limits().limits == []

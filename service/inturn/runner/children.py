@@ -17,7 +17,7 @@ from inturn.app.job_calls import JobCall, definition_of, result_reader
 from inturn.app.parameters import Parameters
 from inturn.app.submissions import write_each, write_user_submission
 from inturn.runner.calls import Call
-from inturn.runner.limited_calls import HELD_ABOVE, held_above, places_held
+from inturn.runner.limited_calls import HELD_ABOVE, conflict_with, held_above, places_held, places_in
 from inturn.runner.records import Record
 from inturn.runner.signals import Receive
 from inturn.wire import tracing
@@ -26,7 +26,7 @@ from inturn.wire.ended import ResultTimeout, result_of
 from inturn.wire.envelope import JSON, Message, Outgoing, Properties, Target
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.limits import MAX_CHILD_WAITS, MAX_CHILDREN
-from inturn.wire.permits import OWN_LIMIT, Needs, needs_of
+from inturn.wire.permits import OWN_LIMIT, Limit, Needs, needs_of
 from inturn.wire.status import Outcome
 from inturn.wire.times import Duration, to_millis
 from inturn_topology import Names
@@ -120,14 +120,15 @@ def _find_definition(execution: "Execution", job: Any) -> JobDefinition | None:
     return execution.shared.jobs.get(job) if isinstance(job, str) else definition_of(job, execution.shared.app)
 
 
-def _needs_of(execution: "Execution", prepared: _Prepared) -> Needs:
+def _needs_of(execution: "Execution", prepared: _Prepared) -> tuple[list[Limit], Needs]:
     definition = _find_definition(execution, prepared.given["job"])
     if definition and definition.limits:
         arguments = from_json(prepared.message.body).get("args") or {}
         # If they give its limits no value, the child fails with that error.
         with suppress(InvalidRequest):
-            return needs_of(definition.limits, prepared.message.key, definition.defaults | arguments)
-    return ()
+            needs = needs_of(definition.limits, prepared.message.key, definition.defaults | arguments)
+            return places_in(definition.limits, needs), needs
+    return [], ()
 
 
 def _compared(execution: "Execution", given: Mapping[str, Any]) -> dict[str, Any]:
@@ -201,13 +202,13 @@ class Submit(Call):
 
 
 class _Handle(ChildJob):
-    __slots__ = ("_execution", "_needs", "child", "read_result", "signal")
+    __slots__ = ("_execution", "_limits", "_needs", "child", "read_result", "signal")
 
     def __init__(self, execution: "Execution", child: Child, signal: str, prepared: _Prepared) -> None:
         self.key, self.id = child.key, child.id
         self._execution, self.child, self.signal = execution, child, signal
         self.read_result = result_reader(prepared.given["job"], execution.app)
-        self._needs = _needs_of(execution, prepared)
+        self._limits, self._needs = _needs_of(execution, prepared)
 
     def outcome(self, timeout: Duration | None = None) -> Coroutine[Any, Any, Outcome]:
         return self._wait(timeout, wants_result=False)
@@ -227,13 +228,9 @@ class _Handle(ChildJob):
                 "has ended. Give the child another key, or call its steps here.",
                 "key",
             )
-        places, above = places_held(execution), held_above(execution)[0]
-        held = above.union(need.counter for need in places)
-        if shared := next((need for need in self._needs if need.counter in held), None):
-            raise Fail(
-                f'It cannot wait for its child "{self.key}", which needs {shared.title}: that is held meanwhile. '
-                "Wait outside the hold, or put the limit on only one of the two."
-            )
+        held = held_above(execution)[0] | {limit.name: limit.order for limit in places_held(execution)}
+        if conflict := conflict_with(held, self._limits, self._needs, "this job or a parent of it"):
+            raise Fail(f'It cannot wait for its child "{self.key}", which needs {conflict}')
         millis = None if timeout is None else to_millis(timeout)
         call = ChildWait(sequencer := execution.sequencer_for("a child"), self, millis, wants_result)
         # Each wait is a record and no step, so a loop of them would otherwise grow the history without end.
@@ -241,12 +238,12 @@ class _Handle(ChildJob):
         if sequencer.child_waits > MAX_CHILD_WAITS:
             raise Fail(f"A job may wait for its children {MAX_CHILD_WAITS:,} times. Wait with a longer timeout.")
         # Only the child finds out what its steps and holds need, and those are never a job's own limit.
-        call.held = above.union(need.counter for need in places if not need.limit.startswith(OWN_LIMIT))
+        call.held = [(name, order) for name, order in held.items() if not name.startswith(OWN_LIMIT)]
         return execution.built_in(call, None, key=self.key, id=self.id)
 
 
 class ChildWait(Receive):
-    held: Collection[str] = ()
+    held: Collection[tuple[str, int]] = ()
 
     def __init__(self, sequencer: "Sequencer", handle: _Handle, millis: int | None, wants_result: bool) -> None:
         super().__init__(sequencer, "child", millis)

@@ -1,6 +1,6 @@
 """The calls that need a permit: a step under limits, and `ctx.hold`."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -16,14 +16,14 @@ from inturn.runner.records import Record
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Suspend, numbered, user_signal
 from inturn.wire.key_values import read_value
-from inturn.wire.permits import Limit, Need, Needs, needs_of, rates_in, waiting_for
+from inturn.wire.permits import OWN_LIMIT, Limit, Need, Needs, needs_of, rates_in, waiting_for
 from inturn.wire.submission import INTERNAL
 
 if TYPE_CHECKING:
     from inturn.runner.execution import Execution
     from inturn.runner.sequencer import Sequencer
 
-# From a parent that awaits this job: the counters of the places that it and its own parents hold meanwhile.
+# From a parent that awaits this job: the names and orders of the limits that it and its own parents hold meanwhile.
 HELD_ABOVE = f"{INTERNAL}held"
 
 # The holds that the running code is inside of, outermost first.
@@ -65,7 +65,7 @@ class Hold(Call):
         if self.take(self):
             record.kind, record.at, self.is_fresh = "held", self.sequencer.clock(), True
             self._end()
-        elif refusal := _wait_for_permit(self, self.needs, None):
+        elif refusal := _wait_for_permit(self, self.limits, self.needs, None):
             record.kind, record.at, record.data = "failed", self.sequencer.clock(), failure_of(refusal, 1)
             self._end(save=True)
 
@@ -118,8 +118,8 @@ class LimitedStep(StepCall):
             self._needs = needs_of(step.limits, execution.key, step.arguments_by_name(args, kwargs))
         except (InvalidRequest, TypeError) as error:
             raise Fail(f'Step "{step.name}" cannot take its limits. {error}') from None
-        applied = {need.limit for need in self._needs}
-        _check_order(execution, [limit for limit in step.limits if limit.name in applied], f'Step "{step.name}"')
+        self._limits = (*step.limits, *(limit for each in self._holds for limit in each.limits))
+        _check_order(execution, places_in(step.limits, self._needs), f'Step "{step.name}"')
 
     def _go_on(self) -> Awaitable[None] | None:
         attempt = super()._go_on()
@@ -131,7 +131,7 @@ class LimitedStep(StepCall):
         sequencer = self.sequencer
         is_backing_off = record.kind == "retrying" and record.data.next_try > sequencer.clock()
         if not is_backing_off and sequencer.may_execute() and (lacking := self._lacking(record)):
-            if refusal := _wait_for_permit(self, lacking, self.name):
+            if refusal := _wait_for_permit(self, self._limits, lacking, self.name):
                 self._note_failure(record, refusal)
             return None
         attempt = super()._begin(record)
@@ -176,38 +176,58 @@ class LimitedStep(StepCall):
             self._permit = None
 
 
-def _wait_for_permit(call: Call, needs: Needs, step: str | None) -> Fail | None:
-    """Returns the error if it would wait for ever."""
-    counters, next_signal = held_above(call.sequencer.execution)
-    if shared := next((need for need in needs if need.counter in counters), None):
-        return Fail(
-            f"It needs {shared.title}, which a job that awaits this one holds. "
-            "Wait outside the hold, or put the limit on only one of the two."
-        )
+def _wait_for_permit(call: Call, limits: Iterable[Limit], needs: Needs, step: str | None) -> Fail | None:
+    """Returns the error if it could wait for ever."""
+    held, next_signal = held_above(call.sequencer.execution)
+    if conflict := conflict_with(held, places_in(limits, needs), needs, "a job that awaits this one"):
+        return Fail(f"It needs {conflict}")
     call._wait_for(Suspend("waiting", waiting_for(needs), signals=(next_signal,), step=step))
     return None
 
 
-def held_above(execution: "Execution") -> tuple[set[str], str]:
-    """The counters that the jobs which await this one hold, and the signal that would tell of more."""
-    signals, counters = execution.run.signals, set[str]()
+def conflict_with(held: Mapping[str, int], wanted: Iterable[Limit], needs: Needs, holder: str) -> str | None:
+    """Why a child may not take these limits while its parents hold those. It is as if they took them themselves."""
+    for limit in wanted if held else ():
+        title = next(need.title for need in needs if need.limit == limit.name and not need.period)
+        if limit.name in held:
+            return (
+                f"{title}, which {holder} holds{', for this value or another' if limit.by else ''}. "
+                "Wait outside the hold, or put the limit on only one of the two."
+            )
+        last = max(held, key=held.__getitem__)
+        if limit.order < held[last] and not limit.name.startswith(OWN_LIMIT):
+            return (
+                f'{title} while {holder} holds "{last}", which could deadlock. '
+                f'Wait outside the hold, or declare "{last}" before "{limit.name}".'
+            )
+    return None
+
+
+def held_above(execution: "Execution") -> tuple[dict[str, int], str]:
+    """By name, the orders of the limits that the jobs which await this one hold. And the signal that tells of more."""
+    signals, held = execution.run.signals, dict[str, int]()
     names = (numbered(user_signal(HELD_ABOVE), number) for number in count(1))
     while (name := next(names)) in signals:
-        counters.update(read_value(signals[name]))
-    return counters, name
+        held.update(read_value(signals[name]))
+    return held, name
 
 
-def places_held(execution: "Execution") -> list[Need]:
+def places_in(limits: Iterable[Limit], needs: Iterable[Need]) -> list[Limit]:
+    """The limits under whose concurrency these needs take a place."""
+    names = {need.limit for need in needs if not need.period}
+    return [limit for limit in limits if limit.name in names]
+
+
+def places_held(execution: "Execution") -> list[Limit]:
     """Those that the running code cannot give back while it waits."""
-    needs = (*execution.permits.of_job, *(need for each in _holds.get() if each.is_open for need in each.needs))
-    return [need for need in needs if not need.period]
+    of_holds = (limit for each in _holds.get() if each.is_open for limit in places_in(each.limits, each.needs))
+    return [*places_in(execution.definition.limits, execution.permits.of_job), *of_holds]
 
 
 def _check_order(execution: "Execution", wanted: Iterable[Limit], who: str) -> None:
     """If all take their places in one order, no circle of jobs can wait for one another."""
-    names = {need.limit for need in places_held(execution)}
-    known = (*execution.definition.limits, *(limit for each in _holds.get() for limit in each.limits))
-    last = max((limit for limit in known if limit.name in names), key=lambda limit: limit.order, default=None)
+    held = places_held(execution)
+    names, last = {limit.name for limit in held}, max(held, key=lambda limit: limit.order, default=None)
     for limit in wanted if last else ():
         assert last is not None
         if limit.concurrency and limit.name in names:
