@@ -115,3 +115,22 @@ def test_the_retry_of_an_item_waits_for_its_permit_with_no_slot():
         holder.result(timeout="25s")
         retried.result(timeout="5s")
     assert tries == [0, 0]
+
+
+@pytest.mark.parametrize("action", ["pause", "cancel"])
+def test_a_campaign_that_waits_for_permits_can_be_halted(action):
+    app, sent = provider_shared_with_a_campaign()
+    with TestApp(app) as test:
+        holder, campaign = test.submit("maintain", key="m"), test.client.campaign("remind")
+        test.advance("1s")
+        test.wait(campaign.run())
+        test.advance("20s")
+        test.wait(getattr(campaign, action)())
+        test.advance("5s")
+        assert [each.waiting for each in test.limits().limits] == [0]
+        holder.result()
+        test.advance("5s")
+        assert not sent
+        if action == "pause":
+            test.wait(campaign.resume())
+            assert test.wait(campaign.wait()).sent == 30
