@@ -10,9 +10,10 @@ import httpx
 import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, Secret, SecretBytes, SecretStr
 
-from inturn import App, Context, InvalidRequest, Retry
+from inturn import App, Context, Fail, Firing, InvalidRequest, Page, Retry
 from inturn.app.codecs import Arguments
 from inturn.testing import TestApp
+from inturn.wire.envelope import Message
 from inturn.wire.masking import hide_arguments, hide_in_body, hide_urls
 from inturn.wire.recurring import packed_arguments
 from inturn.wire.values.packing import MASK, pack_arguments
@@ -215,3 +216,33 @@ async def test_progress_does_not_show_a_secret_argument(app, workers, client):
     shown = await progress()
     seen.set()
     assert shown == f"trying {MASK}"
+
+
+@pytest.mark.parametrize("password", ["hush-hush", b"hush-hush", ["hush-hush"]], ids=["plain", "typed", "misfit"])
+def test_a_campaigns_plain_rows_are_masked_by_its_handlers_annotation(password):
+    app, got = App("fleet", partitions=1), []
+
+    async def rows(cursor: int | None, size: int, firing: Firing):
+        return Page([{"user": "ann", "password": password}], next=None)
+
+    @app.campaign(source=rows, retry=Retry(attempts=1))
+    async def reset(login: Login) -> None:
+        got.append(login.password.get_secret_value())
+        raise Fail("refused")
+
+    with TestApp(app) as test:
+        run = test.run_campaign("reset")
+        for _ in ("as it first failed", "after a retry"):
+            (letter,) = test.dead_letters
+            shown = letter.body + test.failures("reset").to_csv()
+            assert ("hush" in shown, "aHVzaC" in shown, "ann" in letter.body) == (False, False, True)
+            test.retry(letter.key, letter.id)
+            test.advance("1s")
+        assert got == ([] if type(password) is list else ["hush-hush"] * 3)
+
+        items = json.dumps([[1, 0, 0, '{"user": "bob", "password": "hush-hush"}']])
+        batch = {"job": "inturn.batch.reset", "id": "1", "args": {"terms": {"run": run.id}, "items": items}}
+        test._harness.broker.publish(Message(app.names.control, "batch", json.dumps(batch).encode()))
+        test.advance("1s")
+        assert "hush" not in str(test.dead_letters)
+        assert MASK in [failure.item for failure in test.failures("reset").failures]

@@ -75,6 +75,10 @@ class Codec:
         except PydanticUserError as error:
             raise TypeError(f'"{parameter}" has a type that JSON cannot carry: {error}') from error
 
+    @property
+    def secrets(self) -> tuple[tuple[str, ...], ...]:
+        return self._stored.secrets
+
     def write(self, value: Any) -> str:
         try:
             return self._stored.write(value, or_misfit=True).decode()

@@ -69,6 +69,8 @@ class JobDefinition:
     tenant_by: str | None = None
     on: str | None = None
     isolated: bool = False
+    carried_secrets: tuple[tuple[str, ...], ...] = ()
+    """For one of inturn's own jobs: the secrets in its arguments that only the app's annotations tell of."""
 
     @cached_property
     def in_thread(self) -> bool:

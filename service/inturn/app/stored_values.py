@@ -7,12 +7,14 @@ stand in for a class that a deploy has renamed, or "misfit": true if it is still
 
 from collections import deque
 from contextlib import suppress
+from functools import cached_property
 from types import GenericAlias
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
+from inturn.app.secret_paths import secret_paths
 from inturn.wire.errors import explain
 from inturn.wire.values.classes import classes_in, members_of
 from inturn.wire.values.describing import Describer, Opaque, Uncarried, are_same
@@ -49,6 +51,12 @@ class StoredValue:
         self._unchecked = _types_left_as_they_are(annotation)
         # These cannot change, so they need not be read back.
         self.left_as_they_are = self._unchecked - {list, dict}
+
+    @cached_property
+    def secrets(self) -> tuple[tuple[str, ...], ...]:
+        """Where the annotation puts secrets in what is stored, in either form."""
+        ways = [path[1:] for path in secret_paths(self._adapter.core_schema)]
+        return (*ways, *(("value", *way) for way in ways))
 
     def write(self, value: Any, *, or_misfit: bool = False) -> bytes:
         """Raises Uncarried or Misfit. With `or_misfit` only reading raises Misfit, so one bad item fails alone."""

@@ -74,6 +74,8 @@ def _failed_items(letter: DeadLetter, name: str) -> Iterator[CampaignFailure]:
     args = _arguments(letter)
     if letter.job == item_job(name):
         yield _failure(letter, args.get("item", MASK), position=args.get("index"))
+    elif letter.job == batch_job(name) and args.get("items") == MASK:
+        yield _failure(letter, MASK)
     elif letter.job == batch_job(name):
         items = args.get("items", [])
         for position, *_, text in from_json(items) if isinstance(items, str) else items:

@@ -51,5 +51,5 @@ def policy_of(job: JobDefinition) -> Policy:
         job.priority,
         job.tenant_by,
         job.on,
-        secrets=job.arguments.secrets,
+        secrets=(*job.arguments.secrets, *job.carried_secrets),
     )

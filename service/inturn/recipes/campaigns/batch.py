@@ -403,4 +403,6 @@ def definition_of(definition: CampaignDefinition) -> JobDefinition:
             raise Fail(f"{unsent:,} items were not sent: {result.error or 'the batch was cut short'}")
         return result
 
-    return JobDefinition(batch, batch_job(definition.name), retry=NO_RETRY)
+    # Its items are one text, which is masked whole.
+    secrets = (("items",),) if definition.items.secrets else ()
+    return JobDefinition(batch, batch_job(definition.name), retry=NO_RETRY, carried_secrets=secrets)

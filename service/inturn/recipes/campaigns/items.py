@@ -234,6 +234,8 @@ class ItemSender:
             dead.ID: job_id,
             dead.GENERATION: 0,
         }
+        if secrets := _secrets_of_item(self._definition):
+            headers[dead.SECRETS] = orjson.dumps(secrets).decode()
         body = orjson.dumps({"job": job, "id": job_id, "args": args | {"firing": orjson.Fragment(to_json(firing))}})
         return Outgoing.of("dead", job, body, message_id=job_id, headers=headers)
 
@@ -259,6 +261,11 @@ def _returned_errors(returned: Any, items: list[Item]) -> dict[int, BaseExceptio
         f"sent. Return None, or a dict from positions in the list (0 to {len(items) - 1}) to text or an exception."
     )
     return {item.position: failure for item in items}
+
+
+def _secrets_of_item(definition: CampaignDefinition) -> tuple[tuple[str, ...], ...]:
+    """A source may give plain rows, which only the handler's annotation shows to hold secrets."""
+    return tuple(("item", *path) for path in definition.items.secrets)
 
 
 def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
@@ -289,4 +296,5 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
             raise errors[index]
 
     policy = NO_RETRY if definition.at_most_once else definition.retry
-    return JobDefinition(retry, item_job(definition.name), timeout=2 * definition.timeout + 60, retry=policy)
+    timeout, secrets = 2 * definition.timeout + 60, _secrets_of_item(definition)
+    return JobDefinition(retry, item_job(definition.name), timeout=timeout, retry=policy, carried_secrets=secrets)
