@@ -19,7 +19,7 @@ ANY = "*"
 _SHORTEST_SECRET = 4
 # JSON may escape the slashes. A password may hold one unescaped, and is then told from a port by its first characters.
 _CREDENTIALS = re.compile(
-    r'(?:(?<=://)|(?<=:\\/\\/))(?:[^/?#\s"\\]+|[^/?#\s"\\:\[]*+:(?!\d+[/?#])[^\s"\\@]{1,200}+)(?=@)'
+    r'(?:(?<=://)|(?<=:\\/\\/))(?:[^/?#\s"\\]+|[^/?#\s"\\:\[]*+:(?!\d+[/?#]|//)[^\s"\\@]{1,100}+)(?=@)'
 )
 # It needs no scheme, since some libraries quote only the path. It takes the rest of the line, since a value that was
 # not encoded can hold anything, and more pairs can follow it.
