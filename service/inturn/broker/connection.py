@@ -5,7 +5,7 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 
 from aio_pika.abc import AbstractChannel
 from aiormq.abc import AbstractChannel as RawChannel
@@ -35,6 +35,7 @@ class AmqpConnection:
         self._pika = internals.new_connection(url, name, self.socket)
         self._pika.close_callbacks.add(lambda *_: self.socket.abort())
         self._reserved: set[int] = set()
+        self._last_number = 0
 
     async def open(self) -> None:
         try:
@@ -92,8 +93,9 @@ class AmqpConnection:
     @contextmanager
     def _free_number(self) -> Iterator[int]:
         # aiormq would count on from the highest number in use, and in time pass the broker's limit.
-        taken = self._taken()
-        number = next(number for number in count(1) if number not in taken)
+        # They are taken in turn, as a cancelled call's channel is closed twice, and the second answer comes late.
+        taken, in_turn = self._taken(), chain(range(self._last_number + 1, self.negotiated.channel_max + 1), count(1))
+        number = self._last_number = next(number for number in in_turn if number not in taken)
         self._reserved.add(number)
         try:
             yield number
