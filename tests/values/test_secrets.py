@@ -54,12 +54,20 @@ class Key:
         (r'{"as PHP does": "https:\/\/me:pw@h\/"}', r'{"as PHP does": "https:\/\/*@h\/"}'),
         ("postgres://me:p/w#1?@db/x", "postgres://*@db/x"),
         ("https://h:8000/@ann and https://[::1]:80/@bob", "https://h:8000/@ann and https://[::1]:80/@bob"),
+        ("for 'https://h/hook?a1b2-c3'.", "for 'https://h/hook?*'."),
+        ("https://h/p;JSESSIONID=A1B2?x=1", "https://h/p;JSESSIONID=*?x=*"),
         ("R&D=1, https://h/?a=1\nQ&A=2", "R&D=1, https://h/?a=*\nQ&A=2"),
         ("Is it? a=b, for ann@example.com", "Is it? a=b, for ann@example.com"),
     ],
 )
 def test_a_url_loses_its_credentials_and_query_values(text, shown):
     assert hide_urls(text) == hide_urls(hide_urls(text)) == shown.replace("*", MASK)
+
+
+def test_open_ended_arguments_can_be_secret():
+    def job(**keys: SecretStr): ...
+
+    assert hide_arguments({"any": "hush"}, Arguments(job, "job").secrets) == {"any": MASK}
 
 
 def test_annotations_find_the_secrets_in_plain_json():

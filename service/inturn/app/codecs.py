@@ -28,7 +28,7 @@ from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
 from inturn.wire.fields import whole_number_as_text
 from inturn.wire.limits import MAX_RESULT
-from inturn.wire.masking import hide_in_text, secrets_among
+from inturn.wire.masking import ANY, hide_in_text, secrets_among
 from inturn.wire.values.classes import classes_in, nodes_of
 from inturn.wire.values.describing import Uncarried
 from inturn.wire.values.numbers import with_exact_numbers, with_floats
@@ -45,10 +45,11 @@ class Arguments:
         self.takes_context = bool(parameters) and _is_context(function, parameters[0])
         self._job = job
         fields: dict[str, Any] = {}
-        open_ended = False
+        open_ended = has_secret_extras = False
         for parameter in parameters[self.takes_context :]:
             if parameter.kind is parameter.VAR_KEYWORD:
-                open_ended = True
+                # Its annotation is never evaluated, as such arguments are not validated.
+                open_ended, has_secret_extras = True, "Secret" in str(parameter.annotation)
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise TypeError(f'Job "{job}" gets its arguments by name, so "{parameter}" cannot be filled.')
             else:
@@ -65,7 +66,7 @@ class Arguments:
         except PydanticUserError as error:
             raise TypeError(f'An argument of job "{job}" has a type that JSON cannot carry: {error}') from error
         self._restorer = Restorer(classes_in(self.adapter.core_schema), foreign=True)
-        self.secrets = secret_paths(self.adapter.core_schema)
+        self.secrets = ((ANY,),) if has_secret_extras else secret_paths(self.adapter.core_schema)
         self._takes_decimal = any(node.get("type") == "decimal" for node in nodes_of(self.adapter.core_schema))
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:

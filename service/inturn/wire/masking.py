@@ -24,6 +24,8 @@ _CREDENTIALS = re.compile(
 # It needs no scheme, since some libraries quote only the path. It takes the rest of the line, since a value that was
 # not encoded can hold anything, and more pairs can follow it.
 _QUERY = re.compile(r'(?:\?|#(?=[\w%&=.-]{0,200}token=))[^\s"\\<>?=]++=.*')
+# A query that is one bare value, and a session id as Java's servers put it in the path.
+_BARE_VALUE = re.compile(r"""(://[^\s"\\<>?]{1,2000}+\?|;(?i:jsessionid)=)[\w%+/~-]++(?![^\s"\\<>?]{0,200}=)""")
 # Quotes and backslashes end a value, so JSON stays JSON.
 _PAIR = re.compile(r'((?:^#|[?&]|\\u0026)[^\s"\\<>?&=]++=)([^\s"\\<>&]++)(?=(&?))')
 
@@ -31,6 +33,8 @@ _PAIR = re.compile(r'((?:^#|[?&]|\\u0026)[^\s"\\<>?&=]++=)([^\s"\\<>&]++)(?=(&?)
 def hide_urls(text: str) -> str:
     if "@" in text:
         text = _CREDENTIALS.sub(MASK, text)
+    if "?" in text or ";" in text:
+        text = _BARE_VALUE.sub(rf"\g<1>{MASK}", text)
     return _QUERY.sub(lambda query: _PAIR.sub(_hide_value, query[0]), text) if "=" in text else text
 
 
@@ -101,7 +105,7 @@ def leads_to_secret(path: str, secrets: Collection[SecretPath]) -> bool:
 def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:
     """A message's body to show. One with nothing to hide stays byte for byte as it is."""
     body = hide_secrets(body)
-    if not (secrets or b"=" in body or b"@" in body or b"\\u00" in body):
+    if not (secrets or b"=" in body or b"?" in body or b"@" in body or b"\\u00" in body):
         return body
     try:
         given = with_exact_numbers(body, from_json(body))
