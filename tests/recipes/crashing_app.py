@@ -26,3 +26,5 @@ def handler_for(name):
 
 app.campaign(name="repeating", source=numbers(AUDIENCE), concurrency=200)(handler_for("repeating"))
 app.campaign(name="skipping", source=numbers(AUDIENCE), concurrency=400, at_most_once=True)(handler_for("skipping"))
+if os.environ.get("ADDED"):
+    app.campaign(name="added", source=numbers(1))(handler_for("added"))

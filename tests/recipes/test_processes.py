@@ -35,6 +35,19 @@ async def test_after_kill_9_nobody_is_missed_or_with_at_most_once_repeated(app, 
     assert 0 < status.skipped <= 2000
 
 
+async def test_a_deploy_may_add_a_campaign(app, broker, client, processes, tmp_path):  # noqa: F811
+    def start(**env):
+        env |= {"APP_NAME": app.name, "FOLDER": tmp_path}
+        return processes.worker("tests.recipes.crashing_app:app", broker.url, env=env)
+
+    worker = await asyncio.to_thread(start)
+    assert len(await client.campaigns()) == 2
+    worker.terminate()
+    await asyncio.to_thread(worker.wait)
+    await asyncio.to_thread(start, ADDED=1)
+    assert len(await client.campaigns()) == 3
+
+
 def renamed(example, app):
     """The example's app, on the test's own queues."""
     copy = App(app.name, partitions=app.partitions)

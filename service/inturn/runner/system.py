@@ -30,7 +30,7 @@ class SystemJob:
         self._run = execution.run
         self.key, self.id, self.loop = execution.key, execution.job.id, execution.shared.loop
         self.due, self.is_retry = execution.job.due, execution.job.generation > 0
-        self.clock, self.known_elsewhere = execution.shared.clock, execution.shared.known_elsewhere
+        self.clock = execution.shared.clock
         self.signals = execution.run.signals
         self._woken: asyncio.Future[None] | None = None
 
@@ -46,6 +46,10 @@ class SystemJob:
     @property
     def is_leaving(self) -> bool:
         return not self._execution.is_active
+
+    def known_elsewhere(self, job: str) -> bool:
+        """Whether another live worker may know this job name. The answer changes as workers are heard from."""
+        return self._execution.shared.known_elsewhere(job)
 
     def may_begin(self) -> bool:
         """Whether further work may begin in this run."""
