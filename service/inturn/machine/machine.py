@@ -50,6 +50,7 @@ from inturn.wire import control, limits
 from inturn.wire.envelope import Address, Outgoing, Target
 from inturn.wire.internal import Acquire, Internal, Permit, Probe, Renew, Report, Wake, outgoing
 from inturn.wire.permits import Asks, Explain, Grants, Recall
+from inturn.wire.recurring import HALT, batch_job
 
 # How many due jobs may wait for a new owner to read the backlog before they go ahead regardless.
 _CATCH_UP_JOBS = 20_000
@@ -409,6 +410,8 @@ class Machine:
                 self._effects.answer(address, self._place | self._views.memos(request))
             case control.PauseApp():
                 self._state.keys.pause_all(request.op == "pause_app")
+                if request.op == "pause_app":
+                    self._halt_batches(now)
                 self._scheduler.reservations.withdraw_all()
                 self._scheduler.review_all()
                 self._effects.answer(address, self.status(), must_arrive=True)
@@ -456,6 +459,14 @@ class Machine:
             refuse(address, "conflict", f'Job "{job_id}" of key "{key}" {why}')
             return
         self._effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)
+
+    def _halt_batches(self, now: int) -> None:
+        """A job that has begun goes on in a paused app, but a campaign's batch holds items that have not begun."""
+        prefix = batch_job("")
+        for key, active in list(self._state.lanes.active.items()):
+            # A batch that an operator has retried has no coordinator to take its items back.
+            if active.job.name.startswith(prefix) and not active.job.generation:
+                self._scheduler.signal(key, active, HALT, "null", now)
 
     def _pause(self, key: str, pause: bool, address: Address | None, now: int) -> None:
         keys = self._state.keys

@@ -19,6 +19,8 @@ MAX_ARGS_BYTES = 64 * 1024
 MAX_LABEL_BYTES = 100
 # The signal that pauses, resumes or cancels a run.
 COMMAND_SIGNAL = "steer"
+# The signal that tells a batch to begin no further item, and to hand the rest back.
+HALT = "halt"
 # For state that is kept in the broker. A field's stored name is its alias, if it has one. tests/formats pins them.
 STORED = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 

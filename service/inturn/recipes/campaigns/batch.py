@@ -2,6 +2,7 @@
 
 Only so many calls may begin between one record and the next. That bounds the repeats after a crash. With
 `at_most_once` the record comes first instead, and whatever it had allowed is skipped after a crash.
+A call that waits for a permit has not begun, so under limits that record comes once the permit is there.
 
 A batch that keeps losing its worker hands back the items that it may have begun, to go out as batches of one.
 The quarantine then finds the batch that kills workers, as it would any job, so only its one item fails.
@@ -9,6 +10,7 @@ The quarantine then finds the batch that kills workers, as it would any job, so 
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil
 from typing import Annotated, Any, NamedTuple, NoReturn
 
@@ -26,12 +28,10 @@ from inturn.runner.system import POLL_SECONDS, Permit, SystemJob, TimedOut, desc
 from inturn.wire.envelope import Outgoing, job_address, reply
 from inturn.wire.internal import Suspend
 from inturn.wire.permits import waiting_for
-from inturn.wire.recurring import STORED, batch_job
+from inturn.wire.recurring import HALT, STORED, batch_job
 
 log = structlog.get_logger()
 
-# To a batch: begin no further item, and hand the rest back.
-HALT = "halt"
 # From a batch: a provider asks for a wait until this time.
 SLOW = "slow"
 # From a batch, with its serial: it needs fewer tasks now, or it hands back these items early.
@@ -142,7 +142,14 @@ class BatchRunner:
         self._lost_runs = job.read(_RUNS, 0)
         self._calls: dict[int, list[int]] = {}
         """The places of the items in each call that is under way, by the first of them."""
+        self._waiting: set[int] = set()
+        """Those of the calls that have yet to pass the campaign's limits."""
         self._awaited: list[Permit] = []
+        self._reports_early = False
+        self._counts_runs = len(items) > 1 and not definition.at_most_once
+        # After one lost run, another counts against these items only if a call of theirs had begun.
+        self._counts_calls = self._counts_runs and bool(definition.limits and self._lost_runs)
+        self._claims_ahead = definition.at_most_once and not definition.limits
         self._sends: list[Outgoing] = []
         self._pacing = asyncio.Lock()
         self._closed = False
@@ -150,13 +157,13 @@ class BatchRunner:
         self._next_start = self._began = self._last_begun = self._recorded = self._loop.time()
         self._begun = 0
         self._is_long = len(items) > FEWEST_PER_TASK * spec.tasks * self._per_call
-        if definition.at_most_once:
+        if self._claims_ahead:
             self._window = min(spec.tasks, ceil(spec.rate * POLL_SECONDS / self._per_call)) if spec.rate else spec.tasks
         elif definition.batch:
             self._window = spec.tasks
         else:
             self._window = max(spec.tasks, (MAX_REPEATS - definition.concurrency) // SHARES)
-        self._allowed = 0 if definition.at_most_once else self._window
+        self._allowed = 0 if self._claims_ahead else self._window
 
     async def run(self) -> BatchResult:
         if self._lost_runs >= _SUSPECT_AFTER:
@@ -188,7 +195,7 @@ class BatchRunner:
         return self._result()
 
     async def _work(self) -> None:
-        if len(self._items) > 1 and not self._definition.at_most_once:
+        if self._counts_runs and not self._counts_calls:
             self._job.note(_RUNS, self._lost_runs + 1)
             await self._job.commit()
         async with asyncio.TaskGroup() as tasks:
@@ -213,6 +220,9 @@ class BatchRunner:
                 self._signal(f"{TASKS}.{self._spec.serial}", TaskCount(busy, self._share_free_at()))
             if self._sends or (self._changed and self._loop.time() - self._recorded >= _RECORD_EVERY_SECONDS):
                 await self._record()
+            if self._definition.abort_above and self._progress.failed and self._awaited:
+                # The coordinator learns of failures from the result, which must not wait for further permits.
+                self._reports_early |= self._loop.time() - self._last_begun > POLL_SECONDS
             if self._only_waits_for_permits():
                 self._free_slot()
 
@@ -229,7 +239,8 @@ class BatchRunner:
         self._calls.clear()
         self._allowed = 0
         self._note_progress()
-        self._job.forget([_RUNS])
+        if not self._lost_runs:
+            self._job.forget([_RUNS])
         reason = waiting_for(self._awaited[0].needs)
         until = None if self._spec.deadline is None else self._spec.deadline + 1
         self._job.suspend(Suspend("waiting", reason, until, signals=(HALT,)))
@@ -251,7 +262,7 @@ class BatchRunner:
                 items = [self._items[place]]
             self._calls[places[0]] = places
             if limited:
-                errors = await sender.send_within_limits(items, self._must_halt, self._awaited)
+                errors = await self._send_within_limits(sender, places[0], items)
             else:
                 errors = await sender.send(items)
             if errors is None:
@@ -265,6 +276,28 @@ class BatchRunner:
                     self._note_failure(place, error, sender)
             del self._calls[places[0]]
             self._changed = True
+
+    async def _send_within_limits(
+        self, sender: ItemSender, call: int, items: list[Item]
+    ) -> dict[int, BaseException] | None:
+        self._waiting.add(call)
+        errors = await sender.send_within_limits(items, self._must_halt, self._awaited, partial(self._begin, call))
+        self._waiting.discard(call)
+        if self._counts_calls and len(self._calls) - len(self._waiting) == 1 and not self._closed:
+            self._job.note(_RUNS, self._lost_runs)
+            self._job.commit()
+        return errors
+
+    async def _begin(self, call: int) -> bool:
+        """Whether a call that has its permit may begin."""
+        if self._is_stopped():
+            return False
+        self._waiting.discard(call)
+        if self._counts_calls:
+            self._job.note(_RUNS, self._lost_runs + 1)
+        if self._counts_calls or self._definition.at_most_once:
+            await self._record()
+        return not self._is_stopped()
 
     def _next_place(self) -> int:
         progress = self._progress
@@ -301,13 +334,16 @@ class BatchRunner:
         return 0 if self._progress.gave_back else len(self._items) - self._progress.next
 
     def _must_halt(self) -> bool:
+        is_overtime = self._is_long and self._last_begun - self._began > _OVERTIME_SECONDS
+        return is_overtime or self._reports_early or self._is_stopped()
+
+    def _is_stopped(self) -> bool:
         job, deadline = self._job, self._spec.deadline
         return (
             self._closed
             or HALT in job.signals
             or bool(self._progress.slowed_until)
             or job.cancelled
-            or (self._is_long and self._last_begun - self._began > _OVERTIME_SECONDS)
             or not job.may_begin()
             or (deadline is not None and job.clock() > deadline)
         )
@@ -346,7 +382,11 @@ class BatchRunner:
         progress = self._progress
         begun = [place for places in self._calls.values() for place in places]
         fields = _STORED_PROGRESS.dump_python(progress, mode="json")
-        if self._definition.at_most_once:
+        if self._definition.at_most_once and self._definition.limits:
+            waiting = [place for call, places in self._calls.items() if call in self._waiting for place in places]
+            fields["redo"] = sorted([*progress.redo, *waiting], reverse=True)
+            fields["skipped"] += len(begun) - len(waiting)
+        elif self._definition.at_most_once:
             # Calls take the items that were put back first.
             of_redo = min(self._allowed * self._per_call, len(progress.redo))
             of_rest = min(self._allowed * self._per_call - of_redo, self._unbegun())

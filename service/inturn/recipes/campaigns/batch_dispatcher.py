@@ -15,7 +15,6 @@ from inturn.recipes.campaigns.batch import (
     BATCH_SECONDS,
     FEWEST_PER_TASK,
     GIVE_BACK,
-    HALT,
     SHARES,
     SLOW,
     TASKS,
@@ -30,7 +29,7 @@ from inturn.recipes.campaigns.items import Item, read_items, write_items
 from inturn.recipes.messages import request, submission
 from inturn.runner.system import SystemJob
 from inturn.wire.campaign_run import CampaignRun, Child
-from inturn.wire.recurring import batch_job
+from inturn.wire.recurring import HALT, batch_job
 from inturn.wire.submission import INTERNAL
 from inturn.wire.times import format_instant
 
@@ -143,7 +142,12 @@ class BatchDispatcher(Dispatcher):
     def halt_children(self) -> None:
         if (now := self.job.clock()) - self._halted_at >= _HALT_EVERY_MS:
             self._halted_at = now
-            self.sends += [request(c.key, "signal", name=HALT) for c in self.run.children.values() if c.has_share]
+            self.sends += [request(c.key, "signal", name=HALT) for c in self._haltable()]
+
+    def _haltable(self) -> list[Child]:
+        """A batch that has given back its share may still have calls that wait for permits."""
+        limited = bool(self._definition.limits)
+        return [child for child in self.run.children.values() if child.has_share or (limited and not child.is_wait)]
 
     def stop_children(self) -> None:
         run = self.run
@@ -156,7 +160,7 @@ class BatchDispatcher(Dispatcher):
     def wake_times(self, now: int) -> list[int]:
         run = self.run
         is_held = run.paused or run.stop or run.slowed_until > now
-        if is_held and any(child.has_share for child in run.children.values()):
+        if is_held and self._haltable():
             return [now + _HALT_EVERY_MS]
         return run.shares_free_at if run.backlog else []
 

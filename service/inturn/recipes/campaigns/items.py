@@ -1,7 +1,7 @@
 """One call of a campaign's handler, and the dead letter of an item that is out of attempts."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
@@ -124,18 +124,22 @@ class ItemSender:
         self._traceback = ""
 
     async def send_within_limits(
-        self, items: list[Item], must_halt: Callable[[], bool], awaited: list[Permit]
+        self,
+        items: list[Item],
+        must_halt: Callable[[], bool],
+        awaited: list[Permit],
+        begin: Callable[[], Awaitable[bool]],
     ) -> dict[int, BaseException] | None:
         """As `send`, once the campaign's limits allow it. None if it had to halt before that.
 
-        Its permit is in `awaited` while it waits.
+        Its permit is in `awaited` while it waits. `begin` comes right before the call, and may still refuse it.
         """
         try:
             needs = self._needs_of(items)
         except Exception as error:
             return {item.position: Fail(f"It cannot take its limits. {error}") for item in items}
         if not needs:
-            return await self.send(items)
+            return await self.send(items) if await begin() else None
         permits, granted = self._job.permits, asyncio.Event()
         permit = permits.make(f"item.{items[0].position}", needs)
         try:
@@ -150,7 +154,7 @@ class ItemSender:
                                 await granted.wait()
                 finally:
                     awaited.remove(permit)
-            if not (permit.is_granted and self._job.may_begin()):
+            if not (permit.is_granted and await begin()):
                 return None
             permits.spend(permit)
             errors = await self.send(items)
@@ -271,11 +275,8 @@ def _secrets_of_item(definition: CampaignDefinition) -> tuple[tuple[str, ...], .
 def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
     async def retry(ctx: Context, item: Any, run: str, index: int, firing: dict[str, Any]) -> None:
         job = SystemJob(ctx)
-        if definition.at_most_once:
-            if job.read(_CLAIM, False) is not False:
-                raise Fail("Its worker vanished while it ran, so it may or may not have been sent.")
-            job.note(_CLAIM, None)
-            await job.commit()
+        if definition.at_most_once and job.read(_CLAIM, False) is not False:
+            raise Fail("Its worker vanished while it ran, so it may or may not have been sent.")
         sender = ItemSender(
             definition, job, run, StoredFiring.model_validate(firing | {"at": to_instant(firing["at"])})
         )
@@ -285,11 +286,16 @@ def retry_of_item(definition: CampaignDefinition) -> JobDefinition:
 
         def must_halt() -> bool:
             if not job.is_leaving and job.loop.time() >= patient_until:
-                job.forget([_CLAIM])
                 job.suspend(Suspend("waiting", waiting_for(awaited[0].needs)))
             return job.is_leaving
 
-        if (errors := await sender.send_within_limits(items, must_halt, awaited)) is None:
+        async def begin() -> bool:
+            if definition.at_most_once:
+                job.note(_CLAIM, None)
+                await job.commit()
+            return job.may_begin()
+
+        if (errors := await sender.send_within_limits(items, must_halt, awaited, begin)) is None:
             job.forget([_CLAIM])
             job.hand_over_if_leaving()
         if errors:
