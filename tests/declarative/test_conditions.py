@@ -171,6 +171,9 @@ TRUE = [
     "answer.absent.deeper | default(0) == 0",
     "answer.text == '{{ 1 }}'",
     "answer['a-b']",
+    "answer.error is not defined and answer.error is undefined and answer.error | default('') == ''",
+    "answer.code is defined and answer.code | default('') == '7'",
+    "(answer['a-b'] or answer.absent) and not (false and answer.code)",
     "answer.__class__ is undefined and answer.keys is undefined",
     "'code' in answer\n  and answer.code | lower not in ['1', '2']",
 ]
@@ -187,11 +190,21 @@ def test_an_expression_reads_data_and_nothing_else(source):
     [
         *("answer.absent", "answer.absent != 0", "not answer.absent", "answer.absent is not none", "answer.code"),
         *("answer.code > 5", "answer.text | int == 0", "answer.code * 9 == ''", "answer.items[2] == 1", "1 / 0 > 1"),
+        *("answer.code and true", "answer.code or true", "not answer.code", "not answer.error", "not answer.items"),
+        *("true if answer.code else false", "(true and answer.code) == '7'", "(answer.error or 1) == 1"),
     ],
 )
 def test_what_would_be_a_guess_fails(source):
     with pytest.raises(Fail, match="cannot be decided"):
         Condition("when", source).holds(ANSWER)
+
+
+@pytest.mark.parametrize("when", ["args.note is defined", "args.note | default('') != ''"])
+def test_an_optional_argument_that_is_left_out_counts_as_missing(load_text, when):
+    job = f'[jobs.j]\nargs.note.optional = true\n[[jobs.j.steps]]\nsleep = "1h"\nwhen = "{when}"'
+    with TestApp(load_text(f'name = "fleet"\npartitions = 1\n{job}')) as test:
+        assert test.submit("j", key="without").state == "succeeded"
+        assert test.submit("j", key="with", args={"note": "x"}).state == "waiting"
 
 
 MISTAKES = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import ChainableUndefined, StrictUndefined, TemplateSyntaxError, Undefined, nodes
+from jinja2.environment import TemplateExpression
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
@@ -25,6 +26,12 @@ _ALLOWED = (
     *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Neg, nodes.Pos),
 )
 _NEVER_TRUE_OR_FALSE = (nodes.List, nodes.Tuple, nodes.Concat, nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.Mod)
+_DECIDED_BY: dict[type[nodes.Node], tuple[str, tuple[str, ...]]] = {
+    nodes.And: ("and", ("left", "right")),
+    nodes.Or: ("or", ("left", "right")),
+    nodes.Not: ("not", ("node",)),
+    nodes.CondExpr: ("if", ("test",)),
+}
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 # How other languages spell it.
 _HINTS = {
@@ -71,6 +78,25 @@ def _number(value: Any) -> float:
     return float(value)
 
 
+def _is_missing(value: Any) -> bool:
+    """Null counts, as it does for `??` in a placeholder. An optional argument that was left out is null."""
+    return value is None or isinstance(value, Undefined)
+
+
+def _default(value: Any, fallback: Any = "", if_empty: bool = False) -> Any:
+    return fallback if _is_missing(value) or (if_empty and not value) else value
+
+
+def _boolean(value: Any, what: str) -> bool:
+    if isinstance(value, Undefined):
+        # This raises the error that names what is missing.
+        bool(value)
+    if type(value) is not bool:
+        # Whether "0", "false" or [] counts as true would be a guess.
+        raise TypeError(f"{what} is not true or false. Compare it with something")
+    return value
+
+
 def _refusing_missing(test: Any) -> Callable[..., bool]:
     """Otherwise a value that is not there would pass `is not none`."""
     return lambda value, *args: bool(value) if isinstance(value, Undefined) else test(value, *args)
@@ -78,7 +104,8 @@ def _refusing_missing(test: Any) -> Callable[..., bool]:
 
 _JINJA = _JsonEnvironment(undefined=_Missing, optimized=False)
 # Jinja's own make 0 of what they cannot read, which is often the code for success.
-_JINJA.filters |= {"int": _whole_number, "float": _number}
+_JINJA.filters |= {"int": _whole_number, "float": _number, "default": _default, "boolean": _boolean}
+_JINJA.tests |= {"defined": lambda value: not _is_missing(value), "undefined": _is_missing}
 _JINJA.tests |= {name: _refusing_missing(_JINJA.tests[name]) for name in TESTS if not name.endswith("defined")}
 
 
@@ -100,22 +127,29 @@ class Condition:
         if isinstance(tree, _NEVER_TRUE_OR_FALSE) or (isinstance(tree, nodes.Const) and type(tree.value) is not bool):
             raise ValueError("It is never true or false. Write a comparison, such as \"answer.state == 'done'\".")
         self.uses = [use for use in _uses(tree, False) if use.path != ("null",)]
-        self._evaluate = _JINJA.compile_expression(source, undefined_to_none=False)
+        self._evaluate = _compile(tree)
 
     def __str__(self) -> str:
         return self._written
 
     def holds(self, values: Values) -> bool:
         try:
-            result = self._evaluate(**values, null=None)
-            if isinstance(result, Undefined):
-                bool(result)
+            return _boolean(self._evaluate(**values, null=None), "its value")
         except Exception as error:
             raise Fail(f"{self} cannot be decided: {str(error)[:300].rstrip('.')}.".replace("?.", "?")) from None
-        if type(result) is not bool:
-            # Whether "0", "false" or [] counts as true would be a guess.
-            raise Fail(f"{self} cannot be decided: its value is not true or false. Compare it with something.")
-        return result
+
+
+def _compile(tree: nodes.Expr) -> TemplateExpression:
+    """As Jinja's `compile_expression`, but whatever is taken as true or false has to be one of them."""
+    assignment = nodes.Assign(nodes.Name("result", "store"), tree)
+    for node in list(assignment.find_all(tuple(_DECIDED_BY))):
+        word, operands = _DECIDED_BY[type(node)]
+        for operand in operands:
+            what = nodes.Const(f'a value given to "{word}"')
+            setattr(node, operand, nodes.Filter(getattr(node, operand), "boolean", [what], [], None, None))
+    template = nodes.Template([assignment])
+    template.set_lineno(1).set_environment(_JINJA)
+    return TemplateExpression(_JINJA.from_string(template), undefined_to_none=False)
 
 
 def _parse(source: str) -> nodes.Expr:
