@@ -154,3 +154,16 @@ def test_retry_tries_a_job_that_is_backing_off_now():
 def test_a_bad_priority_tenant_or_meta_is_refused_by_name(fields, error):
     with TestApp(shop()[0]) as test, pytest.raises(InvalidRequest, match=error):
         test.submit("bulk", key="k", **fields)
+
+
+def test_an_argument_that_is_left_out_gives_its_default_as_the_tenant():
+    app = App("shop", partitions=1)
+
+    @app.job(tenant_by="shop")
+    async def export(shop: str | None = "acme"): ...
+
+    with TestApp(app) as test:
+        given = [{}, {"shop": "other"}, {"shop": None}]
+        jobs = [test.submit(export, key=f"k{n}", args=args, delay="1h") for n, args in enumerate(given)]
+        assert [job.status().tenant for job in jobs] == ["acme", "other", None]
+        assert test.cancel_where(tenant="acme").count == 1

@@ -78,8 +78,10 @@ class JobDefinition:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """Of the arguments that its limits and its tag go by."""
+        """Of the arguments that its limits, its tag and its tenant go by."""
         paths = [*(limit.by for limit in self.limits), *paths_in(self.on)]
+        if self.tenant_by not in (None, "key"):
+            paths.append(self.tenant_by)
         return defaults_of(parameters_of(self.function), paths) if paths else {}
 
     @cached_property

@@ -16,7 +16,7 @@ class Policy:
     pause_on_failure: bool = False
     limits: tuple[Limit, ...] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Of the arguments that its limits and its tag go by."""
+    """Of the arguments that its limits, its tag and its tenant go by."""
     then: str | None = None
     """A job to submit with each outcome as its argument."""
     priority: Priority | None = None
@@ -33,6 +33,7 @@ class Policy:
     def with_defaults(self, key: str, job: Job) -> Job:
         tenant = job.tenant
         if tenant is None and self.tenant_by:
-            value = key if self.tenant_by == "key" else arguments_of(job).get(self.tenant_by)
+            default = self.defaults.get(self.tenant_by)
+            value = key if self.tenant_by == "key" else arguments_of(job).get(self.tenant_by, default)
             tenant = str(value)[:MAX_TENANT_BYTES] if isinstance(value, str | int) else None
         return job._replace(priority=job.priority or self.priority, tenant=tenant)
