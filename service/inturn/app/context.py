@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from inturn.app.children import ChildJob, R_co
 from inturn.app.collected import raise_if_collected
+from inturn.app.errors import Fail
 from inturn.app.key_state import KeyState, StateBacking, checked_name
 from inturn.app.limits import Held, checked_holds
 from inturn.wire.callbacks import Ticket
@@ -269,7 +270,13 @@ def as_step(definition: Any, function: Callable[..., Any]) -> Callable[..., Any]
     def call(*args: Any, **kwargs: Any) -> Any:
         raise_if_collected()
         context, step = running_job.get(), running_step.get()
-        if context is None or (step and step[0] != WHOLE_JOB):
+        is_nested = step and step[0] != WHOLE_JOB
+        if is_nested and definition.limits:
+            raise Fail(
+                f'Step "{definition.name}" has limits=, which cannot apply inside another step, a subscription or a '
+                "campaign. Await it in the body of a job, or move its limits to the step or campaign that calls it."
+            )
+        if context is None or is_nested:
             return function(*args, **kwargs)
         return context._run.step(definition, args, kwargs)
 
