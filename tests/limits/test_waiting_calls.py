@@ -1,5 +1,7 @@
 """A campaign's call that waits for a permit has not begun."""
 
+import asyncio
+
 import pytest
 
 from inturn import App, Fail, Page
@@ -69,3 +71,23 @@ def test_crashes_do_not_split_lists_that_only_waited():
             test.crash()
         assert test.wait(campaign.wait()).sent == 100
     assert {len(users) for users in calls} == {10}
+
+
+@pytest.mark.parametrize("rate", ["100/s", "20/m", "1/m"])
+def test_an_item_that_kills_its_worker_still_fails_alone(rate):
+    app, sent = App("school", partitions=1), set()
+    provider = app.limit("provider", rate=rate)
+
+    @app.campaign(source=lambda cursor, size, firing: Page(list(range(16))), limits=[provider], concurrency=16)
+    async def text(user: int):
+        if user == 5:
+            await asyncio.sleep(0.2)
+            test._harness.kill()
+            await asyncio.Event().wait()
+        sent.add(user)
+
+    with TestApp(app) as test:
+        status = test.run_campaign("text")
+        assert (status.sent, status.failed) == (15, 1)
+        assert test.crashes < 15
+    assert sent == set(range(16)) - {5}

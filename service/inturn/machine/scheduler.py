@@ -196,7 +196,9 @@ class LaneScheduler:
         if report.finish:
             self._finish(key, active, report.finish, now)
         elif report.suspend:
-            crashes = active.crashes * (report.suspend.state == "queued")
+            # A wait for a permit does not show that the job has got past what killed its worker.
+            awaits_permit = any(change.action == "await" for change in report.permits or ())
+            crashes = active.crashes * (report.suspend.state == "queued" or awaits_permit)
             self._suspend(key, active, report.suspend, crashes, now, report.permits or ())
 
     def lose_run(self, key: str, now: int) -> None:

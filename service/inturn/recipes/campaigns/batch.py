@@ -239,7 +239,7 @@ class BatchRunner:
         self._calls.clear()
         self._allowed = 0
         self._note_progress()
-        if not self._lost_runs:
+        if self._counts_runs and not self._lost_runs:
             self._job.forget([_RUNS])
         reason = waiting_for(self._awaited[0].needs)
         until = None if self._spec.deadline is None else self._spec.deadline + 1
