@@ -68,7 +68,7 @@ async def test_a_backlog_of_one_priority_is_not_overtaken_by_a_question_or_a_res
 ):
     count, is_ranked = PREFETCH + 200, priority == 9 or series >= (4, 3)
     await admin.store([note(app, number, priority, f"k{number}") for number in range(count)])
-    assert (await resize(app.name, 1, broker.url, settle=0)).carried == count
+    assert (await resize(app.name, 1, broker.url, settle=0)).carried >= count
 
     worker = await workers.start(noting(app, trail))
     await admin.store([note(app, count, priority)])

@@ -55,7 +55,9 @@ def described(app):
 def test_a_file_sets_what_the_python_api_can(load_text):
     app = load_text(EVERYTHING)
     job = app.jobs["ship"]
-    assert (app.partitions, job.timeout, job.expires, job.concurrency, job.rate) == (4, 3600, "2h", 5, 10)
+    (own,) = job.limits
+    assert (app.partitions, job.timeout, job.expires, own.concurrency) == (4, 3600, "2h", 5)
+    assert own.rate.most / own.rate.millis * 1000 == 10
     assert (job.on_failure, job.webhook, app.steps[0].retry.attempts) == ("pause", "audit", 7)
     assert job.arguments.check({"order-id": 12}) == {"order-id": "12", "speed": "slow"}
     with pytest.raises(InvalidRequest, match="speed"):

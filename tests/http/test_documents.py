@@ -90,6 +90,6 @@ async def test_generated_requests_get_only_the_documented_answers(app, workers, 
     finally:
         if run.returncode is None:
             run.kill()
-    print(output)
-    assert run.returncode == 0
+
+    assert run.returncode == 0, output
     assert int(re.search(r"(\d+) generated", output)[1]) > 100

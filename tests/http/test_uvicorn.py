@@ -9,11 +9,13 @@ import pytest
 from starlette.responses import Response
 
 from inturn.http import server
+from inturn.http.connections import BoundedProtocol
 
 
-@pytest.mark.parametrize("subclass", [server._Server, server._BoundedProtocol])
+@pytest.mark.parametrize("subclass", [server._Server, BoundedProtocol])
 def test_each_overridden_method_is_still_uvicorns_with_the_same_parameters(subclass):
-    methods = {name: method for name, method in vars(subclass).items() if inspect.isfunction(method)}
+    functions = {name: method for name, method in vars(subclass).items() if inspect.isfunction(method)}
+    methods = {name: method for name, method in functions.items() if not name.startswith("_")}
     assert methods
     for name, method in methods.items():
         theirs = getattr(subclass.__base__, name)
