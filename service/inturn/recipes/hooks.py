@@ -59,8 +59,10 @@ async def _in_thread(threads: Executor | None, call: Callable[[], object]) -> ob
     def guarded() -> object:
         try:
             return call()
-        except (StopIteration, SystemExit) as error:
-            # A future cannot carry the first, and the second would end the API.
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                raise
+            # A future cannot carry StopIteration, and the likes of SystemExit would end the API.
             raise RuntimeError(f"The hook's function raised {type(error).__name__}.") from error
 
     return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, guarded)

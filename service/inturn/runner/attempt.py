@@ -23,8 +23,6 @@ from inturn.wire.internal import Suspend
 
 Interruption = Literal["timeout", "stop", "evict", "force"]
 
-_ERRORS = (Exception, asyncio.CancelledError, SystemExit)
-
 running_attempt: ContextVar["Attempt | None"] = ContextVar("inturn_attempt", default=None)
 
 
@@ -85,7 +83,11 @@ class Attempt:
                 self._interruptible = task
                 self._start_timer()
                 self.value = await code()
-        except _ERRORS as error:
+        except BaseException as error:
+            # Closing raises a new GeneratorExit in each coroutine, so one that came from the code has more frames.
+            is_closed = isinstance(error, GeneratorExit) and not (error.__traceback__ and error.__traceback__.tb_next)
+            if is_closed or _is_collected(error, task):
+                raise
             self.error = error
             if isinstance(error, MemoryError):
                 shared.on_memory_error(error)
@@ -247,10 +249,20 @@ async def outlast_cancels(
 
 async def _as_value(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     """A task that raises SystemExit would stop the event loop."""
+    task = asyncio.current_task()
+    assert task is not None
     try:
         return await awaitable, None
-    except _ERRORS as error:
+    except BaseException as error:
+        if _is_collected(error, task):
+            raise
         return None, error
+
+
+def _is_collected(error: BaseException, task: asyncio.Task[Any]) -> bool:
+    """Whether it comes from destroying the task's coroutine, which happens outside the task."""
+    is_ordinary = isinstance(error, Exception | asyncio.CancelledError | SystemExit)
+    return not is_ordinary and asyncio.current_task(task.get_loop()) is not task
 
 
 def next_attempt(

@@ -454,9 +454,10 @@ class Execution:
                 return
             try:
                 value = await self._code(arguments)
-            except GeneratorExit:
-                raise
             except BaseException as error:
+                # Within its own task, this coroutine is not being destroyed: the job's code raised that.
+                if isinstance(error, GeneratorExit) and asyncio.current_task(self.shared.loop) is not self.task:
+                    raise
                 if isinstance(error, MemoryError):
                     self.shared.on_memory_error(error)
                 self._code_ended(None, error)
