@@ -14,7 +14,7 @@ from inturn import App, Context, Fail, Firing, InvalidRequest, Page, Retry
 from inturn.app.codecs import Arguments
 from inturn.testing import TestApp
 from inturn.wire.envelope import Message
-from inturn.wire.masking import hide_arguments, hide_in_body, hide_urls
+from inturn.wire.masking import hide_arguments, hide_in_body, hide_in_text, hide_urls
 from inturn.wire.recurring import packed_arguments
 from inturn.wire.values.packing import MASK, pack_arguments
 from tests.support.signals import eventually
@@ -254,3 +254,8 @@ def test_a_campaigns_plain_rows_are_masked_by_its_handlers_annotation(password):
         test.advance("1s")
         assert "hush" not in str(test.dead_letters)
         assert MASK in [failure.item for failure in test.failures("reset").failures]
+
+
+def test_a_secret_is_masked_where_json_escaped_it_to_ascii():
+    secret = 'hush"é\\b'
+    assert hide_in_text(f"refused {json.dumps(secret)}", [secret]) == f'refused "{MASK}"'

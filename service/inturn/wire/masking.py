@@ -1,5 +1,6 @@
 """Arguments, bodies and text to show: with no secret values, and no credentials or query values in URLs."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -134,4 +135,4 @@ def _hide_at(data: Any, paths: Collection[SecretPath]) -> Any:
 def _forms_of(secret: str) -> tuple[str, ...]:
     raw = secret.encode(errors="backslashreplace")
     escaped = repr(secret)[1:-1], repr(raw)[2:-1], write_json(raw.decode()).decode()[1:-1]
-    return secret, quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped
+    return secret, quote(raw), quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1], *escaped
