@@ -187,6 +187,7 @@ async def test_the_doctor_names_a_missing_exchange_a_stale_binding_a_policy_and_
     assert f'still bound to "{exchange}" with "refund"' in await said()
     await workers.stop(worker)
     assert f'No running worker reads "{queue}"' in await said()
+    assert "delete_queue" not in str((await examine(client, broker.management_url)).findings)
     policy = {queue: {"policy": "short", "effective_policy_definition": {"max-length": 5}}}
     assert queue in harmful_policies(policy, subscribed.names, 2)[0].message
 

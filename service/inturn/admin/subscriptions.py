@@ -29,6 +29,9 @@ async def check_subscriptions(
         elif queue not in wanted:
             message = f'No running worker reads "{queue}", which holds {depths[queue].ready:,} messages.'
             remedy = f"If the subscription is gone for good, run `rabbitmqctl delete_queue -p {admin.vhost} {queue}`."
+            if not workers:
+                # Only a running worker can tell which subscriptions the app still has.
+                remedy = "Start a worker."
             findings.append(warning(_CHECK, message, remedy))
         elif management:
             findings += _compare(queue, wanted[queue], await management.sources(queue))
