@@ -9,7 +9,7 @@ import pytest
 
 from inturn import App, Client, Context, SyncClient
 from inturn.admin.doctor import examine
-from inturn.broker import Dialer, declare
+from inturn.broker import BrokerRefused, Dialer, declare
 from inturn.client.errors import SubmitTimeout
 from inturn.dev.broker import EmbeddedBroker
 from inturn.http import create_api
@@ -194,3 +194,21 @@ async def test_a_plan_that_is_too_small_is_named_as_the_broker_names_it(hosted, 
         await link.close()
     assert "other settings" not in str(raised.value)
     assert len(refusals) == (limit == "max-connections")
+
+
+async def test_a_new_client_is_told_that_a_queue_may_be_full(hosted, app, client):
+    await client.submit(**note("a"))
+    definition = {"max-length": 1, "overflow": "reject-publish"}
+    policy = {"pattern": f"^{app.name}", "apply-to": "queues", "definition": definition}
+    hosted.api.put(path("policies", "/", app.name), policy)
+
+    async def is_full():
+        try:
+            await client.submit(**note("a"))
+        except BrokerRefused:
+            return True
+
+    await eventually(is_full)
+    async with Client(app.name, hosted.url, timeout=1) as newcomer:
+        with pytest.raises(SubmitTimeout, match="may be full"):
+            await newcomer.submit(**note("b"))

@@ -33,9 +33,16 @@ class Publisher:
         self._opening: asyncio.Task[None] | None = None
         self._proven: set[_Route] = set()
         self._held: dict[_Route, list[int]] = {}
+        self._was_rejected = False
 
     @property
     def obstacle(self) -> str:
+        if self._was_rejected and not self._session.obstacle:
+            # The broker rejects a channel's first message alike for both causes.
+            return (
+                "The broker keeps rejecting messages. A queue may be full, if a policy limits its length, "
+                "or may have no leader."
+            )
         return self._session.obstacle or "The broker is not confirming messages; a queue may have no leader."
 
     def send(self, message: Message, on_settled: OnSettled) -> int:
@@ -76,7 +83,8 @@ class Publisher:
             channel.publish(message, partial(self._settle_first, channel, route, token))
 
     def _settle_first(self, channel: Channel, route: _Route, token: int, result: PublishResult) -> None:
-        if result is PublishResult.REJECTED:
+        self._was_rejected = result is PublishResult.REJECTED
+        if self._was_rejected:
             self._held[route].insert(0, token)
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._release_held, channel, route)
             return
@@ -128,7 +136,7 @@ class Publisher:
 
     def _lose(self, lost: list[BrokerError], error: BrokerError) -> None:
         lost.append(error)
-        self._channel = None
+        self._channel, self._was_rejected = None, False
         if isinstance(error, MessageTooLarge):
             self._fail_larger_than(error.limit)
         elif isinstance(error, BrokerRefused):
