@@ -1,6 +1,11 @@
+import asyncio
+from contextvars import Context
+from types import SimpleNamespace
+
 import pytest
 
 from inturn import App, JobFailed, Page, Retry
+from inturn.processes.executor_threads import ThreadCall
 from inturn.testing import TestApp
 
 ONCE = Retry(attempts=1)
@@ -65,3 +70,11 @@ def test_any_exception_fails_a_campaigns_item_or_source(kind, in_thread, part):
     with TestApp(app) as test:
         run = test.run_campaign("send")
         assert kind.__name__ in (run.error if part == "source" else test.failures("send").to_csv())
+
+
+async def test_a_generator_exit_in_a_jobs_own_thread_reaches_its_waiter_as_an_error():
+    loop = asyncio.get_running_loop()
+    call = ThreadCall(SimpleNamespace(loop=loop, empty_variables=Context(), in_threads={}), None, None)
+    call.follow(loop.run_in_executor(None, raising(GeneratorExit, in_thread=True)))
+    with pytest.raises(RuntimeError, match="GeneratorExit"):
+        await call
