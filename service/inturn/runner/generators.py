@@ -96,12 +96,12 @@ class Generators:
         """The variables of a function live on in a traceback. A generator that other jobs can reach stays open."""
         for _ in range(_MAX_CAUSES if self._unfinished() else 0):
             if error:
-                traceback.clear_frames(error.__traceback__)
+                for frame, _ in traceback.walk_tb(error.__traceback__):
+                    _clear(frame)
                 error = error.__cause__ or error.__context__
         if self._unfinished():
             for holder in [each for each in gc.get_referrers(*self._unfinished()) if isinstance(each, FrameType)]:
-                with contextlib.suppress(RuntimeError):
-                    holder.clear()
+                _clear(holder)
         if self._unfinished():
             gc.collect()
 
@@ -144,6 +144,14 @@ def watched(execution_of_plain_code: "Callable[[], Execution | None]") -> Iterat
     finally:
         if sys.get_asyncgen_hooks().finalizer is finalize:
             sys.set_asyncgen_hooks(*loops)
+
+
+def _clear(frame: FrameType) -> None:
+    """One that is still running is left as it is."""
+    with contextlib.suppress(RuntimeError):
+        frame.clear()
+        # Up to Python 3.12 a frame keeps a copy of its variables once they have been read. Reading renews the copy.
+        _ = frame.f_locals
 
 
 def _runs(loop: asyncio.AbstractEventLoop) -> bool:
