@@ -72,7 +72,11 @@ async def test_a_toml_apps_limits_hold_and_show_everywhere(
         "first",
         "second",
     ]
-    assert "start one with --tag site-fra" in (await run_beside("status")).out
+
+    async def names_the_missing_tag():
+        return "start one with --tag site-fra" in (await run_beside("status")).out
+
+    await eventually(names_the_missing_tag)
     api = create_api(loaded, broker.url, token="t" * 32)
     async with (
         api.router.lifespan_context(api),

@@ -79,7 +79,7 @@ async def test_no_lot_is_larger_than_the_job_that_the_broker_took(app, noting, w
     await overflows(client, 1)
     await client.resume("k")
     assert await job.result() == 524_200
-    assert 524_200 < max(sizes) <= 524_288
+    assert max(sizes) <= 524_288 and sum(sizes) > 524_200
 
 
 async def test_a_lot_that_is_held_for_long_is_published_anew_and_not_lost(

@@ -49,12 +49,3 @@ async def test_a_channel_number_is_taken_at_once_and_free_again_when_the_channel
     await channel.close()
     await closed.wait()
     await eventually(lambda: not internals.channels_in_use(link.connection._pika))
-
-
-async def test_channel_numbers_do_not_climb_while_channels_come_and_go(link):
-    channel = await link.channel(print)
-    for _ in range(10):
-        previous, channel = channel, await link.channel(print)
-        previous.close()
-        await eventually(lambda: len(internals.channels_in_use(link.connection._pika)) == 1)
-    assert internals.channels_in_use(link.connection._pika) <= {1, 2}

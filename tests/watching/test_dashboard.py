@@ -130,7 +130,7 @@ async def test_an_operator_finds_a_stuck_key_and_gets_it_going(page, open_dashbo
 
     await card(page, "Stuck keys").get_by_role("link", name=MARKUP_KEY).click()
     await expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP_KEY)
-    await expect(page.get_by_role("main")).to_contain_text('Job "first" (upgrade) holds the key and is retrying.')
+    await expect(page.get_by_role("main")).to_contain_text('Job "first" (upgrade) holds the key and is retrying')
     await expect(card(page, "Now").get_by_label("Steps")).to_contain_text(re.compile("drain done.*flash retrying"))
     await expect(card(page, "Now")).to_contain_text(MARKUP_ERROR)
     assert await page.locator("main img, main script, .error b").count() == 0

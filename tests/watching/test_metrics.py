@@ -100,6 +100,7 @@ async def test_metrics_count_what_happened_and_cover_what_the_alerts_and_grafana
     )
     assert set(labels) <= {label for sample in samples for label in sample.labels}
     documented = set(re.findall(r"`(inturn_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    documented -= {"inturn_worker_runners", "inturn_runner_deaths_total"}  # Only a worker with runners has these.
     assert documented == {re.sub(r"_(bucket|count|sum)$", "", name) for name in exported if "_created" not in name}
 
 
