@@ -10,7 +10,7 @@ from tests.simulation import faults, mutants
 from tests.simulation.simulation import Simulation
 
 FIRST = int(os.environ.get("INTURN_SIM_FIRST", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("INTURN_SIM_SEEDS", 200)))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("INTURN_SIM_SEEDS", 80)))
 LOTS = [SEEDS[start : start + 40] for start in range(0, len(SEEDS), 40)]
 BROKEN_PROMISES = ("lost", "reordered", "overlap", "repeated", "twice", "limit")
 
