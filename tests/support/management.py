@@ -14,9 +14,9 @@ def path(*segments):
 
 class Management:
     def __init__(self, url):
-        # No reuse: the broker closes an idle connection just when httpx would still pick it.
-        fresh = httpx.Limits(max_keepalive_connections=0)
-        self.http = httpx.Client(base_url=f"{url.rstrip('/')}/api/", timeout=60, trust_env=False, limits=fresh)
+        # No connection is ever idle: the broker, or another thread's request, would close it just as httpx picks it.
+        once = {"Connection": "close"}
+        self.http = httpx.Client(base_url=f"{url.rstrip('/')}/api/", timeout=60, trust_env=False, headers=once)
 
     def __enter__(self):
         return self
