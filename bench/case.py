@@ -14,7 +14,14 @@ class Column(NamedTuple):
 
 
 class Ratio(NamedTuple):
-    """inturn's headline figure is at least `factor` times that of the best peer in a group."""
+    """inturn's headline figure is at least `factor` times that of the best peer in a group, or of a named peer."""
+
+    factor: float
+    group: str
+
+
+class AtMostTimes(NamedTuple):
+    """inturn's headline figure, a cost, is at most `factor` times that of the best peer in a group."""
 
     factor: float
     group: str
@@ -32,7 +39,7 @@ class AtLeast(NamedTuple):
     least: float
 
 
-Target = Ratio | Limit | AtLeast
+Target = Ratio | AtMostTimes | Limit | AtLeast
 
 
 @dataclass(frozen=True)
@@ -48,3 +55,14 @@ class Case:
 
 
 RSS = Column("rss_mb", "Worker peak RSS, MB")
+FAULTLESS = (Limit("order_faults", 0), Limit("unfinished", 0))
+ROLE_NAMES = {"engine": "Engine", "runner": "Runner", "api": "API", "server": "Broker", "producer": "Producer"}
+
+
+def cpu_columns(*roles: str, side: str = "", words: str = "") -> tuple[Column, ...]:
+    """Processor time for each job. `side` and `words` tell apart the sides of a case that measures twice."""
+    return tuple(Column(f"{side}{role}_us", f"{words}{ROLE_NAMES[role]} CPU, µs/job") for role in roles)
+
+
+def prefixed(side: str, figures: Figures) -> Figures:
+    return {f"{side}_{name}": value for name, value in figures.items()}

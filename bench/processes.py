@@ -33,6 +33,19 @@ class Child:
             time.sleep(POLL_SECONDS)
         return True
 
+    def output(self, seconds: float) -> str:
+        """What it printed, once it has ended well."""
+        try:
+            if self._process.wait(seconds):
+                self.check()
+        except subprocess.TimeoutExpired:
+            raise self.failure(f"did not end in {seconds:g} s") from None
+        return self.log.read_text(errors="replace")
+
+    def check_not_failed(self) -> None:
+        if self._process.poll():
+            self.check()
+
     def check(self) -> None:
         if self._process.poll() is not None:
             raise self.failure(f"exited with status {self._process.returncode}")

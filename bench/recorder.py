@@ -8,6 +8,7 @@ assert _spec and _spec.loader
 _recorder = module_from_spec(_spec)
 _spec.loader.exec_module(_recorder)
 
+ROW = _recorder.ROW
 FLEET_STEPS = _recorder.FLEET_STEPS
 instant_step = _recorder.instant_step
 device_step = _recorder.device_step

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.case import AtLeast, Case, Column, Limit, Target
+from bench.case import AtLeast, AtMostTimes, Case, Column, Limit, Target
 from bench.contenders import CONTENDERS, PRODUCT
 
 Result = dict[str, Any]  # one case: how it was run, and an entry for each contender
@@ -14,7 +14,7 @@ Entry = dict[str, Any]  # one contender: its description, its runs and its failu
 
 
 def values(entry: Entry, figure: str) -> list[float]:
-    return [run[figure] for run in entry["runs"]]
+    return [run[figure] for run in entry["runs"] if figure in run]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -23,7 +23,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def cell(entry: Entry, column: Column, with_range: bool) -> str:
     if not (seen := values(entry, column.figure)):
-        return "failed"
+        return "not measured" if entry["runs"] else "failed"
     middle, low, high = (f"{value:,.{column.decimals}f}" for value in (median(seen), min(seen), max(seen)))
     # A fault in one run must not hide behind a median of none.
     return f"{middle} ({low} to {high})" if low != high and (with_range or not median(seen)) else middle
@@ -52,13 +52,14 @@ def verdict(case: Case, target: Target, product: Entry, entries: list[Entry]) ->
         words, met = ("at most", value <= bound) if isinstance(target, Limit) else ("at least", value >= bound)
         wanted, measured = f"{column.heading}: {words} {bound:,g}", f"{value:,.{column.decimals}f}"
     else:
-        wanted, figure = f"{target.factor:g}x {target.group}", case.columns[0].figure
-        peers = [entry for entry in entries if entry["group"] == target.group and entry["runs"]]
+        is_cost, figure = isinstance(target, AtMostTimes), case.columns[0].figure
+        wanted = f"{'At most ' * is_cost}{target.factor:g}x {target.group}"
+        peers = [entry for entry in entries if target.group in (entry["group"], entry["label"]) and entry["runs"]]
         if not peers:
             return [wanted, "no such peer in this run", "not judged"]
-        best = max(peers, key=lambda entry: median(values(entry, figure)))
+        best = (min if is_cost else max)(peers, key=lambda entry: median(values(entry, figure)))
         ratio = median(values(product, figure)) / median(values(best, figure))
-        measured, met = f"{ratio:.2f}x {best['label']}", ratio >= target.factor
+        measured, met = f"{ratio:.2f}x {best['label']}", ratio <= target.factor if is_cost else ratio >= target.factor
     return [wanted, measured, "met" if met and not product["failures"] else "**missed**"]
 
 

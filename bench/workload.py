@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from bench.recorder import FLEET_STEPS
 
 DUE_PER_SECOND = 1000
+WARM_UP_KEYS = 100  # enough to reach each of inturn's partitions
 
 
 class Job(NamedTuple):
@@ -23,6 +24,7 @@ class Workload:
     jobs_per_key: int
     order: Literal["round-robin", "key by key", "shuffled"] = "round-robin"
     first_due: float | None = None
+    rate: float | None = None  # submits a second, if not as many as possible
 
     @property
     def size(self) -> int:
@@ -34,6 +36,10 @@ class Workload:
 
     def due(self, key: int) -> float | None:
         return None if self.first_due is None else self.first_due + key / DUE_PER_SECOND
+
+    def warm_up(self) -> list[Job]:
+        """Jobs that show a worker to be ready. Their keys are below 0, and they are not measured."""
+        return [Job(self.job, -1 - key, 0) for key in range(WARM_UP_KEYS)]
 
     def jobs(self) -> list[Job]:
         keys = list(range(self.keys))

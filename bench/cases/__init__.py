@@ -8,6 +8,7 @@ from bench.cases import (
     campaigns,
     costs,
     delays,
+    end_to_end,
     endurance,
     history,
     http,
@@ -19,12 +20,15 @@ from bench.cases import (
     schedules,
     scheduling,
     startup,
+    threads,
     workflows,
 )
 
 TOPICS = (
+    end_to_end,
     peers,
     jobs,
+    threads,
     scheduling,
     limits,
     replay,

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from bench.case import RSS, Case, Column, Limit, Ratio
+from bench.case import FAULTLESS, RSS, Case, Column, Limit, Ratio, cpu_columns
 from bench.contenders import FLOOR, ORDERED, PRODUCT, TASK_QUEUE
 from bench.processes import RunFailed
 from bench.trial import Figures, Trial
@@ -23,16 +23,9 @@ def work_off(workload: Workload, trial: Trial) -> Figures:
     workload = trial.sized(workload)
     trial.produce("fill", workload)
     with trial.worker(workload) as worker:
-        steps, cost = worker.watch(trial.cap)
-    jobs = len(steps) / workload.steps_per_job  # a job cut off by the cap counts for the steps it ran
-    return cost | {
-        "given": workload.size,
-        "finished": jobs,
-        "unfinished": workload.size - jobs,
-        "rate": jobs / cost["seconds"],
-        "worker_us": cost["worker_cpu"] / jobs * 1e6,
-        "server_us": cost["server_cpu"] / jobs * 1e6,
-    }
+        worker.wait_for(1)
+        watched = worker.watch(trial.cap)
+    return watched.since(watched.steps[0].began)
 
 
 def submit(trial: Trial) -> Figures:
@@ -58,17 +51,15 @@ def delay(trial: Trial) -> Figures:
         trial.produce("fill", workload, timeout=lead)
         if time.time() > first_due:
             raise RunFailed(f"Submitting took more than {lead:.0f} s, so it would have counted as lateness.")
-        steps, cost = worker.watch(cap, start_within=first_due - time.time() + PEER_DELAY_CAP)
-    began, stopped = {step.key: step.began for step in steps}, steps[0].began + cost["seconds"]
+        worker.wait_for(1, first_due - time.time() + PEER_DELAY_CAP)
+        watched = worker.watch(cap)
+    began, stopped = {step.key: step.began for step in watched.steps}, watched.ended
     dues = {key: workload.due(key) or 0 for key in range(workload.keys)}
     # A job that was due but had not run by the cap is at least that late.
     late_ms = sorted(
         (began.get(key, stopped) - due) * 1000 for key, due in dues.items() if key in began or due < stopped
     )
-    return cost | {
-        "given": workload.size,
-        "finished": len(steps),
-        "unfinished": workload.size - len(steps),
+    return watched.since(watched.steps[0].began) | {
         "early": sum(late < -CLOCK_GRAIN_MS for late in late_ms),
         "p50_ms": percentile(late_ms, 50),
         "p99_ms": percentile(late_ms, 99),
@@ -78,11 +69,9 @@ def delay(trial: Trial) -> Figures:
 WORK_COLUMNS = (
     Column("rate", "Jobs/s"),
     Column("order_faults", "Order faults"),
-    Column("worker_us", "Worker CPU, µs/job"),
-    Column("server_us", "Broker CPU, µs/job"),
+    *cpu_columns("engine", "runner", "server"),
     RSS,
 )
-FAULTLESS = (Limit("order_faults", 0), Limit("unfinished", 0))
 
 CASES = (
     Case(

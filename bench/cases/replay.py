@@ -5,14 +5,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from bench.case import Case, Column, Limit
+from bench.case import AtLeast, Case, Column, Limit, cpu_columns, prefixed
 from bench.cases.costs import drain
 from bench.cases.peers import DRAIN, FLEET
 from bench.lab import Lab, in_lab
 from bench.processes import RunFailed, cpu_seconds, output_of
 from bench.trial import BASELINE, CHECKOUT, SOURCE_FOLDERS, Figures, Trial
+from bench.workload import Workload
 
 WORKLOADS = {"drain": DRAIN, "fleet": FLEET}
+ONE_KEY = Workload("instant", keys=1, jobs_per_key=3_000)
 
 _pairs = itertools.count()
 
@@ -60,10 +62,22 @@ def from_source(trial: Trial, source: Path) -> Trial:
     return trial
 
 
-def against_baseline(trial: Trial) -> Figures:
+def both_commits(trial: Trial) -> list[tuple[str, Trial]]:
     sides = [("before", from_source(trial, check_out(trial))), ("now", from_source(trial, CHECKOUT))]
     if next(_pairs) % 2:
         sides.reverse()  # whichever goes second finds a broker that is still writing
+    return sides
+
+
+def one_key(trial: Trial) -> Figures:
+    figures: Figures = {}
+    for side, its_trial in both_commits(trial):
+        figures |= prefixed(side, drain(its_trial, side, ONE_KEY))
+    return figures | {"ratio": figures["now_rate"] / figures["before_rate"]}
+
+
+def against_baseline(trial: Trial) -> Figures:
+    sides = both_commits(trial)
     figures: Figures = {}
     for name, workload in WORKLOADS.items():
         for side, its_trial in sides:
@@ -87,6 +101,21 @@ CASES = (
         ),
         (Limit("ratio", 12), Limit("cpu_ratio", 12)),
         method="A round is a step and a `ctx.sleep` of 1 ms. The short loop is the mean of ten.",
+    ),
+    Case(
+        "one-key",
+        "3,000 queued jobs on one key, against an earlier commit",
+        one_key,
+        (
+            Column("ratio", "Times the earlier jobs/s", 2),
+            Column("now_rate", "Jobs/s"),
+            Column("before_rate", "Jobs/s before"),
+            *cpu_columns("engine", "runner", "server", side="now_"),
+            Column("before_worker_us", "Before: Worker CPU, µs/job"),
+            *cpu_columns("server", side="before_", words="Before: "),
+        ),
+        (AtLeast("ratio", 2),),
+        method=f"Each run is a pair, in alternating order. The commit is {BASELINE}, or that of `--baseline`.",
     ),
     Case(
         "baseline",

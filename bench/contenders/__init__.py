@@ -2,7 +2,9 @@
 
 A peer's module defines the jobs `instant` and `upgrade` from `bench.recorder`. Each module has two functions,
 plain or async, that take an iterator of jobs: `fill` queues them in order by the fastest means, and
-`submit` uses the contender's own client and returns once all are confirmed.
+`submit` uses the contender's own client and returns once all are confirmed. Some cases also need `submit_singly`
+(a call for each job), `post` (an HTTP call for each) or `call` (an HTTP call that waits for the job).
+A module's `prepare`, if it has one, is called once before the first job.
 """
 
 from collections import defaultdict
@@ -12,6 +14,7 @@ PRODUCT = "product"
 TASK_QUEUE = "the fastest task queue"
 ORDERED = "the fastest peer that keeps order"
 FLOOR = "the bare consumer"
+RESTATE = "Restate"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Contender:
     settings: str
     worker: dict[str, str]  # for each case it takes part in, the worker's command
     server: str = "rabbitmq"
+    api: str = ""  # the command of its HTTP API, unless its server is that too
     url_variable: str = "BENCH_URL"
     cap: float = 8  # seconds; a run that lasts longer is rated on what it has finished
     max_backlog: int | None = None  # for a peer that would take minutes to accept the whole workload
@@ -40,7 +44,7 @@ def always(command: str) -> dict[str, str]:
     return dict.fromkeys(("drain", "fleet", "submit"), command)
 
 
-INTURN = "{python} -m inturn worker inturn.loadtest.app:app"
+INTURN = "{python} -m inturn worker {app}"
 CELERY = "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
 DRAMATIQ = "{python} -m gevent.monkey --module dramatiq {module} --processes 1 --skip-logging"
 TASKIQ = "{python} -m taskiq worker {module}:broker --workers 1 --log-level ERROR --no-parse"
@@ -54,6 +58,7 @@ CONTENDERS = (
         durability="Quorum queues; each step recorded",
         settings="Defaults. Submits with `submit_many`, 5,000 at a time.",
         worker=defaultdict(lambda: INTURN),
+        api="{python} -m inturn api {app}",
         url_variable="INTURN_URL",
         cap=120,
     ),
@@ -82,6 +87,7 @@ CONTENDERS = (
         worker=always(f"env dramatiq_queue_prefetch=1000 {DRAMATIQ} --threads 8")
         | {
             "fleet": f"{DRAMATIQ} --threads 1000",
+            "steady": f"{DRAMATIQ} --threads 8",
             "delay": f"env dramatiq_delay_queue_prefetch=65535 dramatiq_worker_timeout=10 {DRAMATIQ} -t 16",
         },
     ),

@@ -12,7 +12,8 @@ import uvloop
 from aio_pika.abc import AbstractIncomingMessage, AbstractQueue
 
 from bench import recorder
-from bench.contenders.sending import from_tasks, publish_backlog
+from bench.contenders.backlog import publish_backlog
+from bench.contenders.sending import from_tasks
 from bench.workload import Job
 
 URL = os.environ["BENCH_URL"]

@@ -9,7 +9,8 @@ from celery import Celery
 from kombu.serialization import dumps, register
 
 from bench import recorder
-from bench.contenders.sending import from_threads, publish_backlog
+from bench.contenders.backlog import publish_backlog
+from bench.contenders.sending import from_threads
 from bench.workload import Job
 
 URL = os.environ["BENCH_URL"]

@@ -9,7 +9,8 @@ from dramatiq.common import dq_name
 from dramatiq.middleware import Retries
 
 from bench import recorder
-from bench.contenders.sending import from_threads, publish_backlog
+from bench.contenders.backlog import publish_backlog
+from bench.contenders.sending import from_threads
 from bench.workload import Job
 
 URL = os.environ["BENCH_URL"]
@@ -50,3 +51,6 @@ def submit(jobs: Iterator[Job]) -> None:
 
     broker.declare_queue("default", ensure=True)
     from_threads(jobs, connect)
+
+
+submit_singly = submit

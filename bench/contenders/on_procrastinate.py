@@ -24,9 +24,13 @@ async def upgrade(key: int, place: int) -> None:
         await recorder.device_step(key, place, step)
 
 
-async def submit(jobs: Iterator[Job]) -> None:
+async def prepare() -> None:
     async with app.open_async():
         await app.schema_manager.apply_schema_async()
+
+
+async def submit(jobs: Iterator[Job]) -> None:
+    async with app.open_async():
         # `batch_defer` gives a whole batch one lock; the job manager takes a lock for each job.
         while batch := [
             app.tasks[job.name].configure(lock=str(job.key)).make_new_job(key=job.key, place=job.place)

@@ -8,7 +8,8 @@ from taskiq.serializers import ORJSONSerializer
 from taskiq_aio_pika import AioPikaBroker
 
 from bench import recorder
-from bench.contenders.sending import from_tasks, publish_backlog
+from bench.contenders.backlog import publish_backlog
+from bench.contenders.sending import from_tasks
 from bench.workload import Job
 
 URL = os.environ["BENCH_URL"]

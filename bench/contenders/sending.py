@@ -1,39 +1,16 @@
-"""Ways to send many jobs, shared by the peers."""
+"""Ways to send many jobs, shared by the contenders. Standard library only."""
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-
-import amqp
-from yarl import URL
+from itertools import groupby
 
 from bench.workload import Job
 
 THREADS = 32
 IN_FLIGHT = 500
-
-
-def publish_backlog(url: str, queue: str, messages: Iterable[amqp.Message]) -> None:
-    """Queue messages that a peer's own code has encoded, without waiting for a confirm after each."""
-    parts = URL(url)
-    with amqp.Connection(
-        f"{parts.host}:{parts.port}", parts.user, parts.password, virtual_host=parts.name
-    ) as connection:
-        channel, sent, confirmed = connection.channel(), 0, 0
-
-        def on_confirm(tag: int, multiple: bool) -> None:
-            nonlocal confirmed
-            confirmed = max(confirmed, tag)
-
-        channel.events["basic_ack"].add(on_confirm)
-        channel.confirm_select()
-        for message in messages:
-            message.properties["delivery_mode"] = 2
-            channel.basic_publish(message, routing_key=queue)
-            sent += 1
-        while confirmed < sent:
-            connection.drain_events(timeout=60)
 
 
 def from_threads(jobs: Iterator[Job], connect: Callable[[], Callable[[Job], object]]) -> None:
@@ -57,3 +34,17 @@ async def from_tasks(jobs: Iterator[Job], send: Callable[[Job], Awaitable[object
             await send(job)
 
     await asyncio.gather(*(send_all() for _ in range(in_flight)))
+
+
+async def in_key_order(jobs: Iterator[Job], senders: Sequence[Callable[[Job], Awaitable[object]]]) -> None:
+    """The senders work side by side, but a job is sent only once its key's previous job is confirmed."""
+    turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+    stretches = (list(stretch) for _, stretch in groupby(jobs, lambda job: job.key))
+
+    async def send_all(send: Callable[[Job], Awaitable[object]]) -> None:
+        for stretch in stretches:
+            async with turns[stretch[0].key]:
+                for job in stretch:
+                    await send(job)
+
+    await asyncio.gather(*map(send_all, senders))
