@@ -10,12 +10,9 @@ from typing import Any
 import orjson
 import uvloop
 
-# structlog loads rich if it can, for tracebacks of a kind that inturn never prints. That would add 5 MB to each runner.
-_hides_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
-import structlog
+from inturn.wire.lazy_log import import_structlog_without_rich, log
 
-if _hides_rich:
-    del sys.modules["rich"]
+import_structlog_without_rich()
 
 from inturn.app.app import App
 from inturn.loading import LoadError, load_app
@@ -24,8 +21,6 @@ from inturn.processes.pipe import RunnerSpec
 from inturn.runner.failures import describe
 from inturn.worker.logs import configure_logging
 from inturn.worker.process import tune_gc
-
-log = structlog.get_logger()
 
 
 def main() -> None:

@@ -10,46 +10,7 @@ Its owner calls `Machine` and carries out the batches that `Machine.take` return
 - A **probe** is a message that the owner sends itself, to learn that all which was queued before it has come.
 """
 
-from inturn.machine.effects import Batch, LotToStore
-from inturn.machine.events import Event, Submit, is_about_a_key, read_event, refused
-from inturn.machine.launch import Launch, Quarantine
-from inturn.machine.machine import Machine
-from inturn.machine.memory import Memory
-from inturn.machine.policy import Policy
-from inturn.machine.ready import Flow
-from inturn.machine.remote import Give, Offer, Remote, Take, read_remote, write_remote
-from inturn.machine.roster import Member, Roster
-from inturn.machine.starter import QUARANTINE_SLOTS
-from inturn.machine.state import State
-from inturn.machine.state.lanes import RANKS
-from inturn.machine.trust import refusal
-from inturn.machine.worker_info import WorkerInfo
+import lazy_loader
 
-__all__ = [
-    "QUARANTINE_SLOTS",
-    "RANKS",
-    "Batch",
-    "Event",
-    "Flow",
-    "Give",
-    "Launch",
-    "LotToStore",
-    "Machine",
-    "Member",
-    "Memory",
-    "Offer",
-    "Policy",
-    "Quarantine",
-    "Remote",
-    "Roster",
-    "State",
-    "Submit",
-    "Take",
-    "WorkerInfo",
-    "is_about_a_key",
-    "read_event",
-    "read_remote",
-    "refusal",
-    "refused",
-    "write_remote",
-]
+# A runner process uses only `Launch`, and stays smaller without the rest.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,17 @@
 """structlog's logger for a client's code, which seldom logs. Importing structlog is a fifth of a short command."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
+
+
+def import_structlog_without_rich() -> None:
+    """It loads rich if it can, for tracebacks of a kind that inturn never prints. That would add 4 MB to a process."""
+    hides_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+    import structlog  # noqa: F401
+
+    if hides_rich:
+        del sys.modules["rich"]
 
 
 class _LazyLog:
@@ -14,12 +24,13 @@ class _LazyLog:
     def configure_now(self) -> None:
         configure, self._configure = self._configure, None
         if configure:
+            import_structlog_without_rich()
             configure()
 
     def __getattr__(self, method: str) -> Any:
+        self.configure_now()
         import structlog
 
-        self.configure_now()
         return getattr(structlog.get_logger(), method)
 
 

@@ -10,7 +10,6 @@ from io import TextIOWrapper
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
-from rich.cells import cell_len
 
 from inturn.wire.times import format_duration
 from inturn.wire.values.numbers import write_json
@@ -85,6 +84,8 @@ def counted(count: int, noun: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
     """Aligned columns that are never wrapped or cut, so that a key or id can be copied whole. None is "-"."""
+    from rich.cells import cell_len
+
     cells = [["-" if cell is None else plain(cell) for cell in row] for row in rows]
     if headings:
         cells.insert(0, [heading.upper() for heading in headings])
