@@ -32,6 +32,7 @@ from .client.errors import UnknownKey as UnknownKey
 from .client.failures import CampaignFailure as CampaignFailure
 from .client.failures import CampaignFailures as CampaignFailures
 from .client.schedules import ScheduleNotFound as ScheduleNotFound
+from .wire.actors import on_behalf_of as on_behalf_of
 from .wire.callbacks import Callback as Callback
 from .wire.callbacks import CallbackTimeout as CallbackTimeout
 from .wire.callbacks import Ticket as Ticket

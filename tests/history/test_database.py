@@ -1,8 +1,10 @@
 """The store and the search, on SQLite and on PostgreSQL."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import orjson
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -123,6 +125,80 @@ async def test_retention_deletes_the_old_a_few_at_a_time_and_only_of_its_app(dat
     assert count(database, META) == 4
 
 
+async def test_records_that_come_again_among_new_ones_keep_none_of_those_out(store, client):
+    labels = {"meta": {"a": 1}}
+    for numbers in ([1, 2], [2, 3, 3], [4]):
+        store.write([Piece(line(n, labels=labels)) for n in numbers], NOW)
+    assert [each.id for each in (await client.history(meta={"a": 1})).jobs] == ["1", "2", "3", "4"]
+
+
+async def test_no_odd_value_keeps_a_record_out_or_spoils_a_page(store, client):
+    widest = "\0" * 255
+    body = f'\ufeff{{\n"args": {{"big": {10**400}, "far": 1e999, "nan": NaN}},\n"meta": {{"a": "\N{SNOWMAN}"}}}}'
+    steps = {"steps": [["s#1", "done", NOW, None]], "step_results": {"s#1": "not JSON"}}
+    lines = [
+        line(1, widest, {"args_count": 0, "tenant": widest * 9, "submitter": widest}, job=widest, error="\0\t\n\\."),
+        orjson.dumps(orjson.loads(line(2, result=str(-(10**400)))) | {"labels": body}),
+        line(3, due=-62_135_596_800_000, **steps),
+        *(b"\xff\0", line(4).replace(b"sw-1", b"\\ud800"), line(5, serial=2**63), line(6, at=2**62)),
+        line(7),
+    ]
+    assert store.write(map(Piece, lines), NOW) == 4
+    first, second, third, _ = (page := await client.history()).jobs
+    assert (first.key, first.error, second.result, third.due.year) == (widest, "\0\t\n\\.", -(10**400), 1)
+    assert second.args["big"] == 10**400 and page.model_dump_json()
+    assert (await client.history(meta={"a": "\N{SNOWMAN}"})).jobs == [second]
+    assert (await client.history(meta={"\ud800": "\ud800"})).jobs == []
+    for field in ("key", "id", "job", "tenant", "submitter", "after"):
+        with pytest.raises(InvalidRequest):
+            await client.history(**{field: "\ud800"})
+
+
+def test_the_database_never_gets_the_secrets_of_a_url(database, store):
+    for n, url in enumerate(("https://a:hunter22@h/f", "https://h/f?key=hunter22", "https://h/f?hunter22")):
+        steps = {"steps": [["s#1", "failed", NOW, None]], "step_results": {"s#1": f'"{url}"'}}
+        places = [{"labels": {"args": {"u": url}}}, {"labels": {"meta": {"u": url}}}, {"result": f'["{url}"]'}, steps]
+        store.write([Piece(line(10 * n + m, **each)) for m, each in enumerate([*places, {"error": url}])], NOW)
+    with database.transaction() as connection:
+        rows = connection.execute(text("SELECT * FROM inturn_jobs")).all()
+    assert len(rows) == 15 and not [row for row in rows if "hunter22" in str(tuple(row))]
+
+
+def test_a_writer_whose_file_has_been_moved_says_so_instead_of_writing_to_it(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/a.db", writes=True)
+    database.migrate()
+    (tmp_path / "a.db").rename(tmp_path / "moved.db")
+    with pytest.raises(HistoryUnavailable):
+        Store(database, "fleet").write([Piece(line(1))], NOW)
+
+
+def test_a_database_that_cannot_hold_every_key_is_refused(postgres):
+    with psycopg.connect(f"{postgres.url}/postgres", autocommit=True) as connection:
+        connection.execute("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0")
+    with pytest.raises(HistoryUnavailable, match="LATIN1"):
+        Database(checked_url(f"{postgres.url}/latin"), writes=True).migrate()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_reader_keeps_its_connection_through_a_fork_and_replaces_one_that_was_cut(postgres):
+    url = postgres.new_database()
+    Database(checked_url(url), writes=True).migrate()
+    client, others = SyncClient("fleet", history_url=url), "datname = current_database() AND pid <> pg_backend_pid()"
+    with psycopg.connect(url, autocommit=True) as connection:
+        client.history()
+        before = connection.execute(f"SELECT pid FROM pg_stat_activity WHERE {others}").fetchall()
+        if not (child := os.fork()):
+            try:
+                os._exit(len(client.history().jobs))
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        client.history()
+        cut = connection.execute(f"SELECT pid, pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+        assert {pid for pid, _ in cut} & {pid for (pid,) in before}
+    assert client.history().jobs == []
+
+
 def test_migrations_give_the_schema_that_the_code_expects_and_a_newer_one_is_refused(url):
     with pytest.raises(HistoryUnavailable, match="no archive in that database yet"):
         SyncClient("fleet", history_url=url).history()
@@ -145,7 +221,8 @@ async def test_bad_searches_and_settings_name_their_cause(monkeypatch, sqlite_ur
     for field, value in {"since": "7", "before": "last week", "after": "x", "limit": 0, "state": "running"}.items():
         with pytest.raises(InvalidRequest, match=field):
             await Client("fleet", history_url=sqlite_url).history(**{field: value})
-    for name, value in {"url": "mysql://u:hunter22@h/d", "retention": "30", "buffer": "much"}.items():
+    urls = [("url", "mysql://u:hunter22@h/d"), ("url", "postgresql://u:p@hunter22@127.0.0.1/d")]
+    for name, value in (*urls, ("retention", "30"), ("buffer", "much")):
         with pytest.raises(InvalidRequest, match=f"INTURN_HISTORY_{name.upper()}") as raised:
             HistorySettings(**{"url": sqlite_url, name: value})
         assert "hunter22" not in str(raised.value)

@@ -20,6 +20,7 @@ def _quick(monkeypatch, tmp_path, app):
     isolate(monkeypatch, tmp_path)
     monkeypatch.setattr("inturn_topology.declare.SETTLE_SECONDS", 0)
     monkeypatch.setattr("inturn.worker.archiver.RETRY_SECONDS", 0.1)
+    monkeypatch.setattr("inturn.worker.archiver.GATHER_SECONDS", 0.01)
     monkeypatch.setattr("inturn.partition.archive_feed._RETRY_SECONDS", 0.1)
 
     @app.job
@@ -139,6 +140,9 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         assert (await run_beside("history", "sw-1", "--meta", "n=7")).out.count("text=fail") == 2
         assert "It was told to." in (await run_beside("history", "--key", "sw-1", "--id", "1")).out
         assert "retry_dead" in (await run_beside("actions", "sw-1", "--since", "1h")).out
+        assert (await run_beside("submit", "echo", "sw-2", "--wait")).code == 0
+        [job] = await once(lambda limit: client.history(submitter=f"user {getpass.getuser()}"), 1)
+        assert job.key == "sw-2"
         monkeypatch.delenv("INTURN_HISTORY_URL")
         assert (await http.get("/v1/history")).status_code == 409
 

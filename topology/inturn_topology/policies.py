@@ -40,10 +40,12 @@ def _harm(arguments: Mapping[str, Any], policy: Mapping[str, Any], name: str) ->
             policy.get("overflow", arguments.get("x-overflow")) != "reject-publish"
         ):
             return "the oldest messages are discarded once a queue is that long"
-        case "max-length" | "max-length-bytes" if value < _ROOMY[name]:
+        case "max-length" | "max-length-bytes" if value < min(_ROOMY[name], own or _ROOMY[name]):
             return "messages are rejected once a queue is that long, which ordinary work can reach"
         case "delayed-retry-type" if value != "disabled" and policy.get("delayed-retry-min"):
             return "what a stopped worker had not finished comes back late, behind newer messages"
+        case "overflow" if "x-max-length-bytes" in arguments and value != own:
+            return "the oldest messages are discarded once the queue is full, and nobody counts them"
         case "overflow" if own is not None and value != own:
             return "expiring messages, such as delayed jobs, can be lost on their way to the next queue"
         case "dead-letter-routing-key" if "x-dead-letter-exchange" in arguments:

@@ -7,7 +7,7 @@ from inturn.admin.findings import Finding, fault, listed
 from inturn.admin.management import Management
 from inturn.broker.admin import BrokerAdmin
 from inturn_topology import Names
-from inturn_topology.plan import plan, subscription_queue
+from inturn_topology.plan import history_queue, plan, subscription_queue
 from inturn_topology.policies import harms
 
 _REDECLARE = "A running worker declares it again within a minute; otherwise start one."
@@ -47,7 +47,8 @@ def harmful_policies(queues: Mapping[str, Mapping[str, Any]], names: Names, part
     hit: dict[tuple[str, str, str], list[str]] = {}
     prefix = names.subscription("")
     subscribed = [subscription_queue(names, name.removeprefix(prefix)) for name in queues if name.startswith(prefix)]
-    for queue in (*plan(names, partitions).queues, *subscribed):
+    history_bytes = (queues.get(names.history, {}).get("arguments") or {}).get("x-max-length-bytes", 0)
+    for queue in (*plan(names, partitions).queues, *subscribed, history_queue(names, history_bytes)):
         found = queues.get(queue.name, {})
         definition = found.get("effective_policy_definition") or {}
         kinds = [kind for kind in ("policy", "operator_policy") if found.get(kind)]

@@ -27,6 +27,9 @@ def judge_history(queue: str, waiting: int | None, workers: Sequence[WorkerStatu
     if without := [worker.worker for worker in workers if not worker.history]:
         message = f"These workers have no INTURN_HISTORY_URL, so their jobs are not archived: {listed(without)}."
         findings.append(fault(_CHECK, message, "Give every worker the same."))
+    if (count := len({each.database for each in archives})) > 1:
+        message = f"The workers' INTURN_HISTORY_URL names {count} places, and each may get only some of the records."
+        findings.append(warning(_CHECK, message, "Give every worker the same. SQLite serves only one machine."))
     if problem := next((each.problem for each in archives if each.problem), None):
         remedy = f'Mend that before "{queue}" is full. Its records are then stored by themselves.'
         findings.append(fault(_CHECK, f"The archive cannot be written. {problem}", remedy))

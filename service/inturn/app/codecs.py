@@ -23,7 +23,7 @@ from inturn.app.context import Context
 from inturn.app.errors import Fail
 from inturn.app.job_results import result_json
 from inturn.app.secret_paths import secret_paths
-from inturn.app.stored_values import Misfit, StoredValue
+from inturn.app.stored_values import TYPED, Misfit, StoredValue
 from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
 from inturn.wire.fields import whole_number_as_text
@@ -139,7 +139,11 @@ class StepResult:
         if value is None:
             return _NOTHING
         try:
-            return _within_limits(b"[%b]" % self._stored.write(value))
+            json = self._stored.write(value)
+            if self._stored.secrets and not json.startswith(TYPED.encode()):
+                # Plain text was returned for a secret. Stored with its type, it is masked in the archive.
+                json = self._stored.write(self._stored.read(json.decode()))
+            return _within_limits(b"[%b]" % json)
         except Uncarried as error:
             raise Fail(f"Its result cannot be serialised as JSON: {error}.") from None
         except Misfit as error:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 from inturn.client.override import on_behalf
+from inturn.wire.actors import acting_as
 
 R = TypeVar("R")
 
@@ -19,10 +20,11 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def wait_for(awaitable: Awaitable[R]) -> R:
-    caller = threading.current_thread()
+    caller, actor = threading.current_thread(), acting_as.get()
 
     async def wait() -> R:
         on_behalf.set((threading.current_thread(), caller))
+        acting_as.set(actor)
         return await awaitable
 
     monkey: Any = sys.modules.get("gevent.monkey")

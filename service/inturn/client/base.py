@@ -14,7 +14,7 @@ from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
 from inturn.client.transport import Transport
 from inturn.wire import tracing
-from inturn.wire.actors import by_header
+from inturn.wire.actors import by_header, submitter_field
 from inturn.wire.control import NOTE_KEY
 from inturn.wire.envelope import JSON, Message, Properties, checked_key
 from inturn.wire.errors import InturnError, InvalidRequest
@@ -112,7 +112,7 @@ class ClientBase:
         options |= {"debounce": debounce, "priority": priority, "tenant": tenant, "meta": meta}
         flags = {"urgent": urgent, "replace": replace}
         fields = {"job": job, "key": key} | {name: value for name, value in options.items() if value is not None}
-        fields |= {name: True for name in flags if flags[name]}
+        fields |= {name: True for name in flags if flags[name]} | submitter_field()
         with tracing.sending("submit", self.app):
             now = self.clock()
             message, job_id = write_submission(self.names, fields, now, self.properties(now))
@@ -124,7 +124,8 @@ class ClientBase:
 
         All are checked before any is sent.
         """
-        jobs = list(jobs)
+        by = submitter_field()
+        jobs = [{**each, **by} if isinstance(each, Mapping) else each for each in jobs] if by else list(jobs)
         with tracing.sending("submit", self.app):
             now = self.clock()
             properties = self.properties(now)

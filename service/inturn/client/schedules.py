@@ -10,6 +10,7 @@ from inturn.app.job_calls import JobToSubmit, with_job_name
 from inturn.client.base import ClientBase
 from inturn.client.errors import JobNotFound, Refused
 from inturn.client.memos import memos, read_calendar
+from inturn.wire.actors import submitter_field
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InvalidRequest, did_you_mean
 from inturn.wire.recurring import ScheduleStatus, campaign_key, checked_label, packed_arguments
@@ -96,9 +97,7 @@ class SchedulesMixin(ClientBase):
             args=packed_arguments(args),
             expires=None if expires is None else _checked("expires", lambda: to_millis(expires)),
         )
-        status = (await self._change(SCHEDULE_KEY + name, name, "put", entry))[0]
-        await self.note_action("put_schedule", schedule=name, cron=entry.cron[:200], timezone=timezone, job=entry.job)
-        return status
+        return (await self._change(SCHEDULE_KEY + name, name, "put", entry))[0]
 
     async def pause_schedule(self, name: str | int) -> ScheduleStatus:
         """Fire it no more until it is resumed, through restarts and deploys. It may be one that the code declares."""
@@ -115,20 +114,18 @@ class SchedulesMixin(ClientBase):
             if name in (calendar := await read_calendar(self)).progress:
                 raise Refused(f'The app\'s code declares "{name}". Remove it there, or pause it.')
             raise self._not_found(name, calendar)
-        await self.note_action("delete_schedule", schedule=name)
 
     async def _pause_or_resume(self, name: str, verb: Verb) -> ScheduleStatus:
         changed, calendar = await asyncio.gather(self._change(SCHEDULE_KEY + name, name, verb), read_calendar(self))
         # A deploy may have declared a name that was in use already. Then both are meant.
         if name in calendar.progress:
             await self._change(CALENDAR, name, verb)
-        status = changed[0] if changed else await self.schedule(name)
-        await self.note_action(f"{verb}_schedule", schedule=name)
-        return status
+        return changed[0] if changed else await self.schedule(name)
 
     async def _change(self, key: str, name: str, verb: Verb, entry: Entry | None = None) -> list[ScheduleStatus]:
         args = {"name": name, "verb": verb, "entry": entry}
-        reply = await self.transport.ask(key, {"job": CHANGE_SCHEDULE, "id": new_id(), "args": args, "urgent": True})
+        job = {"job": CHANGE_SCHEDULE, "id": new_id(), "args": args, "urgent": True}
+        reply = await self.transport.ask(key, job | submitter_field())
         outcome = Outcome.model_validate(reply)
         if outcome.result is None:
             why = outcome.error or "the answer is no longer kept. Look at the schedule."

@@ -11,12 +11,15 @@ VERSION_TABLE = "inturn_history_version"
 # A search repeats it word for word, or SQLite would not use the index.
 NOT_SUCCEEDED = text("state <> 'succeeded'")
 
+# Compared by its bytes, which is quicker, and keeps an index valid when the server's C library changes.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
 TABLES = MetaData()
 
 
 def _identity() -> list[Column[Any]]:
     """A key's records are told apart, and ordered, by their time and a serial from the key's partition."""
-    kinds = {"app": Text, "key": Text, "at": BigInteger, "serial": BigInteger}
+    kinds: dict[str, Any] = {"app": Name, "key": Name, "at": BigInteger(), "serial": BigInteger()}
     return [Column(name, kind, primary_key=True) for name, kind in kinds.items()]
 
 
@@ -29,10 +32,10 @@ JOBS = Table(
     TABLES,
     *_identity(),
     Column("id", Text, nullable=False),
-    Column("job", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("tenant", Text),
-    Column("submitter", Text),
+    Column("job", Name, nullable=False),
+    Column("state", Name, nullable=False),
+    Column("tenant", Name),
+    Column("submitter", Name),
     # Both are JSON. `whole` is null if the summary lacks nothing.
     Column("summary", Text, nullable=False),
     Column("whole", Text),
@@ -56,8 +59,8 @@ META = Table(
     Column("digest", BigInteger, primary_key=True),
     Column("at", BigInteger, primary_key=True),
     Column("serial", BigInteger, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("app", Text, nullable=False),
+    Column("key", Name, primary_key=True),
+    Column("app", Name, nullable=False),
     Index("inturn_job_meta_by_time", "app", "at"),
 )
 ACTIONS = Table(
@@ -66,8 +69,10 @@ ACTIONS = Table(
     *_identity(),
     Column("action", Text, nullable=False),
     Column("actor", Text),
+    Column("token", Name),
     Column("summary", Text, nullable=False),
     Index("inturn_actions_by_time", "app", "at", "serial"),
+    Index("inturn_actions_by_token", "app", "token", unique=True),
 )
 # The parts of a message that was too large for the broker, until all are in.
 PARTS = Table(
@@ -89,4 +94,5 @@ def searchable(value: str | None) -> str | None:
 def meta_digest(app: str, name: str, value: Any) -> int:
     """A value counts as its text, so "2" matches 2. An index could not hold a long one."""
     as_text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
-    return int.from_bytes(blake2b(json.dumps([app, name, as_text]).encode(), digest_size=8).digest(), signed=True)
+    joined = f"{app} {len(name)} {name}{as_text}".encode(errors="surrogatepass")
+    return int.from_bytes(blake2b(joined, digest_size=8).digest(), signed=True)

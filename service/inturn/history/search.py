@@ -1,5 +1,6 @@
 """Reading the archive, the latest first. Every call blocks."""
 
+import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,13 +15,20 @@ from inturn.history.schema import ACTIONS, JOBS, META, NOT_SUCCEEDED, meta_diges
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.history import Action, ActionPage, ActionSearch, ArchivedJob, HistoryPage, JobSearch, Search
 from inturn.wire.internal import Count
+from inturn.wire.labels import read_labels
+from inturn.wire.limits import MAX_BODY
+from inturn.wire.masking import json_or_mask
 from inturn.wire.times import from_instant
 
 _read_place = TypeAdapter(tuple[Count, Count, Annotated[str, Field(pattern="^[^\\x00]*$")]]).validate_json
 
 
-@lru_cache(maxsize=8)
 def database_at(url: str) -> Database:
+    return _database_of_process(url, os.getpid())
+
+
+@lru_cache(maxsize=8)
+def _database_of_process(url: str, _pid: int) -> Database:
     return Database(url, writes=False)
 
 
@@ -109,10 +117,15 @@ def _read_ref(ref: str, field: str) -> tuple[int, int, str]:
 
 def _job(row: Any) -> ArchivedJob:
     fields, ended = from_json(row.summary), from_instant(row.at)
+    fields |= read_labels(fields["labels"], (), MAX_BODY)
     fields |= {name: from_instant(fields[name]) if fields.get(name) else None for name in ("due", "started")}
-    fields["result"] = fields.get("result") and from_json(fields["result"])
+    fields["result"], results = fields.get("result") and json_or_mask(fields["result"]), fields.get("step_results", {})
     fields["steps"] = [
-        {"step": step, "state": state, "at": from_instant(at), "error": error}
+        {"step": step, "state": state, "at": from_instant(at), "error": error} | _step_result(results.get(step))
         for step, state, at, error in fields.get("steps", ())
     ]
     return ArchivedJob.model_validate(fields | {"ref": _ref(row), "ended": ended, "since": ended})
+
+
+def _step_result(kept: str | int | None) -> dict[str, Any]:
+    return {"result": json_or_mask(kept)} if isinstance(kept, str) else {"omitted_result_chars": kept}

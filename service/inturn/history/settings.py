@@ -2,8 +2,10 @@
 
 import os
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
+from socket import gethostname
 from typing import Self
 
 from pydantic import ByteSize, TypeAdapter
@@ -24,6 +26,9 @@ def checked_url(url: str) -> str:
     if scheme.lower() in _POSTGRESQL:
         if not find_spec("psycopg"):
             raise InvalidRequest("An archive in PostgreSQL needs its driver. Run `pip install 'inturn[postgres]'`.")
+        if rest.partition(":")[2].count("@") > 1:
+            # The rest of the password would be taken for the host, and be quoted in errors.
+            raise InvalidRequest(f'{URL_VARIABLE} has a second "@". Write the one in the password as %40.')
         return f"postgresql+psycopg://{rest}"
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
         return f"{SQLITE}{Path(rest[1:]).expanduser().absolute()}"
@@ -54,6 +59,13 @@ class HistorySettings:
             return None
         retention, buffer = os.environ.get("INTURN_HISTORY_RETENTION"), os.environ.get("INTURN_HISTORY_BUFFER")
         return cls(url, retention or cls.retention, buffer or cls.buffer)
+
+    @property
+    def database_id(self) -> str:
+        """The same for all who name the same database. It does not depend on the user or the password."""
+        is_file = self.url.startswith(SQLITE)
+        place = f"{gethostname()} {self.url}" if is_file else self.url.rpartition("@")[2].partition("?")[0]
+        return blake2b(os.fsencode(place), digest_size=4).hexdigest()
 
     @property
     def retention_millis(self) -> int | None:

@@ -1,10 +1,10 @@
 """Putting records into the archive, each once, and taking old ones out."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
-import orjson
-from sqlalchemy import Connection, Table, delete, func, select, text
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Table, delete, func, select
 
 from inturn.history.database import Database
 from inturn.history.pipe import Piece
@@ -25,10 +25,15 @@ class Store:
 
     def write(self, pieces: Iterable[Piece], now: int) -> int:
         """All or none. Returns how many lines were no records."""
-        rows = Rows(self._app)
+        rows, parts = Rows(self._app), []
+        for body, label in pieces:
+            if label:
+                parts.append((body, label))
+            else:
+                rows.add(body)
         with self._database.transaction() as connection:
-            for body, label in pieces:
-                rows.add(self._join(connection, body, label, now) if label else body)
+            for body, label in parts:
+                rows.add(self._join(connection, body, label, now))
             for table, some in ((JOBS, rows.jobs), (META, rows.meta), (ACTIONS, rows.actions)):
                 self._insert(connection, table, some)
         return rows.unreadable
@@ -48,8 +53,7 @@ class Store:
 
     def _join(self, connection: Connection, body: bytes, label: PartLabel, now: int) -> bytes:
         """The whole message, or nothing until its last part is in."""
-        part = {"app": self._app, "message": label.message, "number": label.number, "at": now, "body": body}
-        self._insert(connection, PARTS, [part])
+        self._insert(connection, PARTS, [(self._app, label.message, label.number, now, body)])
         of_it = PARTS.c.app == self._app, PARTS.c.message == label.message
         if (connection.scalar(select(func.count()).where(*of_it)) or 0) < label.total:
             return b""
@@ -58,13 +62,19 @@ class Store:
         return whole
 
     def _insert(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        """Those that it has already are left out."""
         if not rows:
             return
-        if not self._database.is_sqlite and table is not PARTS:
-            # All rows as one parameter, since the driver would send a statement for each.
-            source = f"SELECT * FROM json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
-            insert = text(f"INSERT INTO {table.name} {source} ON CONFLICT DO NOTHING")
-            connection.execute(insert, {"rows": orjson.dumps(rows).decode()})
-        else:
-            statement = sqlite.insert(table) if self._database.is_sqlite else postgresql.insert(table)
-            connection.execute(statement.on_conflict_do_nothing(), rows)
+        target = f"{table.name} ({', '.join(table.c.keys())})"
+        if not self._database.is_sqlite and table in (JOBS, META):
+            # COPY is several times quicker. It refuses a row that comes again, which few but a handover's first do.
+            with suppress(connection.dialect.loaded_dbapi.IntegrityError), connection.begin_nested():
+                return _copy(connection.connection.cursor(), target, rows)
+        marks = ", ".join(["?" if self._database.is_sqlite else "%s"] * len(table.c))
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks}) ON CONFLICT DO NOTHING", rows)
+
+
+def _copy(cursor: Any, target: str, rows: Sequence[Row]) -> None:
+    with cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)

@@ -7,6 +7,7 @@ from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.worker_info import WorkerInfo
+from inturn.wire.actors import is_a_token
 from inturn.wire.envelope import JSON, Properties
 from inturn.wire.internal import Finish
 from inturn.wire.limits import MAX_SCHEDULED
@@ -37,7 +38,7 @@ class Admission:
         state, job_id = self._state, job.id
         ident, stubs = ident_of(key, job_id), state.delays.stubs
         if submit.replacing and self._is_new_replacement(submit, submit.replacing, ident):
-            if job.submitter and (other := self._other_name_under(key, job)):
+            if is_a_token(job.submitter) and (other := self._other_name_under(key, job)):
                 self._refuse_to_replace(submit, other, now)
                 return
             job = job._replace(token=self._replace_earlier(key, job_id, submit.replacing))

@@ -1,11 +1,14 @@
 """Finding a job's labels, wherever its body is, and what is kept of them once the body has gone."""
 
+from collections.abc import Collection
+
 from inturn.machine.paging import LotReader
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.children import CHILD_SIGNAL, parent_at
 from inturn.wire.labels import LISTED_ARGS, Labels, read_labels, write_labels
+from inturn.wire.masking import SecretPath
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.values.packing import TYPES
 
@@ -45,6 +48,10 @@ class JobLabels:
         ):
             return body
         return write_labels(labels) if (labels := self.of(key, job, room)) else ""
+
+    def secrets_of(self, job: Job) -> Collection[SecretPath]:
+        policy = self._policies.get(job.name)
+        return policy.secrets if policy else ()
 
     def with_body(self, key: str, job: Job) -> Job:
         """A queued job, with its body if its lot is at hand. Otherwise the lot is fetched."""

@@ -54,7 +54,7 @@ class Outcomes:
             detail = _bare_detail(name, started, now)
         if labels := self._labels.to_keep(key, job):
             detail = f"{detail}\n{labels}"
-        if self._worker.keeps_history and not name.startswith(INTERNAL):
+        if self._worker.keeps_history:
             self._archive.job_ended(key, job, finish, now, active, labels)
         # A job and its replacement share an id, which goes on naming the one that is left.
         is_last = not (state.lanes.holds(key, job.id) or ident in state.delays.stubs)

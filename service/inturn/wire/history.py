@@ -3,13 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from inturn.wire.envelope import checked_key
 from inturn.wire.errors import InturnError
 from inturn.wire.fields import JobId, JobName, Request, Tenant
 from inturn.wire.limits import MAX_PAGE
-from inturn.wire.status import FinalState, JobStatus, as_listed
+from inturn.wire.status import FinalState, JobStatus, StepStatus
+
+# Short enough for an index.
+Name = Annotated[str, Field(max_length=255)]
 
 
 class HistoryOff(InturnError):
@@ -33,13 +36,18 @@ class JobSearch(Search):
     job: JobName | None = None
     state: FinalState | None = None
     tenant: Tenant = None
-    submitter: str | None = None
+    submitter: Name | None = None
     meta: dict[str, Any] = Field(default={}, max_length=10)
 
 
 class ActionSearch(Search):
-    action: str | None = None
-    by: str | None = None
+    action: Name | None = None
+    by: Name | None = None
+
+
+class ArchivedStep(StepStatus):
+    result: Any = Field(default=None, description="What it returned, with secrets masked.")
+    omitted_result_chars: int | None = Field(default=None, description="The length of one that is left out.")
 
 
 class ArchivedJob(JobStatus):
@@ -47,11 +55,12 @@ class ArchivedJob(JobStatus):
 
     ref: str = Field(description="Names this ending in the archive.")
     ended: datetime
+    steps: list[ArchivedStep] = Field(default=[], description="The latest, in order.")  # type: ignore[assignment]
     retries: int = Field(default=0, description="How often an operator had retried it.")
 
 
 class HistoryPage(BaseModel):
-    jobs: list[Annotated[ArchivedJob, AfterValidator(as_listed)]] = Field(description="The latest to end first.")
+    jobs: list[ArchivedJob] = Field(description="The latest to end first.")
     next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
 
 
@@ -60,7 +69,7 @@ class Action(BaseModel):
 
     at: datetime
     action: str
-    by: str | None = Field(default=None, description="The token's name, or the user of the command line.")
+    by: str | None = Field(default=None, description='A token\'s name, "user NAME" or "client NAME".')
     key: str | None = None
     id: str | None = None
     details: dict[str, Any] = {}

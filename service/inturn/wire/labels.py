@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from pydantic_core import from_json, to_json
 
-from inturn.wire.masking import SecretPath, hide_arguments, hide_urls_within
+from inturn.wire.masking import SecretPath, hide_arguments, hide_urls_within, may_need_masking
 from inturn.wire.values.packing import MASK, TYPES
 
 # The most bytes of arguments, as JSON: in a list, and for one job.
@@ -51,8 +51,7 @@ def read_labels(body: str, secrets: Collection[SecretPath] | None, room: int) ->
         omitted = [*omitted, *too_long][:_OMITTED_NAMES]
     if omitted:
         labels["omitted_args"] = omitted
-    # Each mark that masking looks for has one of these characters, or is written with an escape.
-    may_hide = "=" in body or "@" in body or "$" in body or "\\" in body
+    may_hide = may_need_masking(body)
     if secrets is None and "args_count" not in fields:
         args = {name: MASK for name in args if name != TYPES}
     elif secrets or may_hide:
@@ -63,7 +62,8 @@ def read_labels(body: str, secrets: Collection[SecretPath] | None, room: int) ->
     return labels
 
 
-def write_labels(labels: Labels) -> str:
+def write_labels(labels: Any) -> str:
+    """Or any other value to show, which may hold a number that orjson refuses."""
     return to_json(labels, inf_nan_mode="strings").decode()
 
 

@@ -31,6 +31,11 @@ _BARE_VALUE = re.compile(r"""(://[^\s"\\<>?]{1,2000}+\?|;(?i:jsessionid)=)[\w%+/
 _PAIR = re.compile(r'((?:^#|[?&]|\\u0026)[^\s"\\<>?&=]++=)([^\s"\\<>&]++)(?=(&?))')
 
 
+def may_need_masking(json_text: str) -> bool:
+    """Each mark of a URL's secrets or of a typed value has one of these characters, or is written with an escape."""
+    return "=" in json_text or "@" in json_text or "?" in json_text or "$" in json_text or "\\u" in json_text
+
+
 def hide_urls(text: str) -> str:
     if "@" in text:
         text = _CREDENTIALS.sub(MASK, text)
@@ -47,10 +52,40 @@ def _hide_value(pair: re.Match[str]) -> str:
 
 
 def hide_in_text(text: str, secrets: Iterable[str]) -> str:
+    return hide_urls(_without(text, _longest_forms_first(secrets)))
+
+
+def hide_in_json(texts: Sequence[str], secrets: Iterable[str]) -> list[str]:
+    """Each stays JSON. URLs are left as they are."""
+    together = "".join(texts)
+    forms = [form for form in _longest_forms_first(secrets) if json.dumps(form, ensure_ascii=False)[1:-1] in together]
+
+    def hidden(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {hidden(name): hidden(member) for name, member in data.items()}
+        if isinstance(data, list):
+            return list(map(hidden, data))
+        return _without(data, forms) if type(data) is str else MASK if str(data) in forms else data
+
+    return [write_json(hidden(json_or_mask(text))).decode() for text in texts] if forms else list(texts)
+
+
+def json_or_mask(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:
+        return MASK
+
+
+def _longest_forms_first(secrets: Iterable[str]) -> list[str]:
     forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _forms_of(secret)}
-    for form in sorted(forms, key=len, reverse=True):
+    return sorted(forms, key=len, reverse=True)
+
+
+def _without(text: str, forms: Iterable[str]) -> str:
+    for form in forms:
         text = text.replace(form, MASK)
-    return hide_urls(text)
+    return text
 
 
 def hide_urls_within(data: Any) -> Any:

@@ -39,6 +39,8 @@ class ArchiveStatus(BaseModel):
     dropped: int
     """Records that its partitions have dropped since it started."""
     problem: str | None = None
+    database: str = ""
+    """A digest of the place that its URL names."""
 
 
 class WorkerStatus(BaseModel):

@@ -9,6 +9,7 @@ import orjson
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from inturn.wire.actors import MAX_SUBMITTER
 from inturn.wire.bodies import SHALLOW_BYTES, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import (
@@ -46,8 +47,6 @@ BOOKKEEPING = tuple(
 # Settings of a submission that are also common names for an argument.
 SHARED_NAMES = ("priority", "tenant")
 
-MAX_SUBMITTER = 63
-
 # A character takes four bytes at most.
 _SAFE_NAME_LENGTH, _SAFE_ID_LENGTH = MAX_NAME_BYTES // 4, MAX_ID_BYTES // 4
 
@@ -82,7 +81,7 @@ class Submission(Request):
     tenant: Tenant = None
     meta: Meta = Field(default=None, description="Your own notes, which the job's status shows.")
     submitter: SkipJsonSchema[str | None] = Field(default=None, max_length=MAX_SUBMITTER)
-    """The name of the token that the API took it from."""
+    """As `actors.py` describes."""
 
     @model_validator(mode="after")
     def _has_one_due_time(self) -> Self:

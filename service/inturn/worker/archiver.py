@@ -20,8 +20,11 @@ from inturn_topology import Names, TopologyError
 
 log = structlog.get_logger()
 
+WRITER_MODULE = "inturn.history.writer"
 RETRY_SECONDS = 2.0
-_PREFETCH = 200
+# A commit costs much the same for few records as for thousands, so a writer that has caught up lets some gather.
+GATHER_SECONDS = 0.5
+_PREFETCH = 100
 _BYTES_AT_ONCE = 2_000_000
 _PRUNE_SECONDS = 600.0
 _IDLE_SECONDS = 60.0
@@ -30,6 +33,10 @@ _TRIES = 30
 _WRITE_SECONDS = 120.0
 # The first order may include a migration of a large table.
 _FIRST_WRITE_SECONDS = 3_600.0
+
+
+def _is_full(batch: list[Delivery]) -> bool:
+    return sum(len(each.body) for each in batch) >= _BYTES_AT_ONCE
 
 
 class WriterProcess:
@@ -66,7 +73,7 @@ class WriterProcess:
         pipe = asyncio.subprocess.PIPE
         # In a session of its own, so that Ctrl-C reaches only the worker.
         return await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "inturn.history.writer", stdin=pipe, stdout=pipe, start_new_session=True
+            sys.executable, "-P", "-m", WRITER_MODULE, stdin=pipe, stdout=pipe, start_new_session=True
         )
 
 
@@ -87,7 +94,7 @@ class Archiver:
     def status(self, dropped: int) -> ArchiveStatus:
         sent = self._unwritten[0].properties.timestamp if self._unwritten else None
         lag = max(self._clock() // 1000 - sent, 0) if sent else 0
-        return ArchiveStatus(lag=lag, dropped=dropped, problem=self._problem)
+        return ArchiveStatus(lag=lag, dropped=dropped, problem=self._problem, database=self._settings.database_id)
 
     async def declare(self, link: Link) -> None:
         await link.declare_history(self._names, self._settings.buffer_bytes)
@@ -112,8 +119,11 @@ class Archiver:
     async def _serve(self, link: Link) -> None:
         loop, news, lost, failures = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event(), 0
 
+        # A tag means nothing on another channel, so each has its own.
+        unwritten = self._unwritten = deque()
+
         def receive(deliveries: list[Delivery]) -> None:
-            self._unwritten += deliveries
+            unwritten.extend(deliveries)
             news.set()
 
         def lose(_: BrokerError) -> None:
@@ -133,6 +143,8 @@ class Archiver:
                         self._unwritten.popleft()
                     if batch:
                         channel.ack(batch[-1].tag, multiple=True)
+                        if len(batch) + len(self._unwritten) < _PREFETCH // 2 and not _is_full(batch):
+                            await asyncio.sleep(GATHER_SECONDS)
                 else:
                     failures += 1
                     await asyncio.sleep(RETRY_SECONDS)

@@ -56,7 +56,7 @@ async def history(
         job: Only jobs of this name.
         state: Only jobs that ended so.
         tenant: Only this tenant's jobs.
-        submitter: Only the jobs that this token submitted.
+        submitter: Only the jobs from this token, or from "user NAME" or "client NAME".
         meta: Only jobs whose meta has this, as `name=text` or `name:=JSON`. It can be repeated.
     """
     client = _reader(target)
@@ -100,7 +100,7 @@ async def actions(
     Args:
         key: Only what was done to this key.
         action: Only this kind, such as pause or cancel.
-        by: Only what this token or user did.
+        by: Only what this token, "user NAME" or "client NAME" did.
     """
     client = _reader(target)
     page = await client.actions(key=key, action=action, by=by, **asdict(window))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from inturn.cli.common.output import as_json, counted, plain, print_table, say, when
 from inturn.wire.near_keys import did_you_mean_key
-from inturn.wire.status import FINAL_STATES, JobStatus, KeyStatus
+from inturn.wire.status import FINAL_STATES, JobStatus, KeyStatus, StepStatus
 
 _DETAIL_CHARS = 120
 _LISTED = 20
@@ -134,8 +134,14 @@ def _show_facts(job: JobStatus) -> None:
         say()
         if earlier := (job.step_count or 0) - len(job.steps):
             say(f"  After {counted(earlier, 'earlier step')}:")
-        steps = [(each.step, ": ".join(filter(None, (each.state, each.error))), when(each.at)) for each in job.steps]
+        steps = [(each.step, _step_state(each), when(each.at)) for each in job.steps]
         print_table(("step", "state", "at"), steps, indent=2)
+
+
+def _step_state(step: StepStatus) -> str:
+    # Only the archive has a step's result.
+    result = getattr(step, "result", None)
+    return ": ".join(filter(None, (step.state, step.error, None if result is None else shortened(as_json(result)))))
 
 
 def _ways_out(job: JobStatus) -> list[tuple[str, str]]:

@@ -58,7 +58,7 @@ def hide_secrets(body: bytes) -> bytes:
         return body
     try:
         return write_json(mask_typed(with_exact_numbers(body, from_json(body))))
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         # Where its secrets are cannot be told.
         return MASK.encode()
 
@@ -82,7 +82,7 @@ def _masked(data: Any, shape: Any) -> Any:
     if kind in ("secret", "hidden"):
         return MASK
     if kind in COLLECTIONS:
-        return list(map(_masked, data, shapes_in(shape[1], len(data))))
+        return [_masked(member, own) for member, own in zip(data, shapes_in(shape[1], len(data)), strict=True)]
     if kind in MAPPINGS:
         rows = zip(data.items() if type(data) is dict else data, shapes_in(shape[2], len(data)), strict=True)
         return type(data)([key, _masked(member, own)] for (key, member), own in rows)

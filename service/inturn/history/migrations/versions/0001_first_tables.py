@@ -8,14 +8,16 @@ from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text, text
 revision = "0001"
 down_revision = None
 
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
 
 def upgrade() -> None:
     op.create_table(
         "inturn_jobs",
-        *_primary(app=Text, key=Text, at=BigInteger, serial=BigInteger),
-        *_required(id=Text, job=Text, state=Text),
-        Column("tenant", Text),
-        Column("submitter", Text),
+        *_primary(app=Name, key=Name, at=BigInteger, serial=BigInteger),
+        *_required(id=Text, job=Name, state=Name),
+        Column("tenant", Name),
+        Column("submitter", Name),
         *_required(summary=Text),
         Column("whole", Text),
     )
@@ -26,18 +28,20 @@ def upgrade() -> None:
         op.create_index(f"inturn_jobs_by_{column}", "inturn_jobs", columns, sqlite_where=where, postgresql_where=where)
     op.create_table(
         "inturn_job_meta",
-        *_primary(digest=BigInteger, at=BigInteger, serial=BigInteger, key=Text),
-        *_required(app=Text),
+        *_primary(digest=BigInteger, at=BigInteger, serial=BigInteger, key=Name),
+        *_required(app=Name),
     )
     op.create_index("inturn_job_meta_by_time", "inturn_job_meta", ["app", "at"])
     op.create_table(
         "inturn_actions",
-        *_primary(app=Text, key=Text, at=BigInteger, serial=BigInteger),
+        *_primary(app=Name, key=Name, at=BigInteger, serial=BigInteger),
         *_required(action=Text),
         Column("actor", Text),
+        Column("token", Name),
         *_required(summary=Text),
     )
     op.create_index("inturn_actions_by_time", "inturn_actions", ["app", "at", "serial"])
+    op.create_index("inturn_actions_by_token", "inturn_actions", ["app", "token"], unique=True)
     op.create_table(
         "inturn_parts", *_primary(app=Text, message=Text, number=Integer), *_required(at=BigInteger, body=LargeBinary)
     )
