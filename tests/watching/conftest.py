@@ -1,7 +1,10 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import threading
 from contextlib import AsyncExitStack
+from urllib.parse import quote
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -12,9 +15,11 @@ from inturn.http import create_api
 from inturn.http.server import serve
 from tests.support.signals import PATIENCE
 
-NO_BACKGROUND_TRAFFIC = [
+QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-dev-shm-usage",
+    "--disable-extensions",
     "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
@@ -44,12 +49,27 @@ async def serve_api(broker, app_name, token):
         yield start
 
 
-@pytest.fixture
-async def page(serve_api):
-    """A browser tab. A script error or a breach of the Content-Security-Policy in it fails the test."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    """The address of one browser for all tests. Each has an event loop of its own, and so connects anew."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("The dashboard's tests need chromium on PATH.")
+    profile = tmp_path_factory.mktemp("chromium")
+    options = ["--headless", "--no-sandbox", "--remote-debugging-port=0", f"--user-data-dir={profile}"]
+    with subprocess.Popen([program, *options, *QUIET, "about:blank"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = next(line.split()[-1] for line in process.stderr if line.startswith("DevTools listening"))
+            # A full pipe would stop the browser.
+            threading.Thread(target=process.stderr.read, daemon=True).start()
+            yield address
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+async def page(chromium, serve_api):
+    """A browser tab. A script error or a breach of the Content-Security-Policy in it fails the test."""
     faults = []
 
     def note(message):
@@ -58,11 +78,20 @@ async def page(serve_api):
 
     expect.set_options(timeout=PATIENCE * 1000)
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_TRAFFIC)
-        tab = await browser.new_page()
+        context = await (await playwright.chromium.connect_over_cdp(chromium)).new_context()
+        tab = await context.new_page()
         tab.set_default_timeout(PATIENCE * 1000)
         tab.on("pageerror", lambda error: faults.append(error.stack))
         tab.on("console", note)
         yield tab
-        await browser.close()
+        await context.close()
     assert faults == []
+
+
+@pytest.fixture
+def open_dashboard(page, serve_api, app, token):
+    async def open_it():
+        await page.goto(f"{await serve_api(app)}/#token={quote(token, safe='')}")
+        await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+    return open_it

@@ -30,6 +30,7 @@ _COMMANDS = {
         "stuck": ("jobs.status", "List every key that is paused or held up."),
         "history": ("jobs.history", "Search the archive of ended jobs."),
         "actions": ("jobs.history", "Search the archive of what operators did."),
+        "tenants": ("jobs.tenants", "Count each tenant's queued and begun jobs."),
         "limits": ("jobs.limits", "Show the limits in use, with who holds them and who waits."),
         "cancel": ("jobs.control", "Cancel a job, or all that pass some filters."),
         "signal": ("jobs.control", "Send a signal, such as an approval, to one job."),

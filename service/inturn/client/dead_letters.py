@@ -54,6 +54,7 @@ class DeadLetterPage(BaseModel):
     letters: list[DeadLetter] = Field(description="Oldest first.")
     matched: int = Field(description="How many pass the filter, on this page or not.")
     total: int = Field(description="How many the queue holds.")
+    refs: list[str] | None = Field(default=None, description="If asked for: of the first 50,000 that pass the filter.")
 
 
 class Skipped(BaseModel):

@@ -40,6 +40,8 @@ from inturn.wire.parts import split
 # The largest prefetch there is.
 WINDOW = 65_535
 _BATCH = 500
+# As many as fit in the body of a request to retry or drop them.
+_LISTED_REFS = 50_000
 # More letters than this at once are one action in the archive, and not one for each key.
 _NOTED_ONE_BY_ONE = 100
 
@@ -113,12 +115,19 @@ class Filters(TypedDict, total=False):
 
 
 class DeadQueueMixin(ClientBase):
-    async def dead_letters(self, *, limit: int = 100, offset: int = 0, **filters: Unpack[Filters]) -> DeadLetterPage:
-        """A page of the dead letters that pass the filters. It reads the whole queue, so do not poll it."""
+    async def dead_letters(
+        self, *, limit: int = 100, offset: int = 0, with_refs: bool = False, **filters: Unpack[Filters]
+    ) -> DeadLetterPage:
+        """A page of the dead letters that pass the filters. It reads the whole queue, so do not poll it.
+
+        Args:
+            with_refs: Add the `refs` of those on all pages, to retry or drop just the letters that this look counted.
+        """
         if limit < 0 or offset < 0:
             raise InvalidRequest('"limit" and "offset" cannot be negative.', "limit" if limit < 0 else "offset")
         wanted, matched = validated(DeadFilter, filters), 0
         letters: list[DeadLetter] = []
+        refs: list[str] = []
 
         async def collect(batch: Batch) -> Batch:
             nonlocal matched
@@ -126,12 +135,14 @@ class DeadQueueMixin(ClientBase):
                 if wanted.passes(letter):
                     if offset <= matched < offset + limit:
                         letters.append(letter)
+                    if with_refs and matched < _LISTED_REFS:
+                        refs.append(letter.ref)
                     matched += 1
             return []
 
         async with self._dead_queue() as queue:
             total = await queue.scan(collect)
-        return DeadLetterPage(letters=letters, matched=matched, total=total)
+        return DeadLetterPage(letters=letters, matched=matched, total=total, refs=refs if with_refs else None)
 
     async def retry_dead(
         self, *, resume: bool = False, dry_run: bool = False, **filters: Unpack[Filters]

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from inturn.app.job_calls import R_co
 from inturn.client.transport import Transport
-from inturn.wire.control import Signal
+from inturn.wire.control import Cancel, CancelGuard, Signal
 from inturn.wire.ended import ResultTimeout, result_of
 from inturn.wire.fields import validated
 from inturn.wire.key_values import pack_value
@@ -67,21 +67,28 @@ class JobHandle(Generic[R_co]):
         fields = {"op": "status", "id": self.id, "history": history}
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
-    async def cancel(self, *, force: bool = False) -> JobStatus:
+    async def cancel(self, *, force: bool = False, only_if: CancelGuard | None = None) -> JobStatus:
         """Returns once the cancel is committed. A job that has begun still runs its `finally` steps.
 
         Args:
             force: If the job has begun, end it with no further step, and pause its key.
+            only_if: "not_begun" or "diverged". Raises Refused if the job has begun, or is no longer diverged.
         """
-        fields = {"op": "cancel", "id": self.id} | ({"force": True} if force else {})
+        request = validated(Cancel, {"id": self.id, "force": force, "only_if": only_if})
+        fields = {"op": "cancel"} | request.model_dump(exclude_defaults=True)
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
-    async def signal(self, name: str, value: Any = None, *, token: str | None = None) -> JobStatus:
+    async def signal(
+        self, name: str, value: Any = None, *, token: str | None = None, number: int | None = None
+    ) -> JobStatus:
         """Hand a value to this job's next `ctx.signal(name)`. It is kept until then, also before the job starts.
 
         Args:
             token: The same token again is a resend, and gives the job nothing more.
+            number: From the `signal_numbers` of the status that you read. Raises Refused unless it is at that wait.
         """
         fields = {"op": "signal", "id": self.id, "name": name, "token": token or new_id()} | pack_value(value)
+        if number is not None:
+            fields["number"] = number
         validated(Signal, fields)
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))

@@ -5,7 +5,7 @@ from base64 import urlsafe_b64encode
 from inturn.client.base import ClientBase
 from inturn.client.errors import UnknownKey
 from inturn.client.operations import read_cursor
-from inturn.wire.control import ListStuck
+from inturn.wire.control import ListStuck, Pause
 from inturn.wire.envelope import checked_key
 from inturn.wire.fields import validated
 from inturn.wire.near_keys import looks_alike
@@ -36,8 +36,14 @@ class KeysMixin(ClientBase):
                 raise UnknownKey(key, near)
         return status if status.known else status.model_copy(update={"near": near})
 
-    async def resume(self, key: str | int) -> KeyStatus:
-        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), {"op": "resume"}))
+    async def resume(self, key: str | int, *, pause: str | None = None) -> KeyStatus:
+        """Let the key's jobs begin again. If a failed job paused it, the jobs behind that one go ahead.
+
+        Args:
+            pause: The `pause` of the status that you read. Raises Refused if the key has another by now, or none.
+        """
+        request = validated(Pause, {"op": "resume", "pause": pause}).model_dump(exclude_none=True)
+        return KeyStatus.model_validate(await self.transport.ask(checked_key(key), request))
 
     async def stuck_keys(self, *, limit: int = 100, after: str | None = None) -> StuckPage:
         """The keys that are paused, or held up by a job that fails, has diverged or waits, in order of key."""

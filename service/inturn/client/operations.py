@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -16,7 +17,16 @@ from inturn.wire.control import Find, JobFilter
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.presence import EVERYONE, WorkerStatus
-from inturn.wire.status import CancelReport, JobPage, JobState, JobStatus, PartitionStatus, UnfinishedState
+from inturn.wire.status import (
+    CancelReport,
+    JobPage,
+    JobState,
+    JobStatus,
+    PartitionStatus,
+    TenantReport,
+    TenantStatus,
+    UnfinishedState,
+)
 from inturn.wire.times import format_instant
 from inturn.wire.values.packing import pack_arguments
 from inturn_topology import DELAY_QUEUE_SECONDS
@@ -47,18 +57,35 @@ class OperationsMixin(ClientBase):
         *,
         state: JobState | None = None,
         job: str | None = None,
+        tenant: str | int | None = None,
         limit: int = 100,
         after: str | None = None,
     ) -> JobPage:
         """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
-        query = validated(Find, {"state": state, "job": job, "limit": limit, "after": read_cursor(after)})
-        replies = await self.transport.ask_partitions(query.model_dump())
+        filters = {"state": state, "job": job, "tenant": tenant}
+        query = validated(Find, filters | {"limit": limit, "after": read_cursor(after)})
+        replies = await self.transport.ask_partitions(query.model_dump(exclude_none=True))
         found = sorted((each for reply in replies for each in reply["jobs"]), key=_position)
         page = found[:limit]
         more = len(found) > limit or any(len(reply["jobs"]) == limit for reply in replies)
         cursor = urlsafe_b64encode(_position(page[-1]).encode()).decode() if more else None
         unread = any(reply.get("unread") for reply in replies)
         return JobPage(jobs=[JobStatus.model_validate(each) for each in page], next=cursor, unread=unread)
+
+    async def tenants(self, *, limit: int = 100) -> TenantReport:
+        """How many queued and begun jobs each tenant has. Every partition counts its jobs, so do not poll it."""
+        if limit < 1:
+            raise InvalidRequest('"limit" is at least 1.', "limit")
+        replies = await self.transport.ask_partitions({"op": "tenants"})
+        counts: defaultdict[str | None, Counter[UnfinishedState]] = defaultdict(Counter)
+        for each in (each for reply in replies for each in reply["tenants"]):
+            counts[each["tenant"]].update(each["jobs"])
+        busiest = sorted(counts, key=lambda tenant: (-counts[tenant].total(), tenant or ""))[:limit]
+        return TenantReport(
+            tenants=[TenantStatus(tenant=tenant, jobs=counts[tenant]) for tenant in busiest],
+            total=len(counts),
+            uncounted=sum(reply["uncounted"] for reply in replies),
+        )
 
     async def cancel_where(
         self,

@@ -1,6 +1,7 @@
 """The part of `Client` that gets one failed or diverged job going again."""
 
 import asyncio
+from datetime import datetime, timedelta
 
 from inturn.client.dead_queue import DeadQueueMixin
 from inturn.client.errors import JobNotFound, NoWorker, Refused
@@ -17,7 +18,14 @@ _LETTER_LAG_SECONDS = 0.5
 
 class RetriesMixin(DeadQueueMixin, OperationsMixin):
     async def retry(
-        self, key: str | int, id: str | int, *, resume: bool = False, accept: bool = False, mismatch: str | None = None
+        self,
+        key: str | int,
+        id: str | int,
+        *,
+        resume: bool = False,
+        accept: bool = False,
+        mismatch: str | None = None,
+        failed_at: datetime | None = None,
     ) -> JobHandle:
         """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged.
 
@@ -27,29 +35,36 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
             resume: Go on from the failed step instead of starting over. Raises Refused if that is not safe.
             accept: Let a diverged job past the one mismatch that its error names.
             mismatch: The `mismatch` of the status that you read. Raises Refused if the job has another by now.
+            failed_at: The `since` of the failed job that you saw. Raises Refused if that failure has been dealt with.
         """
         job = self.job(key, id)
-        await self.retry_or_replay(job, resume=resume, accept=accept, mismatch=mismatch)
+        await self.retry_or_replay(job, resume=resume, accept=accept, mismatch=mismatch, failed_at=failed_at)
         return job
 
     async def retry_or_replay(
-        self, job: JobHandle, *, resume: bool, accept: bool, mismatch: str | None
+        self, job: JobHandle, *, resume: bool, accept: bool, mismatch: str | None, failed_at: datetime | None = None
     ) -> JobStatus | None:
         """As `retry`. Gives the job's status if it is unfinished, and None if it had failed."""
         if accept or mismatch is not None:
-            if resume:
-                raise InvalidRequest(
-                    '"resume" is for a failed job, "accept" and "mismatch" for a diverged one.', "resume"
-                )
+            if resume or failed_at:
+                name = "resume" if resume else "failed_at"
+                raise InvalidRequest(f'"{name}" is for a failed job, "accept" and "mismatch" for a diverged one.', name)
             return await self.replay_diverged(job, accept=accept, mismatch=mismatch)
+        # A letter has the time of its job's end, to the millisecond.
+        before = failed_at and failed_at + timedelta(milliseconds=1)
         # Letters come first, as they need no worker.
         for pause in (0, _LETTER_LAG_SECONDS):
             await asyncio.sleep(pause)
-            report = await self.retry_dead(key=job.key, id=job.id, resume=resume)
+            report = await self.retry_dead(key=job.key, id=job.id, resume=resume, since=failed_at, before=before)
             if report.count:
                 return None
             if report.skipped:
                 raise Refused(f'Job "{job.id}" of key "{job.key}" was not retried. {report.skipped[-1].why}')
+        if failed_at:
+            raise Refused(
+                f'Job "{job.id}" of key "{job.key}" was not retried, as that failure has been retried or dropped '
+                "already. Look at it again."
+            )
         try:
             return await self.try_now(job)
         except (JobNotFound, Refused):

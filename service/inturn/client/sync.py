@@ -133,6 +133,7 @@ class SyncClient:
     pause_app = _blocking(Client.pause_app)
     resume_app = _blocking(Client.resume_app)
     limits = _blocking(Client.limits)
+    tenants = _blocking(Client.tenants)
     partitions = _blocking(Client.partitions)
     workers = _blocking(Client.workers)
     backlog = _blocking(Client.backlog)

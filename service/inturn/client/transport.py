@@ -20,7 +20,7 @@ from inturn_topology import Names
 
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
-_QUESTIONS = ("status", "find", "memos", "stats", "place", "stuck")
+_QUESTIONS = ("status", "find", "memos", "stats", "place", "stuck", "tenants")
 WINDOW = 5_000
 # No broker is set to take less, so smaller messages are sent without asking.
 _SURELY_FITS = 16_384

@@ -22,6 +22,7 @@ from inturn.wire.status import (
     PartitionStatus,
     Refusal,
     StuckPage,
+    TenantReport,
 )
 
 Model = type[BaseModel]
@@ -40,6 +41,7 @@ _REQUESTS: dict[str, tuple[str, Model, tuple[Model, ...]]] = {
     "cancelWhere": ("partitions", control.CancelWhere, (CancelReport,)),
     "limits": ("partitions", control.ListLimits, (LimitPage,)),
     "stuck": ("partitions", control.ListStuck, (StuckPage,)),
+    "tenants": ("partitions", control.CountTenants, (TenantReport,)),
     "stats": ("partitions", control.Stats, (PartitionStatus,)),
     "pauseApp": ("partitions", control.PauseApp, (PartitionStatus,)),
 }

@@ -47,10 +47,20 @@ async def list_dead_letters(
     before: AwareDatetime | None = None,
     limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = 100,
     offset: Annotated[int, Query(ge=0)] = 0,
+    with_refs: Annotated[bool, Query(description="Add the `refs` of all that match, to act on just those.")] = False,
 ) -> DeadLetterPage:
     """Oldest first. It reads the whole queue, so do not poll it. Looking changes nothing."""
     return await client.dead_letters(
-        key=key, id=id, job=job, run=run, reason=reason, since=since, before=before, limit=limit, offset=offset
+        key=key,
+        id=id,
+        job=job,
+        run=run,
+        reason=reason,
+        since=since,
+        before=before,
+        limit=limit,
+        offset=offset,
+        with_refs=with_refs,
     )
 
 

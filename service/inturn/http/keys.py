@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import Field, StrictBool
+from pydantic import AwareDatetime, Field, StrictBool
 
 from inturn.http.access import Connected
 from inturn.http.auth import TOKEN
@@ -15,7 +15,7 @@ from inturn.http.rights import check_search
 from inturn.http.routing import GuardedRoute
 from inturn.http.waiting import while_connected
 from inturn.wire.bodies import read_value
-from inturn.wire.control import JobFilter
+from inturn.wire.control import CancelGuard, JobFilter
 from inturn.wire.ended import ResultTimeout
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.limits import MAX_PAGE
@@ -31,11 +31,12 @@ async def find_jobs(
     client: Connected,
     state: JobState | None = None,
     job: Annotated[str | None, Query(description="A job's name.")] = None,
+    tenant: str | None = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
     after: Annotated[str | None, Query(description="The previous page's `next`.")] = None,
 ) -> JobPage:
     """Find jobs across all keys, in order of key and id. With no state, all that are unfinished."""
-    return await client.jobs(state=state, job=job or None, limit=limit, after=after)
+    return await client.jobs(state=state, job=job or None, tenant=tenant or None, limit=limit, after=after)
 
 
 @router.get("/stuck")
@@ -87,8 +88,13 @@ async def pause_key(
 
 
 @router.post("/keys/{key}/resume")
-async def resume_key(client: Connected, key: Segment) -> KeyStatus:
-    return await client.resume(key)
+async def resume_key(
+    client: Connected,
+    key: Segment,
+    pause: Annotated[str | None, Query(description="From the key's status. 409 if it has another by now.")] = None,
+) -> KeyStatus:
+    """If a failed job paused the key, the jobs behind that one go ahead."""
+    return await client.resume(key, pause=pause)
 
 
 @router.get("/keys/{key}/jobs/{id}")
@@ -112,20 +118,28 @@ async def cancel_job(
     key: Segment,
     id: Segment,
     force: Annotated[bool, Query(description="If it has begun, end it with no cleanup and pause its key.")] = False,
+    only_if: Annotated[CancelGuard | None, Query(description="409 if it has begun, or has recovered.")] = None,
 ) -> JobStatus:
     """Answers once the cancel is committed. Without `force`, a job that has begun still runs its `finally` steps."""
-    return await client.job(key, id).cancel(force=force)
+    return await client.job(key, id).cancel(force=force, only_if=only_if)
 
 
 @router.post(
     "/keys/{key}/jobs/{id}/signals/{name}",
     openapi_extra={"requestBody": {"content": {"application/json": {"schema": {}, "example": {"by": "ann"}}}}},
 )
-async def signal_job(request: Request, client: Connected, key: Segment, id: Segment, name: Segment) -> JobStatus:
+async def signal_job(
+    request: Request,
+    client: Connected,
+    key: Segment,
+    id: Segment,
+    name: Segment,
+    number: Annotated[int | None, Query(description="From `signal_numbers`. 409 unless it is at that wait.")] = None,
+) -> JobStatus:
     """Hand the body, any JSON value or none, to the job's `ctx.signal`. An `Idempotency-Key` tells a resend."""
     body = await read_body(request)
     value = read_value(body) if body.strip() else None
-    return await client.job(key, id).signal(name, value, token=idempotency_key_of(request))
+    return await client.job(key, id).signal(name, value, token=idempotency_key_of(request), number=number)
 
 
 @router.post("/keys/{key}/jobs/{id}/retry", status_code=202)
@@ -136,6 +150,9 @@ async def retry_job(
     resume: Resume = False,
     accept: Annotated[bool, Query(description="Let a diverged job past the `mismatch`, which must be given.")] = False,
     mismatch: Annotated[str | None, Query(description="From the job's status. 409 if it has another by now.")] = None,
+    failed_at: Annotated[
+        AwareDatetime | None, Query(description="The failed job's `since`. 409 if that failure has been dealt with.")
+    ] = None,
 ) -> Receipt:
     """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged."""
     if accept and not mismatch:
@@ -144,5 +161,5 @@ async def retry_job(
             "Otherwise a request that is sent twice could accept a second mismatch.",
             "mismatch",
         )
-    job = await client.retry(key, id, resume=resume, accept=accept, mismatch=mismatch or None)
+    job = await client.retry(key, id, resume=resume, accept=accept, mismatch=mismatch or None, failed_at=failed_at)
     return Receipt(key=job.key, id=job.id)

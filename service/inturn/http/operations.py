@@ -10,7 +10,7 @@ from inturn.http.access import Connected
 from inturn.http.parameters import only_known_parameters
 from inturn.http.routing import GuardedRoute
 from inturn.wire.presence import WorkerStatus
-from inturn.wire.status import LimitPage, PartitionStatus
+from inturn.wire.status import LimitPage, PartitionStatus, TenantReport
 
 router = APIRouter(
     prefix="/v1", tags=["Operating"], dependencies=[Depends(only_known_parameters)], route_class=GuardedRoute
@@ -52,6 +52,12 @@ async def list_limits(
 ) -> LimitPage:
     """Those that are held or waited for, one entry for each value."""
     return await client.limits(name, limit=limit, after=after)
+
+
+@router.get("/tenants")
+async def count_tenants(client: Connected, limit: int = 100) -> TenantReport:
+    """How many queued and begun jobs each tenant has. Every partition counts its jobs, so do not poll it."""
+    return await client.tenants(limit=limit)
 
 
 @router.get("/backlog")

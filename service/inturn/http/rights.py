@@ -22,7 +22,7 @@ NEEDS = {
     **_each("signal_job deliver_callback", "signal"),
     **_each("wait_for_callback", "signal", "payloads"),
     **_each("find_jobs key_status job_status list_dead_letters show_dead_letter", "read"),
-    **_each("overview list_limits list_workers list_partitions backlog doctor", "read"),
+    **_each("overview list_limits count_tenants list_workers list_partitions backlog doctor", "read"),
     **_each("list_schedules schedule_status list_campaigns campaign_status list_instances campaign_failures", "read"),
     **_each("list_stuck_keys search_history show_archived_job search_actions", "read"),
     **_each("campaign_failures_csv", "read", "payloads"),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic_core import to_json
 
-from inturn.machine import former_limiters
+from inturn.machine import former_limiters, guards
 from inturn.machine.admission import Admission
 from inturn.machine.archive import ArchiveRecords
 from inturn.machine.bulk import BulkRequests
@@ -44,6 +44,7 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.delays import Reservation
 from inturn.machine.state.waiters import Inquiry, replaced
+from inturn.machine.tenants import count_by_tenant
 from inturn.machine.views import View, Views, state_of
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import control, limits
@@ -378,6 +379,10 @@ class Machine:
                 self._inquiries.ask(
                     Inquiry("latest_result" if request.latest else "result", key, request.id, address), now
                 )
+            case control.Cancel() if why := guards.why_not_cancel(self._state, key, request):
+                self._effects.refuse(address, "conflict", why)
+            case control.Pause() if why := guards.why_not_resume(self._state, key, request):
+                self._effects.refuse(address, "conflict", why)
             case control.Cancel():
                 inquiry = Inquiry("cancel", key, request.id, address)
                 self._inquiries.ask(inquiry, now, force=request.force, in_order=request.in_order)
@@ -421,6 +426,8 @@ class Machine:
                 self._effects.answer(address, dict(self._place))
             case control.ListStuck():
                 self._effects.answer(address, self._place | self._views.stuck_page(request, self._stuck_keys()))
+            case control.CountTenants():
+                self._effects.answer(address, self._place | count_by_tenant(self._state))
             case control.Near():
                 self._effects.answer(address, self._place | {"keys": self._views.near(request)})
             case control.Stats():
@@ -433,6 +440,9 @@ class Machine:
         # If it has been replaced before, the signal may be for a replacement that has not been read yet.
         has_ended = ident in state.recent.outcomes and ident not in state.tokens.latest
         if not (has_ended or has_had(state, key, job_id, inquiry.token)):
+            if why := guards.why_not_signal(state, key, request):
+                self._effects.refuse(address, "conflict", why)
+                return
             if why := why_no_room(state, key, job_id):
                 self._effects.log("warning", "signal_refused", key=key, id=job_id, reason=why)
                 self._effects.refuse(address, "busy", why)

@@ -6,6 +6,7 @@ from heapq import heapify, heappop, nlargest, nsmallest
 from itertools import chain, islice
 from typing import Any
 
+from inturn.machine.guards import awaited_signals, name_of_pause
 from inturn.machine.labels import JobLabels
 from inturn.machine.leases import Leases
 from inturn.machine.outcomes import fragment, steps_of
@@ -13,13 +14,13 @@ from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
+from inturn.machine.state.digests import value_digests
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.recent import Detail, PastStep, read_detail
 from inturn.machine.stuck import repeated_attempt
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.children import children_in
 from inturn.wire.control import Find, ListStuck, Memos, Near
-from inturn.wire.internal import user_signal
 from inturn.wire.key_values import KeyValue, shown
 from inturn.wire.labels import LISTED_ARGS, WHOLE_ARGS, for_orjson, read_labels
 from inturn.wire.limits import LISTED_RESULT_CHARS, LISTED_STEPS
@@ -83,6 +84,7 @@ class Views:
             "state": state_of(active) if active else "paused" if paused else "queued" if length else "idle",
             "known": bool(has_any or _is_internal(key) or next(ended, None)),
             "paused": paused,
+            "pause": name_of_pause(state.keys, key),
             "paused_by": paused_by,
             "reason": reason if length or paused else None,
             "running": active and self._begun(key, active, history, now, LISTED_ARGS),
@@ -192,14 +194,14 @@ class Views:
         state = self._state
         view: View = {"key": key, "queued": state.lanes.length(key), "reason": self.why_key_waits(key)}
         view |= {"diverged": self._has_diverged(key), "paused": key in state.keys.paused}
-        error = None
+        view["pause"], error = name_of_pause(state.keys, key), None
         if active := state.lanes.active.get(key):
             view |= {"job": active.job.name, "id": active.job.id, "state": state_of(active)}
             error = active.wait and active.wait.error
             if not active.diverged and (attempt := repeated_attempt(active)):
                 view["step"], view["attempt"], error = attempt.step, attempt.number, attempt.error
         elif cause := self._paused_by(key):
-            view |= {name: cause.get(name) for name in ("job", "id", "state")}
+            view |= {name: cause.get(name) for name in ("job", "id", "state", "since")}
             error = cause.get("error")
         return view | {"error": error and error[:_STUCK_ERROR_CHARS]}
 
@@ -222,31 +224,38 @@ class Views:
         return active is not None and active.diverged
 
     def _matching(self, query: Find) -> Iterator[str]:
-        state, wanted = self._state, query.state
+        state, wanted, tenant = self._state, query.state, query.tenant
 
         def named(name: str) -> bool:
             return name == query.job if query.job else not _is_internal(name)
 
+        def passes(job: Job) -> bool:
+            return named(job.name) and tenant in (None, job.tenant)
+
+        def has_passed(kept: Detail) -> bool:
+            return named(kept.name) and (not tenant or read_labels(kept.labels, (), 0).get("tenant") == tenant)
+
         for key, active in state.lanes.active.items():
-            if wanted in (None, state_of(active)) and named(active.job.name):
+            if wanted in (None, state_of(active)) and passes(active.job):
                 yield ident_of(key, active.job.id)
         if wanted in (None, "queued"):
-            yield from islice(self._queued_in_order(query.after, named), query.limit)
+            yield from islice(self._queued_in_order(query.after, passes), query.limit)
         if wanted in (None, "scheduled"):
-            yield from (stub.ident for stub in state.delays.all_stubs() if named(stub.name))
+            stubs, digest = state.delays.all_stubs(), "".join(value_digests(tenant, {}))
+            yield from (stub.ident for stub in stubs if named(stub.name) and (stub.digests or "").endswith(digest))
         if wanted in FINAL_STATES:
             ended = (ident for ident, past in state.recent.outcomes.items() if past.state == wanted)
-            if query.job:
-                yield from (ident for ident in ended if (kept := state.recent.detail(ident)) and named(kept.name))
+            if query.job or tenant:
+                yield from (ident for ident in ended if (kept := state.recent.detail(ident)) and has_passed(kept))
             else:
                 yield from (ident for ident in ended if not ident.startswith(INTERNAL))
 
-    def _queued_in_order(self, after: str, named: Callable[[str], bool]) -> Iterator[str]:
+    def _queued_in_order(self, after: str, passes: Callable[[Job], bool]) -> Iterator[str]:
         lanes, (first_key, last_id) = self._state.lanes, split_ident(after)
         for key in _in_order([key for key in lanes.keys_with_queues() if key >= first_key]):
             ids = lanes.queued_ids(key)
             for job_id in _in_order([each for each in ids if each > last_id] if key == first_key else ids):
-                if (job := lanes.queued(key, job_id)) and named(job.name):
+                if (job := lanes.queued(key, job_id)) and passes(job):
                     yield ident_of(key, job_id)
 
     def _begun(self, key: str, active: Active, steps: bool, now: int, room: int) -> View:
@@ -264,7 +273,8 @@ class Views:
             **(_steps(made := steps_of(active), len(made)) if steps else {}),
             **for_orjson(self.labels.of(key, job, room)),
             "children": _children(active),
-            "signals": _signals_awaited(active),
+            "signals": list(awaited := awaited_signals(active)),
+            "signal_numbers": awaited,
         }
         if active.diverged:
             view |= {"diverged": True, "mismatch": active.mismatch, "reason": wait and wait.reason}
@@ -364,11 +374,6 @@ def _children(active: Active) -> View | None:
     unfinished = [child for signal, child in children if signal not in active.signals]
     listed = [{"key": child.key, "id": child.id} for child in unfinished[:_LISTED]]
     return {"count": len(children), "unfinished": len(unfinished), "waiting_for": listed} if children else None
-
-
-def _signals_awaited(active: Active) -> list[str]:
-    prefix, awaited = user_signal(""), active.wait.signals if active.wait and not active.fence else ()
-    return [name.removeprefix(prefix).rpartition(".")[0] for name in awaited if name.startswith(prefix)]
 
 
 def _values(values: Mapping[str, KeyValue], now: int) -> View:

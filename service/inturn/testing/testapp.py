@@ -29,7 +29,7 @@ from inturn.wire.envelope import Delivery
 from inturn.wire.errors import did_you_mean
 from inturn.wire.fields import Priority
 from inturn.wire.recurring import CampaignStatus
-from inturn.wire.status import CancelReport, KeyStatus, LimitPage
+from inturn.wire.status import CancelReport, KeyStatus, LimitPage, TenantReport
 from inturn.wire.tags import EVERY_TAG
 from inturn.wire.times import Duration, Moment, from_instant, to_instant, to_seconds, wall_clock
 from inturn.worker import Settings
@@ -139,6 +139,9 @@ class TestApp:
 
     def status(self, key: str | int) -> KeyStatus:
         return self.wait(self.client.status(key, history=True))
+
+    def tenants(self, *, limit: int = 100) -> TenantReport:
+        return self.wait(self.client.tenants(limit=limit))
 
     def limits(self, name: str | None = None, *, limit: int = 100, after: str | None = None) -> LimitPage:
         return self.wait(self.client.limits(name, limit=limit, after=after))

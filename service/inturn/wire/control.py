@@ -22,6 +22,8 @@ from inturn.wire.limits import MAX_KEY_BYTES, MAX_PAGE, MAX_SIGNAL
 from inturn.wire.status import JobState, UnfinishedState
 from inturn.wire.values.numbers import write_json
 
+CancelGuard = Literal["not_begun", "diverged"]
+
 
 class Status(Request):
     """Asks about a job, or without an id about the whole key."""
@@ -45,6 +47,7 @@ class Cancel(Request):
     op: Literal["cancel"] = "cancel"
     id: JobId
     force: Flag = Field(default=False, description="If it has begun, end it with no cleanup and pause its key.")
+    only_if: CancelGuard | None = Field(default=None, description="Refuse it if the job has begun, or has recovered.")
     in_order: SkipJsonSchema[Flag] = False
     """It was sent through the jobs queue, so it has overtaken no replacement."""
 
@@ -66,6 +69,9 @@ class Pause(Request):
     """Holds a key's jobs back, or lets them go. A job that has begun runs to its end."""
 
     op: Literal["pause", "resume"]
+    pause: str | None = Field(
+        default=None, max_length=255, description="The `pause` in the key's status. It is refused if that has changed."
+    )
 
 
 class Expect(Request):
@@ -100,6 +106,9 @@ class Signal(Request):
     value: Any = None
     types: SkipJsonSchema[dict[str, Any] | None] = Field(default=None, alias="$types")
     token: Annotated[JobId, Field(description="The same token again is a resend.")] = None
+    number: int | None = Field(
+        default=None, description="From the job's `signal_numbers`. It is refused unless the job is at that wait."
+    )
 
     @model_validator(mode="after")
     def _is_small(self) -> Self:
@@ -118,6 +127,7 @@ class Find(Request):
     op: Literal["find"] = "find"
     state: JobState | None = None
     job: str | None = None
+    tenant: Tenant = None
     after: str = ""
     limit: int = Field(default=100, ge=1, le=MAX_PAGE)
 
@@ -175,6 +185,12 @@ class ListStuck(Request):
     limit: int = Field(default=100, ge=1, le=MAX_PAGE)
 
 
+class CountTenants(Request):
+    """Asks each partition how many queued and begun jobs each tenant has."""
+
+    op: Literal["tenants"] = "tenants"
+
+
 class Near(Request):
     """Asks each partition for the keys that it knows which are most like this one."""
 
@@ -215,7 +231,7 @@ class PauseApp(Request):
 
 
 KeyRequest = Status | Result | Cancel | Retry | Pause | Expect | Withdraw | Deliver | Signal | Note
-PartitionRequest = Find | ListLimits | ListStuck | Near | CancelWhere | Memos | Stats | Place | PauseApp
+PartitionRequest = Find | ListLimits | ListStuck | CountTenants | Near | CancelWhere | Memos | Stats | Place | PauseApp
 
 _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "status": Status,
@@ -233,6 +249,7 @@ _MODELS: dict[str, type[KeyRequest | PartitionRequest]] = {
     "memos": Memos,
     "limits": ListLimits,
     "stuck": ListStuck,
+    "tenants": CountTenants,
     "near": Near,
     "note": Note,
     "stats": Stats,

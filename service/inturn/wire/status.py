@@ -12,6 +12,7 @@ FinalState = Literal["succeeded", "failed", "cancelled", "expired"]
 UnfinishedState = Literal["scheduled", "queued", "running", "waiting", "retrying"]
 JobState = Literal[UnfinishedState, FinalState]
 FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled", "expired")
+_PAUSE = "Names the key's own pause, if it has one. Give it to a resume, so that this ends no later pause."
 
 
 class Relative(BaseModel):
@@ -94,6 +95,7 @@ class JobStatus(Labelled):
     unread: bool = Field(default=False, description="If it exists, it is still in the broker's backlog.")
     children: ChildrenStatus | None = Field(default=None, description="Until it ends, if it has submitted any.")
     signals: list[str] = Field(default=[], description="The names of the signals that it waits for.")
+    signal_numbers: dict[str, int] = Field(default={}, description="For each, which signal of that name it would be.")
     steps: list[StepStatus] = Field(default=[], description="With history: the latest, in order.")
     step_count: int | None = Field(default=None, description="With history: how many it has made in all.")
     omitted_result_chars: int | None = Field(
@@ -115,6 +117,7 @@ class KeyStatus(BaseModel):
     known: bool = Field(default=True, description="False if it has no job, no state and no job that ended lately.")
     near: list[str] = Field(default=[], description="With history, or from a pause: known keys like an unknown one.")
     paused: bool = False
+    pause: str | None = Field(default=None, description=_PAUSE)
     paused_by: ListedJob | None = Field(default=None, description="The job whose failure or forced cancel paused it.")
     reason: str | None = Field(default=None, description="Why the queued jobs wait.")
     running: JobStatus | None = Field(default=None, description="The job that holds the key.")
@@ -185,9 +188,11 @@ class StuckKey(BaseModel):
     reason: str | None
     diverged: bool = False
     paused: bool = False
+    pause: str | None = Field(default=None, description=_PAUSE)
     job: str | None = Field(default=None, description="The name of the job that holds the key, or that paused it.")
     id: str | None = None
     state: JobState | None = None
+    since: datetime | None = Field(default=None, description="When the job that paused it ended.")
     step: str | None = None
     attempt: int | None = None
     error: Annotated[str | None, HIDE_URLS] = Field(default=None, description="The start of that job's last error.")
@@ -197,6 +202,17 @@ class StuckPage(BaseModel):
     keys: list[StuckKey]
     total: int = Field(description="On all pages.")
     next: str | None = Field(default=None, description="Pass it as `after` for the next page.")
+
+
+class TenantStatus(BaseModel):
+    tenant: str | None = Field(description="Null for the jobs that have none.")
+    jobs: dict[UnfinishedState, int] = Field(description="By state. Delayed jobs count once they are due.")
+
+
+class TenantReport(BaseModel):
+    tenants: list[TenantStatus] = Field(description="Those with the most jobs first.")
+    total: int = Field(description="How many tenants have jobs, listed or not.")
+    uncounted: int = Field(description="Jobs that are left out, since a partition counts only its first 50,000.")
 
 
 class Unplaced(BaseModel):

@@ -46,24 +46,26 @@ async def jobs(
     *,
     state: JobState | None = None,
     job: str | None = None,
+    tenant: str | None = None,
     limit: int = 100,
     after: str | None = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
-    """Find jobs by state and name.
+    """Find jobs by state, name and tenant.
 
     They come in order of key and id.
 
     Args:
         state: Only jobs in this state. By default all that are unfinished.
         job: Only jobs of this name.
+        tenant: Only jobs of this tenant.
         limit: The most jobs on a page.
         after: The cursor that the previous page ended with.
     """
     place = target.resolve()
     async with place.connect(needs_worker=False) as client:
         workers = await require_workers(client)
-        page = await client.jobs(state=state, job=job, limit=limit, after=after)
+        page = await client.jobs(state=state, job=job, tenant=tenant, limit=limit, after=after)
     # Only if nothing was found: a job that a deploy has removed may still be waiting.
     if job and not page.jobs and not job.startswith(INTERNAL):
         KnownJobs.of(place.name, place.code, workers).check_name(job)

@@ -15,6 +15,8 @@ from inturn.wire.status import PartitionStatus
 
 # Within Prometheus's default scrape timeout, and beyond how long the client waits for a worker that has vanished.
 _TIMEOUT_SECONDS = 8
+# It leaves time to ask the broker, and so to tell which of the two is silent.
+_ROLL_CALL_SECONDS = 4
 
 
 class Overview(BaseModel):
@@ -24,6 +26,7 @@ class Overview(BaseModel):
     broker_problem: str | None = Field(default=None, description="Why nothing else here is known.")
     declared: bool = Field(default=False, description="Whether the app's queues exist on the broker.")
     workers: list[WorkerStatus] = []
+    workers_silent: bool = Field(default=False, description="A worker is connected to the broker, but none answered.")
     partitions: list[PartitionStatus] = Field(default=[], description="Those with an owner who answered.")
     unread: int = Field(default=0, description="Jobs that no partition has read yet.")
     dead: int = Field(default=0, description="Dead letters.")
@@ -62,7 +65,11 @@ async def _fill_in(overview: Overview, client: Client) -> None:
     if (await session.link()).blocked:
         overview.broker_problem = session.obstacle
         return
-    backlog, overview.workers = await client.backlog(), await client.workers()
+    try:
+        overview.workers = await asyncio.wait_for(client.workers(), _ROLL_CALL_SECONDS)
+    except TimeoutError:
+        overview.workers_silent = True
+    backlog = await client.backlog()
     # With nobody to read them, the questions would pile up in the partitions' queues.
     if overview.workers:
         overview.partitions = await client.partitions()

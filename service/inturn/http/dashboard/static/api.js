@@ -1,6 +1,12 @@
 // Calls to the HTTP API. Addresses are relative, so that they hold under any prefix.
 
+import { parseJson } from "./json.js";
 import { token } from "./token.js";
+
+// A browser has few connections to a host, so those that hang must be given up.
+const PATIENCE_MS = 30_000;
+// For a change, and for whatever reads the whole dead queue.
+export const LONG_PATIENCE_MS = 30 * 60_000;
 
 export class ApiError extends Error {
   constructor(message, status) {
@@ -23,8 +29,20 @@ export function withQuery(address, parameters = {}) {
   return query.size ? `${address}?${query}` : address;
 }
 
-export function get(address, parameters) {
-  return call("GET", withQuery(address, parameters));
+export async function get(address, parameters, patience = PATIENCE_MS) {
+  return parseJson(await (await send("GET", withQuery(address, parameters), undefined, patience)).text());
+}
+
+export async function getIfThere(address, parameters) {
+  try {
+    return await get(address, parameters);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+  }
+}
+
+export async function call(method, address, parameters, body) {
+  return parseJson((await (await send(method, withQuery(address, parameters), body)).text()) || "null");
 }
 
 // A plain link would carry no token.
@@ -34,30 +52,8 @@ export async function download(address, name) {
   URL.revokeObjectURL(href);
 }
 
-// Unlike JSON.parse alone, it does not round a 64-bit id.
-export function parseJson(text) {
-  return JSON.parse(text, keepDigits);
-}
-
-export function parseArguments(typed) {
-  const text = typed.trim();
-  try {
-    if (text === "" || text.startsWith("{")) return parseJson(text || "{}");
-  } catch {
-    // The browser's own message shows no example.
-  }
-  throw new Error('Arguments are a JSON object, such as {"version": "2"}.');
-}
-
-function keepDigits(_, value, context) {
-  return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
-}
-
-export async function call(method, address, body) {
-  return answerIn(await send(method, address, body));
-}
-
-async function send(method, address, body) {
+async function send(method, address, value, patience = LONG_PATIENCE_MS) {
+  const body = JSON.stringify(value);
   const headers = new Headers(body && { "Content-Type": "application/json" });
   try {
     headers.set("Authorization", `Bearer ${token.get()}`);
@@ -66,17 +62,12 @@ async function send(method, address, body) {
   }
   let response;
   try {
-    response = await fetch(address, { method, headers, body: body && JSON.stringify(body), cache: "no-store" });
+    const signal = AbortSignal.timeout(patience);
+    response = await fetch(address, { method, headers, body, signal, cache: "no-store" });
   } catch {
-    throw new ApiError("The API does not answer.");
+    throw new ApiError(`The API does not answer.${method === "GET" ? "" : " It may have acted, so look first."}`);
   }
   if (response.ok) return response;
-  throw new ApiError((await answerIn(response))?.detail ?? `The API answered ${response.status}.`, response.status);
-}
-
-function answerIn(response) {
-  return response
-    .text()
-    .then(parseJson)
-    .catch(() => null);
+  const problem = await response.json().catch(() => null);
+  throw new ApiError(problem?.detail ?? `The API answered ${response.status}.`, response.status);
 }

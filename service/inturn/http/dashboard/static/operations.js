@@ -1,96 +1,142 @@
 // What an operator can do to the app, a key or a job, each as a button.
+// Each request repeats what its question was about, so the API refuses it if that has changed meanwhile.
 
-import { action, confirmed } from "./action.js";
+import { action, confirmed, confirmedAction } from "./action.js";
 import { call, path } from "./api.js";
 import { h } from "./dom.js";
 import { plural } from "./format.js";
+import { parseTyped } from "./json.js";
+import { jobsIn } from "./samples.js";
 
-const UNFINISHED = ["scheduled", "queued", "running", "waiting", "retrying"];
+export const UNFINISHED = ["scheduled", "queued", "running", "waiting", "retrying"];
+export const FINAL_STATES = ["succeeded", "failed", "cancelled", "expired"];
 
-export function pauseApp(app, waiting) {
-  return action("Pause app", "", async () => {
-    const question = `Pause all of "${app}"? That holds back ${plural(waiting, "waiting job")}, and any that come later.`;
-    if (!(await confirmed(`${question} Jobs that have begun run to their end.`, "Pause app"))) return;
+const nameOf = ({ key, id, job }) => `job "${id}"${job ? ` (${job})` : ""} of key "${key}"`;
+const subjectOf = ({ key, id }) => JSON.stringify([key, id]);
+const addressOf = ({ key, id }) => path`v1/keys/${key}/jobs/${id}`;
+const waitingIn = (overview) => plural(jobsIn(overview, "queued"), "waiting job");
+const quote = (error) => error && h("div", { class: "error" }, error);
+
+export function pauseApp(overview) {
+  const question = [
+    `Pause all of "${overview.app}"? That holds back ${waitingIn(overview)}, and any that come later. `,
+    "Jobs that have begun run to their end.",
+  ];
+  return confirmedAction("Pause app", "", question, async () => {
     await call("POST", "v1/pause");
     return "Paused the app.";
   });
 }
 
-export function resumeApp() {
-  return action("Resume app", "", async () => {
+export function resumeApp(overview) {
+  const question = `Resume all of "${overview.app}", with ${waitingIn(overview)}? Keys with a pause of their own stay paused.`;
+  return confirmedAction("Resume app", "", question, async () => {
     await call("POST", "v1/resume");
     return "Resumed the app.";
   });
 }
 
-export function pauseKey(key) {
-  return action("Pause key", key, async () => {
-    await call("POST", path`v1/keys/${key}/pause`);
-    return `Paused "${key}".`;
+export function pauseKey({ key, known }) {
+  const question = known
+    ? `Pause key "${key}"? No further job of it begins. One that has begun runs to its end.`
+    : `Key "${key}" is unknown. Pause it ahead of its first job? That holds back no key that exists.`;
+  return confirmedAction(known ? "Pause key" : "Pause as a new key", key, question, async () => {
+    await call("POST", path`v1/keys/${key}/pause`, { new: !known });
+    return `Paused key "${key}".`;
   });
 }
 
-export function resumeKey(key) {
-  return action("Resume key", key, async () => {
-    const status = await call("POST", path`v1/keys/${key}/resume`);
-    return status.paused ? `"${key}" stays held until the app is resumed.` : `Resumed "${key}".`;
+// `cause` is the job whose end has paused the key, if one has.
+export function resumeKey({ key, pause }, queued, cause) {
+  const next = `${plural(queued, "queued job")} may then begin.`;
+  const ending = cause?.state === "failed" ? "failed" : "was cancelled by force, with no cleanup,";
+  const question = cause
+    ? [`Skip ${nameOf(cause)}, and resume the key? That job ${ending} and is not run again. ${next}`, quote(cause.error)]
+    : `Resume key "${key}"? ${next}`;
+  return confirmedAction(cause ? "Skip and resume" : "Resume key", key, question, async () => {
+    const status = await call("POST", path`v1/keys/${key}/resume`, { pause });
+    return status.paused ? `Key "${key}" stays held until the app is resumed.` : `Resumed key "${key}".`;
   });
 }
 
-export function retryJob({ key, id }, { resume = false } = {}) {
-  return action(resume ? "Resume from step" : "Retry", `${key} ${id}`, async () => {
-    await call("POST", path`v1/keys/${key}/jobs/${id}/retry` + `?resume=${resume}`);
-    return `Job "${id}" of "${key}" ${resume ? "goes on from its failed step" : "starts over"}.`;
+// With no time, one failure of the job cannot be told from the next. Its dead letter can still be retried.
+export function retryJob(job, { resume = false } = {}) {
+  if (job.state !== "failed" || !job.since) return null;
+  const how = resume ? "goes on from its failed step" : "starts over";
+  const question = [`Retry ${nameOf(job)}? It ${how}.`, quote(job.error)];
+  return confirmedAction(resume ? "Resume from step" : "Retry", subjectOf(job), question, async () => {
+    await call("POST", `${addressOf(job)}/retry`, { resume, failed_at: job.since });
+    return `The ${nameOf(job)} ${how}.`;
   });
 }
 
-function cancelJob({ key, id, job }) {
-  return action("Cancel", `${key} ${id}`, async () => {
-    if (!(await confirmed(`Cancel job "${id}" (${job}) of key "${key}"?`, "Cancel job"))) return;
-    const { state } = await call("DELETE", path`v1/keys/${key}/jobs/${id}`);
-    return UNFINISHED.includes(state) ? `Job "${id}" is being cancelled.` : `Job "${id}" has ended as ${state}.`;
+function cancelJob(job) {
+  const effect = job.started ? "It is interrupted, and its cleanup steps run." : "It has not begun, and never will.";
+  const cancel = async () => {
+    const { state } = await call("DELETE", addressOf(job), { only_if: !job.started && "not_begun" });
+    return `The ${nameOf(job)} ${UNFINISHED.includes(state) ? "is being cancelled" : `has ended as ${state}`}.`;
+  };
+  return confirmedAction("Cancel", subjectOf(job), `Cancel ${nameOf(job)}? ${effect}`, cancel, { yes: "Cancel job" });
+}
+
+function forceCancel(job) {
+  const question = [
+    `Cancel ${nameOf(job)} by force? `,
+    "None of its cleanup steps will run, and the key will be paused until you resume it.",
+  ];
+  return confirmedAction("Cancel by force", subjectOf(job), question, async () => {
+    const { state } = await call("DELETE", addressOf(job), { force: true, only_if: job.diverged && "diverged" });
+    return `The ${nameOf(job)} ${UNFINISHED.includes(state) ? "ends once its code stops" : `has ended as ${state}`}.`;
   });
 }
 
-function replayJob({ key, id, job, mismatch }) {
-  return action("Replay now", `${key} ${id}`, async () => {
-    const question = `Replay job "${id}" (${job}) of key "${key}" now?`;
-    const consequence = "It goes on if the code matches what it did before, and stays diverged if not.";
-    if (!(await confirmed(`${question} ${consequence}`, "Replay now"))) return;
-    await call("POST", path`v1/keys/${key}/jobs/${id}/retry` + `?${new URLSearchParams({ mismatch })}`);
-    return `Job "${id}" of "${key}" is being replayed.`;
+function replayJob(job) {
+  const question = `Replay ${nameOf(job)} now? It goes on if the code matches what it did before, and stays diverged if not.`;
+  return confirmedAction("Replay now", subjectOf(job), question, async () => {
+    await call("POST", `${addressOf(job)}/retry`, { mismatch: job.mismatch });
+    return `The ${nameOf(job)} is being replayed.`;
   });
 }
 
-// The error in the dialog and the mismatch in the request come from one status, so only what was read is accepted.
-function acceptMismatch({ key, id, job, mismatch, error }) {
-  return action("Accept", `${key} ${id}`, async () => {
-    const question = [
-      `Let job "${id}" (${job}) of key "${key}" past this mismatch? `,
-      "It goes on as the error says, and that cannot be undone.",
-      h("span", { class: "error" }, error),
-    ];
-    if (!(await confirmed(question, "Accept mismatch"))) return;
-    await call("POST", path`v1/keys/${key}/jobs/${id}/retry` + `?${new URLSearchParams({ accept: true, mismatch })}`);
-    return `Job "${id}" of "${key}" goes on past the mismatch.`;
-  });
+function acceptMismatch(job) {
+  const question = [
+    `Let ${nameOf(job)} past this mismatch? It goes on as the error says, and that cannot be undone.`,
+    quote(job.error),
+  ];
+  const accept = async () => {
+    await call("POST", `${addressOf(job)}/retry`, { accept: true, mismatch: job.mismatch });
+    return `The ${nameOf(job)} goes on past the mismatch.`;
+  };
+  return confirmedAction("Accept", subjectOf(job), question, accept, { yes: "Accept mismatch" });
 }
 
-function forceCancel({ key, id, job }) {
-  return action("Cancel by force", `${key} ${id}`, async () => {
-    const question = `Cancel job "${id}" (${job}) of key "${key}" by force?`;
-    const consequence = "None of its cleanup steps will run, and the key will be paused until you resume it.";
-    if (!(await confirmed(`${question} ${consequence}`, "Cancel by force"))) return;
-    const { state } = await call("DELETE", path`v1/keys/${key}/jobs/${id}` + "?force=true");
-    if (UNFINISHED.includes(state)) return `Job "${id}" ends once its code has stopped.`;
-    return `Job "${id}" has ended as ${state}.`;
-  });
+function sendSignal(job, name, number) {
+  const send = async () => {
+    const read = () => parseTyped(field.value.trim() || "null", 'Write JSON, such as {"by": "ann"}, "yes" or true.');
+    const oninput = () => {
+      try {
+        read();
+        field.setCustomValidity("");
+      } catch (error) {
+        field.setCustomValidity(error.message);
+      }
+    };
+    const field = h("input", { oninput, placeholder: "null", spellcheck: "false" });
+    const question = [`Send "${name}" to ${nameOf(job)}?`, h("label", {}, "Value, as JSON", field)];
+    if (!(await confirmed(question, "Send signal"))) return;
+    await call("POST", addressOf(job) + path`/signals/${name}`, { number }, read());
+    return `Sent "${name}" to ${nameOf(job)}.`;
+  };
+  return action(`Send "${name}"`, subjectOf(job), send, "signal");
 }
 
 export function jobActions(job) {
   if (job.diverged) return [replayJob(job), acceptMismatch(job), forceCancel(job)];
-  if (job.state === "failed") {
+  if (!UNFINISHED.includes(job.state)) {
     return [retryJob(job), job.steps.at(-1)?.state === "failed" && retryJob(job, { resume: true })];
   }
-  return UNFINISHED.includes(job.state) && (job.cancelling ? forceCancel(job) : cancelJob(job));
+  return [
+    Object.entries(job.signal_numbers).map(([name, number]) => sendSignal(job, name, number)),
+    job.cancelling ? forceCancel(job) : cancelJob(job),
+  ];
 }

@@ -1,16 +1,17 @@
 // The pieces that views are made of.
 
 import { h } from "./dom.js";
-import { absolute, relative } from "./format.js";
-import { href } from "./routes.js";
+import { absolute, count, relative } from "./format.js";
+import { currentRoute, href, hrefWith } from "./routes.js";
 
 const TONES = {
   good: ["succeeded", "done", "serving", "active"],
   busy: ["running", "begun"],
-  warn: ["retrying", "paused", "expired", "stopping", "cancelling", "full", "held", "overdue"],
+  warn: ["retrying", "paused", "expired", "stopping", "cancelling", "full", "held", "overdue", "unknown"],
   bad: ["failed", "failing", "diverged", "aborted", "unowned"],
   wait: ["waiting", "scheduled", "sleep", "expect"],
 };
+const UNFOLDED = /^[^\n]{0,240}/u;
 
 export function toneOf(state) {
   return Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "plain";
@@ -20,12 +21,37 @@ export function badge(state) {
   return h("span", { class: `badge ${toneOf(state)}` }, state);
 }
 
+export function link(text, view, parameters) {
+  return h("a", { href: href(view, parameters) }, text);
+}
+
+// In quotes if it has something that cannot be seen, so that it does not pass for another key.
+export function visible(key) {
+  return /^\s|\s$|\p{C}/u.test(key) ? JSON.stringify(key) : key;
+}
+
 export function keyLink(key) {
-  return h("a", { class: "name", href: href("key", { key }) }, key);
+  return h("a", { class: "name", href: href("key", { key }) }, visible(key));
+}
+
+export function jobLink({ key, id }) {
+  return h("a", { class: "name", href: href("job", { key, id }) }, id);
+}
+
+export function clipped(name) {
+  return name && h("b", { class: "clipped", title: name }, name);
+}
+
+export function muted(...text) {
+  return h("span", { class: "muted" }, text);
 }
 
 export function when(time) {
   return time ? h("time", { datetime: time, title: absolute(time) }, relative(time)) : null;
+}
+
+export function date(time) {
+  return h("time", { datetime: time, title: relative(time) }, absolute(time));
 }
 
 export function heading(title, ...controls) {
@@ -41,78 +67,66 @@ export function card(title, content, ...controls) {
   );
 }
 
+// One page of a list. `next` is the cursor that the following page takes as `after`.
+export function pageCard(title, rows, list, nothing, next, ...controls) {
+  const { after } = currentRoute().parameters;
+  return card(
+    title,
+    rows.length ? list(rows) : empty(after ? "Nothing is left on this page." : nothing),
+    controls,
+    after && h("a", { href: hrefWith({ after: null }) }, "First page"),
+    next && h("a", { href: hrefWith({ after: next }) }, "Next page"),
+  );
+}
+
 export function actions(...controls) {
   return h("div", { class: "actions" }, controls);
 }
 
-export function empty(text) {
+export function facts(...items) {
+  return h("div", { class: "facts" }, items);
+}
+
+export function empty(...text) {
   return h("p", { class: "empty" }, text);
 }
 
+// A long text shows its start, and opens to the whole.
+export function long(text, style) {
+  const [start] = text.match(UNFOLDED);
+  if (start === text) return h("div", { class: style }, text);
+  return folded([h("span", { class: style }, `${start}…`), ` ${count(text.length)} characters`], text);
+}
+
+export function jsonText(value) {
+  return long(JSON.stringify(value), "code");
+}
+
 export function errorText(error) {
-  return error ? h("div", { class: "error" }, error) : null;
+  return error ? long(error, "error") : null;
 }
 
 export function folded(summary, text) {
-  return h("details", {}, h("summary", {}, summary), h("pre", {}, text));
+  return h("details", {}, h("summary", {}, summary), h("pre", { tabindex: 0 }, text));
 }
 
 // `columns` maps each title to what a row shows under it. A title that starts with "#" is for numbers.
 export function table(rows, nameOf, columns) {
-  const classOf = (title) => (title.startsWith("#") ? "number" : title === "Actions" ? "end" : null);
-  const entries = Object.entries(columns);
+  const cells = Object.entries(columns).map(([name, content]) => ({
+    title: name.replace("#", ""),
+    style: name.startsWith("#") ? "number" : name === "Actions" ? "end" : null,
+    content,
+  }));
+  const header = ({ title, style }) => h("th", { scope: "col", class: style }, title);
+  const line = (row) =>
+    h(
+      "tr",
+      { "data-name": JSON.stringify(nameOf(row)) },
+      cells.map(({ title, style, content }) => h("td", { class: style, "data-title": title }, content(row))),
+    );
   return h(
     "div",
     { class: "scroll" },
-    h(
-      "table",
-      {},
-      h(
-        "thead",
-        {},
-        h(
-          "tr",
-          {},
-          entries.map(([title]) => h("th", { scope: "col", class: classOf(title) }, title.replace("#", ""))),
-        ),
-      ),
-      h(
-        "tbody",
-        {},
-        rows.map((row) =>
-          h(
-            "tr",
-            { "data-name": JSON.stringify(nameOf(row)) },
-            entries.map(([title, cell]) => h("td", { class: classOf(title) }, cell(row))),
-          ),
-        ),
-      ),
-    ),
-  );
-}
-
-export function filterForm(view, ...fields) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    location.hash = href(view, Object.fromEntries(new FormData(event.target)));
-  };
-  return h("form", { class: "filters", onsubmit }, fields, h("button", {}, "Search"));
-}
-
-export function textField(label, name, value) {
-  return h("label", {}, label, h("input", { name, value, spellcheck: "false" }));
-}
-
-// `options` is a list of [value, text].
-export function choice(label, name, chosen, options) {
-  return h(
-    "label",
-    {},
-    label,
-    h(
-      "select",
-      { name },
-      options.map(([value, text]) => h("option", { value, selected: value === (chosen ?? "") }, text)),
-    ),
+    h("table", {}, h("thead", {}, h("tr", {}, cells.map(header))), h("tbody", {}, rows.map(line))),
   );
 }

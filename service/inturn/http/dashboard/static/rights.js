@@ -1,14 +1,11 @@
 // What the token may do. The API decides; the page only leaves out what would be refused.
 
-import { get } from "./api.js";
+let granted = null;
 
-let rights = [];
+export const may = (right) => Boolean(granted?.rights.includes(right));
+export const maySubmit = (job) => granted?.jobs?.includes(job) ?? true;
 
-export const may = (right) => rights.includes(right);
-
-// Each time, since a token's rights can change while the page is open.
-export async function getWithRights(address) {
-  const [token, answer] = await Promise.all([get("v1/token"), get(address)]);
-  rights = token.rights;
-  return answer;
+// From `v1/token`, or null once the user has signed out.
+export function setRights(token) {
+  granted = token;
 }

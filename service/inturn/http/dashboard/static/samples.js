@@ -7,19 +7,29 @@ const KEPT_MS = 30 * 60_000;
 export const samples = [];
 let previous = null;
 
-export function divergedIn(overview) {
-  return sum(overview.partitions, (partition) => partition.diverged);
+export function totalOf(overview, field) {
+  return sum(overview.partitions, (partition) => partition[field]);
 }
 
 export function jobsIn(overview, state) {
-  return sum(overview.partitions, (partition) => partition.jobs[state]);
+  return sum(overview.partitions, (partition) => partition.jobs[state]) + (state === "queued" ? overview.unread : 0);
 }
 
-// Null stands for a moment at which nothing could be learned.
+// Whether every partition's owner has answered.
+export function isWhole(overview) {
+  return overview.partitions.length === overview.partition_count;
+}
+
+export function forgetSamples() {
+  samples.length = 0;
+  previous = null;
+}
+
+// Null stands for a moment at which the API did not answer.
 export function addSample(overview) {
   const sample = { at: Date.now() };
-  if (overview && !overview.broker_problem) {
-    sample.queued = overview.unread + jobsIn(overview, "queued");
+  if (overview && isWhole(overview)) {
+    sample.queued = jobsIn(overview, "queued");
     sample.running = jobsIn(overview, "running");
     sample.retrying = jobsIn(overview, "retrying");
     if (previous) {

@@ -1,12 +1,13 @@
 // The current or latest run of each campaign and rollout, and of their instances.
 
-import { action, confirmed } from "../action.js";
-import { call, get, parseArguments, path, withQuery } from "../api.js";
+import { action, confirmed, confirmedAction } from "../action.js";
+import { call, get, path } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, plural } from "../format.js";
-import { badge, card, empty, errorText, filterForm, heading, textField, toneOf, when } from "../parts.js";
+import { filterForm } from "../forms.js";
+import { parseObject } from "../json.js";
+import { badge, card, empty, errorText, facts, heading, jsonText, link, muted, toneOf, when } from "../parts.js";
 import { may } from "../rights.js";
-import { href } from "../routes.js";
 
 const ACTIVE = ["counting", "running", "pausing", "paused", "stopping"];
 const INSTANCES_LISTED = 5;
@@ -25,14 +26,15 @@ export async function load({ name, instance, after }) {
   return Promise.all((name ? [await get(path`v1/campaigns/${name}`)] : await get("v1/campaigns")).map(withInstances));
 }
 
-export function render(campaigns, { name, instance }) {
-  const more = (last) => href("campaigns", { name: last.name, after: name && last.instance });
+export function render(campaigns, { name }) {
+  const more = (last) =>
+    link(`More instances of ${last.name}`, "campaigns", { name: last.name, after: name && last.instance });
   return [
-    heading("Campaigns and rollouts", name && h("a", { href: href("campaigns") }, "All campaigns")),
-    name && filterForm("campaigns", textField("Campaign", "name", name), textField("Instance", "instance", instance)),
+    heading("Campaigns and rollouts", name && link("All campaigns", "campaigns")),
+    name && filterForm({ name: "Campaign", instance: "Instance" }),
     campaigns.map(({ runs, hasMore }) => [
       runs.map((run) => card(titleOf(run), progress(run), controls(run))),
-      hasMore && h("a", { href: more(runs.at(-1)) }, `More instances of ${runs[0].name}`),
+      hasMore && more(runs.at(-1)),
     ]),
     !campaigns.length && empty("The app has none."),
   ];
@@ -48,22 +50,19 @@ function progress(run) {
   // Skipped items were never tried, so a run that was cut short does not look complete.
   const done = run.sent + run.failed;
   const words = (name) => [h("b", {}, count(run[name])), ` ${name}`];
-  const failures = href("failures", { name: run.name, instance: run.instance, run: run.id });
+  const failures = { name: run.name, instance: run.instance, run: run.id };
   const figure = (name) =>
-    name === "failed" && run.failed ? h("a", { href: failures }, words(name)) : h("span", {}, words(name));
-  const note = (...text) => h("span", { class: "muted" }, text);
+    name === "failed" && run.failed ? link(words(name), "failures", failures) : h("span", {}, words(name));
   return [
-    h(
-      "p",
-      { class: "facts" },
+    facts(
       badge(run.state),
       h("span", {}, `${count(done)} of ${run.total === null ? `at least ${count(run.audience)}` : count(run.total)}`),
-      run.app_paused && note("held, as the app is paused"),
-      run.wave !== null && note(`wave ${run.wave} of ${run.waves}`),
-      run.rate !== null && note(`${count(run.rate)} a second`),
-      isActive && run.seconds_left !== null && note(`${duration(run.seconds_left * 1000)} left`),
-      isActive && run.slowed_until && note("slowed down, goes on ", when(run.slowed_until)),
-      run.ended ? note("ended ", when(run.ended)) : run.started && note("started ", when(run.started)),
+      run.app_paused && muted("held, as the app is paused"),
+      run.wave !== null && muted(`wave ${run.wave} of ${run.waves}`),
+      run.rate !== null && muted(`${count(run.rate)} a second`),
+      isActive && run.seconds_left !== null && muted(`${duration(run.seconds_left * 1000)} left`),
+      isActive && run.slowed_until && muted("slowed down, goes on ", when(run.slowed_until)),
+      run.ended ? muted("ended ", when(run.ended)) : run.started && muted("started ", when(run.started)),
       h("span", { class: "name muted" }, `run ${run.id}`),
     ),
     // Without a total, a bar would look nearly full from the first page on.
@@ -74,8 +73,8 @@ function progress(run) {
         max: run.total || 1,
         value: run.total === null ? null : done,
       }),
-    h("p", { class: "facts" }, ["sent", "failed", "retrying", "skipped", "pending"].map(figure)),
-    Object.keys(run.args).length > 0 && h("p", { class: "name muted" }, JSON.stringify(run.args)),
+    facts(["sent", "failed", "retrying", "skipped", "pending"].map(figure)),
+    Object.keys(run.args).length > 0 && jsonText(run.args),
     errorText(run.error),
   ];
 }
@@ -84,18 +83,20 @@ function progress(run) {
 function controls(run) {
   const { name, instance, id, state } = run;
   const title = titleOf(run);
-  const command = (label, question) =>
-    action(label, `${title} ${id}`, async () => {
-      if (question && !(await confirmed(question, `${label} ${run.kind}`))) return;
-      const address = withQuery(path`v1/campaigns/${name}/${label.toLowerCase()}`, { instance, run: id });
-      return `"${title}" is now ${(await call("POST", address)).state}.`;
-    });
+  const command = (label, effect) => {
+    const send = async () => {
+      const status = await call("POST", path`v1/campaigns/${name}/${label.toLowerCase()}`, { instance, run: id });
+      return `Run ${id} of "${title}" is now ${status.state}.`;
+    };
+    const question = `${label} run ${id} of "${title}"? ${effect}`;
+    return confirmedAction(label, `${title} ${id}`, question, send, { yes: `${label} ${run.kind}` });
+  };
   const remaining = `${run.total === null ? "at least " : ""}${plural(run.pending + run.retrying, "item")}`;
   return [
-    ["counting", "running"].includes(state) && command("Pause"),
-    ["pausing", "paused", "failed"].includes(state) && command("Resume"),
+    ["counting", "running"].includes(state) && command("Pause", `That holds back ${remaining}.`),
+    ["pausing", "paused", "failed"].includes(state) && command("Resume", `It goes on with ${remaining}.`),
     ACTIVE.includes(state)
-      ? state !== "stopping" && command("Cancel", `Cancel run ${id} of "${title}"? That skips ${remaining}.`)
+      ? state !== "stopping" && command("Cancel", `That skips ${remaining}.`)
       : may("operate") && starter(run),
   ];
 }
@@ -106,8 +107,8 @@ function starter(run) {
   const id = `arguments-${title}`;
   const start = async () => {
     const text = document.getElementById(id).value.trim();
-    const args = parseArguments(text);
-    const post = (options) => call("POST", path`v1/campaigns/${name}/run`, { args, instance, ...options });
+    const args = parseObject(text);
+    const post = (options) => call("POST", path`v1/campaigns/${name}/run`, {}, { args, instance, ...options });
     const { audience, state, error } = await post({ dry_run: true });
     if (state !== "succeeded") throw new Error(`The audience of "${title}" could not be counted: ${error}`);
     const question = `Run "${title}" now, for ${plural(audience, "item")}${text && `, with ${text}`}?`;

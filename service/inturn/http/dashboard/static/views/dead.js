@@ -1,65 +1,73 @@
 // Failed jobs and unreadable messages, to retry or drop.
 
-import { action, confirmed } from "../action.js";
-import { call, get } from "../api.js";
+import { action, confirmed, confirmedAction } from "../action.js";
+import { LONG_PATIENCE_MS, call, get } from "../api.js";
 import { h } from "../dom.js";
 import { count, plural } from "../format.js";
+import { filterForm, hasUnappliedFilter, refreshButton } from "../forms.js";
 import {
   actions,
   card,
+  clipped,
   empty,
   errorText,
-  filterForm,
   folded,
   heading,
+  jobLink,
   keyLink,
+  link,
+  muted,
   table,
-  textField,
   when,
 } from "../parts.js";
-import { href } from "../routes.js";
+import { hrefWith } from "../routes.js";
 
 const PAGE_SIZE = 50;
+const FILTERS = { key: "Key", job: "Job", run: "Campaign run", reason: "Error contains" };
 const VERBS = {
-  retry: { label: "Retry", route: "v1/dead/retry", options: {}, done: "Retried", warning: "Each job starts over." },
-  resume: { label: "Resume from step", route: "v1/dead/retry", options: { resume: true }, done: "Resumed" },
-  drop: { label: "Drop", route: "v1/dead/drop", options: {}, done: "Dropped", warning: "That cannot be undone." },
+  retry: { label: "Retry", route: "v1/dead/retry", done: "Retried", effect: "Each job starts over." },
+  resume: {
+    label: "Resume from step",
+    route: "v1/dead/retry",
+    options: { resume: true },
+    done: "Resumed",
+    effect: "The job goes on from its failed step.",
+  },
+  drop: { label: "Drop", route: "v1/dead/drop", done: "Dropped", effect: "That cannot be undone." },
 };
 
-export const needsNoWorker = true;
-// A look reads the whole queue, so it is taken only when the user asks.
+export const needs = "broker";
+// A look reads the whole queue.
 export const everyMs = null;
 
-export function load({ key, job, run, reason, offset }) {
-  return get("v1/dead", { key, job, run, reason, offset, limit: PAGE_SIZE });
+// If the page has been emptied, it gives the last one that has letters.
+export async function load({ key, job, run, reason, offset: given = 0 }) {
+  const read = async (offset) => {
+    const query = { key, job, run, reason, offset, limit: PAGE_SIZE, with_refs: true };
+    return { ...(await get("v1/dead", query, LONG_PATIENCE_MS)), offset };
+  };
+  const page = await read(Number(given));
+  if (page.letters.length || !page.matched) return page.matched ? page : { ...page, offset: 0 };
+  return read(Math.floor((page.matched - 1) / PAGE_SIZE) * PAGE_SIZE);
 }
 
-export function render(page, { key, job, run, reason, offset: given = 0 }) {
-  const filters = { key: key || undefined, job: job || undefined, run: run || undefined, reason: reason || undefined };
-  const offset = Number(given);
-  const end = offset + page.letters.length;
-  const turn = (label, to) => h("a", { href: href("dead", { ...filters, offset: Math.max(to, 0) }) }, label);
+export function render(page, parameters) {
+  const { letters, matched, total, offset } = page;
+  const end = offset + letters.length;
+  const turn = (label, to) => h("a", { href: hrefWith({ offset: Math.max(to, 0) }) }, label);
   return [
     heading(
       "Dead letters",
-      action("Refresh", "", async () => {}, "read"),
-      page.matched > 0 && [forAll(VERBS.retry, filters, page.matched), forAll(VERBS.drop, filters, page.matched)],
+      refreshButton(),
+      matched > 0 && [VERBS.retry, VERBS.drop].map((verb) => forAll(verb, page, parameters)),
     ),
-    filterForm(
-      "dead",
-      textField("Key", "key", key),
-      textField("Job", "job", job),
-      textField("Campaign run", "run", run),
-      textField("Error contains", "reason", reason),
-    ),
+    filterForm(FILTERS),
     card(
       "Oldest first",
-      page.letters.length
-        ? list(page.letters)
-        : empty(page.total ? "No dead letter matches." : "There are no dead letters."),
-      end > offset && h("span", { class: "muted" }, `${count(offset + 1)} to ${count(end)} of ${count(page.matched)}`),
+      letters.length ? list(letters) : empty(total ? "No dead letter matches." : "There are no dead letters."),
+      end > offset && muted(`${count(offset + 1)} to ${count(end)} of ${count(matched)}`),
       offset > 0 && turn("Previous page", offset - PAGE_SIZE),
-      end < page.matched && turn("Next page", end),
+      end < matched && turn("Next page", end),
     ),
   ];
 }
@@ -67,10 +75,10 @@ export function render(page, { key, job, run, reason, offset: given = 0 }) {
 function list(letters) {
   return table(letters, (letter) => letter.ref, {
     Key: ({ key }) => key && keyLink(key),
-    Job: ({ job, id, run }) => [
-      h("div", {}, job),
-      h("span", { class: "name muted" }, id),
-      run && h("div", {}, h("a", { href: href("dead", { job, run }) }, "Only this run")),
+    Job: ({ key, job, id, run }) => [
+      clipped(job),
+      key && id && h("div", {}, jobLink({ key, id })),
+      run && h("div", {}, link(`Run ${run}`, "dead", { job, run })),
     ],
     When: ({ at }) => when(at),
     Error: ({ reason, body, traceback }) => [
@@ -87,31 +95,34 @@ function list(letters) {
   });
 }
 
-function forOne(verb, { ref, key }) {
-  return action(verb.label, ref, async () => {
-    if (verb === VERBS.drop && !(await confirmed(`Drop this dead letter of key "${key}"? ${verb.warning}`, verb.label)))
-      return;
-    return apply(verb, [ref]);
+function forOne(verb, { ref, key, id, job, reason }) {
+  const what = `the dead letter of ${id ? `job "${id}"` : "a message"}${job ? ` (${job})` : ""} of key "${key}"`;
+  const question = [`${verb.label}: ${what}? ${verb.effect}`, errorText(reason)];
+  return confirmedAction(verb.label, ref, question, async () => {
+    await apply(verb, { refs: [ref], confirm: true });
+    return `${verb.done} ${what}.`;
   });
 }
 
-// The letters that were counted are the ones touched, and none that came since.
-function forAll(verb, filters, matched) {
-  return action(`${verb.label} all ${count(matched)}`, "", async () => {
-    const plan = await call("POST", verb.route, { ...filters, ...verb.options });
-    if (!plan.count) throw nothingDone(plan);
+// It reaches only the letters that the list counted, and none that came since.
+function forAll(verb, { refs, matched }, parameters) {
+  const used = Object.keys(FILTERS).filter((name) => parameters[name]);
+  const filter = used.map((name) => `${FILTERS[name].toLowerCase()} "${parameters[name]}"`).join(", ");
+  const scope = filter ? `The filter is: ${filter}.` : "There is no filter, so they are of every key and job.";
+  const label = `${verb.label} ${refs.length < matched ? "the first" : "all"} ${count(refs.length)}`;
+  return action(label, "", async () => {
+    if (hasUnappliedFilter()) throw new Error("The list does not have the filter that you typed. Press Search first.");
+    const plan = await apply(verb, { refs });
     const left = plan.skipped.length ? ` ${count(plan.skipped.length)} more cannot be retried, and stay.` : "";
     const what = `${verb.label} ${plural(plan.count, "dead letter")}`;
-    if (await confirmed(`${what}? ${verb.warning}${left}`, what)) return apply(verb, plan.refs);
+    if (!(await confirmed(`${what}? ${scope} ${verb.effect}${left}`, what))) return;
+    const report = await apply(verb, { refs: plan.refs, confirm: true });
+    return `${verb.done} ${plural(report.count, "dead letter")}.`;
   });
 }
 
-async function apply(verb, refs) {
-  const report = await call("POST", verb.route, { refs, ...verb.options, confirm: true });
-  if (!report.count) throw nothingDone(report);
-  return `${verb.done} ${plural(report.count, "dead letter")}.`;
-}
-
-function nothingDone(report) {
-  return new Error(report.skipped[0]?.why ?? "Somebody has retried or dropped that already.");
+async function apply(verb, order) {
+  const report = await call("POST", verb.route, {}, { ...order, ...verb.options });
+  if (!report.count) throw new Error(report.skipped[0]?.why ?? "Somebody has retried or dropped that already.");
+  return report;
 }

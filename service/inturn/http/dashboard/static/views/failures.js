@@ -1,19 +1,20 @@
 // The items that failed in one run of a campaign or rollout.
 
 import { action } from "../action.js";
-import { download, get, path, withQuery } from "../api.js";
+import { LONG_PATIENCE_MS, download, get, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { card, empty, errorText, heading, keyLink, table, when } from "../parts.js";
-import { href } from "../routes.js";
+import { refreshButton } from "../forms.js";
+import { card, empty, errorText, heading, jsonText, keyLink, link, table, when } from "../parts.js";
 
 const LISTED = 200;
 
-// A look reads the whole dead queue, so it is taken only when the user asks.
+// A look reads the whole dead queue.
 export const everyMs = null;
+export const section = "campaigns";
 
 export function load({ name, instance, run }) {
-  return get(path`v1/campaigns/${name}/failures`, { instance, run, limit: LISTED + 1 });
+  return get(path`v1/campaigns/${name}/failures`, { instance, run, limit: LISTED + 1 }, LONG_PATIENCE_MS);
 }
 
 export function render({ name, run, failed, failures }, { instance }) {
@@ -24,15 +25,13 @@ export function render({ name, run, failed, failures }, { instance }) {
   return [
     heading(
       `Failures of ${name}${instance ? ` / ${instance}` : ""}`,
-      action("Refresh", "", async () => {}, "read"),
+      refreshButton(),
       action("Download CSV", run, () => download(csv, `${name}-failures.csv`), "payloads"),
     ),
     card(
       `Run ${run}`,
       failures.length ? list(failures.slice(0, LISTED)) : empty("It has no dead letters."),
-      failures.length > 0 &&
-        !isRollout &&
-        h("a", { href: href("dead", { job: `inturn.item.${name}`, run }) }, "Retry or drop them"),
+      failures.length > 0 && !isRollout && link("Retry or drop them", "dead", { job: `inturn.item.${name}`, run }),
     ),
     isCut && empty(`These are the first ${LISTED}. The CSV has them all.`),
     gone > 0 && empty(`${count(gone)} more failed, and have been retried or dropped since.`),
@@ -41,7 +40,7 @@ export function render({ name, run, failed, failures }, { instance }) {
 
 function list(failures) {
   return table(failures, ({ ref, position }) => [ref, position], {
-    Item: ({ key, item }) => [key && h("div", {}, keyLink(key)), h("span", { class: "name" }, JSON.stringify(item))],
+    Item: ({ key, item }) => [key && h("div", {}, keyLink(key)), jsonText(item)],
     When: ({ at }) => when(at),
     Error: ({ error }) => errorText(error),
   });

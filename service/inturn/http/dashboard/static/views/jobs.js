@@ -3,38 +3,32 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { plural } from "../format.js";
-import { situation, stateOf } from "../job_parts.js";
-import { jobActions } from "../operations.js";
-import { actions, badge, card, choice, empty, filterForm, heading, keyLink, table, when } from "../parts.js";
-import { href } from "../routes.js";
+import { filterForm } from "../forms.js";
+import { labels, sinceOf, situation, stateOf } from "../job_parts.js";
+import { FINAL_STATES, UNFINISHED, jobActions } from "../operations.js";
+import { actions, badge, clipped, empty, heading, jobLink, keyLink, link, pageCard, table } from "../parts.js";
+import { may } from "../rights.js";
 
 const PAGE_SIZE = 50;
-const STATES = ["scheduled", "queued", "running", "waiting", "retrying", "succeeded", "failed", "cancelled", "expired"];
 
 // Each search reads through all that the partitions hold.
 export const everyMs = 10_000;
 
-export function load({ state, job, after }) {
-  return get("v1/jobs", { state, job, after, limit: PAGE_SIZE });
+export function load({ state, job, tenant, after }) {
+  return get("v1/jobs", { state, job, tenant, after, limit: PAGE_SIZE });
 }
 
-export function render(page, { state, job, after }, overview) {
-  const options = (names) => names.map((name) => [name, name]);
+export function render(page, { state, job }, overview) {
   const names = new Set([...overview.job_names, ...(job ? [job] : [])]);
   const missesSome = overview.unread > 0 && ["queued", "scheduled", undefined].includes(state);
   return [
-    heading("Jobs"),
-    filterForm(
-      "jobs",
-      choice("State", "state", state, [["", "any unfinished"], ...options(STATES)]),
-      choice("Job", "job", job, [["", "any"], ...options([...names])]),
-    ),
-    card(
-      "By key and id",
-      page.jobs.length ? list(page.jobs) : empty("No job matches."),
-      after && h("a", { href: href("jobs", { state, job }) }, "First page"),
-      page.next && h("a", { href: href("jobs", { state, job, after: page.next }) }, "Next page"),
-    ),
+    heading("Jobs", may("submit") && link("Submit a job", "submit")),
+    filterForm({
+      state: ["State", [["", "any unfinished"], ...UNFINISHED, ...FINAL_STATES]],
+      job: ["Job", [["", "any"], ...names]],
+      tenant: "Tenant",
+    }),
+    pageCard("By key and id", page.jobs, list, "No job matches.", page.next),
     missesSome && empty(`Not searched: ${plural(overview.unread, "job")} still in the broker's backlog.`),
   ];
 }
@@ -42,11 +36,10 @@ export function render(page, { state, job, after }, overview) {
 function list(jobs) {
   return table(jobs, (job) => [job.key, job.id], {
     Key: (job) => keyLink(job.key),
-    Job: (job) => job.job,
-    Id: (job) => h("span", { class: "name muted" }, job.id),
+    Job: (job) => [clipped(job.job), h("div", {}, jobLink(job))],
     State: (job) => badge(stateOf(job)),
-    Since: (job) => when(job.since ?? (job.state === "queued" && job.due)),
-    Details: situation,
+    Since: sinceOf,
+    Details: (job) => [labels(job), situation(job)],
     Actions: (job) => actions(jobActions(job)),
   });
 }

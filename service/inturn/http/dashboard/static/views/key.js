@@ -1,103 +1,100 @@
-// One key: why it waits, and its jobs and their steps in order of time.
+// One key: why it waits, its jobs and their steps in order of time, and its state.
 
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
-import { absolute, count, duration } from "../format.js";
-import { situation, stateOf, why } from "../job_parts.js";
-import { jobActions, pauseKey, resumeKey } from "../operations.js";
-import { actions, badge, card, empty, folded, heading, toneOf, when } from "../parts.js";
-import { href } from "../routes.js";
+import { count } from "../format.js";
+import { stateOf, timeline, why } from "../job_parts.js";
+import { pauseKey, resumeKey } from "../operations.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  heading,
+  jsonText,
+  keyLink,
+  link,
+  muted,
+  table,
+  visible,
+  when,
+} from "../parts.js";
+import { may } from "../rights.js";
 
 const FINISHED_SHOWN = 5;
-const STEP_WORDS = { sleep: "began", expect: "opened" };
 
+export const section = "jobs";
 export const everyMs = 2000;
 
-export function load({ key = "" }) {
-  return get(path`v1/keys/${key}`, { history: true });
+// For an unknown key, `history` makes every partition look for keys like it. Once is enough.
+export async function load({ key = "" }, _, previous) {
+  const address = path`v1/keys/${key}`;
+  const status = previous?.known === false && (await get(address));
+  return status && !status.known ? { ...status, near: previous.near } : get(address, { history: true });
 }
 
 export function render(status) {
-  const { key, running, queued, scheduled, finished } = status;
-  const earlier = finished.slice(FINISHED_SHOWN);
-  const pausedByApp = status.reason === "the app is paused";
+  const { key, known, running, paused_by, queued, queued_count, scheduled, values } = status;
+  const inTurn = queued.map((job) => ({ ...job, reason: null }));
   return [
-    heading(key, status.paused && !pausedByApp ? resumeKey(key) : pauseKey(key)),
-    h(
-      "p",
-      { class: "facts" },
-      badge(stateOf(status)),
-      h("span", {}, why(status.reason)),
-      h("span", { class: "muted" }, `Partition ${status.partition}`),
-      h("a", { href: href("dead", { key }) }, "Dead letters of this key"),
+    heading(
+      visible(key),
+      may("submit") && link("Submit a job", "submit", { key }),
+      status.pause ? resumeKey(status, queued_count, paused_by) : pauseKey(status),
+    ),
+    facts(
+      !known && badge("unknown"),
+      (known || status.paused) && badge(stateOf(status)),
+      status.reason && h("span", {}, why(status.reason)),
+      muted(`Partition ${status.partition}`),
+      link("Its history", "history", { key }),
+      link("Operators' actions", "actions", { key }),
+      link("Its dead letters", "dead", { key }),
     ),
     status.unread && empty("More jobs of this key may be in the broker's backlog."),
-    finished.length > 0 &&
-      card("Finished", [
-        earlier.length > 0 &&
-          h("details", {}, h("summary", {}, `${earlier.length} earlier`), timeline(earlier.reverse())),
-        timeline(finished.slice(0, FINISHED_SHOWN).reverse()),
-      ]),
-    card("Now", running ? timeline([running]) : empty("No job holds this key.")),
-    upcoming(
-      "Next in turn",
-      queued.map((job) => ({ ...job, reason: null })),
-      status.queued_count,
-    ),
+    !known && card("Unknown key", unknownKey(status)),
+    paused_by && card("Paused by", timeline([paused_by])),
+    finishedJobs(status),
+    known && card("Now", running ? timeline([running]) : empty("No job holds this key.")),
+    upcoming("Next in turn", inTurn, queued_count),
     upcoming("Delayed", scheduled, status.scheduled_count),
+    Object.keys(values).length > 0 && card("State", state(values)),
   ];
 }
 
+function unknownKey({ key, near }) {
+  return [
+    empty(`Key "${key}" has no job and no state, and no job of it has ended lately.`),
+    near.length > 0 && facts("Did you mean:", near.map(keyLink)),
+  ];
+}
+
+function finishedJobs({ key, finished, finished_count, paused_by }) {
+  const others = finished.filter((job) => job.id !== paused_by?.id || job.since !== paused_by.since);
+  const earlier = others.slice(FINISHED_SHOWN).reverse();
+  if (!others.length) return null;
+  return card(
+    "Finished",
+    [
+      earlier.length > 0 && h("details", {}, h("summary", {}, `${earlier.length} earlier`), timeline(earlier)),
+      timeline(others.slice(0, FINISHED_SHOWN).reverse()),
+    ],
+    finished_count > finished.length && [
+      muted(`The last ${finished.length} of ${count(finished_count)}`),
+      link("More in the history", "history", { key }),
+    ],
+  );
+}
+
 function upcoming(title, jobs, total) {
-  const tally = h(
-    "span",
-    { class: "muted" },
-    total > jobs.length ? `The first ${jobs.length} of ${count(total)}` : total,
-  );
-  return total > 0 && card(title, timeline(jobs), tally);
+  const tally = total > jobs.length ? `The first ${jobs.length} of ${count(total)}` : total;
+  return total > 0 && card(title, timeline(jobs), muted(tally));
 }
 
-function timeline(jobs) {
-  return h(
-    "ol",
-    { class: "timeline" },
-    jobs.map((job) =>
-      h(
-        "li",
-        { class: `job ${toneOf(stateOf(job))}`, "data-name": job.id },
-        h(
-          "div",
-          { class: "heading" },
-          h(
-            "div",
-            { class: "facts" },
-            h("b", {}, job.job),
-            h("span", { class: "name muted" }, job.id),
-            badge(stateOf(job)),
-            h("span", { class: "muted" }, when(job.since ?? (job.state === "queued" && job.due))),
-          ),
-          actions(jobActions(job)),
-        ),
-        job.steps.length > 0 &&
-          h(
-            "ol",
-            { class: "steps", "aria-label": "Steps" },
-            job.steps.map((each) => step(each, job)),
-          ),
-        situation(job),
-        job.result !== null && job.result !== undefined && folded("Result", JSON.stringify(job.result, null, 2)),
-      ),
-    ),
-  );
-}
-
-function step({ step: name, state, at }, job) {
-  const offset = job.started && ` at +${duration(Math.max(new Date(at) - new Date(job.started), 0))}`;
-  return h(
-    "li",
-    { class: toneOf(state), title: `${name}, ${absolute(at)}` },
-    h("b", {}, name.split("/").at(-1).split("#")[0]),
-    " ",
-    h("span", { class: "muted" }, STEP_WORDS[state] ?? state, offset),
-  );
+function state(values) {
+  return table(Object.entries(values), ([name]) => name, {
+    Name: ([name]) => h("span", { class: "name" }, name),
+    Value: ([, { value }]) => (may("payloads") ? jsonText(value) : muted("hidden from this token")),
+    Expires: ([, { expires }]) => when(expires) ?? "never",
+  });
 }

@@ -4,11 +4,13 @@ import { get, path } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
 import { count, duration, plural, sum } from "../format.js";
-import { situation, why } from "../job_parts.js";
-import { jobActions, pauseApp, resumeKey } from "../operations.js";
-import { actions, badge, card, empty, heading, keyLink, table, toneOf } from "../parts.js";
+import { situation } from "../job_parts.js";
+import { jobActions, pauseApp } from "../operations.js";
+import { actions, badge, card, clipped, empty, heading, keyLink, link, muted, table, toneOf } from "../parts.js";
+import { may } from "../rights.js";
 import { href } from "../routes.js";
-import { divergedIn, jobsIn, samples } from "../samples.js";
+import { isWhole, jobsIn, samples, totalOf } from "../samples.js";
+import { NONE_STUCK, stuckKeys } from "./stuck.js";
 
 const LISTED = 8;
 
@@ -18,20 +20,27 @@ export async function load(_, overview) {
   // A browser cannot address these two keys. They are still listed as stuck.
   const keys = stuckIn(overview).filter(({ key, diverged }) => diverged && key !== "." && key !== "..");
   const [retrying, ...statuses] = await Promise.all([
-    get("v1/jobs", { state: "retrying", limit: LISTED }),
+    get("v1/jobs", { state: "retrying", limit: Math.min(LISTED + keys.length, 100) }),
     ...keys.slice(0, LISTED).map(({ key }) => get(path`v1/keys/${key}`)),
   ]);
-  return { retrying, diverged: statuses.map(({ running }) => running).filter((job) => job?.diverged) };
+  return {
+    retrying: retrying.jobs.filter((job) => !job.diverged).slice(0, LISTED),
+    diverged: statuses.map(({ running }) => running).filter((job) => job?.diverged),
+  };
 }
 
 export function render(data, _, overview) {
-  const { retrying, diverged = [] } = data ?? {};
-  const waiting = overview.unread + jobsIn(overview, "queued");
+  const { retrying = [], diverged = [] } = data ?? {};
   const canPause = overview.partitions.some(({ paused }) => !paused);
+  const stuck = stuckIn(overview).slice(0, LISTED);
+  const divergedCount = totalOf(overview, "diverged");
+  const retryingCount = jobsIn(overview, "retrying") - divergedCount;
+  const jobList = (title, jobs, total, nothing) =>
+    excerpt(title, jobs, failingJobs, total, nothing, "jobs", { state: "retrying" });
   return [
-    heading("Overview", canPause && pauseApp(overview.app, waiting)),
-    tiles(overview, waiting),
-    diverged.length > 0 && divergedJobs(diverged, divergedIn(overview)),
+    heading("Overview", may("submit") && link("Submit a job", "submit"), canPause && pauseApp(overview)),
+    tiles(overview),
+    diverged.length > 0 && jobList("Diverged", diverged, divergedCount),
     h(
       "div",
       { class: "pair" },
@@ -55,50 +64,35 @@ export function render(data, _, overview) {
       h(
         "div",
         { class: "pair" },
-        card("Stuck keys", stuckKeys(overview)),
-        card(
-          "Retrying",
-          retryingJobs(retrying),
-          retrying?.next && h("a", { href: href("jobs", { state: "retrying" }) }, "All"),
-        ),
+        excerpt("Stuck keys", stuck, stuckKeys, totalOf(overview, "stuck_count"), NONE_STUCK, "stuck"),
+        jobList("Retrying", retrying, retryingCount, retryingCount ? "None is listed yet." : "No job is being retried."),
       ),
     !overview.broker_problem &&
       h("div", { class: "pair" }, card("Workers", workers(overview)), card("Partitions", partitions(overview))),
   ];
 }
 
-function tiles(overview, waiting) {
-  const tile = (label, value, link, tone) =>
+// Only a partition's owner knows of the jobs that it has read. Without all of them, a count is at best a floor.
+function tiles(overview) {
+  const tile = (label, value, isExact, address, tone) =>
     h(
       "a",
-      { class: `card tile ${value && tone ? tone : ""}`, href: link },
+      { class: `card tile ${value && tone ? tone : ""}`, href: address },
       label,
-      h("b", {}, value === null ? "–" : count(value)),
+      h("b", {}, isExact ? count(value) : value ? `${count(value)}+` : "unknown"),
     );
   const ofState = (label, state, tone) =>
-    tile(label, overview.partitions.length ? jobsIn(overview, state) : null, href("jobs", { state }), tone);
+    tile(label, jobsIn(overview, state), isWhole(overview), href("jobs", { state }), tone);
   return h(
     "div",
     { class: "tiles" },
-    tile("Queued", overview.declared ? waiting : null, href("jobs", { state: "queued" })),
+    ofState("Queued", "queued"),
     ofState("Running", "running"),
     ofState("Waiting", "waiting"),
     ofState("Scheduled", "scheduled"),
     ofState("Retrying", "retrying", "warn"),
-    tile("Dead letters", overview.declared ? overview.dead : null, href("dead"), "bad"),
-  );
-}
-
-function divergedJobs(jobs, total) {
-  return card(
-    "Diverged",
-    table(jobs, (job) => [job.key, job.id], {
-      Key: (job) => keyLink(job.key),
-      Job: (job) => job.job,
-      Error: situation,
-      Actions: (job) => actions(jobActions(job)),
-    }),
-    total > jobs.length && h("a", { href: href("jobs", { state: "retrying" }) }, `${jobs.length} of ${count(total)}`),
+    tile("Paused keys", totalOf(overview, "paused_keys"), isWhole(overview), href("stuck"), "warn"),
+    tile("Dead letters", overview.dead, overview.declared, href("dead"), "bad"),
   );
 }
 
@@ -107,42 +101,29 @@ function stuckIn(overview) {
   return stuck.sort((a, b) => b.diverged - a.diverged || b.queued - a.queued);
 }
 
-function stuckKeys(overview) {
-  const stuck = stuckIn(overview);
-  if (!stuck.length) return empty("No key is paused or held up.");
-  const list = (rows) =>
-    table(rows, (row) => row.key, {
-      Key: (row) => keyLink(row.key),
-      "#Behind": (row) => count(row.queued),
-      Why: (row) => h("div", { class: "why" }, why(row.reason)),
-      Actions: (row) => actions(row.reason?.startsWith("the key is paused") && resumeKey(row.key)),
-    });
-  const rest = stuck.slice(LISTED);
-  return [
-    list(stuck.slice(0, LISTED)),
-    rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), list(rest)),
-  ];
+// The first few of a list, with a link to all of it.
+function excerpt(title, rows, list, total, nothing, view, parameters) {
+  const all = total > rows.length && link(`${rows.length} of ${count(total)}: see all`, view, parameters);
+  return card(title, rows.length ? list(rows) : empty(nothing), all);
 }
 
-function retryingJobs(page) {
-  if (!page) return empty("Loading…");
-  const jobs = page.jobs.filter((job) => !job.diverged);
-  if (!jobs.length) return empty(page.jobs.length ? "See the diverged jobs above." : "No job is being retried.");
+function failingJobs(jobs) {
   return table(jobs, (job) => [job.key, job.id], {
     Key: (job) => keyLink(job.key),
-    Job: (job) => job.job,
-    "Last error": situation,
+    Job: (job) => clipped(job.job),
+    Error: situation,
     Actions: (job) => actions(jobActions(job)),
   });
 }
 
 function workers(overview) {
-  if (!overview.workers.length) return empty("None is running.");
+  if (!overview.workers.length) return empty(overview.workers_silent ? "None answers." : "None is running.");
   return table(overview.workers, (worker) => worker.worker, {
     Worker: (worker) => [
       h("span", { class: "name", title: `inturn ${worker.version}` }, worker.worker),
       " ",
       worker.leaving && badge("stopping"),
+      worker.tags.length > 0 && h("div", {}, muted(worker.tags.join(", "))),
     ],
     Up: (worker) => duration(worker.clock - worker.started),
     "#Partitions": (worker) => worker.owned.length,

@@ -1,22 +1,11 @@
 // Everything that has a cron expression, and a form for the schedules that are made at run time.
 
-import { action, confirmed } from "../action.js";
-import { call, get, parseArguments, path } from "../api.js";
+import { action, confirmed, confirmedAction } from "../action.js";
+import { call, get, getIfThere, path } from "../api.js";
 import { h } from "../dom.js";
-import {
-  actions,
-  badge,
-  card,
-  choice,
-  empty,
-  errorText,
-  filterForm,
-  heading,
-  keyLink,
-  table,
-  textField,
-  when,
-} from "../parts.js";
+import { choice, filterForm, textField, valuesIn } from "../forms.js";
+import { MASK, parseObject } from "../json.js";
+import { actions, badge, card, clipped, errorText, heading, keyLink, link, pageCard, table, when } from "../parts.js";
 import { may } from "../rights.js";
 import { href } from "../routes.js";
 
@@ -35,31 +24,27 @@ export async function load({ prefix, after, edit }) {
 }
 
 export function render({ schedules, hasMore, edited }, { prefix, after, add }) {
-  const link = (label, parameters) => h("a", { href: href("schedules", { prefix, ...parameters }) }, label);
+  const here = { prefix, after };
+  const nothing = prefix ? "No schedule matches." : "The app has no schedules.";
   // Without its arguments, saving would remove them.
-  const edit = (name) => may("operate") && may("payloads") && link("Edit", { after, edit: name });
-  const nothing = prefix || after ? "No schedule matches." : "The app has no schedules.";
+  const mayEdit = may("operate") && may("payloads");
+  const editLink = (name) => mayEdit && link("Edit", "schedules", { ...here, edit: name });
   return [
-    heading("Schedules", may("operate") && link("New schedule", { after, add: "1" })),
-    may("operate") && (add || (edited && may("payloads"))) && form(edited || {}, href("schedules", { prefix, after })),
-    filterForm("schedules", textField("Name starts with", "prefix", prefix)),
-    card(
-      "By name",
-      schedules.length ? list(schedules, edit) : empty(nothing),
-      after && link("First page", {}),
-      hasMore && link("Next page", { after: schedules.at(-1).name }),
-    ),
+    heading("Schedules", may("operate") && link("New schedule", "schedules", { ...here, add: "1" })),
+    (edited ? mayEdit : add && may("operate")) && form(edited || {}, href("schedules", here)),
+    filterForm({ prefix: "Name starts with" }),
+    pageCard("By name", schedules, (rows) => list(rows, editLink), nothing, hasMore && schedules.at(-1).name),
   ];
 }
 
 function list(schedules, editLink) {
   return table(schedules, ({ name, in_code }) => [name, in_code], {
-    Name: ({ name, in_code }) => [h("b", {}, name), in_code && h("div", { class: "muted" }, "in code")],
+    Name: ({ name, in_code }) => [h("b", { class: "name" }, name), in_code && h("div", { class: "muted" }, "in code")],
     State: ({ state, problem }) => [badge(state), errorText(problem)],
     Starts: ({ kind, job, key, campaign, instance }) =>
       kind === "job"
-        ? [job, " on ", keyLink(key)]
-        : h("a", { href: href("campaigns", { name: campaign, instance }) }, `${kind} ${campaign}`),
+        ? [clipped(job), " on ", keyLink(key)]
+        : link(`${kind} ${campaign}`, "campaigns", { name: campaign, instance }),
     Cron: ({ cron }) => h("span", { class: "name" }, cron),
     "Time zone": ({ timezone }) => timezone,
     Last: ({ last }) => when(last) ?? "never",
@@ -69,13 +54,14 @@ function list(schedules, editLink) {
 }
 
 function controls({ name, state, in_code }) {
-  const change = (label, question) =>
-    action(label, `schedule ${name}`, async () => {
-      if (!(await confirmed(question, `${label} schedule`))) return;
+  const change = (label, question) => {
+    const send = async () => {
       if (label === "Delete") await call("DELETE", path`v1/schedules/${name}`);
       else await call("POST", path`v1/schedules/${name}/${label.toLowerCase()}`);
       return `${label}d schedule "${name}".`;
-    });
+    };
+    return confirmedAction(label, `schedule ${name}`, question, send, { yes: `${label} schedule` });
+  };
   const resumed = state === "held" ? "Firings that were made early may happen again." : "It goes on from now.";
   return [
     state !== "paused" && change("Pause", `Pause "${name}"? Firings that fall in the pause are left out.`),
@@ -87,7 +73,7 @@ function controls({ name, state, in_code }) {
 function form(schedule, closed) {
   const { name, kind = "job", args = {} } = schedule;
   const save = async () => {
-    const fields = Object.fromEntries(new FormData(document.getElementById(FORM)));
+    const fields = valuesIn(FORM);
     const saved = name ?? fields.name.trim();
     if (!saved) throw new Error("Give the schedule a name.");
     const address = path`v1/schedules/${saved}`;
@@ -96,12 +82,13 @@ function form(schedule, closed) {
       timezone: fields.timezone,
       [fields.kind]: fields.target.trim(),
       [fields.kind === "job" ? "key" : "instance"]: fields.key.trim() || null,
-      args: parseArguments(fields.args),
+      args: parseObject(fields.args),
       expires: fields.expires.trim() || null,
     };
-    if (!name && (await exists(address)) && !(await confirmed(`"${saved}" exists. Replace it?`, "Replace schedule")))
-      return;
-    await call("PUT", address, order);
+    if (fields.args.includes(MASK)) throw new Error(`A secret in the arguments is masked as ${MASK}. Type it again.`);
+    const isTaken = !name && (await getIfThere(address));
+    if (isTaken && !(await confirmed(`"${saved}" exists. Replace it?`, "Replace schedule"))) return;
+    await call("PUT", address, {}, order);
     location.hash = closed;
     return `Saved schedule "${saved}".`;
   };
@@ -125,12 +112,4 @@ function form(schedule, closed) {
     ),
     h("a", { href: closed }, "Close"),
   );
-}
-
-async function exists(address) {
-  try {
-    return await get(address);
-  } catch (error) {
-    if (error.status !== 404) throw error;
-  }
 }
