@@ -136,11 +136,16 @@ async def test_idle_threads_end(monkeypatch):
         together.wait(PATIENCE)
         return threading.current_thread()
 
-    used = await asyncio.gather(*(asyncio.wrap_future(pool.submit(meet)) for _ in range(5)))
+    def in_pool(function):
+        result = asyncio.get_running_loop().create_future()
+        pool.run(function, result.set_result)
+        return result
+
+    used = await asyncio.gather(*(in_pool(meet) for _ in range(5)))
     await eventually(lambda: not any(thread.is_alive() for thread in used))
 
     assert (len(set(used)), pool.count) == (5, 0)
-    assert await asyncio.wrap_future(pool.submit(len, "ab")) == 2
+    assert await in_pool(lambda: 2) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,26 @@
 """Real workers, each in a simulated process."""
 
 import asyncio
-from concurrent.futures import Executor, Future
 from dataclasses import replace
 
+from inturn.runner import threads
 from inturn.worker import Worker
 from tests.simulation.jobs import this_worker
 
 
-class Threads(Executor):
+class Threads(threads.Threads):
     """Runs a function at once and hands its result over a little later, so that no real thread decides the order."""
 
     def __init__(self, world, random):
+        super().__init__()
         self._world, self._random = world, random
 
-    def submit(self, function, /, *args):
-        future, result = Future(), function(*args)
-        future.set_running_or_notify_cancel()
-        self._world.after(self._random.uniform(0, 0.1), lambda: future.set_result(result))
-        return future
+    def run(self, function, on_result):
+        result = function()
+        self._world.after(self._random.uniform(0, 0.1), lambda: self._deliver_one(on_result, result))
+
+    def _deliver_one(self, on_result, result):
+        self._loop.call_soon_threadsafe(on_result, result)
 
 
 class Member:

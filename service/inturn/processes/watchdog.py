@@ -100,7 +100,7 @@ class Watchdog:
     def _users_frame(self, frame: FrameType | None) -> FrameType | None:
         """That of the innermost job or step. None while the runner starts a thread, which busy threads can delay."""
         while frame and frame.f_code not in self._definitions:
-            if frame.f_code is Threads.submit.__code__:
+            if frame.f_code is Threads.run.__code__:
                 return None
             frame = frame.f_back
         return frame

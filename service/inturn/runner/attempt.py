@@ -19,9 +19,12 @@ from inturn.runner.context import RunnerContext
 from inturn.runner.django import call_in_thread, check_async_connections
 from inturn.runner.failures import describe, is_final, timed_out
 from inturn.runner.records import Retrying
+from inturn.runner.timeouts import Timed
 from inturn.wire.internal import Suspend
 
 Interruption = Literal["timeout", "stop", "evict", "force"]
+
+_CLOCK_GRAIN = 0.002
 
 running_attempt: ContextVar["Attempt | None"] = ContextVar("inturn_attempt", default=None)
 
@@ -45,8 +48,10 @@ class Attempt:
     """When its thread should have ended: at its timeout, or at a forced cancel."""
     _interruptible: asyncio.Task[Any] | None = None
     _put_off: Interruption | None = None
-    _thread: "asyncio.Future[tuple[Any, BaseException | None]] | None" = None
-    _asked_for_thread = 0.0
+    _thread: Literal["asked", "returned", "given up"] | None = None
+    _waiter: asyncio.Future[None]
+    _from_thread: tuple[Any, BaseException | None]
+    _asked_for_thread = _wait_counted = 0.0
     _got_thread: float | None = None
     _code_saw_stop = False
 
@@ -118,27 +123,29 @@ class Attempt:
             if not self._claim.acquire(blocking=False):
                 return None, None
             self._got_thread = loop.time()
-            if self._seconds is not None:
-                loop.call_soon_threadsafe(self._start_timer)
             try:
                 return context.run(call_in_thread, code), None
             except BaseException as error:
-                # As a value, since a future cannot carry StopIteration.
                 return None, error
 
-        self._thread = thread = loop.run_in_executor(shared.threads, work)
-        shared.in_threads[self] = job and job._run
+        self._thread, shared.in_threads[self] = "asked", job and job._run
         try:
-            await self._outlast_cancels(thread)
+            shared.threads.run(work, self._thread_returned)
+            while self._thread == "asked":
+                self._waiter = loop.create_future()
+                try:
+                    await self._waiter
+                except asyncio.CancelledError as cancel:
+                    self._was_cancelled(cancel)
         finally:
             del shared.in_threads[self]
-        if thread.cancelled() or self._code_saw_stop:
+        if self._thread == "given up" or self._code_saw_stop:
             self.interrupted = self.interrupted or self._put_off
             raise asyncio.CancelledError
-        value, error = thread.result()
+        value, error = self._from_thread
         if error is not None:
             raise error
-        if isawaitable(value):
+        if value is not None and isawaitable(value):
             # It was a plain wrapper around an async function, which should see what the wrapper has set.
             for variable, setting in context.items():
                 if variable is not running_attempt:
@@ -153,9 +160,16 @@ class Attempt:
     def has_thread(self) -> bool:
         return self._got_thread is not None
 
-    @property
-    def waited_for_thread(self) -> float:
-        return (self._shared.loop.time() if self._got_thread is None else self._got_thread) - self._asked_for_thread
+    def extend_timeout(self, owner: Timed) -> bool:
+        """Call it when a timeout has passed. The wait for a thread does not count, so it may be set again."""
+        if self._thread is None:
+            return False
+        now = self._shared.loop.time()
+        waited = (now if self._got_thread is None else self._got_thread) - self._asked_for_thread
+        owed, self._wait_counted = waited - self._wait_counted, waited
+        if is_early := owed > _CLOCK_GRAIN or (self._thread == "asked" and not self.has_thread):
+            self._shared.timeouts.set(owner, max(owed, _CLOCK_GRAIN), now)
+        return is_early
 
     def should_stop(self) -> bool:
         """Only its own code asks, in any thread."""
@@ -164,8 +178,7 @@ class Attempt:
 
     def abandon_thread(self) -> None:
         """Go on as if its thread had ended. That is true only once this process has."""
-        if self._thread:
-            self._thread.cancel()
+        self._stop_waiting("given up")
 
     @property
     def timeout_error(self) -> BaseException:
@@ -188,11 +201,24 @@ class Attempt:
             self.overdue_since = min(self.overdue_since, self._shared.loop.time())
 
     def time_out(self) -> None:
-        self.interrupt("timeout")
+        if not self.extend_timeout(self):
+            self.interrupt("timeout")
+
+    def _thread_returned(self, outcome: tuple[Any, BaseException | None]) -> None:
+        self._from_thread = outcome
+        self._stop_waiting("returned")
+
+    def _stop_waiting(self, why: Literal["returned", "given up"]) -> None:
+        if self._thread == "asked":
+            self._thread = why
+            if not self._waiter.done():
+                self._waiter.set_result(None)
 
     def _call_off(self) -> bool:
         """Whether its code was still waiting for a thread, and now will never run."""
-        return bool(self._thread and self._claim.acquire(blocking=False) and self._thread.cancel())
+        if is_called_off := self._thread == "asked" and self._claim.acquire(blocking=False):
+            self._stop_waiting("given up")
+        return is_called_off
 
     def _start_timer(self) -> None:
         if self._seconds is not None:
@@ -208,10 +234,9 @@ class Attempt:
         if observed:
             with observed:
                 return await self._run_in_full(task, code, in_thread, None)
-        if not in_thread:
-            self._start_timer()
+        self._start_timer()
         value = await self.in_thread(code) if in_thread else code()
-        if in_thread and not isawaitable(value):
+        if in_thread and (value is None or not isawaitable(value)):
             return value
         if self.interrupted or self._put_off or (self.cancel and not self._is_shielded):
             self.interrupted = self.interrupted or self._put_off
@@ -221,14 +246,11 @@ class Attempt:
             self._interruptible = task
             return await value
         self._interruptible = own = self._shared.hooks.create_task(_as_value(value))
-        await self._outlast_cancels(own)
+        await outlast_cancels(own, self._was_cancelled)
         result, error = own.result()
         if error is not None:
             raise error
         return result
-
-    async def _outlast_cancels(self, future: asyncio.Future[Any]) -> None:
-        await outlast_cancels(future, self._was_cancelled)
 
     def _was_cancelled(self, cancel: asyncio.CancelledError) -> None:
         self.cancel = cancel

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any
@@ -14,6 +13,7 @@ from inturn.runner.hooks import Hooks
 from inturn.runner.large_results import LargeResults
 from inturn.runner.observer import Observer
 from inturn.runner.stats import RunStats
+from inturn.runner.threads import Threads
 from inturn.runner.timeouts import Timeouts
 
 
@@ -22,7 +22,7 @@ class RunnerContext:
     app: str
     jobs: Mapping[str, JobDefinition]
     code: AppCode
-    threads: Executor
+    threads: Threads
     clock: Callable[[], int]
     resources: Any = None
     known_elsewhere: Callable[[str], bool] = lambda job: False

@@ -92,7 +92,6 @@ class Execution:
     generators: Generators | None = None
     _thread: Attempt | None = None
     """Of a plain `def` job."""
-    _waited_for_thread = 0.0
     _on_news: Callable[[], None] | None = None
     _sequencer: Sequencer | None = None
     _permits: RunPermits | None = None
@@ -410,10 +409,7 @@ class Execution:
     def time_out(self) -> None:
         sequencer, now = self.sequencer, self.shared.loop.time()
         if thread := self._thread:
-            # The wait for a thread does not count.
-            if (owed := thread.waited_for_thread - self._waited_for_thread) > 0.01 or not thread.has_thread:
-                self._waited_for_thread += owed
-                self.shared.timeouts.set(self, max(owed, 0.01), now)
+            if thread.extend_timeout(self):
                 return
             thread.interrupt("timeout")
         left = DEFAULT_TIMEOUT_SECONDS - (0 if sequencer.calls or self.is_in_long_run else now - sequencer.idle_since)

@@ -20,7 +20,6 @@ from inturn.runner.context import RunnerContext
 from inturn.runner.django import check_async_connections
 from inturn.runner.execution import Execution
 from inturn.runner.run import Engine, Run, handover
-from inturn.runner.threads import Threads
 from inturn.wire.internal import Finish, Notice, Suspend
 
 log = structlog.get_logger()
@@ -195,8 +194,7 @@ class Runner:
 
     def _tick(self) -> None:
         self._shared.timeouts.arm()
-        if isinstance(self._shared.threads, Threads):
-            self._shared.threads.start_waiting()
+        self._shared.threads.start_waiting()
         is_busy = self.executions or self._unstarted
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick) if is_busy else None
 
@@ -204,4 +202,4 @@ class Runner:
         self.cache.discard_all()
         if self._timer:
             self._timer.cancel()
-        self._shared.threads.shutdown(wait=False)
+        self._shared.threads.shutdown()

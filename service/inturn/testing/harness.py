@@ -19,7 +19,7 @@ from inturn.testing.queues import MemoryBroker, Queue
 from inturn.testing.quiet import quiet
 from inturn.testing.recorder import StepRecorder
 from inturn.testing.replays import Replays
-from inturn.testing.world import Process, World
+from inturn.testing.world import Process, WatchedThreads, World
 from inturn.worker import Settings, Worker
 from inturn.worker.peers import MISSED_HEARTBEATS, Peers
 from inturn.worker.subscriptions import Relay
@@ -163,6 +163,7 @@ class Harness:
             self._settings,
             dial=self._dial,
             clock=self.world.clock,
+            threads=WatchedThreads(),
             observers=[self.recorder, self.replays],
         )
         worker.context.worker.keeps_history, worker.context.history_linger = True, 0

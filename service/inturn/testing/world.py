@@ -14,7 +14,7 @@ from math import inf
 from selectors import BaseSelector
 from typing import Any
 
-from inturn.runner.threads import Threads
+from inturn.runner.threads import OnResult, Threads
 
 _MICROS = 1_000_000
 # Code that polls with sleep(0) would stop the clock, so this many passes count as a millisecond.
@@ -54,7 +54,7 @@ class Process(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = super().run_in_executor(executor, func, *args)
-        if executor is None or isinstance(executor, ThreadPoolExecutor | Threads):
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
             self.threads += 1
             future.add_done_callback(self._thread_done)
         return future
@@ -118,6 +118,20 @@ class Process(asyncio.SelectorEventLoop):
 
     def _write_to_self(self) -> None:
         self.world.woken.set()
+
+
+class WatchedThreads(Threads):
+    """For the worker of a `Process`, whose time stands still while one of these works."""
+
+    _loop: Process
+
+    def run(self, function: Callable[[], Any], on_result: OnResult) -> None:
+        def returned(result: Any) -> None:
+            self._loop.threads -= 1
+            on_result(result)
+
+        self._loop.threads += 1
+        super().run(function, returned)
 
 
 # A heap of when, a tie-breaker, and either a process and its handle or None and a function.

@@ -5,7 +5,6 @@ import os
 import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from contextlib import AsyncExitStack, ExitStack, suppress
 from importlib.metadata import version
 from typing import Any
@@ -74,7 +73,7 @@ class Worker:
         history: HistorySettings | None = None,
         dial: Dial | None = None,
         clock: Callable[[], int] = wall_clock,
-        threads: Executor | None = None,
+        threads: Threads | None = None,
         observers: Sequence[Observer] = (),
     ) -> None:
         app.check()
