@@ -162,7 +162,9 @@ class RunnerChild:
 
     def _is_all_that_runs(self, stuck: list[Attempt]) -> bool:
         in_threads = self._shared.in_threads
-        timed = [each for each in self._shared.timeouts.owners() if isinstance(each, Attempt) and each not in in_threads]
+        timed = [
+            each for each in self._shared.timeouts.owners() if isinstance(each, Attempt) and each not in in_threads
+        ]
         at_work = {*timed, *(each for each in in_threads if each.has_thread)}
         return at_work <= set(stuck) and set(self._runner.executions.values()) <= set(in_threads.values())
 

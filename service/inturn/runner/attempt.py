@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from inspect import isawaitable
 from math import inf
 from threading import Lock
@@ -29,6 +30,7 @@ _CLOCK_GRAIN = 0.002
 running_attempt: ContextVar["Attempt | None"] = ContextVar("inturn_attempt", default=None)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Attempt:
     """Await `run`, then read `value` and `error`.
 
@@ -38,34 +40,29 @@ class Attempt:
         on_overdue: Called when the timeout passes while the code is in a thread, which cannot be interrupted.
     """
 
-    # What most attempts never change.
+    _shared: RunnerContext
+    seconds: float | None
+    is_shielded: bool = False
+    on_overdue: Callable[[], object] | None = None
+
     value: Any = None
     error: BaseException | None = None
     interrupted: Interruption | None = None
     cancel: asyncio.CancelledError | None = None
     """Set if something else than this object cancelled the task meanwhile."""
-    overdue_since = inf
+    overdue_since: float = inf
     """When its thread should have ended: at its timeout, or at a forced cancel."""
     _interruptible: asyncio.Task[Any] | None = None
     _put_off: Interruption | None = None
-    _thread: Literal["asked", "returned", "given up"] | None = None
-    _waiter: asyncio.Future[None]
-    _from_thread: tuple[Any, BaseException | None]
-    _asked_for_thread = _wait_counted = 0.0
-    _got_thread: float | None = None
-    _code_saw_stop = False
+    _code_saw_stop: bool = False
 
-    def __init__(
-        self,
-        shared: RunnerContext,
-        seconds: float | None,
-        is_shielded: bool = False,
-        on_overdue: Callable[[], object] | None = None,
-    ) -> None:
-        self._shared = shared
-        self._seconds = seconds
-        self._is_shielded = is_shielded
-        self._on_overdue = on_overdue
+    _thread: Literal["asked", "returned", "given up"] | None = None
+    _got_thread: float | None = None
+    _wait_counted: float = 0.0
+    _asked_for_thread: float = field(init=False)
+    _claim: Lock = field(init=False)
+    _waiter: asyncio.Future[None] = field(init=False)
+    _from_thread: tuple[Any, BaseException | None] = field(init=False)
 
     async def run(
         self,
@@ -81,7 +78,7 @@ class Attempt:
         cancels = task.cancelling()
         check_async_connections(step[1] > 1)
         try:
-            if in_thread or observed or self._is_shielded:
+            if in_thread or observed or self.is_shielded:
                 self.value = await self._run_in_full(task, code, in_thread, observed)
             else:
                 # The common case, with no further coroutine to pass through at every await.
@@ -153,10 +150,6 @@ class Attempt:
         return value
 
     @property
-    def seconds(self) -> float | None:
-        return self._seconds
-
-    @property
     def has_thread(self) -> bool:
         return self._got_thread is not None
 
@@ -173,7 +166,7 @@ class Attempt:
 
     def should_stop(self) -> bool:
         """Only its own code asks, in any thread."""
-        self._code_saw_stop = bool(self.interrupted or self._put_off or (self.cancel and not self._is_shielded))
+        self._code_saw_stop = bool(self.interrupted or self._put_off or (self.cancel and not self.is_shielded))
         return self._code_saw_stop
 
     def abandon_thread(self) -> None:
@@ -182,10 +175,10 @@ class Attempt:
 
     @property
     def timeout_error(self) -> BaseException:
-        return timed_out(self._seconds or 0, self.error)
+        return timed_out(self.seconds or 0, self.error)
 
     def interrupt(self, reason: Interruption) -> None:
-        if self.interrupted or (self._is_shielded and reason in ("stop", "evict")):
+        if self.interrupted or (self.is_shielded and reason in ("stop", "evict")):
             return
         if self._interruptible:
             self.interrupted = reason
@@ -193,8 +186,8 @@ class Attempt:
             return
         if reason == "timeout":
             self.interrupted = reason
-            if self._on_overdue:
-                self._on_overdue()
+            if self.on_overdue:
+                self.on_overdue()
         else:
             self._put_off = reason
         if not self._call_off() and reason in ("timeout", "force"):
@@ -221,8 +214,8 @@ class Attempt:
         return is_called_off
 
     def _start_timer(self) -> None:
-        if self._seconds is not None:
-            self._shared.timeouts.set(self, self._seconds, self._shared.loop.time())
+        if self.seconds is not None:
+            self._shared.timeouts.set(self, self.seconds, self._shared.loop.time())
 
     async def _run_in_full(
         self,
@@ -238,11 +231,11 @@ class Attempt:
         value = await self.in_thread(code) if in_thread else code()
         if in_thread and (value is None or not isawaitable(value)):
             return value
-        if self.interrupted or self._put_off or (self.cancel and not self._is_shielded):
+        if self.interrupted or self._put_off or (self.cancel and not self.is_shielded):
             self.interrupted = self.interrupted or self._put_off
             getattr(value, "close", lambda: None)()
             raise self.cancel or asyncio.CancelledError
-        if not self._is_shielded:
+        if not self.is_shielded:
             self._interruptible = task
             return await value
         self._interruptible = own = self._shared.hooks.create_task(_as_value(value))
@@ -254,7 +247,7 @@ class Attempt:
 
     def _was_cancelled(self, cancel: asyncio.CancelledError) -> None:
         self.cancel = cancel
-        if not self._is_shielded:
+        if not self.is_shielded:
             self._call_off()
 
 

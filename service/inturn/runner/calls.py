@@ -15,8 +15,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import orjson
 import structlog
@@ -49,18 +50,25 @@ _VANISHED = "its worker vanished while it ran, so it may or may not have taken e
 _UNREAD: Any = object()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """A plain one stands for a value, such as `ctx.now()`, and is never awaited."""
 
-    branch: "Branch"
+    separator: ClassVar[str] = "@"
+    is_counted: ClassVar[bool] = True
+    """Toward the limit of steps."""
+
+    sequencer: "Sequencer"
+    name: str
+    branch: "Branch" = field(init=False)
     arguments: str | None = None
-    # What most calls never change.
     record: Record | None = None
     phase: Phase = "made"
-    is_live = is_cleanup = is_stopped = False
-    """`is_live`: it may act, rather than be answered by a replay."""
-    is_durable = is_counted = True
-    """`is_counted`: toward the limit of steps."""
+    is_live: bool = False
+    """It may act, rather than be answered by a replay."""
+    is_cleanup: bool = False
+    is_stopped: bool = False
+    is_durable: bool = True
     given_up: asyncio.CancelledError | None = None
     """The cancel with which the job's own code gave up on it."""
     wait: Suspend | None = None
@@ -70,12 +78,7 @@ class Call:
     cleanup_id: str | None = None
     """What a cleanup step's idempotency key comes from. Its record's id will not do: a step that a crash has left
     unrecorded may have had that id, and a cancel can keep the replay from coming to that step again."""
-    separator = "@"
     _waiter: asyncio.Future[None] | None = None
-
-    def __init__(self, sequencer: "Sequencer", name: str) -> None:
-        self.sequencer = sequencer
-        self.name = name
 
     async def perform(self) -> Any:
         sequencer = self.sequencer
@@ -213,14 +216,17 @@ class Call:
 
 
 class StepCall(Call):
+    __slots__ = ("_began", "_cause", "_code", "_has_announced", "_has_saved", "_result", "_step")
     separator = "#"
-    _result = _UNREAD
-    _cause: BaseException | None = None
-    _has_saved = _has_announced = False
-    _began = 0.0
 
     def __init__(self, sequencer: "Sequencer", step: StepDefinition, code: Callable[[], Any]) -> None:
-        self.sequencer, self.name, self._step, self._code = sequencer, step.name, step, code
+        Call.__init__(self, sequencer, step.name)
+        self._step = step
+        self._code = code
+        self._result = _UNREAD
+        self._cause: BaseException | None = None
+        self._has_saved = self._has_announced = False
+        self._began = 0.0
 
     def _has_outcome(self, record: Record) -> bool:
         if record.kind == "begun" and not self._has_announced:
@@ -363,7 +369,8 @@ class Sleep(Call):
     separator = "#"
 
     def __init__(self, sequencer: "Sequencer", ends: Callable[[int], int]) -> None:
-        self.sequencer, self.name, self._ends = sequencer, "sleep", ends
+        super().__init__(sequencer, "sleep")
+        self._ends = ends
 
     def _begin(self, record: Record) -> None:
         if record.kind != "sleep":
@@ -378,7 +385,8 @@ class Expect(Call):
     separator = "#"
 
     def __init__(self, sequencer: "Sequencer", source: str, serial: str | int | None, millis: int, many: bool) -> None:
-        self.sequencer, self.name, self._many = sequencer, "expect", many
+        super().__init__(sequencer, "expect")
+        self._many = many
         self._source, self._serial, self._millis = source, serial, millis
 
     def recall(self) -> None:
@@ -430,7 +438,8 @@ class Answer(Call):
     """Awaits a ticket."""
 
     def __init__(self, sequencer: "Sequencer", opened: Record) -> None:
-        self.sequencer, self.name, self._opened = sequencer, "callback", opened
+        super().__init__(sequencer, "callback")
+        self._opened = opened
 
     def is_ready_for_its_ending(self) -> bool:
         assert self.record is not None

@@ -145,7 +145,8 @@ class Submit(Call):
     is_counted = False
 
     def __init__(self, sequencer: "Sequencer", prepared: list[_Prepared], *, is_single: bool) -> None:
-        self.sequencer, self.name, self._prepared, self._is_single = sequencer, "submit", prepared, is_single
+        super().__init__(sequencer, "submit")
+        self._prepared, self._is_single = prepared, is_single
 
     def recall(self) -> None:
         # A retry that resumes is a new job to its children, which have to tell it their outcomes again.
@@ -276,7 +277,8 @@ class ChildWait(Receive):
 
 class CancelChild(Call):
     def __init__(self, sequencer: "Sequencer", message: Outgoing) -> None:
-        self.sequencer, self.name, self._message = sequencer, "cancel", message
+        super().__init__(sequencer, "cancel")
+        self._message = message
 
     def _has_outcome(self, record: Record) -> bool:
         return True

@@ -15,16 +15,17 @@ While the job waits its coroutine can stay in memory, so one execution may span 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import isawaitable
+from threading import Lock
 from typing import Any, Literal, NoReturn, Protocol
 
 import structlog
 
 from inturn.app.codecs import write_job_result
 from inturn.app.context import WHOLE_JOB, Context, running_job, running_step
-from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, StepDefinition
+from inturn.app.definitions import DEFAULT_TIMEOUT_SECONDS, JobDefinition, StepDefinition
 from inturn.app.errors import Cancelled, Fail, StepFailed
 from inturn.app.secret_values import hiding, note_arguments
 from inturn.runner import children, key_state, limited_calls, values
@@ -48,7 +49,7 @@ from inturn.wire.callbacks import Callback, Ticket, mailbox_key
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Activity, Finish, Suspend
 from inturn.wire.limits import MAX_DELAY_MS, MAX_ERROR_CHARS
-from inturn.wire.submission import INTERNAL
+from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
 log = structlog.get_logger()
@@ -63,6 +64,8 @@ _SUCCEEDED = Finish("succeeded")
 
 # Tasks that swallow every cancel. If they were collected, their code would run once more, outside of any job.
 _abandoned: list[object] = []
+# Two threads of one job may tell of progress at once.
+_first_progress = Lock()
 
 
 class Owner(Protocol):
@@ -76,41 +79,66 @@ class Owner(Protocol):
         """One that was in the cache has been unwound."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Execution:
-    # What most executions never change. The flags follow from `state`, and are read at every call.
+    shared: RunnerContext
+    run: Run
+    _owner: Owner
+    key: str = field(init=False)
+    job: Job = field(init=False)
+    definition: JobDefinition = field(init=False)
+    task: asyncio.Task[None] = field(init=False)
+    _has_history: bool = field(init=False)
+
     state: State = "active"
-    is_active = may_go_on = True
-    is_parked = is_unwinding = is_done = False
-    attempt = 1
-    began = 0.0
-    cancelled = code_has_stopped = is_watched = is_in_thread = is_shadow = is_in_long_run = False
-    """`is_shadow`: it is replayed only to check it, and no call may go live."""
+    # These follow from `state`, and are read at every call.
+    is_active: bool = True
+    may_go_on: bool = True
+    is_parked: bool = False
+    is_unwinding: bool = False
+    is_done: bool = False
+    is_tracked: bool = field(init=False)
+    """Whether its calls, tasks and timers are kept track of. inturn's own jobs keep their records themselves."""
+
+    attempt: int = 1
+    began: float = 0.0
+    cancelled: bool = False
+    code_has_stopped: bool = False
+    is_watched: bool = False
+    is_in_thread: bool = False
+    is_in_long_run: bool = False
+    is_abandoned: bool = False
+    is_shadow: bool = False
+    """It is replayed only to check it, and no call may go live."""
+    uses_holds: bool = False
     mismatch: Mismatch | None = None
     suspension: Suspend | None = None
     """Why it is unwinding, unless its task was cancelled from outside."""
     progress: Progress | None = None
     generators: Generators | None = None
+
     _thread: Attempt | None = None
     """Of a plain `def` job."""
     _on_news: Callable[[], None] | None = None
     _sequencer: Sequencer | None = None
     _permits: RunPermits | None = None
-    uses_holds = False
     _cancel_again: asyncio.TimerHandle | None = None
     _outcome: tuple[Any, BaseException | None] = (None, None)
-    _has_run = True
-    _has_begun = _has_stepped = _was_under_way = _was_woken = is_abandoned = False
-    _spent = 0.0
+    _has_run: bool = True
+    _has_begun: bool = False
+    _has_stepped: bool = False
+    _was_under_way: bool = False
+    _was_woken: bool = False
+    _spent: float = 0.0
     _clock_started: float | None = None
     _secrets: frozenset[str] = frozenset()
 
-    def __init__(self, shared: RunnerContext, run: Run, owner: Owner) -> None:
-        self.shared, self.run, self._owner = shared, run, owner
+    def __post_init__(self) -> None:
+        shared, run = self.shared, self.run
         self.key, self.job = run.key, run.job
         self.definition = shared.jobs[run.job.name]
         self.is_tracked = self._has_history = not run.job.name.startswith(INTERNAL)
-        """Whether its calls, tasks and timers are kept track of. inturn's own jobs keep their records themselves."""
-        self.task: asyncio.Task[None] = shared.hooks.create_task(self._main(), context=shared.variables.copy())
+        self.task = shared.hooks.create_task(self._main(), context=shared.variables.copy())
 
     @property
     def sequencer(self) -> Sequencer:
@@ -242,10 +270,8 @@ class Execution:
         if checkpoint is not None and not (self._has_history and (step or not self._has_stepped)):
             raise Fail("A checkpoint can be saved in a step, or in a job that has no steps.")
         if self._has_run and not self.is_shadow:
-            # Two threads of one job may come here at once.
-            progress = self.progress or vars(self).setdefault(
-                "progress", Progress(self.shared, lambda: self.run, self._save)
-            )
+            with _first_progress:
+                progress = self.progress = self.progress or Progress(self.shared, lambda: self.run, self._save)
             progress.update(step[0] if step else WHOLE_JOB, text, checkpoint, self.activity_changed)
 
     def _save(self, on_durable: Callable[[], None]) -> None:

@@ -47,7 +47,8 @@ class _StateCall(Call):
 
 class Read(_StateCall):
     def __init__(self, sequencer: "Sequencer", value_name: str, default: Any) -> None:
-        self.sequencer, self.name, self._value_name, self._default = sequencer, "state.get", value_name, default
+        super().__init__(sequencer, "state.get")
+        self._value_name, self._default = value_name, default
 
     def _begin(self, record: Record) -> None:
         sequencer, history = self.sequencer, self.sequencer.history
@@ -72,7 +73,8 @@ class Write(_StateCall):
     separator = "#"
 
     def __init__(self, sequencer: "Sequencer", name: str, value_name: str, value: KeyValue | None) -> None:
-        self.sequencer, self.name, self._value_name, self._value = sequencer, name, value_name, value
+        super().__init__(sequencer, name)
+        self._value_name, self._value = value_name, value
 
     def _begin(self, record: Record) -> None:
         history, run = self.sequencer.history, self.sequencer.execution.run

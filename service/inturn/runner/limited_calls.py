@@ -39,7 +39,8 @@ class Hold(Call):
     """`is_fresh`: its rates have counted an attempt since the job's code last started from the top."""
 
     def __init__(self, sequencer: "Sequencer", limits: Sequence[Limit], needs: Needs) -> None:
-        self.sequencer, self.name, self.limits, self.needs = sequencer, "hold", limits, needs
+        super().__init__(sequencer, "hold")
+        self.limits, self.needs = limits, needs
 
     def take(self, on_grant: Call) -> bool:
         """Whether it has its permit. If not, that call waits for it."""

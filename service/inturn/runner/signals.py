@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 class Receive(Call):
     def __init__(self, sequencer: "Sequencer", name: str, millis: int | None) -> None:
-        self.sequencer, self.name, self._millis = sequencer, name, millis
+        super().__init__(sequencer, name)
+        self._millis = millis
 
     def on_due(self) -> None:
         # At once, so that of two waits for one series the earlier gets the earlier signal.
