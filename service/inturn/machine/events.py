@@ -43,6 +43,8 @@ class Submit:
     job: Job
     address: Address | None = None
     replacing: Replacing | None = None
+    is_plain: bool = False
+    """It has an id of its own and no options, so reading it a second time changes nothing."""
 
 
 class BodyReturned(NamedTuple):
@@ -102,7 +104,7 @@ def read_event(delivery: Delivery, now: int) -> Event:
     sent = (timestamp + 1) * 1000 if timestamp and timestamp < now // 1000 else now + 1
     if key and not (headers or delivery.fault) and (job := read_plain(delivery.body, sent)):
         try:
-            return Submit(key, job, reply_address(properties) if properties.reply_to else None)
+            return Submit(key, job, reply_address(properties) if properties.reply_to else None, None, True)
         except InvalidRequest as error:
             return Bad(key, delivery, str(error), job.id)
     if delivery.fault:

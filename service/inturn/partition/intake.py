@@ -20,6 +20,9 @@ _SCANS_PER_PASS = 500_000
 _READ_JOBS = 48
 _READ_BYTES = 50_000
 _LARGE_BODY = 1_024
+# An ack costs the broker a write to its disk. So plain submits, whose ids make a second delivery harmless, share one:
+# this many, or all that come between two sweeps.
+_PLAIN_PER_ACK = 50
 
 
 class Inbox:
@@ -33,7 +36,9 @@ class Inbox:
         self._large_bodies: dict[int, Buffered] = {}
         self.target = target
         self.delivered: list[Delivery] = []
-        self.read_up_to = self._acked = 0
+        self.read_up_to = self._committed = self._acked = 0
+        self.latest_not_plain = 0
+        """The tag of the last message whose ack must not wait."""
         self._on_arrival = on_arrival
         self._channel: Channel | None = None
 
@@ -42,8 +47,8 @@ class Inbox:
         await self._channel.consume(queue, self._receive, name=consumer, prefetch=PREFETCH)
 
     @property
-    def owes_an_ack(self) -> bool:
-        return self.read_up_to > self._acked
+    def has_uncommitted(self) -> bool:
+        return self.read_up_to > self._committed
 
     def take(self, most: int) -> list[Delivery]:
         taken, size = self.delivered[:most], 0
@@ -58,12 +63,18 @@ class Inbox:
             self.read_up_to = taken[-1].tag
         return taken
 
-    def ack_up_to(self, tag: int) -> None:
-        if self._channel and tag > self._acked:
-            self._acked = tag
-            self._channel.ack(tag, multiple=True)
+    def committed_up_to(self, tag: int) -> None:
+        self._committed = tag
+        if self.latest_not_plain > self._acked or tag - self._acked >= _PLAIN_PER_ACK:
+            self.ack_committed()
+
+    def ack_committed(self) -> None:
+        if self._channel and self._committed > self._acked:
+            self._acked = self._committed
+            self._channel.ack(self._acked, multiple=True)
 
     def close(self) -> None:
+        self.ack_committed()
         self._large_bodies.clear()
         if self._channel:
             self._channel.close()
@@ -108,8 +119,8 @@ class Intake:
         await self.jobs.open(link, self._context.names.jobs_queue(self._number), consumer, on_lost)
 
     @property
-    def owes_an_ack(self) -> bool:
-        return self.jobs.owes_an_ack or self.control.owes_an_ack
+    def has_uncommitted(self) -> bool:
+        return self.jobs.has_uncommitted or self.control.has_uncommitted
 
     @property
     def has_more(self) -> bool:
@@ -167,6 +178,8 @@ class Intake:
             is_published = is_public and delivery.is_routed
             if is_published and (why := refusal(event, delivery)) and not self._machine.has_old_backlog:
                 event = refused(delivery, why, event.job.id if type(event) is Submit else None)
+            if not (is_public and type(event) is Submit and event.is_plain):
+                inbox.latest_not_plain = delivery.tag
             # Where keys come in a header, the routing keys that follow are only the queue's name.
             if routing.placed.get(event.key) != number and routing.is_misrouted(
                 event, chain(taken, inbox.delivered) if event.key == delivery.key else ()

@@ -234,7 +234,7 @@ class Partition:
             handle(each.key, each.message, now)
 
     def _is_commit_awaited(self) -> bool:
-        is_owed = self._waiting or self._intake.owes_an_ack or self._overflow.owes_an_ack
+        is_owed = self._waiting or self._intake.has_uncommitted or self._overflow.owes_an_ack
         is_due = self._leaving or self._linger_over or self._journal.wants_compaction
         return bool(is_owed or is_due or self.machine.has_effects)
 
@@ -258,7 +258,7 @@ class Partition:
         self._waiting, commit.lot_tags = [], self._overflow.take_unneeded(batch.dropped_lots)
         # Even an empty commit proves that the partition is still here. Runs need that, and so does an ack: a
         # deposed owner that still has an inbox would swallow what was meant for its successor.
-        needs_proof = commit.waiting or intake.owes_an_ack or commit.lot_tags
+        needs_proof = commit.waiting or intake.has_uncommitted or commit.lot_tags
         if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
             self._journal.commit(batch.changes, self._committed)
@@ -279,8 +279,8 @@ class Partition:
         context, batch = self._context, commit.batch
         for seqno, message in batch.sends:
             self._outbox.send(seqno, message)
-        self._intake.jobs.ack_up_to(commit.jobs_tag)
-        self._intake.control.ack_up_to(commit.control_tag)
+        self._intake.jobs.committed_up_to(commit.jobs_tag)
+        self._intake.control.committed_up_to(commit.control_tag)
         self._overflow.ack(commit.lot_tags)
         for each in commit.waiting:
             each.on_durable()
@@ -327,6 +327,7 @@ class Partition:
         self._journal.watch(self._sweep_seconds)
         if self.is_serving and not self._leaving:
             self._sweep_machine()
+            self._intake.jobs.ack_committed()
             self._intake.report_trouble()
             self._overflow.sweep()
 
