@@ -216,7 +216,6 @@ class Call:
 
 
 class StepCall(Call):
-    __slots__ = ("_began", "_cause", "_code", "_has_announced", "_has_saved", "_result", "_step")
     separator = "#"
 
     def __init__(self, sequencer: "Sequencer", step: StepDefinition, code: Callable[[], Any]) -> None:
