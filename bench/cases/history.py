@@ -225,14 +225,14 @@ CASES = (
         cost,
         (
             Column("cost", "More CPU a job, writer included, %", 1),
-            Column("engine_cost", "Engine and runner alone, %", 1),
+            Column("engine_cost", "More CPU a job in engine and runner alone, %", 1),
             Column("off_engine", "Engine and runner without, µs a job", 1),
             Column("on_engine", "With", 1),
             Column("on_writer", "Writer", 1),
             Column("off_broker", "Broker without", 1),
             Column("on_broker", "With", 1),
         ),
-        (Limit("cost", 10),),
+        (Limit("engine_cost", 10), Limit("cost", 10)),
         method=(
             "Each run drains 50,000 jobs that do nothing both ways, in random order, until all are in the archive. "
             "The writer's time includes SQLite's own, and leaves out that of starting its process."

@@ -8,6 +8,7 @@ import pytest
 
 from inturn import Fail, HistoryUnavailable
 from inturn.admin.history import check_history
+from inturn.broker.admin import QueueReader
 from inturn.http import create_api
 from inturn.wire.envelope import Message
 from inturn.worker.metrics import WorkerMetrics
@@ -145,6 +146,25 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         assert job.key == "sw-2"
         monkeypatch.delenv("INTURN_HISTORY_URL")
         assert (await http.get("/v1/history")).status_code == 409
+
+
+async def test_dead_letters_are_on_record_before_they_are_dropped(app, workers, client, sqlite_url, monkeypatch):
+    monkeypatch.setenv("INTURN_HISTORY_URL", sqlite_url)
+    await workers.start(app)
+    await (await client.submit("echo", key="sw-1", id="1", args={"text": "fail"})).outcome()
+
+    async def has_a_letter():
+        return (await client.dead_letters()).total
+
+    async def die(*_):
+        raise ConnectionAbortedError
+
+    await eventually(has_a_letter)
+    monkeypatch.setattr(QueueReader, "remove", die)
+    with pytest.raises(ConnectionAbortedError):
+        await client.drop_dead()
+    assert await has_a_letter()
+    assert [(each.action, each.key, each.id) for each in await once(client.actions, 1)] == [("drop_dead", "sw-1", "1")]
 
 
 async def test_with_no_archive_there_is_no_queue_and_nothing_to_check(app, workers, client):

@@ -1,5 +1,6 @@
 """Results, secrets and names in the archive, and the doctor's view of it."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -7,11 +8,12 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import inturn
-from inturn import App, InvalidRequest, SyncClient
+from inturn import App, InvalidRequest, Page, Refused, SyncClient
 from inturn.admin.checks import harmful_policies
 from inturn.admin.history import judge_history
 from inturn.history.settings import HistorySettings
 from inturn.testing import TestApp
+from inturn.wire.envelope import Message
 from inturn.wire.presence import ArchiveStatus
 from inturn.wire.values.packing import MASK
 from inturn_topology import Names
@@ -55,6 +57,13 @@ def test():
         await give({"expires": 60, "accessToken": "hunter-named", "author": "ann"})
         await give([f"set {password.get_secret_value()!r}", account.pin.get_secret_value(), 987654, 1.5])
         return {"echo": password.get_secret_value(), "link": "https://example.com/f?signature=hunter-url"}
+
+    async def items(cursor: int | None, size: int) -> Page[int]:
+        return Page([1])
+
+    @app.campaign(source=items)
+    async def remind(item: int) -> None:
+        await asyncio.sleep(30)
 
     @app.job
     async def many(keys: list[SecretStr]) -> str:
@@ -131,6 +140,32 @@ def test_a_change_of_a_schedule_is_recorded_without_its_client_and_a_refused_one
         ("pause_schedule", {"schedule": "nightly"}),
         ("put_schedule", {"schedule": "nightly", "cron": "0 3 * * *", "timezone": "UTC", "job": "gives"}),
     ]
+
+
+def test_an_action_on_a_campaign_is_recorded_although_its_client_dies_before_the_answer(test, monkeypatch):
+    campaign = test.client.campaign("remind")
+    with pytest.raises(Refused):
+        test.wait(campaign.pause())
+
+    async def die(_backoff_or_instance, *_):
+        raise ConnectionAbortedError
+
+    monkeypatch.setattr("inturn.client.campaigns._Backoff.wait", die)
+    monkeypatch.setattr("inturn.client.campaigns._Instance._until", die)
+    for call in (campaign.run, campaign.cancel):
+        with pytest.raises(ConnectionAbortedError):
+            test.wait(call())
+    run = test.wait(campaign.status()).id
+    assert sorted((each.action, each.details["run"]) for each in test.actions().actions) == [
+        ("cancel_campaign", run),
+        ("run_campaign", run),
+    ]
+
+
+def test_a_note_that_is_sent_again_is_one_action(test):
+    bodies = [json.dumps({"op": "note", "action": "drop_dead", "token": token}).encode() for token in "aab"]
+    test.wait(test.client.transport.send([Message(test.client.names.control, "k", body) for body in bodies], "aab"))
+    assert len(test.actions().actions) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The part of `Client` that connects, submits, and asks about one key or job."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from pydantic_core import to_json
 from inturn.app.job_calls import JobToSubmit, R_co, result_reader
 from inturn.app.submissions import write_each, write_submission
 from inturn.client.connection import Connection
+from inturn.client.errors import SubmitTimeout
 from inturn.client.handle import JobHandle
 from inturn.client.override import client_clock, current_override
 from inturn.client.transport import Transport
@@ -17,16 +17,15 @@ from inturn.wire import tracing
 from inturn.wire.actors import by_header, submitter_field
 from inturn.wire.control import NOTE_KEY
 from inturn.wire.envelope import JSON, Message, Properties, checked_key
-from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import Priority, checked_id
-from inturn.wire.lazy_log import log
 from inturn.wire.near_keys import nearest
 from inturn.wire.status import KeyStatus
-from inturn.wire.submission import replaces
+from inturn.wire.submission import new_id, replaces
 from inturn.wire.times import Duration, Moment, to_seconds
 from inturn_topology import Names
 
-# Suggestions and notes are not worth a long wait for a partition or a broker that is away.
+# Suggestions are not worth a long wait for a partition that is away.
 _ASIDE_SECONDS = 2.0
 
 
@@ -166,14 +165,17 @@ class ClientBase:
         return nearest(key, found) if found else []
 
     async def note_action(self, action: str, key: str | None = None, id: str | None = None, **details: Any) -> None:
-        """Tell the archive, if there is one, of something that has been done and that no partition has recorded."""
-        body = to_json({"op": "note", "action": action, "id": id, "details": details})
+        """Tell the archive, if there is one, of an action that no partition records.
+
+        Call it first, so that a crash cannot leave the action done and unrecorded.
+        """
+        body = to_json({"op": "note", "action": action, "id": id, "details": details, "token": new_id()})
         message = Message(self.names.control, key or NOTE_KEY, body, Properties(JSON, headers=by_header()))
         try:
-            async with asyncio.timeout(_ASIDE_SECONDS):
-                await self.transport.send([message], [action])
-        except (InturnError, TimeoutError) as error:
-            log.warning("action_not_archived", action=action, error=str(error))
+            await self.transport.send([message], [action])
+        except SubmitTimeout:
+            problem = f'The broker did not confirm the record of "{action}" in time, so nothing more was done.'
+            raise SubmitTimeout(problem, []) from None
 
     def properties(self, now: int) -> Properties:
         # The timestamp lets a job's own `expires` count from now, however long it waits in the broker.

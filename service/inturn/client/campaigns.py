@@ -98,19 +98,19 @@ class CampaignHandle:
             return await target.dry_run(order)
         if idempotency_key:
             order["token"] = blake2b(idempotency_key.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-        return await self._noted("run", await target.start(order))
+        return await target.start(order)
 
     async def pause(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Begin no further item. The state is "pausing" until those under way have ended."""
-        return await self._noted("pause", await self._instance(instance).command("pause", run))
+        return await self._instance(instance).command("pause", run)
 
     async def resume(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Go on with a run that is paused, or that failed because its source did."""
-        return await self._noted("resume", await self._instance(instance).command("resume", run))
+        return await self._instance(instance).command("resume", run)
 
     async def cancel(self, *, instance: str | int | None = None, run: str | None = None) -> CampaignStatus:
         """Skip the remaining items. The state is "stopping" until those under way have ended."""
-        return await self._noted("cancel", await self._instance(instance).command("cancel", run))
+        return await self._instance(instance).command("cancel", run)
 
     async def wait(
         self, timeout: Duration | None = None, *, instance: str | int | None = None, run: str | None = None
@@ -138,10 +138,6 @@ class CampaignHandle:
         if status.id is None:
             raise JobNotFound(f"{target} has never run.")
         return await read_failures(self._read_letters, self.name, status.kind, status.id, status.failed)
-
-    async def _noted(self, verb: str, status: CampaignStatus) -> CampaignStatus:
-        await self._client.note_action(f"{verb}_campaign", campaign=self.name, instance=status.instance, run=status.id)
-        return status
 
     def _instance(self, instance: str | int | None) -> "_Instance":
         return _Instance(self._client, self.name, None if instance is None else checked_label(instance, "instance"))
@@ -203,6 +199,7 @@ class _Instance:
         if not (latest.is_active or (run and token in run.tokens)):
             # The run starts only if the latest is still this one, so two callers at once get one run.
             previous = latest.id
+            await self._note("run", run_id)
             await self._client.submit(self._job, key=self._key, id=run_id, args=order | {"follows": previous or ""})
             latest, run = await self._until(lambda status: status.id != previous, "start")
             if latest.id == run_id:
@@ -220,6 +217,7 @@ class _Instance:
             raise Refused(f'Run "{run_id}" is not the latest of {self}, so nothing was done. That is "{run.id}".')
         if run and verb == "resume" and run.state == "failed":
             args = {"follows": run.id, "resume": True}
+            await self._note(verb, run.id)
             await self._client.submit(self._job, key=self._key, id=f"{run.id}.resume.{run.commands}", args=args)
             await self._until(lambda now: (now.id, now.ended) != (status.id, status.ended), verb)
             return await self.status(run.id)
@@ -227,10 +225,13 @@ class _Instance:
             latest = f"its latest run ended as {status.state}" if run else "it has never run"
             raise Refused(f"{self} has no run to {verb}: {latest}.")
         # A signal can be crowded out by another, so it is repeated until the run shows its effect.
-        meant, backoff = run.id, _Backoff(self._client, f"{self} did not {verb}")
+        meant, backoff, is_noted = run.id, _Backoff(self._client, f"{self} did not {verb}"), False
         while run and run.id == meant:
             if not status.is_active or status.state in _DONE[verb] or run.stop == "cancelled":
                 return status
+            if not is_noted:
+                await self._note(verb, meant)
+                is_noted = True
             value = Command(verb=verb, run=meant, after=run.commands).model_dump()
             await self._client.transport.ask(self._key, {"op": "signal", "name": COMMAND_SIGNAL, "value": value})
             await backoff.wait()
@@ -245,6 +246,9 @@ class _Instance:
                 await self._client.job(self._key, run.job).outcome()
             status = await self.status(status.id)
         return status
+
+    async def _note(self, verb: str, run_id: str) -> None:
+        await self._client.note_action(f"{verb}_campaign", campaign=self._name, instance=self._instance, run=run_id)
 
     async def _until(self, condition: Callable[[CampaignStatus], bool], verb: str) -> _Latest:
         backoff = _Backoff(self._client, f"{self} did not {verb}")

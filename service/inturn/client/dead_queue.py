@@ -12,7 +12,7 @@ channels would be quicker, but a lost connection returns their letters in any or
 import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypedDict, Unpack
@@ -32,9 +32,10 @@ from inturn.client.dead_letters import (
 )
 from inturn.client.dead_parts import LetterParts
 from inturn.client.errors import AppNotFound
-from inturn.wire.envelope import Delivery
-from inturn.wire.errors import InvalidRequest
-from inturn.wire.fields import validated
+from inturn.wire.envelope import Delivery, checked_key
+from inturn.wire.errors import InturnError, InvalidRequest
+from inturn.wire.fields import checked_id, validated
+from inturn.wire.lazy_log import log
 from inturn.wire.parts import split
 
 # The largest prefetch there is.
@@ -42,8 +43,9 @@ WINDOW = 65_535
 _BATCH = 500
 # As many as fit in the body of a request to retry or drop them.
 _LISTED_REFS = 50_000
-# More letters than this at once are one action in the archive, and not one for each key.
+# Past this many letters, the archive gets an action for each batch, and not for each key.
 _NOTED_ONE_BY_ONE = 100
+_NOTE_SECONDS = 2.0
 
 
 Batch = list[tuple[DeadLetter, Delivery]]
@@ -114,6 +116,46 @@ class Filters(TypedDict, total=False):
     refs: Collection[str] | None
 
 
+class _Notes:
+    """Tells the archive of each batch of letters before they are removed."""
+
+    def __init__(self, client: ClientBase, wanted: DeadFilter) -> None:
+        self._client = client
+        self._filters = wanted.model_dump(mode="json", exclude={"refs", "reason"}, exclude_none=True)
+        self._count = 0
+        self._has_failed = False
+
+    async def retrying(self, letters: list[DeadLetter]) -> None:
+        await self._note("retry_dead", letters)
+
+    async def dropping(self, letters: list[DeadLetter]) -> None:
+        """It goes on with no record, as dropping letters may be the way to end an alarm that blocks publishing."""
+        if self._has_failed:
+            return
+        try:
+            async with asyncio.timeout(_NOTE_SECONDS):
+                await self._note("drop_dead", letters)
+        except (InturnError, TimeoutError) as error:
+            self._has_failed = True
+            log.warning("action_not_archived", action="drop_dead", error=str(error) or "The broker did not confirm it.")
+
+    async def _note(self, action: str, letters: list[DeadLetter]) -> None:
+        self._count += len(letters)
+        if self._count <= _NOTED_ONE_BY_ONE:
+            await asyncio.gather(*(self._client.note_action(action, *_key_and_id(each)) for each in letters))
+        else:
+            await self._client.note_action(action, count=len(letters), filters=self._filters)
+
+
+def _key_and_id(letter: DeadLetter) -> tuple[str | None, str | None]:
+    """Either may be why it is a dead letter, and would make the note one too."""
+    key = job_id = None
+    with suppress(ValueError):
+        key = checked_key(letter.key)
+        job_id = checked_id(letter.id)
+    return key, job_id
+
+
 class DeadQueueMixin(ClientBase):
     async def dead_letters(
         self, *, limit: int = 100, offset: int = 0, with_refs: bool = False, **filters: Unpack[Filters]
@@ -156,8 +198,9 @@ class DeadQueueMixin(ClientBase):
 
     async def _remove(self, wanted: DeadFilter, *, retry: bool, resume: bool, dry_run: bool) -> DeadLetterReport:
         refs: list[str] = []
-        jobs: list[tuple[str, str | None]] = []
         skipped: list[Skipped] = []
+
+        notes = _Notes(self, wanted)
 
         async def remove(batch: Batch) -> Batch:
             chosen = []
@@ -169,31 +212,17 @@ class DeadQueueMixin(ClientBase):
                 else:
                     chosen.append((letter, delivery))
                     refs.append(letter.ref)
-                    if len(jobs) < _NOTED_ONE_BY_ONE:
-                        jobs.append((letter.key, letter.id))
-            if dry_run:
+            if dry_run or not chosen:
                 return []
-            if retry and chosen:
+            await (notes.retrying if retry else notes.dropping)([letter for letter, _ in chosen])
+            if retry:
                 retries = [part for each in chosen for part in split(write_retry(self.names, *each, resume=resume))]
                 await self.transport.send(retries, [message.properties.message_id or "" for message in retries])
             return chosen
 
-        try:
-            async with self._dead_queue() as queue:
-                await queue.scan(remove)
-        finally:
-            if refs and not dry_run:
-                await self._note_removal("retry_dead" if retry else "drop_dead", wanted, jobs, len(refs))
+        async with self._dead_queue() as queue:
+            await queue.scan(remove)
         return DeadLetterReport(count=len(refs), refs=refs, skipped=skipped)
-
-    async def _note_removal(
-        self, action: str, wanted: DeadFilter, jobs: list[tuple[str, str | None]], count: int
-    ) -> None:
-        if count == len(jobs):
-            await asyncio.gather(*(self.note_action(action, key, job_id) for key, job_id in jobs))
-        else:
-            filters = wanted.model_dump(mode="json", exclude={"refs", "reason"}, exclude_none=True)
-            await self.note_action(action, count=count, filters=filters)
 
     @asynccontextmanager
     async def _dead_queue(self) -> AsyncIterator[DeadQueue]:

@@ -1,5 +1,6 @@
 """The program of a writer process. The database's work is done here, so that it takes no time from the engine."""
 
+import gc
 import os
 import pickle
 import sys
@@ -33,4 +34,6 @@ def main() -> None:
 if __name__ == "__main__":
     # Jobs come first, and the queue holds what a busy machine has no time for.
     os.nice(5)
+    # A batch is thousands of rows with no cycles, each of which would bring the next collection nearer.
+    gc.set_threshold(100_000)
     main()

@@ -74,7 +74,7 @@ class ArchiveRecords:
         """
         if isinstance(request, control.Note):
             key = "" if key == control.NOTE_KEY else key
-            self._acted(request.action, by, now, key, request.id, request.details)
+            self._acted(request.action, by, now, key, request.id, request.details, request.token)
         elif key.startswith(INTERNAL) or all(change[0] == "send" for change in changes):
             return
         match request:

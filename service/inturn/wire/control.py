@@ -210,6 +210,7 @@ class Note(Request):
     action: str = Field(min_length=1, max_length=50)
     id: JobId = None
     details: Meta = None
+    token: Annotated[JobId, Field(description="The same token again is a resend.")] = None
 
 
 class Stats(Request):

@@ -29,7 +29,7 @@ class Labelled(BaseModel):
     meta: dict[str, Any] | None = None
     priority: Priority | None = None
     tenant: str | None = None
-    submitter: str | None = Field(default=None, description="The named token that submitted it.")
+    submitter: str | None = Field(default=None, description='A token\'s name, "user NAME" or "client NAME".')
     parent: Relative | None = Field(default=None, description="The job that submitted it.")
 
 
