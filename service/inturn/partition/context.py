@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from inturn.machine import Launch, Memory, Remote, WorkerInfo
 from inturn.partition.buffer import MessageBuffer
 from inturn.partition.pace import ReadBudget, WindowCount
+from inturn.partition.rounds import CommitRounds
 from inturn.partition.slots import Slots
 from inturn.wire.internal import Internal, Notice
 from inturn_topology import Names
@@ -96,6 +97,7 @@ class PartitionContext:
     history_dropped: int = 0
     buffer: MessageBuffer = field(init=False)
     read_budget: ReadBudget = field(default_factory=ReadBudget)
+    rounds: CommitRounds = field(default_factory=CommitRounds)
     starts: WindowCount = field(default_factory=WindowCount)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Jobs that ended here, by name and state."""

@@ -203,7 +203,8 @@ class Partition:
             if not self.is_serving or self._in_flight or self._overflow.holds_up_commit:
                 return
             if self._is_commit_awaited():
-                self._commit()
+                if self._context.rounds.allow(self._flush_soon):
+                    self._commit()
             elif self.machine.has_changes or self._outbox.confirmed:
                 self._commit_later()
         except Exception as error:
@@ -261,6 +262,7 @@ class Partition:
         needs_proof = commit.waiting or intake.has_uncommitted or commit.lot_tags
         if batch.changes or needs_proof or (self._journal.wants_compaction and not self._leaving):
             self._in_flight = commit
+            self._context.rounds.sent(self)
             self._journal.commit(batch.changes, self._committed)
             # Freeing them is cheaper while they are in the processor's cache.
             batch.changes.clear()
@@ -274,6 +276,7 @@ class Partition:
         if commit and not self.ended.done():
             self._act(commit)
             self._flush_soon()
+        self._context.rounds.came_back(self)
 
     def _act(self, commit: _Commit) -> None:
         context, batch = self._context, commit.batch
