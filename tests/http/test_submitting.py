@@ -175,3 +175,31 @@ async def test_the_callers_trace_goes_with_the_job(app, workers, serve_api):
         traces.append(done.json()["result"])
     assert [each[:35] == trace[:35] for each in traces] == [True, False, False]
     assert "nonsense" not in traces
+
+
+async def test_a_wait_travels_with_its_job_and_outlives_the_connection(app, workers, client, serve_api, proxy, trail):
+    http, job = await serve_api(app, proxy.url), {"job": "mark", "key": "k", "args": {"n": 2}}
+
+    async def queued():
+        backlog = await client.backlog()
+        return backlog.jobs, backlog.control
+
+    async def has_both_jobs():
+        return (await queued())[0] == 2
+
+    # The first wait has the reply queue made, so it needs a request of its own.
+    first = asyncio.create_task(http.post("/v1/jobs?wait=1m", json=job))
+
+    async def has_asked():
+        return await queued() == (1, 1)
+
+    await eventually(has_asked)
+    waiting = asyncio.create_task(http.post("/v1/jobs?wait=1m", json=job | {"key": "other"}))
+    await eventually(has_both_jobs)
+    assert await queued() == (2, 1)
+
+    proxy.drop()
+    await workers.start(app)
+    assert (await waiting).json().items() >= {"key": "other", "state": "succeeded", "result": 4}.items()
+    assert (await first).json()["result"] == 4
+    assert sorted(trail) == [("k", 2), ("other", 2)]

@@ -29,8 +29,14 @@ class OpenRequest:
         body: Callable[[], bytes],
         is_complete: Callable[[list[Reply]], bool] = bool,
         withdrawal: bytes | None = None,
+        held: bool = False,
     ) -> None:
-        """`withdrawal` is sent in the name of a request that is given up unanswered."""
+        """
+        Args:
+            withdrawal: Sent in the name of a request that is given up unanswered.
+            held: It is not sent before `release`.
+        """
+        self._is_held = held
         self._withdrawal = withdrawal
         self._headers = by_header()
         self.replies: list[Reply] = []
@@ -50,10 +56,13 @@ class OpenRequest:
 
     async def wait(self, seconds: float | None) -> bool:
         """Whether the replies came in time. Raises if the request could not be made, or was refused."""
+        if await self.ends_within(seconds) and (error := self.done.result()):
+            raise error
+        return self.done.done()
+
+    async def ends_within(self, seconds: float | None) -> bool:
         if not self.done.done():
             await asyncio.wait([self.done], timeout=seconds)
-        if self.done.done() and (error := self.done.result()):
-            raise error
         return self.done.done()
 
     async def wait_for_reply(self, seconds: float) -> bool:
@@ -79,7 +88,23 @@ class OpenRequest:
             seconds, pause = seconds - pause, 2 * pause
         return await self.wait(seconds)
 
+    def carried_by(self, message: Message) -> Message:
+        """For a held request: a message that gets the same reply, with this one's address if there is one yet."""
+        if not (reply_to := self._connection.reply_queue):
+            return message
+        self._properties = message.properties._replace(correlation_id=self._correlation_id, reply_to=reply_to)
+        return message._replace(properties=self._properties)
+
+    def release(self) -> None:
+        """It is sent now, unless another message has carried an address that still holds."""
+        self._is_held, reply_to = False, self._connection.reply_queue
+        is_carried = self._properties is not None and self._properties.reply_to == reply_to
+        if reply_to and not (is_carried or self.done.done()):
+            self.ask(reply_to)
+
     def ask(self, reply_to: str) -> None:
+        if self._is_held:
+            return
         self._publisher.abandon(self._token)
         self._withdraw()
         self.confirmed, self._properties = (

@@ -79,8 +79,10 @@ class Transport:
         body: Callable[[], bytes],
         is_complete: Callable[[list[Reply]], bool] = bool,
         withdrawal: bytes | None = None,
+        *,
+        held: bool = False,
     ) -> OpenRequest:
-        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete, withdrawal)
+        request = OpenRequest(self._connection, self._publisher, exchange, key, body, is_complete, withdrawal, held)
         self._open.add(request)
         request.done.add_done_callback(lambda _: self._open.discard(request))
         return request

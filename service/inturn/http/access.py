@@ -33,17 +33,27 @@ def app_of(request: Request) -> App:
     return app
 
 
-async def connected_client(request: Request) -> Client:
-    """Raises BrokerUnavailable rather than let requests pile up while the broker is away."""
+def client_of(request: Request) -> Client:
     client: Client = request.app.state.client
-    session = client.transport.session
+    return client
+
+
+async def connected_client(request: Request) -> Client:
+    await connected_transport(client := client_of(request))
+    return client
+
+
+async def connected_transport(client: Client) -> Transport:
+    """Raises BrokerUnavailable rather than let requests pile up while the broker is away."""
+    transport = client.transport
+    session = transport.session
     if session.obstacle:
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECONNECT_SECONDS if session.error else _FIRST_CONNECT_SECONDS):
                 await session.link()
         if obstacle := session.obstacle:
             raise BrokerUnavailable(obstacle)
-    return client
+    return transport
 
 
 Connected = Annotated[Client, Depends(connected_client)]

@@ -2,9 +2,11 @@
 
 import asyncio
 import resource
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from inturn.http.joined_writes import JoinedWrites
 
 MAX_HEAD = 64 * 1024
 HEAD_SECONDS = 10.0
@@ -54,6 +56,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, JoinedWrites(transport, self.loop))
         self._deadlines.make_room(len(self.connections))
         self._allow(HEAD_SECONDS)
 

@@ -15,6 +15,7 @@ from inturn.wire.status import ChildrenStatus, JobStatus, KeyStatus, Labelled
 HIDDEN = '(hidden: the token lacks the right "payloads")'
 # Text that users' code wrote. A field that can hold any JSON counts as a payload too.
 _TEXTS = {"body", "error", "problem", "progress", "traceback"}
+_PLAIN = frozenset((str, int, float, bool))
 
 
 def as_shown(answer: Any, token: Token, app: App) -> Any:
@@ -25,7 +26,11 @@ def as_shown(answer: Any, token: Token, app: App) -> Any:
     if not isinstance(answer, BaseModel):
         return answer
     payloads = _payloads_of(type(answer))
-    changes = {name: as_shown(value, token, app) for name, value in answer if name not in payloads}
+    changes = {
+        name: as_shown(value, token, app)
+        for name, value in vars(answer).items()
+        if value and type(value) not in _PLAIN and name not in payloads
+    }
     if "payloads" not in token.rights:
         changes |= {name: _blank(answer, name) for name in payloads}
     elif (job := app.jobs.get(getattr(answer, "job", None) or "")) and (secrets := job.arguments.secrets):
@@ -36,7 +41,7 @@ def as_shown(answer: Any, token: Token, app: App) -> Any:
             changes["args"] = hide_arguments(args, secrets)
     if token.key_prefix:
         changes |= _without_other_keys(answer, token.key_prefix)
-    return answer.model_copy(update=changes)
+    return answer.model_copy(update=changes) if changes else answer
 
 
 def _without_other_keys(model: BaseModel, prefix: str) -> dict[str, Any]:

@@ -464,8 +464,13 @@ class Sequencer:
         if self.is_tangled:
             self.execution.is_watched = False
             self.execution.shared.hooks.watch(-1)
+            is_alone = not (self.tasks.helpers or self.timers.pending or self.calls or self.unawaited)
             self.tasks.close()
             self.timers.release()
+            if is_alone and not (self.stopping and self.stopping.reason):
+                # Nothing of the job is left that could need these, and they too refer to this object.
+                del self.tasks, self.timers
+                self.stopping, self.is_tangled = None, False
         # These refer to this object, and such cycles would leave every job to the garbage collector.
         self.root.latest_call = self.playback = None
         self.digester = None  # type: ignore[assignment]
