@@ -26,6 +26,7 @@ NOT_OF_A_CLIENT = {
         ("from inturn import App", {*SERVERS, "aio_pika", "httpx", "inturn.client"}),
         ("from inturn import Client, SyncClient", {*NOT_OF_A_CLIENT, "gevent", "cyclopts"}),
         ("import inturn.cli.jobs.status", NOT_OF_A_CLIENT),
+        ("import inturn.runner_process", {*SERVERS, "aio_pika", "rich", "inturn.machine.machine"}),
         ("import inturn.cli.processes.worker", {*SERVERS, "httpx"}),
     ],
 )

@@ -1,9 +1,12 @@
 """The garbage collector may close what is left of one job while another is running."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import suppress
 
-from inturn import App, Retry, current
+from inturn import App, Context, Retry, current
+from inturn.runner import execution_of
 from inturn.testing import TestApp
 
 
@@ -33,3 +36,21 @@ def test_closing_a_job_that_was_left_behind_does_not_take_the_running_jobs_conte
     with TestApp(app, check_replay=False) as test:
         test.submit("left_behind", key="a")
         assert test.submit("running", key="b").result() == "b"
+
+
+def test_a_job_that_has_used_a_timer_is_freed_without_the_collector():
+    app, executions = App("site", partitions=1), []
+
+    @app.job
+    async def pause(ctx: Context) -> None:
+        executions.append(weakref.ref(execution_of(ctx)))
+        await asyncio.sleep(0.01)
+
+    gc.disable()
+    try:
+        with TestApp(app, check_replay=False) as test:
+            for _ in range(2):
+                test.submit("pause", key="a").result()
+            assert executions[0]() is None
+    finally:
+        gc.enable()

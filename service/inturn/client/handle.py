@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, cast
 
-from pydantic_core import to_json
-
 from inturn.app.job_calls import R_co
+from inturn.client.outcomes import result_request
 from inturn.client.transport import Transport
 from inturn.wire.control import Cancel, CancelGuard, Signal
 from inturn.wire.ended import ResultTimeout, result_of
@@ -49,8 +48,7 @@ class JobHandle(Generic[R_co]):
     async def outcome(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the job ends, however it does."""
         transport, seconds = self._client.transport, None if timeout is None else to_seconds(timeout)
-        ask: dict[str, Any] = {"op": "result", "id": self.id} | ({"latest": True} if self._replaces else {})
-        withdraw = to_json({"op": "withdraw", "id": self.id})
+        ask, withdraw = result_request(self.id, replaces=self._replaces)
         request = await transport.gather(transport.names.control, self.key, ask, bool, seconds, withdraw)
         if not request.replies:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')

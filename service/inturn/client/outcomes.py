@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -11,10 +13,10 @@ from inturn.wire.envelope import Message
 from inturn.wire.status import Outcome
 
 
-def request_outcome(transport: Transport, key: str, job_id: str, *, replaces: bool, held: bool = False) -> OpenRequest:
-    ask = {"op": "result", "id": job_id} | ({"latest": True} if replaces else {})
-    withdrawal = to_json({"op": "withdraw", "id": job_id})
-    return transport.open(transport.names.control, key, lambda: to_json(ask), bool, withdrawal, held=held)
+def result_request(job_id: str, *, replaces: bool) -> tuple[dict[str, Any], bytes]:
+    """Its fields, and the body that withdraws it."""
+    fields = {"op": "result", "id": job_id} | ({"latest": True} if replaces else {})
+    return fields, to_json({"op": "withdraw", "id": job_id})
 
 
 class AwaitedJobs:
@@ -26,7 +28,9 @@ class AwaitedJobs:
         self._messages: list[Message] = []
         self._requests: list[OpenRequest] = []
         for message, job_id, replaces in zip(messages, ids, replacing, strict=True):
-            request = request_outcome(transport, message.key, job_id, replaces=replaces, held=True)
+            fields, withdrawal = result_request(job_id, replaces=replaces)
+            body = partial(to_json, fields)
+            request = transport.open(transport.names.control, message.key, body, bool, withdrawal, held=True)
             # A replacement that is refused gets no reply, so it is asked about afterwards.
             self._messages.append(message if replaces else request.carried_by(message))
             self._requests.append(request)
