@@ -3,9 +3,13 @@
 import argparse
 import json
 import math
+import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
+
+from filelock import FileLock
 
 from bench import chart, report
 from bench.cases import CASES
@@ -23,14 +27,16 @@ def positive(text: str) -> float:
 
 def parse_options() -> argparse.Namespace:
     cases, contenders = [case.name for case in CASES], [contender.name for contender in CONTENDERS]
-    usual = [case.name for case in CASES if case.by_default]
+    # The long cases go last, since the broker is still writing for a while after them.
+    usual = [case.name for case in sorted(CASES, key=lambda case: case.runs == 1) if case.by_default]
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = parser.add_argument
-    add("--cases", nargs="+", choices=cases, default=usual, help="each replaces its stored result")
+    add("--cases", nargs="+", choices=cases, default=usual, help="in this order; each replaces its stored result")
+    add("--only", choices=("timed", "untimed"), help="of those cases; untimed ones may share the cores with other work")
     add("--contenders", nargs="+", choices=contenders, default=contenders)
     add("--runs", type=int, help="of each contender in each case (default: 3, or 1 for the long cases)")
     add("--scale", type=positive, default=1, help="share of the jobs; a scaled run is stored only with --out")
-    add("--cap", type=positive, help="seconds per run (submit takes a third), not each contender's own cap")
+    add("--cap", type=positive, help="seconds per run (submit takes half), not each contender's own cap")
     add("--baseline", default=BASELINE, metavar="COMMIT", help="for the case of that name, whose runs are pairs")
     add("--out", type=Path, help="folder for benchmarks.json, .md and .svg (default: docs)")
     add("--report-only", action="store_true", help="rewrite the tables and chart from the stored results")
@@ -45,13 +51,18 @@ def parse_options() -> argparse.Namespace:
 def publish(folder: Path, fresh: dict[str, report.Result]) -> None:
     """Merge fresh results into the stored ones, and rewrite the page and chart from them all."""
     folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(Path(tempfile.gettempdir(), f"inturn-bench-{os.getuid()}.lock")):  # runs may go side by side
+        write_results(folder, fresh)
+
+
+def write_results(folder: Path, fresh: dict[str, report.Result]) -> None:
     store = folder / "benchmarks.json"
     stored = (json.loads(store.read_text()) if store.exists() else {}) | fresh
     store.write_text(json.dumps(stored, indent=1) + "\n")
     results = [(case, stored[case.name]) for case in CASES if case.name in stored]
     (folder / "benchmarks.svg").write_text(chart.draw(results), encoding="utf-8")
     sections = {
-        "chart": "![The first column of each table, as bars](benchmarks.svg)",
+        "chart": "![Jobs a second from submit to end, for inturn and its peers](benchmarks.svg)",
         "contenders": report.contenders_section(stored.values()),
         **{case.name: report.section(case, result) for case, result in results},
     }
@@ -66,17 +77,19 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     failed = False
     with Servers() as servers:
-        for case in (case for case in CASES if case.name in options.cases):
+        for case in map({case.name: case for case in CASES}.__getitem__, options.cases):
+            if options.only and case.timed != (options.only == "timed"):
+                continue
             contenders = [c for c in CONTENDERS if c.name in options.contenders and c.takes_part_in(case.name)]
             if not contenders:
                 print(f"{case.name}: skipped, as none of these contenders takes part", file=sys.stderr)
                 continue
             runs = options.runs or case.runs
-            result = run_case(case, contenders, servers, runs, options.scale, options.cap, options.baseline)
+            for result in run_case(case, contenders, servers, runs, options.scale, options.cap, options.baseline):
+                if options.out:
+                    publish(options.out, {case.name: result})
             print(f"\n{report.section(case, result)}\n", flush=True)
             failed |= any(entry["failures"] for entry in result["contenders"].values())
-            if options.out:
-                publish(options.out, {case.name: result})
     return int(failed)
 
 

@@ -47,11 +47,13 @@ class Case:
     name: str
     title: str
     measure: Callable[[Trial], Figures]
-    columns: tuple[Column, ...]  # the first is the headline, which is charted if there are peers
+    columns: tuple[Column, ...]  # the first is the headline
     targets: tuple[Target, ...]
     runs: int = 3
     method: str = ""
     by_default: bool = True
+    charted: bool = False
+    timed: bool = True  # if not, it gives memory and counts, and other work may share the cores
 
 
 RSS = Column("rss_mb", "Worker peak RSS, MB")

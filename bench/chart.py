@@ -1,11 +1,11 @@
-"""Draw each case's headline figure as bars, with a line for the range."""
+"""Draw the headline figures as bars, with a line for the range."""
 
 from html import escape
 from statistics import median
 
 from bench.case import Case
 from bench.contenders import PRODUCT
-from bench.report import Result, has_peers, values
+from bench.report import Result, values
 
 WIDTH, LEFT, LONGEST_BAR, LINE = 760, 170, 380, 22
 
@@ -19,7 +19,7 @@ def draw(results: list[tuple[Case, Result]]) -> str:
     for case, result in results:
         headline = case.columns[0]
         entries = [entry for entry in result["contenders"].values() if entry["runs"]]
-        if not entries or not has_peers(case):
+        if not entries or not case.charted:
             continue
         unit = LONGEST_BAR / (max(max(values(entry, headline.figure)) for entry in entries) or 1)
         y += LINE

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import rattler
 
-from bench.processes import output_of
+from bench.processes import RunFailed, output_of
 
 HERE = Path(__file__).parent
 PEERS = HERE / ".peers"
+RESTATE_VERSION = "1.8.1"
 
 
 def peers_python() -> Path:
@@ -29,6 +30,22 @@ def peers_python() -> Path:
         output_of([python, "-m", "pip", "install", "-r", wanted], "Installing the peers")
     shutil.copy(wanted, installed)
     return python
+
+
+def restate_server() -> Path:
+    """The program in its makers' npm package. No install script runs, since one of them reports the download."""
+    prefix = PEERS / f"restate-{RESTATE_VERSION}"
+    pattern = "node_modules/@restatedev/restate-server-*/bin/restate-server"
+    if not any(prefix.glob(pattern)):
+        if not (npm := shutil.which("npm")):
+            raise RunFailed("Restate's server is installed with npm. Install Node.js, or leave it out of --contenders.")
+        prefix.mkdir(parents=True, exist_ok=True)
+        flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock", "--no-update-notifier"]
+        package = f"@restatedev/restate-server@{RESTATE_VERSION}"
+        output_of([npm, "install", "--prefix", prefix, *flags, package], "Installing Restate")
+    if not (program := next(prefix.glob(pattern), None)):
+        raise RunFailed("Restate has no server for this platform. Leave it out of --contenders.")
+    return program
 
 
 def conda_package(name: str, version: str, prefix: Path) -> str:

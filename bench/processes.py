@@ -23,14 +23,14 @@ class Child:
     def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
         self._process, self.log, self.pid = process, log, process.pid
 
-    def wait_until(self, done: Callable[[], object], seconds: float) -> bool:
+    def wait_until(self, done: Callable[[], object], seconds: float, every: float = POLL_SECONDS) -> bool:
         """Return False when the time is up. Raise if the process ends first."""
         deadline = time.monotonic() + seconds
         while not done():
             self.check()
             if time.monotonic() > deadline:
                 return False
-            time.sleep(POLL_SECONDS)
+            time.sleep(every)
         return True
 
     def output(self, seconds: float) -> str:

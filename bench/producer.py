@@ -7,6 +7,8 @@ Given a worker's record, it first sends the warm-up jobs and waits until they ha
 import importlib
 import inspect
 import json
+import math
+import mmap
 import sys
 import threading
 import time
@@ -17,17 +19,33 @@ from pathlib import Path
 import uvloop
 
 from bench.recorder import ROW
-from bench.workload import Job, Workload
+from bench.workload import WARM_UP_KEYS, Job, Workload
 
 # After the warm-up, for its last acknowledgements and for the harness to read the processor times.
 SETTLE_SECONDS = 0.2
+PREPARED = "Prepared."
+
+
+class Progress:
+    """How far a worker has come, by its record."""
+
+    def __init__(self, record: Path, steps_per_job: int) -> None:
+        with record.open("rb") as file:
+            self._rows = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._bytes_per_job = steps_per_job * ROW.size
+
+    def wait_for(self, jobs: int, deadline: float = math.inf) -> None:
+        end = jobs * self._bytes_per_job
+        while jobs > 0 and not any(self._rows[end - ROW.size : end]) and time.time() < deadline:
+            time.sleep(0.005)
 
 
 class TimedJobs:
     """Jobs that threads can share. The clock starts with the first one taken, so connecting is not timed."""
 
-    def __init__(self, jobs: list[Job], limit: float, rate: float | None = None) -> None:
-        self._jobs, self._limit, self._rate, self._lock = jobs, limit, rate, threading.Lock()
+    def __init__(self, workload: Workload, limit: float, progress: Progress | None = None) -> None:
+        self._workload, self._jobs, self._limit, self._progress = workload, workload.jobs(), limit, progress
+        self._lock = threading.Lock()
         self.taken: list[float] = []  # when each was
         self.cpu_before = 0.0
 
@@ -39,12 +57,19 @@ class TimedJobs:
             count = len(self.taken)
             if not count:
                 self.cpu_before = time.process_time()
-            elif count == len(self._jobs) or time.time() - self.taken[0] > self._limit:
+            elif count == len(self._jobs) or not self._wait_for_turn(count):
                 raise StopIteration
-            elif self._rate:
-                time.sleep(max(self.taken[0] + count / self._rate - time.time(), 0))
             self.taken.append(time.time())
             return self._jobs[count]
+
+    def _wait_for_turn(self, count: int) -> bool:
+        """False once the time is up."""
+        rate, lead, began = self._workload.rate, self._workload.lead, self.taken[0]
+        if rate:
+            time.sleep(max(began + count / rate - time.time(), 0))
+        if lead and self._progress:
+            self._progress.wait_for(WARM_UP_KEYS + count - lead, began + self._limit)
+        return time.time() - began < self._limit
 
 
 def call(function: Callable[..., object], *arguments: object) -> None:
@@ -52,20 +77,16 @@ def call(function: Callable[..., object], *arguments: object) -> None:
         uvloop.run(outcome)
 
 
-def wait_for_rows(record: Path, rows: int) -> None:
-    with record.open("rb", buffering=0) as file:
-        while file.seek((rows - 1) * ROW.size) >= 0 and not any(file.read(ROW.size)):
-            time.sleep(0.01)
-
-
 def main(module_name: str, function: str, specification: str, limit: str, record: str) -> None:
     module, workload = importlib.import_module(module_name), Workload(**json.loads(specification))
-    send, jobs = getattr(module, function), TimedJobs(workload.jobs(), float(limit), workload.rate)
+    progress = Progress(Path(record), workload.steps_per_job) if record else None
+    send, jobs = getattr(module, function), TimedJobs(workload, float(limit), progress)
     if hasattr(module, "prepare"):
         call(module.prepare)
-    if record:
-        call(send, iter(warm_up := workload.warm_up()))
-        wait_for_rows(Path(record), len(warm_up) * workload.steps_per_job)
+    print(PREPARED, flush=True)
+    if progress:
+        call(send, iter(workload.warm_up()))
+        progress.wait_for(WARM_UP_KEYS)
         time.sleep(SETTLE_SECONDS)
     call(send, jobs)
     ended, cpu = time.time(), time.process_time() - jobs.cpu_before

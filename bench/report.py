@@ -48,7 +48,9 @@ def verdict(case: Case, target: Target, product: Entry, entries: list[Entry]) ->
         plain = Column(target.figure, target.figure.replace("_", " ").capitalize())
         column = next((column for column in case.columns if column.figure == target.figure), plain)
         bound = target.most if isinstance(target, Limit) else target.least
-        value = (median if bound else max)(values(product, target.figure))
+        if not (seen := values(product, target.figure)):
+            return [column.heading, "not measured", "not judged"]
+        value = (median if bound else max)(seen)
         words, met = ("at most", value <= bound) if isinstance(target, Limit) else ("at least", value >= bound)
         wanted, measured = f"{column.heading}: {words} {bound:,g}", f"{value:,.{column.decimals}f}"
     else:
@@ -110,13 +112,15 @@ def contenders_section(results: Iterable[Result]) -> str:
 
 
 def write_sections(page: Path, sections: dict[str, str]) -> None:
-    """Replace what stands between each section's markers, or append the section if the page lacks them."""
+    """Replace what stands between each section's markers. One that the page lacks follows the one before it."""
     text = page.read_text(encoding="utf-8") if page.exists() else "# Benchmarks\n"
+    end = len(text.rstrip())
     for name, body in sections.items():
         opening, closing = f"<!-- bench:{name} -->", f"<!-- /bench:{name} -->"
         block = f"{opening}\n{body}\n{closing}"
         if old := re.search(f"{opening}.*?{closing}", text, re.DOTALL):
-            text = text[: old.start()] + block + text[old.end() :]
+            before, after = text[: old.start()], text[old.end() :]
         else:
-            text += f"\n{block}\n"
+            before, after = text[:end] + "\n\n", text[end:]
+        text, end = before + block + after, len(before + block)
     page.write_text(text, encoding="utf-8")

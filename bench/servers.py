@@ -8,20 +8,52 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import httpx
 from yarl import URL
 
-from bench.install import conda_package
+from bench.install import RESTATE_VERSION, conda_package, restate_server
 from bench.processes import output_of, running
 from inturn.dev.broker import EmbeddedBroker
 
 BOOT_SECONDS = 60
+
+# Its log is synced to disk, as by default. What is turned off here only costs it time.
+RESTATE_CONFIG = """
+base-dir = "data"
+listen-mode = "tcp"
+bind-ip = "127.0.0.1"
+advertised-host = "127.0.0.1"
+bind-port = {node}
+disable-telemetry = true
+disable-prometheus = true
+log-filter = "warn"
+default-num-partitions = {partitions}
+default-journal-retention = "0s"
+rocksdb-perf-level = "disable"
+
+[worker.storage]
+rocksdb-disable-statistics = true
+
+[worker.invoker]
+concurrent-invocations-limit = 500
+
+[log-server]
+rocksdb-disable-statistics = true
+rocksdb-disable-wal-fsync = false
+
+[admin]
+bind-port = {admin}
+disable-web-ui = true
+
+[ingress]
+bind-port = {ingress}
+"""
 
 
 class Server(NamedTuple):
@@ -30,6 +62,7 @@ class Server(NamedTuple):
     version: str
     folder: Path = Path()  # these two are RabbitMQ's only
     api: httpx.Client | None = None
+    settings: Mapping[str, str] = MappingProxyType({})  # variables for those who use it
 
     def queue_names(self) -> set[str]:
         assert self.api
@@ -37,9 +70,19 @@ class Server(NamedTuple):
         return {queue["name"] for queue in queues.raise_for_status().json()}
 
 
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
+
+
+def answers(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False
 
 
 def succeeds(*command: str | Path) -> bool:
@@ -50,7 +93,12 @@ class Servers(ExitStack):
     """Installs and starts each server when it is first needed, and ends them all on exit."""
 
     def empty(self, kind: str) -> AbstractContextManager[Server]:
-        return {"rabbitmq": self._vhost, "postgresql": self._database, "temporal": self._dev_server}[kind]()
+        return {
+            "rabbitmq": self._vhost,
+            "postgresql": self._database,
+            "temporal": self._dev_server,
+            "restate": self._restate,
+        }[kind]()
 
     @functools.cached_property
     def _folder(self) -> Path:
@@ -68,11 +116,7 @@ class Servers(ExitStack):
         fresh = httpx.Limits(max_keepalive_connections=0)
         api = self.enter_context(httpx.Client(base_url=str(url.origin()), auth=login, trust_env=False, limits=fresh))
         api.timeout = 120
-        # The API answers with errors for a moment after the broker has begun to accept connections.
-        deadline = time.monotonic() + BOOT_SECONDS
-        while (overview := api.get("/api/overview")).is_server_error and time.monotonic() < deadline:
-            time.sleep(0.1)
-        version = overview.raise_for_status().json()["rabbitmq_version"]
+        version = api.get("/api/overview").raise_for_status().json()["rabbitmq_version"]
         return Server(broker.url, broker.pid, f"RabbitMQ {version}", broker.data_dir, api), api
 
     @contextmanager
@@ -133,3 +177,22 @@ class Servers(ExitStack):
             if not server.wait_until(lambda: succeeds(*health), BOOT_SECONDS):
                 raise server.failure("did not start")
             yield Server(address, server.pid, f"Temporal CLI {version}")
+
+    @contextmanager
+    def _restate(self) -> Iterator[Server]:
+        """A new one for each run, as the jobs that a capped run leaves would be retried during the next."""
+        program, (node, admin, ingress, worker) = restate_server(), free_ports(4)
+        # Its variables would win over the file.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RESTATE_")}
+        with tempfile.TemporaryDirectory(dir=self._folder) as home:
+            # With fewer than its 24, more records share a write. On two cores that saves it a third of its CPU time.
+            partitions = max((os.cpu_count() or 1) // 2, 1)
+            config = Path(home, "restate.toml")
+            config.write_text(RESTATE_CONFIG.format(node=node, admin=admin, ingress=ingress, partitions=partitions))
+            command = [program, "--config-file", config, "--no-logo"]
+            with running(command, self._folder / "Restate server.log", cwd=home, env=environment) as server:
+                url = f"http://127.0.0.1:{ingress}"
+                if not server.wait_until(lambda: answers(f"{url}/restate/health"), BOOT_SECONDS, every=0.1):
+                    raise server.failure("did not start")
+                settings = {"BENCH_ADMIN": f"http://127.0.0.1:{admin}", "GRANIAN_PORT": str(worker)}
+                yield Server(url, server.pid, f"Restate {RESTATE_VERSION}", settings=settings)

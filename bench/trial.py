@@ -14,7 +14,7 @@ from yarl import URL
 
 from bench.contenders import Contender
 from bench.meter import Meter, per_job, runners_of
-from bench.processes import Child, family, largest_rss, running, total_rss
+from bench.processes import Child, RunFailed, family, largest_rss, running, total_rss
 from bench.servers import Server, free_port
 from bench.workload import WARM_UP_KEYS, Workload
 from inturn.loadtest.app_spec import WORKER, AppSpec
@@ -49,10 +49,7 @@ class Trial:
     def sized(self, workload: Workload) -> Workload:
         if workload.keys == 1:
             return replace(workload, jobs_per_key=max(round(workload.jobs_per_key * self.scale), 2))
-        keys = round(workload.keys * self.scale)
-        if self.contender.max_backlog:
-            keys = min(keys, self.contender.max_backlog // workload.jobs_per_key)
-        return replace(workload, keys=max(keys, 1))
+        return replace(workload, keys=max(round(workload.keys * self.scale), 1))
 
     def produce(self, function: str, workload: Workload, limit: float = math.inf, timeout: float = 600) -> Figures:
         with self.producer(function, workload, limit) as producer:
@@ -96,14 +93,16 @@ class Trial:
     def environment(self) -> dict[str, str]:
         # The caller's own INTURN_ settings must not reach a run that claims the defaults.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("INTURN_")}
-        ours = {"BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program has its bytecode
+        ours = {**self.server.settings, "BENCH_CASE": self.case, self.contender.url_variable: self.server.url}
         if self.source:
             ours["PYTHONPATH"] = os.pathsep.join(str(self.source / folder) for folder in SOURCE_FOLDERS)
         return inherited | ours | self.settings | self.app_spec.environment()
 
 
 def report_of(producer: Child, timeout: float) -> Figures:
-    return json.loads(producer.output(timeout).splitlines()[-1])
+    # A library may write a warning as the process ends.
+    return json.loads(next(line for line in producer.output(timeout).splitlines() if line.startswith('{"jobs"')))
 
 
 @dataclass(frozen=True)
@@ -122,17 +121,19 @@ class Worker:
         if not self.child.wait_until(recorded, seconds):
             raise self.child.failure(f"ran {self.record.count()} of its first {rows} steps in {seconds:.0f} s")
 
-    def watch(self, cap: float, api: Child | None = None, warm_up_rows: int = 0) -> "Watched":
-        """Measure from now until every step has run, or until `cap` seconds after the first."""
+    def watch(self, cap: float, api: Child | None = None, warm_up_rows: int = 0, jobs: int | None = None) -> "Watched":
+        """Measure from now until all the jobs, or that many, have run, or until `cap` seconds after the first step."""
         meter = Meter(self.server.pid, self.child.pid, api and api.pid)
         processes, peak_rss = family(self.child.pid), 0
-        expected = self.workload.size * self.workload.steps_per_job
+        expected = (jobs or self.workload.size) * self.workload.steps_per_job
         rows = warm_up_rows + expected
         self.wait_for(warm_up_rows + 1)
         deadline = time.time() + cap
 
+        if len(runners := runners_of(self.child.pid)) > 1:
+            raise RunFailed("Each contender gets one process for its jobs, but this worker has more.")
         # Both the engine and its runner hold jobs, so all of inturn's processes count.
-        rss_of = total_rss if runners_of(self.child.pid) else largest_rss
+        rss_of = total_rss if runners else largest_rss
 
         def all_recorded() -> bool:
             nonlocal peak_rss
@@ -149,11 +150,11 @@ class Worker:
                 break
             rows = len(recorded) + expected - len(done)  # repeats took some of the rows
 
-        jobs = len(done) / self.workload.steps_per_job  # a job cut off by the cap counts for the steps it ran
-        figures = per_job(cpu, jobs) | {
+        finished = len(done) / self.workload.steps_per_job  # a job cut off by the cap counts for the steps it ran
+        figures = per_job(cpu, finished) | {
             "given": self.workload.size,
-            "finished": jobs,
-            "unfinished": self.workload.size - jobs,
+            "finished": finished,
+            "unfinished": self.workload.size - finished,
             "rss_mb": peak_rss / 1e6,
             "repeats": len(steps) - len(done),
             "order_faults": order_faults(steps, self.workload.steps_per_job),

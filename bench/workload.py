@@ -25,6 +25,7 @@ class Workload:
     order: Literal["round-robin", "key by key", "shuffled"] = "round-robin"
     first_due: float | None = None
     rate: float | None = None  # submits a second, if not as many as possible
+    lead: int | None = None  # the most jobs by which the submits may be ahead of the worker
 
     @property
     def size(self) -> int:

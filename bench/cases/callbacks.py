@@ -89,5 +89,6 @@ CASES = (
         (Column("rss_mb", "Its peak RSS, MB"), Column("queues", "Queues it made")),
         (Limit("rss_mb", 150), Limit("queues", 1), Limit("unanswered", 0)),
         runs=1,
+        timed=False,
     ),
 )

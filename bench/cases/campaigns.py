@@ -6,14 +6,15 @@ from pathlib import Path
 
 from bench.case import RSS, AtLeast, Case, Column, Limit
 from bench.lab import Lab, in_lab
+from bench.processes import cpu_seconds
 from bench.trial import Figures
 from inturn.loadtest.app_spec import CAMPAIGN, write_audience
 from inturn.loadtest.checker import Tally
 from inturn.loadtest.recorder import STEP_SECONDS
 
 # With a slow handler the rate is steady from the start, and the whole audience would take minutes.
-SLOW_CAP = 5
-FULL_CAP = 900
+SLOW_CAP = 3
+FULL_CAP = 1800
 
 
 async def items_per_second(lab: Lab, tally: Tally, cap: float) -> float:
@@ -28,8 +29,10 @@ async def items_per_second(lab: Lab, tally: Tally, cap: float) -> float:
 async def send(lab: Lab, audience: Path, items: int, seconds: float = 0, cap: float = FULL_CAP) -> Figures:
     await lab.open_app(audience=audience, step_seconds=seconds)
     worker = await lab.worker((tally := Tally(lab.path("tally"), items)).path)
+    cpu = cpu_seconds(worker.pid)
     await lab.client.campaign(CAMPAIGN).run()
     figures = {"rate": await items_per_second(lab, tally, cap), "rss_mb": lab.peak_mb(worker)}
+    figures["worker_us"] = (cpu_seconds(worker.pid) - cpu) / tally.count() * 1e6
     lab.kill(worker)
     return figures | {"missed": tally.check().lost}
 
@@ -58,9 +61,9 @@ async def tenfold(lab: Lab) -> Figures:
     sizes = (lab.sized(1_000_000), lab.sized(10_000_000))
     small, large = [await send(lab, write_audience(lab.path("audience"), items), items) for items in sizes]
     return large | {
-        "small_rate": small["rate"],
+        "small_us": small["worker_us"],
         "small_rss_mb": small["rss_mb"],
-        "slower": (1 - large["rate"] / small["rate"]) * 100,
+        "costlier": (large["worker_us"] / small["worker_us"] - 1) * 100,
         "larger": ((large["rss_mb"] - sizes[1] / 1e6) / (small["rss_mb"] - sizes[0] / 1e6) - 1) * 100,
     }
 
@@ -102,16 +105,17 @@ CASES = (
         "A campaign over 10,000,000 rows, against one over 1,000,000",
         tenfold,
         (
-            Column("rate", "Items/s"),
-            Column("small_rate", "Items/s over 1,000,000"),
-            Column("slower", "Slower by, %", 1),
+            Column("worker_us", "Worker CPU, µs/item", 1),
+            Column("small_us", "The same over 1,000,000", 1),
+            Column("costlier", "More by, %", 1),
             RSS,
             Column("small_rss_mb", "Worker peak RSS over 1,000,000, MB"),
             Column("larger", "Larger by, %", 1),
         ),
-        (Limit("slower", 20), Limit("larger", 20), Limit("missed", 0)),
+        (Limit("costlier", 20), Limit("larger", 20), Limit("missed", 0)),
         runs=1,
         method="The RSS includes the recorder's byte for each item, which the growth leaves out.",
+        timed=False,
     ),
     Case(
         "campaign-kill",
@@ -121,5 +125,6 @@ CASES = (
         (Limit("missed", 0), Limit("repeats", 2000)),
         runs=1,
         method="The only worker is killed and another started. Both have `--lease 5s`, to shorten the wait.",
+        timed=False,
     ),
 )

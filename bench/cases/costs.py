@@ -19,16 +19,15 @@ from bench.workload import Workload
 from inturn.loadtest.app_spec import AppSpec
 
 IDLE_SECONDS = 10
-BASE = Workload("instant", keys=5_000, jobs_per_key=10)
+BASE = Workload("instant", keys=2_000, jobs_per_key=10)
 TENFOLD = {
-    "keys": (Workload("instant", keys=50_000, jobs_per_key=1), 16),
-    "backlog": (Workload("instant", keys=5_000, jobs_per_key=100), 16),
-    "partitions": (BASE, 160),
+    "keys": Workload("instant", keys=20_000, jobs_per_key=1),
+    "backlog": Workload("instant", keys=2_000, jobs_per_key=100),
 }
 
 
-def drain(trial: Trial, name: str, workload: Workload, partitions: int = 16) -> Figures:
-    figures = work_off(workload, replace(trial, app_spec=AppSpec(name=name, partitions=partitions)))
+def drain(trial: Trial, name: str, workload: Workload) -> Figures:
+    figures = work_off(workload, replace(trial, app_spec=AppSpec(name=name)))
     if figures["unfinished"] or figures["order_faults"]:
         raise RunFailed(f'The "{name}" drain left jobs unfinished or out of order.')
     return figures
@@ -64,8 +63,8 @@ def metrics(trial: Trial) -> Figures:
 
 def tenfold(trial: Trial) -> Figures:
     figures: Figures = {}
-    for name, (workload, partitions) in ({"base": (BASE, 16)} | TENFOLD).items():
-        drained = drain(trial, name, workload, partitions)
+    for name, workload in ({"base": BASE} | TENFOLD).items():
+        drained = drain(trial, name, workload)
         figures |= {f"{name}_worker": drained["worker_us"], f"{name}_broker": drained["server_us"]}
         total, base = (figures[f"{each}_worker"] + figures[f"{each}_broker"] for each in (name, "base"))
         figures[name] = (total / base - 1) * 100
@@ -85,7 +84,7 @@ async def idle(lab: Lab) -> Figures:
     return shares | {"rss_mb": lab.peak_mb(worker)}
 
 
-def cpu_columns(name: str, words: str) -> tuple[Column, ...]:
+def cost_columns(name: str, words: str) -> tuple[Column, ...]:
     return tuple(Column(f"{name}_{who}", f"{words}: {who} CPU, µs/job") for who in ("worker", "broker"))
 
 
@@ -104,18 +103,18 @@ CASES = (
     ),
     Case(
         "tenfold",
-        "Ten times the keys, the backlog or the partitions",
+        "Ten times the keys or the backlog",
         tenfold,
         (
-            *cpu_columns("base", "Base"),
+            *cost_columns("base", "Base"),
             *(
                 column
                 for name in TENFOLD
-                for column in (*cpu_columns(name, f"10x {name}"), Column(name, f"10x {name}: both cost more by, %", 1))
+                for column in (*cost_columns(name, f"10x {name}"), Column(name, f"10x {name}: both cost more by, %", 1))
             ),
         ),
         tuple(Limit(name, 20) for name in TENFOLD),
-        method="The base is a drain of 50,000 one-step jobs over 5,000 keys and 16 partitions.",
+        method=f"The base is a drain of {BASE.size:,} one-step jobs over {BASE.keys:,} keys.",
     ),
     Case(
         "idle",
@@ -125,5 +124,6 @@ CASES = (
         (Limit("worker", 1), Limit("rss_mb", 130)),
         runs=1,
         method=f"Over {IDLE_SECONDS} s. Both figures are sums over the engine, its runner and the guard.",
+        timed=False,
     ),
 )

@@ -11,7 +11,7 @@ from inturn.loadtest.checker import check_steps
 
 BURST_DELAY = 5
 KILOBYTE = "x" * 1000
-SCHEDULED = 30_000
+SCHEDULED = 20_000
 
 _pairs = itertools.count()
 
@@ -42,10 +42,10 @@ async def burst(lab: Lab) -> Figures:
 async def waiting(lab: Lab) -> Figures:
     size = lab.sized(1_000_000)
     await lab.open_app()
-    worker, began = await lab.worker(lab.record(1).path), time.monotonic()
+    worker = await lab.worker(lab.record(1).path)
     await lab.submit(job("instant", key, payload=KILOBYTE, delay="1d") for key in range(size))
-    await lab.until(lambda: lab.holds("scheduled", size), "Scheduling them all", seconds=600, every=0.5)
-    return {"rss_mb": lab.peak_mb(worker), "rate": size / (time.monotonic() - began)}
+    await lab.until(lambda: lab.holds("scheduled", size), "Scheduling them all", seconds=1800, every=0.5)
+    return {"rss_mb": lab.peak_mb(worker)}
 
 
 async def intake(lab: Lab, delayed: bool) -> Figures:
@@ -107,9 +107,10 @@ CASES = (
         "delay-memory",
         "1,000,000 waiting delayed jobs of 1 KB",
         waiting,
-        (RSS, Column("rate", "Scheduled per second")),
+        (RSS,),
         (Limit("rss_mb", 400),),
         runs=1,
         method="Each has its own key and a delay of one day.",
+        timed=False,
     ),
 )

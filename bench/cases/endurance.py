@@ -105,5 +105,6 @@ CASES = (
         by_default=False,
         method=f"The load test's fleet at {SOAK_RATE} jobs/s, less the recorder's memory. It has 2 partitions, "
         "so that their memory of finished ids fills up in the first half.",
+        timed=False,
     ),
 )

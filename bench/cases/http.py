@@ -1,42 +1,30 @@
 """Submitting over HTTP."""
 
 import asyncio
-import re
 import time
 
 import httpx
 import orjson
 
 from bench.case import AtLeast, Case, Column
+from bench.contenders.posting import Request, connect
 from bench.lab import Lab, in_lab, job
-from bench.processes import RunFailed
 from bench.trial import Figures
 
-SECONDS = 3
+SECONDS = 2
 CONNECTIONS, LIST_CONNECTIONS, LIST = 128, 4, 1000
 
 
-async def posts_per_second(server: httpx.AsyncClient, bodies: list[object], seconds: float) -> float:
-    """A connection for each body. On bare sockets, since any Python HTTP client is slower than an empty route."""
+async def posts_per_second(server: httpx.AsyncClient, token: str, bodies: list[object], seconds: float) -> float:
+    """A connection for each body."""
     deadline, answered = time.monotonic() + seconds, 0
 
     async def keep_posting(body: bytes) -> None:
         nonlocal answered
-        request = (
-            f"POST /v1/jobs HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: {server.headers['authorization']}\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-        ).encode() + body
-        reader, writer = await asyncio.open_connection(server.base_url.host, server.base_url.port)
-        try:
+        async with connect(str(server.base_url)) as connection:
             while time.monotonic() < deadline:
-                writer.write(request)
-                head = await reader.readuntil(b"\r\n\r\n")
-                answer = await reader.readexactly(int(re.findall(rb"(?i)content-length: (\d+)", head)[0]))
-                if not head.startswith(b"HTTP/1.1 202"):
-                    raise RunFailed(f"A POST got {head[:30]!r}: {answer[:300]!r}")
+                await connection.post(Request("/v1/jobs", body, token), 202)
                 answered += 1
-        finally:
-            writer.close()
 
     began = time.monotonic()
     await asyncio.gather(*(keep_posting(orjson.dumps(body)) for body in bodies))
@@ -51,9 +39,9 @@ async def posts(lab: Lab) -> Figures:
     singles = [job("instant", key) for key in range(CONNECTIONS)]
     lists = [[job("instant", key) for key in range(LIST)]] * LIST_CONNECTIONS
     for server in (api, empty):
-        await posts_per_second(server, singles, 0.1)  # to warm up
-    rate, empty_rate = [await posts_per_second(server, singles, seconds) for server in (api, empty)]
-    list_rate = await posts_per_second(api, lists, seconds) * LIST
+        await posts_per_second(server, lab.token, singles, 0.1)  # to warm up
+    rate, empty_rate = [await posts_per_second(server, lab.token, singles, seconds) for server in (api, empty)]
+    list_rate = await posts_per_second(api, lab.token, lists, seconds) * LIST
     return {"rate": rate, "empty_rate": empty_rate, "share": rate / empty_rate, "list_rate": list_rate}
 
 

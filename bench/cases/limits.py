@@ -7,7 +7,7 @@ from bench.lab import Lab, in_lab
 from bench.trial import Figures
 
 APP = "bench.limited_app:app"
-JOBS = 50_000
+JOBS = 20_000
 VALUES = 100_000
 
 _pairs = itertools.count()
@@ -18,7 +18,7 @@ async def drain(lab: Lab, name: str, jobs: int, *, then_idle: bool = False) -> F
     await lab.submit({"job": name, "key": str(key), "args": {"key": key}} for key in range(jobs))
     record = lab.record(jobs)
     worker = await lab.worker(record.path, app=APP)
-    await lab.until(lambda: record.holds(jobs), "The backlog", every=0.25)
+    await lab.until(lambda: record.holds(jobs), "The backlog", 600, every=0.25)
     began = [step.began for step in record.steps()]
     figures = {"rate": (jobs - 1) / (max(began) - min(began))}
 
@@ -51,16 +51,16 @@ CASES = (
         limited_rate,
         (Column("ratio", "Share of the jobs/s", 2), Column("limited", "Jobs/s"), Column("unlimited", "With no limit")),
         (AtLeast("ratio", 1 / 3),),
-        runs=5,
         method=f"Each run is a pair, in alternating order, over a backlog of {JOBS:,} jobs with a key each.",
     ),
     Case(
         "limit-values",
         f"{VALUES:,} values of one limit, which has a concurrency and a rate",
         many_values,
-        (Column("kept", "Values kept once idle"), Column("rate", "Jobs/s")),
+        (Column("kept", "Values kept once idle"),),
         (Limit("kept", 0),),
         runs=1,
         method="The limiter lists every value for which it keeps anything.",
+        timed=False,
     ),
 )

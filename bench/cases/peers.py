@@ -15,22 +15,22 @@ DRAIN = Workload("instant", keys=10_000, jobs_per_key=5)
 FLEET = Workload("upgrade", keys=2_000, jobs_per_key=5, order="key by key")
 DELAY = Workload("instant", keys=100_000, jobs_per_key=1, order="shuffled")
 
-PEER_DELAY_CAP = 15
+PEER_DELAY_CAP = 10
 
 
 def work_off(workload: Workload, trial: Trial) -> Figures:
-    """Queue the whole workload, then start the worker."""
+    """Queue the workload, or as much as the cap leaves time for, then start the worker."""
     workload = trial.sized(workload)
-    trial.produce("fill", workload)
+    queued = trial.produce("fill", workload, limit=trial.cap)["jobs"]
     with trial.worker(workload) as worker:
         worker.wait_for(1)
-        watched = worker.watch(trial.cap)
+        watched = worker.watch(trial.cap, jobs=int(queued))
     return watched.since(watched.steps[0].began)
 
 
 def submit(trial: Trial) -> Figures:
     workload = trial.sized(DRAIN)
-    sent = trial.produce("submit", workload, limit=trial.cap / 3)  # a submit rate settles sooner
+    sent = trial.produce("submit", workload, limit=trial.cap / 2)  # a submit rate settles sooner
     return {
         "given": workload.size,
         "finished": sent["jobs"],
@@ -83,7 +83,7 @@ CASES = (
     ),
     Case(
         "fleet",
-        "2,000 devices, each with 5 jobs of 3 steps of 20 ms",
+        "2,000 devices, each with 5 jobs of 3 steps of 20 ms, from a full queue",
         partial(work_off, FLEET),
         WORK_COLUMNS,
         (Ratio(1.5, TASK_QUEUE), Ratio(15, ORDERED), *FAULTLESS),

@@ -1,6 +1,10 @@
 """What a job's history costs: as it grows, and against an earlier commit."""
 
+import atexit
+import functools
 import itertools
+import shutil
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +47,14 @@ async def polling(lab: Lab) -> Figures:
     return times | {"ratio": long / short, "cpu_ratio": long_cpu / short_cpu}
 
 
-def check_out(trial: Trial) -> Path:
-    archive, folder = trial.folder / "baseline.tar", trial.folder / "baseline"
-    folder.mkdir()
-    command = ["git", "archive", "--output", archive, "--end-of-options", trial.baseline, *SOURCE_FOLDERS]
-    output_of(command, f"Checking out {trial.baseline}", cwd=CHECKOUT)
-    output_of(["tar", "-xf", archive, "-C", folder], f"Unpacking {trial.baseline}")
+@functools.cache
+def check_out(commit: str) -> Path:
+    """Once for all runs, so that its bytecode is compiled once."""
+    folder = Path(tempfile.mkdtemp(prefix="inturn-baseline-"))
+    atexit.register(shutil.rmtree, folder)
+    command = ["git", "archive", "--output", folder / "sources.tar", "--end-of-options", commit, *SOURCE_FOLDERS]
+    output_of(command, f"Checking out {commit}", cwd=CHECKOUT)
+    output_of(["tar", "-xf", "sources.tar"], f"Unpacking {commit}", cwd=folder)
     return folder
 
 
@@ -63,7 +69,7 @@ def from_source(trial: Trial, source: Path) -> Trial:
 
 
 def both_commits(trial: Trial) -> list[tuple[str, Trial]]:
-    sides = [("before", from_source(trial, check_out(trial))), ("now", from_source(trial, CHECKOUT))]
+    sides = [("before", from_source(trial, check_out(trial.baseline))), ("now", from_source(trial, CHECKOUT))]
     if next(_pairs) % 2:
         sides.reverse()  # whichever goes second finds a broker that is still writing
     return sides
@@ -100,6 +106,7 @@ CASES = (
             Column("long_cpu_ms", "1,000 rounds: worker CPU, ms"),
         ),
         (Limit("ratio", 12), Limit("cpu_ratio", 12)),
+        runs=1,
         method="A round is a step and a `ctx.sleep` of 1 ms. The short loop is the mean of ten.",
     ),
     Case(
@@ -131,8 +138,6 @@ CASES = (
             )
         ),
         tuple(Limit(name, 20) for name in WORKLOADS),
-        runs=15,
         method=f"Each run is a pair, in alternating order. The commit is {BASELINE}, or that of `--baseline`.",
-        by_default=False,
     ),
 )

@@ -14,7 +14,7 @@ from bench.lab import Lab, in_lab
 from bench.processes import RUNNER_MODULE, Child
 from bench.trial import Figures
 
-JOBS = 10_000
+JOBS = 2_000
 HELD = 1_000
 
 _pairs = itertools.count()
@@ -67,7 +67,6 @@ CASES = (
         cores,
         (Column("ratio", "Times the jobs/s", 2), Column("one", "One: jobs/s"), Column("two", "Two: jobs/s")),
         (AtLeast("ratio", 1.6),),
-        runs=5,
         method=f"Each run is a pair, in alternating order, over a backlog of {JOBS:,} one-step jobs.",
     ),
     Case(

@@ -68,7 +68,6 @@ async def large(lab: Lab) -> Figures:
     for first in range(0, size, 50):
         keys = range(first, min(first + 50, size))
         await lab.submit({"job": "work", "key": str(key), "id": "1", "args": args} for key in keys)
-    began = time.monotonic()
     worker = await start_worker(lab, "--memory", "256MiB")
 
     async def has_drained() -> bool:
@@ -77,9 +76,9 @@ async def large(lab: Lab) -> Figures:
         return not left and not (await lab.client.jobs(job="work")).jobs
 
     await lab.until(has_drained, "The drain", 900, every=0.25)
-    seconds, rss = time.monotonic() - began, lab.peak_mb(worker)
+    rss = lab.peak_mb(worker)
     states = [(await lab.client.job(str(key), "1").status()).state for key in range(size)]
-    return {"rss_mb": rss, "seconds": seconds, "unfinished": size - states.count("succeeded")}
+    return {"rss_mb": rss, "unfinished": size - states.count("succeeded")}
 
 
 CASES = (
@@ -116,9 +115,10 @@ CASES = (
         "large",
         "A backlog of 5,000 jobs of 500 KB",
         large,
-        (RSS, Column("seconds", "Seconds to drain")),
+        (RSS,),
         (Limit("rss_mb", 512), Limit("unfinished", 0)),
         runs=1,
         method="With the budget that a worker takes by default in a container of 512 MB. Each job lasts 0.2 s.",
+        timed=False,
     ),
 )

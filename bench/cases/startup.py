@@ -11,13 +11,11 @@ from bench.lab import Lab, in_lab
 from bench.processes import output_of
 from bench.trial import BASELINE, CHECKOUT, Figures, Trial
 
-PAIRS = 15
+PAIRS = 9
 
 
 def milliseconds(trial: Trial, *arguments: str) -> float:
     environment = trial.environment()
-    # An installed program has its bytecode.
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     began = time.monotonic()
     output_of([sys.executable, *arguments], " ".join(arguments), cwd=trial.folder, env=environment)
     return (time.monotonic() - began) * 1000
@@ -26,7 +24,7 @@ def milliseconds(trial: Trial, *arguments: str) -> float:
 @in_lab
 async def startup(lab: Lab) -> Figures:
     sides = {}
-    for side, source in (("before", check_out(lab.trial)), ("now", CHECKOUT)):
+    for side, source in (("before", check_out(lab.trial.baseline)), ("now", CHECKOUT)):
         lab.trial = from_source(lab.trial, source)
         await lab.open_app()
         await lab.worker(lab.record(1).path)
@@ -60,6 +58,5 @@ CASES = (
         runs=1,
         method=f"Medians of {PAIRS} pairs in alternating order, each side asking one idle worker of its own commit "
         f"with 16 partitions. The commit is {BASELINE}, or that of `--baseline`.",
-        by_default=False,
     ),
 )

@@ -69,5 +69,6 @@ CASES = (
         (Limit("left", 0),),
         runs=1,
         method=f"Counted beyond those of a runner that has had no job, for at most {IDLE_WITHIN} s.",
+        timed=False,
     ),
 )

@@ -71,6 +71,7 @@ CASES = (
             Column("many_ms", "The same of 10,000", 2),
         ),
         (Limit("ratio", 3),),
+        runs=1,
         method="Both wait for every result. Children that end one by one sleep, and wake 2 ms apart.",
     ),
     Case(

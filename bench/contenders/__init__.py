@@ -29,8 +29,9 @@ class Contender:
     server: str = "rabbitmq"
     api: str = ""  # the command of its HTTP API, unless its server is that too
     url_variable: str = "BENCH_URL"
-    cap: float = 8  # seconds; a run that lasts longer is rated on what it has finished
-    max_backlog: int | None = None  # for a peer that would take minutes to accept the whole workload
+    cap: float = 4  # seconds; a run that lasts longer is rated on what it has finished
+    # How far the submits may be ahead of the worker. Jobs that a capped run never reaches would only take CPU from it.
+    lead: int | None = 2_000
 
     def takes_part_in(self, case: str) -> bool:
         return self.group == PRODUCT or case in self.worker
@@ -40,13 +41,22 @@ class Contender:
         return f"bench.contenders.on_{self.name}"
 
 
+END_TO_END = ("end-to-end", "end-to-end-fleet")
+FLEETS = ("fleet", "end-to-end-fleet")
+OVER_HTTP = ("http-fleet", "http-jobs", "http-wait")
+
+
 def always(command: str) -> dict[str, str]:
-    return dict.fromkeys(("drain", "fleet", "submit"), command)
+    return dict.fromkeys(("drain", "fleet", "submit", *END_TO_END), command)
 
 
 INTURN = "{python} -m inturn worker {app}"
 CELERY = "{python} -m celery -A {module} worker -l ERROR --without-gossip --without-mingle --without-heartbeat"
 DRAMATIQ = "{python} -m gevent.monkey --module dramatiq {module} --processes 1 --skip-logging"
+GRANIAN = (
+    "{python} -m granian --interface asginl --host 127.0.0.1 --workers 1 --loop uvloop --http 2 --no-ws "
+    "--backpressure 30000 --log-level error {module}:app"
+)
 TASKIQ = "{python} -m taskiq worker {module}:broker --workers 1 --log-level ERROR --no-parse"
 
 CONTENDERS = (
@@ -61,6 +71,34 @@ CONTENDERS = (
         api="{python} -m inturn api {app}",
         url_variable="INTURN_URL",
         cap=120,
+        lead=None,
+    ),
+    Contender(
+        "restate",
+        RESTATE,
+        ORDERED,
+        ("restate-sdk", "granian"),
+        durability="Its log, synced to disk; each step recorded",
+        settings="A virtual object per key, `ctx.run` for each step, one granian process with uvloop. A partition for "
+        "every two cores, 500 invocations at once, no journal kept after the job, no statistics. Submits over 200 "
+        "HTTP connections.",
+        # It pushes each job to its worker at once, so it has no full queue to start from.
+        worker=dict.fromkeys((*END_TO_END, *OVER_HTTP), GRANIAN),
+        server="restate",
+        cap=6,
+    ),
+    Contender(
+        "dbos",
+        "DBOS",
+        ORDERED,
+        ("dbos",),
+        durability="PostgreSQL, synchronous commit; each step recorded",
+        settings="A partitioned queue that is polled every 50 ms, 300 workflows at once in threads, 8 connections. "
+        "Submits 100 in a transaction.",
+        worker=always("{python} -m {module}"),
+        server="postgresql",
+        cap=5,
+        lead=1_000,
     ),
     Contender(
         "celery",
@@ -68,13 +106,11 @@ CONTENDERS = (
         TASK_QUEUE,
         ("celery",),
         durability="Durable classic queue; ack after the job",
-        settings="Solo pool for the drain, else gevent; orjson, protocol 1, no results, events or gossip. "
+        settings="Solo pool for one-step jobs, else gevent; orjson, protocol 1, no results, events or gossip. "
         "Submits from 32 threads. Delays: the gevent pool is the least late, but starts some jobs early.",
         worker=always(f"{CELERY} -P solo --prefetch-multiplier 1000")
-        | {
-            "fleet": f"{CELERY} -P gevent -c 250 --prefetch-multiplier 10",
-            "delay": f"{CELERY} -P gevent -c 1000 --prefetch-multiplier 4",
-        },
+        | dict.fromkeys(FLEETS, f"{CELERY} -P gevent -c 250 --prefetch-multiplier 10")
+        | {"delay": f"{CELERY} -P gevent -c 1000 --prefetch-multiplier 4"},
     ),
     Contender(
         "dramatiq",
@@ -85,8 +121,8 @@ CONTENDERS = (
         settings="gevent; retries as the only middleware. Submits from 32 threads. Delays: polls every "
         "10 ms, holds at most 65,535 at once, and republishes due jobs without confirms.",
         worker=always(f"env dramatiq_queue_prefetch=1000 {DRAMATIQ} --threads 8")
+        | dict.fromkeys(FLEETS, f"{DRAMATIQ} --threads 1000")
         | {
-            "fleet": f"{DRAMATIQ} --threads 1000",
             "steady": f"{DRAMATIQ} --threads 8",
             "delay": f"env dramatiq_delay_queue_prefetch=65535 dramatiq_worker_timeout=10 {DRAMATIQ} -t 16",
         },
@@ -109,7 +145,6 @@ CONTENDERS = (
         settings="A lock per key, uvloop, 100 jobs at once, analysed tables. Submits in batches of 1,000.",
         worker=always("{python} -m {module}"),
         server="postgresql",
-        cap=6,
     ),
     Contender(
         "temporal",
@@ -121,8 +156,7 @@ CONTENDERS = (
         "A production cluster would differ.",
         worker=always("{python} -m {module}"),
         server="temporal",
-        cap=6,
-        max_backlog=500,
+        cap=3,
     ),
     Contender(
         "aio_pika",
@@ -132,6 +166,5 @@ CONTENDERS = (
         durability="Quorum queue; ack after the job",
         settings="uvloop, orjson, prefetch 1,000, an ack per message. 500 submits in flight.",
         worker=always("{python} -m {module}"),
-        cap=12,
     ),
 )

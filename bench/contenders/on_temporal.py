@@ -1,8 +1,7 @@
 """Temporal keeps a key's order with one workflow per key, which takes its jobs as signals."""
 
-import asyncio
 import os
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -12,7 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from bench import recorder
-from bench.contenders.sending import from_tasks
+from bench.contenders.sending import in_key_order
 from bench.workload import Job
 
 ADDRESS = os.environ["BENCH_URL"]
@@ -53,20 +52,18 @@ class Lane:
 
 async def submit(jobs: Iterator[Job]) -> None:
     client = await Client.connect(ADDRESS)
-    turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def send(job: Job) -> None:
-        async with turns[job.key]:  # concurrent signals could overtake each other
-            await client.start_workflow(
-                Lane.run,
-                job.key,
-                id=str(job.key),
-                task_queue=QUEUE,
-                start_signal="add",
-                start_signal_args=[job.name, job.place],
-            )
+        await client.start_workflow(
+            Lane.run,
+            job.key,
+            id=str(job.key),
+            task_queue=QUEUE,
+            start_signal="add",
+            start_signal_args=[job.name, job.place],
+        )
 
-    await from_tasks(jobs, send, in_flight=32)
+    await in_key_order(jobs, [send] * 32)
 
 
 fill = submit
