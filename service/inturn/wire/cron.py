@@ -96,6 +96,9 @@ class Cron:
         firing = self.after(after)
         if firing > until:
             return None
+        # Usually only one is due, and a worker that is behind should not spend longer on it.
+        if self.after(firing) > until:
+            return firing
         # Firings fall on whole seconds, so halving finds the first second that none follows in time.
         seconds = range((until - firing) // _SECOND + 1)
         last = bisect_left(seconds, True, key=lambda n: self.after(firing + n * _SECOND) > until)
