@@ -10,6 +10,8 @@ SAMPLES = [
     '{"job":"flash","id":"a1"}',
     '{"job":"flash","id":"a1","args":{"version":"2.10","parts":[1,2.5e3,null]}}',
     '{"id":"\\u00e9","args":{},"job":"flash","delay":5}',
+    '{"job":"flash","id":"a1","at":"2027-02-01T09:00:00.250Z"}',
+    '{"job":"flash","id":"a1","at":"0001-01-01T00:00:00Z"}',
     '{"op":"status","id":"a1"}',
     '{"job":"flash","id":"a1","args":{"deep":' + "[" * 62 + "]" * 62 + "}}",
 ]

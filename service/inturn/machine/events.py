@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
 import orjson
@@ -17,18 +18,21 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
 from inturn.wire.internal import Internal, Record, Report, read_internal
 from inturn.wire.parts import PART_HEADER, PartLabel, read_label
-from inturn.wire.stored import read_job
+from inturn.wire.stored import read_job, write_job
 from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
 
-# On a body in a delay queue: the JSON of its seqno and of its job without the body.
+# On a body in a delay queue: the JSON of its seqno and of its job without the body. A bundle has none.
 DELAYED_HEADER = "x-inturn-delayed"
 # Beside it: the secret that its stub has too. A publisher can write both headers, but cannot read a delay queue.
 SEAL_HEADER = "x-inturn-seal"
+_MOST_HEADER_BYTES = 100_000
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
-_read_delayed = TypeAdapter(tuple[int, Annotated[Job, BeforeValidator(read_job)]]).validate_json
+_StoredJob = Annotated[Job, BeforeValidator(read_job)]
+_read_delayed = TypeAdapter(tuple[int, _StoredJob]).validate_json
+_read_bundle = TypeAdapter(list[tuple[str, int, _StoredJob, str | None]]).validate_json
 
 
 class Replacing(NamedTuple):
@@ -52,6 +56,11 @@ class BodyReturned(NamedTuple):
     seqno: int
     job: Job
     seal: object = None
+
+
+class BundleReturned(NamedTuple):
+    key: str
+    bodies: list[BodyReturned]
 
 
 class Asked(NamedTuple):
@@ -94,7 +103,7 @@ class Bad(NamedTuple):
     job_id: str | None = None
 
 
-Event = Submit | BodyReturned | Asked | CallbackArrived | Signalled | FromWorker | PartArrived | Bad
+Event = Submit | BodyReturned | BundleReturned | Asked | CallbackArrived | Signalled | FromWorker | PartArrived | Bad
 
 
 def read_event(delivery: Delivery, now: int) -> Event:
@@ -204,8 +213,13 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
                 # Raises for a number that the journal cannot hold.
                 orjson.dumps(message.records)
             return FromWorker(key, message)
+        case "delayed" if DELAYED_HEADER in properties.headers:
+            seqno, job = _read_delayed(properties.headers[DELAYED_HEADER])
+            return _checked_body(
+                key, seqno, job._replace(body=delivery.body.decode()), properties.headers.get(SEAL_HEADER)
+            )
         case "delayed":
-            return _read_returned_body(key, delivery)
+            return BundleReturned(key, list(starmap(_checked_member, _read_bundle(delivery.body))))
         case "signal":
             value = delivery.body.decode()
             return Signalled(key, str(properties.headers["id"]), str(properties.headers["name"]), value)
@@ -216,14 +230,19 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
     raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
 
 
-def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
-    seqno, job = _read_delayed(delivery.properties.headers[DELAYED_HEADER])
-    # Anyone can write this header. Each of these raises for a value that the journal or a view cannot hold.
+def _checked_member(key: str, seqno: int, job: Job, seal: str | None) -> BodyReturned:
+    # These have to fit in headers, should it be forwarded.
+    if len(orjson.dumps((seal, write_job(job._replace(body=""))))) > _MOST_HEADER_BYTES:
+        raise InvalidRequest("A job in this bundle of delayed jobs has fields that are too long.")
+    return _checked_body(checked_key(key), seqno, job, seal)
+
+
+def _checked_body(key: str, seqno: int, job: Job, seal: object) -> BodyReturned:
+    # Anyone can write such a message. Each of these raises for a value that the journal or a view cannot hold.
     from_instant(job.due)
     from_instant(job.expires or 0)
     orjson.dumps((seqno, job.generation))
-    job = job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps), delayed=True)
-    return BodyReturned(key, seqno, job, delivery.properties.headers.get(SEAL_HEADER))
+    return BodyReturned(key, seqno, job._replace(steps=_checked_steps(job.steps), delayed=True), seal)
 
 
 def _checked_steps(steps: Any) -> str | None:

@@ -28,7 +28,7 @@ from inturn.wire.fields import (
 )
 from inturn.wire.limits import MAX_BODY, MAX_DELAY_MS, MAX_ID_BYTES, MAX_NAME_BYTES
 from inturn.wire.scratch import Text
-from inturn.wire.times import to_deadline
+from inturn.wire.times import to_deadline, to_instant
 
 # Keys and job names that start like this belong to schedules, campaigns, webhooks and limits.
 INTERNAL = "inturn."
@@ -174,7 +174,7 @@ def replaces(fields: Mapping[str, Any]) -> bool:
 
 
 def read_plain(body: bytes, sent: int) -> Job | None:
-    """The job of a plain submission. None for any message that needs a closer look."""
+    """The job of a plain submission, which may have a due time. None for any message that needs a closer look."""
     if len(body) > SHALLOW_BYTES and (len(body) > MAX_BODY or may_be_too_deep(body)):
         return None
     try:
@@ -182,12 +182,24 @@ def read_plain(body: bytes, sent: int) -> Job | None:
         fields = orjson.loads(body)
     except ValueError:
         return None
-    if type(fields) is dict and is_plain(fields):
+    if type(fields) is not dict:
+        return None
+    at = fields.pop("at", None)
+    if is_plain(fields) and (due := sent if at is None else _due_if_plain(at, sent)) is not None:
         job_id, name, by = fields["id"], _shared(fields["job"]), fields.get("submitter")
         return tuple.__new__(
-            Job, (job_id, name, body.decode(), sent, None, False, 0, None, None, None, None, False, None, by)
+            Job, (job_id, name, body.decode(), due, None, False, 0, None, None, None, None, at is not None, None, by)
         )
     return None
+
+
+def _due_if_plain(at: object, sent: int) -> int | None:
+    try:
+        due = to_instant(at) if type(at) is str else 0
+    except ValueError:
+        return None
+    # Go writes a time in the year 1 for none.
+    return due if 0 < due <= sent + MAX_DELAY_MS else None
 
 
 def new_id() -> str:
