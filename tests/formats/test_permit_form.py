@@ -5,6 +5,8 @@ import json
 import pytest
 
 from inturn.machine import State
+from inturn.machine.effects import Effects
+from inturn.machine.permits import Permits
 from inturn.wire.internal import Notice, Report, read_internal, write_internal
 from inturn.wire.permits import Ask, Asks, Explain, Grants, Holder, Need, PermitChange, Recall
 from tests.formats.test_stored_form import as_json
@@ -88,3 +90,12 @@ def test_what_a_run_sends_and_is_sent():
     assert json.loads(write_internal(report))["permits"] == [stored]
     assert read_internal(write_internal(report)) == report
     assert json.loads(write_internal(Notice("key", 1, permits={"slot": "signal"})))["permits"] == {"slot": "signal"}
+
+
+def test_an_ask_of_format_1_is_never_repeated_as_it_would_lift_the_limit():
+    state = through_json([("claim", "old", "id", "name", "1:old", True, False)])
+    state.claims.add("key", "slot", ASK, "", True, False, 0)
+    permits = Permits(state, effects := Effects(state), 0, 1)
+    permits.take_over()
+    permits.ask_all_again()
+    assert [read_internal(message.text) for _, message in effects.batch.sends] == [Asks(asks=[ASK])]

@@ -144,8 +144,11 @@ class Limiter:
             for name, counter in self._counters.items():
                 counter.lent_rank = LOW
                 self._lend_rank(name)
-            for job in self._recalling:
-                self._effects.send_once(outgoing("control", former_key(job), Recall(job)))
+            self.recall_again()
+
+    def recall_again(self) -> None:
+        for job in self._recalling:
+            self._effects.send_once(outgoing("control", former_key(job), Recall(job)))
 
     def is_busy(self, need: Need, now: int) -> bool:
         return not self._has_room(need.counter, None, now, need)

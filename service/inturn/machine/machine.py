@@ -82,6 +82,7 @@ class Machine:
         self._callbacks = Callbacks(state, effects, outcomes)
         self._joining = Joining(state, effects)
         self._limiter = Limiter(state, effects, partitions)
+        self._roster, self._departures = worker.roster, worker.roster.departures
         self._limit_views = LimitViews(state, effects, permits, self._limiter)
         self._admission = Admission(state, worker, outcomes, scheduler, self._delay_scheduler)
         self._views = Views(state, worker, self._leases, scheduler, labels, partition)
@@ -199,6 +200,11 @@ class Machine:
         self._starter.sweep()
         self._permits.sweep(monotonic)
         self._limiter.sweep(monotonic)
+        if self._departures != (departures := self._roster.departures):
+            # If the worker that has gone was of format 1, it took these for unreadable.
+            self._departures = departures
+            self._permits.ask_all_again()
+            self._limiter.recall_again()
         if self._minute_ends is None or not self._state.recent.outcomes:
             self._minute_ends = monotonic + _MINUTE_MS
         elif monotonic >= self._minute_ends:

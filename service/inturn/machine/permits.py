@@ -252,6 +252,10 @@ class Permits:
     def has_unsent(self) -> bool:
         return self._unsent is not None
 
+    def ask_all_again(self) -> None:
+        self._to_ask_again = [token for token, claim in self._claims.by_token.items() if not claim.granted]
+        self._ask_again()
+
     def sweep(self, monotonic: int) -> None:
         claims = self._claims.by_token
         if self._passed:
@@ -269,7 +273,7 @@ class Permits:
     def _ask_again(self) -> None:
         claims = self._claims.by_token
         tokens, self._to_ask_again = self._to_ask_again[:_ASKS_PER_AUDIT], self._to_ask_again[_ASKS_PER_AUDIT:]
-        asks = (claims[token].ask for token in tokens if token in claims and not claims[token].granted)
+        asks = (claims[token].ask for token in tokens if token in claims and claims[token].can_be_asked_again)
         while some := list(islice(asks, PERMITS_PER_MESSAGE)):
             self._effects.send_once(outgoing("control", LIMITER_KEY, Asks(asks=some)))
         self._to_ask_again = self._to_ask_again or [token for token, claim in claims.items() if not claim.granted]

@@ -28,6 +28,8 @@ class Roster:
         self.is_certain = False
         """Whether it has heard from every other worker."""
         self.version = 0
+        self.departures = 0
+        """How often a worker has gone."""
         self.policies: dict[str, Policy] = {}
         """Of every name that it has heard of. This worker's own come first."""
         self.heard_of: set[str] = set()
@@ -44,6 +46,7 @@ class Roster:
             for worker, member in peers.items():
                 if member != self.peers.get(worker):
                     self._learn(member)
+            self.departures += len(self.peers.keys() - peers.keys())
             self.peers, self.is_certain = peers, is_certain
             self.version += 1
 

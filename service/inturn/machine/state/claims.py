@@ -8,6 +8,9 @@ from inturn.machine.state.lanes import NORMAL
 from inturn.wire.journal import Change
 from inturn.wire.permits import JOB_SLOT, OWN_LIMIT, Ask, Need, read_ask, write_ask
 
+# Format 1 does not say what the concurrency is. A job that has not begun asks anew.
+_UNKNOWN_CONCURRENCY = 2**59
+
 
 @dataclass(slots=True)
 class Claim:
@@ -20,6 +23,11 @@ class Claim:
     turn: int
     spent: bool = False
     """Its attempt has begun, and counts toward its rates."""
+
+    @property
+    def can_be_asked_again(self) -> bool:
+        """Not with a concurrency that is unknown, since the limiter goes by the latest that it was asked for."""
+        return not self.granted and all(need.most != _UNKNOWN_CONCURRENCY for need in self.ask.needs)
 
 
 class Claims(Part):
@@ -57,8 +65,7 @@ class Claims(Part):
 
     @journaled("claim")
     def _add_of_format_1(self, key: str, job_id: str, name: str, token: str, counted: bool, granted: bool) -> None:
-        # Format 1 does not say what the concurrency is. A job that has not begun asks anew.
-        needs = (Need(f"{OWN_LIMIT}{name}", "", 2**59, 0),) if counted else ()
+        needs = (Need(f"{OWN_LIMIT}{name}", "", _UNKNOWN_CONCURRENCY, 0),) if counted else ()
         self._put(Claim(Ask(token, key, job_id, name, None, NORMAL, needs), JOB_SLOT, "", True, granted, 0))
 
     @journaled("unclaim")
