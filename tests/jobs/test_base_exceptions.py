@@ -1,12 +1,10 @@
-import asyncio
-from contextvars import Context
-from types import SimpleNamespace
-
 import pytest
 
-from inturn import App, JobFailed, Page, Retry
-from inturn.processes.executor_threads import ThreadCall
+from inturn import App, Client, JobFailed, Page, Retry
 from inturn.testing import TestApp
+from tests.jobs import exiting_app
+from tests.support.processes import processes  # noqa: F401
+from tests.support.signals import PATIENCE
 
 ONCE = Retry(attempts=1)
 
@@ -72,9 +70,25 @@ def test_any_exception_fails_a_campaigns_item_or_source(kind, in_thread, part):
         assert kind.__name__ in (run.error if part == "source" else test.failures("send").to_csv())
 
 
-async def test_a_generator_exit_in_a_jobs_own_thread_reaches_its_waiter_as_an_error():
-    loop = asyncio.get_running_loop()
-    call = ThreadCall(SimpleNamespace(loop=loop, empty_variables=Context(), in_threads={}), None, None)
-    call.follow(loop.run_in_executor(None, raising(GeneratorExit, in_thread=True)))
-    with pytest.raises(RuntimeError, match="GeneratorExit"):
-        await call
+@pytest.mark.parametrize("way", exiting_app.WAYS)
+def test_a_generator_exit_from_a_future_fails_whatever_awaits_it(way):
+    with TestApp(exiting_app.build("odd")) as test:
+        for name in exiting_app.JOBS:
+            outcome = test.submit(name, key="k", args={"way": way}).outcome(timeout="1m")
+            exiting_app.assert_failed(name, outcome)
+        assert "GeneratorExit" in test.run_campaign("send", {"way": way, "in_source": True}).error
+        assert test.run_campaign("send", {"way": way}).failed == 1
+        assert "GeneratorExit" in test.failures("send").to_csv()
+
+
+@pytest.mark.parametrize("is_embedded", [True, False])
+async def test_that_also_holds_in_a_real_worker(broker, app, workers, processes, is_embedded):  # noqa: F811
+    if is_embedded:
+        await workers.start(exiting_app.build(app.name))
+    else:
+        processes.worker("tests.jobs.exiting_app:app", broker.url, env={"EXITING_APP": app.name})
+    async with Client(app.name, broker.url) as client:
+        for way in exiting_app.WAYS:
+            for name in exiting_app.JOBS:
+                job = await client.submit(name, key="k", args={"way": way})
+                exiting_app.assert_failed(name, await job.outcome(PATIENCE))

@@ -91,11 +91,6 @@ class ThreadCall(asyncio.Future[Any]):
         error = None if work.cancelled() else work.exception()
         if self._shared.in_threads.pop(self, None) or work.cancelled() or self.done():
             super().cancel()
-        elif isinstance(error, GeneratorExit):
-            # Thrown into the waiting task, it would close the coroutines that are to report it.
-            failure = RuntimeError("A thread raised GeneratorExit.")
-            failure.__cause__ = error
-            self.set_exception(failure)
         elif error:
             self.set_exception(error)
         else:

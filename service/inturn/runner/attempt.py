@@ -20,6 +20,7 @@ from inturn.runner.context import RunnerContext
 from inturn.runner.django import call_in_thread, check_async_connections
 from inturn.runner.failures import describe, is_final, timed_out
 from inturn.runner.records import Retrying
+from inturn.runner.task_body import task_body
 from inturn.runner.timeouts import Timed
 from inturn.wire.internal import Suspend
 
@@ -238,7 +239,7 @@ class Attempt:
         if not self.is_shielded:
             self._interruptible = task
             return await value
-        self._interruptible = own = self._shared.hooks.create_task(_as_value(value))
+        self._interruptible = own = self._shared.hooks.create_task(task_body(_as_value(value)))
         await outlast_cancels(own, self._was_cancelled)
         result, error = own.result()
         if error is not None:

@@ -44,6 +44,7 @@ from inturn.runner.records import SPENT, Record, Retrying
 from inturn.runner.run import Run, handover
 from inturn.runner.sequencer import Sequencer
 from inturn.runner.signals import SignalWait, StreamRead
+from inturn.runner.task_body import task_body
 from inturn.runner.tasks import forget_task
 from inturn.wire.callbacks import Callback, Ticket, mailbox_key
 from inturn.wire.errors import InvalidRequest
@@ -138,7 +139,7 @@ class Execution:
         self.key, self.job = run.key, run.job
         self.definition = shared.jobs[run.job.name]
         self.is_tracked = self._has_history = not run.job.name.startswith(INTERNAL)
-        self.task = shared.hooks.create_task(self._main(), context=shared.variables.copy())
+        self.task = shared.hooks.create_task(task_body(self._main()), context=shared.variables.copy())
 
     @property
     def sequencer(self) -> Sequencer:

@@ -18,6 +18,7 @@ from inturn.app.parameters import Parameters
 from inturn.runner.cleanup import is_cleaning_up
 from inturn.runner.digests import Seen, short_hash
 from inturn.runner.records import Label
+from inturn.runner.task_body import task_body
 
 if TYPE_CHECKING:
     from inturn.runner.calls import Call
@@ -265,7 +266,7 @@ class Tasks:
             self._sequencer.task_ended(job_task)
 
     def _new_task(self, coro: Any, options: dict[str, Any], name: str) -> asyncio.Task[Any]:
-        shared, execution = self._shared, self._sequencer.execution
+        shared, execution, coro = self._shared, self._sequencer.execution, task_body(coro)
         if shared.loop.get_task_factory():
             return shared.hooks.create_task(coro, **options)
         given = {option: value for option, value in options.items() if value is not None}
@@ -344,7 +345,7 @@ def arguments_of(coro: Any) -> tuple[str, list[tuple[str, Any]]]:
 
 def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
     """Those of a task that is waiting, from the outermost."""
-    awaited: Any = task.get_coro()
+    awaited: Any = getattr(body := task.get_coro(), "coroutine", body)
     while awaited is not None:
         if (frame := _frame_of(awaited)) is None:
             # What drives an async generator has no frame of its own.

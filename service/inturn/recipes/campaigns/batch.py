@@ -24,7 +24,7 @@ from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Fail, RetryAfter
 from inturn.recipes.campaigns.items import NO_RETRY, Item, ItemSender, StoredFiring, read_items
 from inturn.runner.attempt import next_attempt, outlast_cancels
-from inturn.runner.system import POLL_SECONDS, Permit, SystemJob, TimedOut, describe
+from inturn.runner.system import POLL_SECONDS, Permit, SystemJob, TimedOut, describe, task_body
 from inturn.wire.envelope import Outgoing, job_address, reply
 from inturn.wire.internal import Suspend
 from inturn.wire.permits import waiting_for
@@ -200,7 +200,7 @@ class BatchRunner:
             await self._job.commit()
         async with asyncio.TaskGroup() as tasks:
             for _ in range(self._spec.tasks):
-                tasks.create_task(self._send_items())
+                tasks.create_task(task_body(self._send_items()))
 
     async def _watch(self, work: asyncio.Task[None]) -> None:
         tasks = self._spec.tasks + 1

@@ -16,7 +16,7 @@ from inturn.app.errors import Fail
 from inturn.recipes.campaigns.dispatcher import BATCH_BYTES, Backlog, size_of
 from inturn.recipes.campaigns.items import Item, item_from
 from inturn.runner.attempt import Attempt, next_attempt
-from inturn.runner.system import SystemJob, describe, trace
+from inturn.runner.system import SystemJob, describe, task_body, trace
 from inturn.wire.campaign_run import CampaignRun, Position
 from inturn.wire.limits import MB
 
@@ -79,7 +79,7 @@ class SourceReader:
             async with self._calls:
                 await attempt.run(step, code, not inspect.iscoroutinefunction(function))
 
-        self._call = _SourceCall(attempt, asyncio.create_task(call()))
+        self._call = _SourceCall(attempt, asyncio.create_task(task_body(call())))
         self._call.task.add_done_callback(self._job.wake)
 
     def abandon(self) -> None:
