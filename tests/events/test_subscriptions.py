@@ -186,7 +186,10 @@ async def test_the_doctor_names_a_missing_exchange_a_stale_binding_a_policy_and_
         service.channel.queue_bind(queue, exchange, "refund")
     assert f'still bound to "{exchange}" with "refund"' in await said()
     await workers.stop(worker)
-    assert f'No running worker reads "{queue}"' in await said()
+    await (await client.transport.admin()).wait_until_unread(queue)
+    assert f'No running worker reads "{queue}", which holds no published message' in await said()
+    await publish(alike(5))
+    assert "holds up to 5 published messages" in await said()
     assert "delete_queue" not in str((await examine(client, broker.management_url)).findings)
     policy = {queue: {"policy": "short", "effective_policy_definition": {"max-length": 5}}}
     assert queue in harmful_policies(policy, subscribed.names, 2)[0].message

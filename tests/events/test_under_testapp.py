@@ -2,7 +2,7 @@ import asyncio
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from inturn import App, Context, InturnError, InvalidRequest
 from inturn.broker import PublishResult
@@ -275,3 +275,42 @@ def test_an_app_in_toml_has_verifiers_too(tmp_path, monkeypatch):
     file.write_text(text.replace("HMAC", "Stripe"))
     with pytest.raises(InturnError, match=r'hooks\.bank: The Stripe verifier takes no "header"'):
         load(file)
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        ({"user": "ann", "login": [{"pinCode": "hunter2"}]}, "ann"),
+        ({"user": "ann", "data": '{"PIN-CODE": "hunter2"}'}, "ann"),
+        ({"user": "ann", "password": "hunter2"}, "ann"),
+        ({"user": "ann", "pin_code": "hunter2", "padding": "x" * 2**20}, "ann"),
+        (b"<login><pin_code>hunter2</pin_code></login>", "order.made"),
+        (b'<a:PinCode kind="x">hunter2', "order.made"),
+        (b'Content-Disposition: form-data; name="pin_code"\r\n\r\nhunter2', "order.made"),
+        (b"user=ann&pin_code=hunter2", "order.made"),
+        (b'{"pin_code": "hunter2", "cut', "order.made"),
+        (b"<user>ann forgot her password</user>", "ann forgot her password"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_subscriptions_dead_letter_masks_the_fields_that_are_named_like_secrets(shop, body, shown):
+    bodies = []
+
+    @shop.job
+    async def unlock(pin_code: SecretStr) -> None: ...
+
+    @shop.subscribe("orders")
+    def on_order(request: Request):
+        bodies.append(request.body)
+        raise ValueError(f"Bad: {request.text if isinstance(body, dict) and 'data' not in body else ''}")
+
+    with TestApp(shop) as test:
+        test.publish("orders", "order.made", body, headers={"Authorization": "Bearer hunter2"})
+        [letter] = letters = test.dead_letters
+        if letter.retryable:
+            test.retry(letter.key, letter.id)
+            letters = [letter, *test.dead_letters]
+            assert bodies[1] == bodies[0]
+    for each in letters:
+        assert "hunter2" not in each.model_dump_json()
+        assert shown in each.body

@@ -6,6 +6,7 @@ from inturn.admin.findings import Finding, fault, listed, not_checked, ok, warni
 from inturn.admin.management import Management
 from inturn.broker.admin import BrokerAdmin
 from inturn.wire.presence import WorkerStatus
+from inturn.wire.subscriptions import MARKERS_KEPT
 from inturn_topology import Names
 
 _CHECK = "subscriptions"
@@ -27,7 +28,10 @@ async def check_subscriptions(
             remedy = "A running worker declares it again. What was published meanwhile is lost."
             findings.append(fault(_CHECK, f'Missing queue: "{queue}".', remedy))
         elif queue not in wanted:
-            message = f'No running worker reads "{queue}", which holds {depths[queue].ready:,} messages.'
+            # Its last reader left at least that many markers. Reading the queue to count them could reorder it.
+            waiting = depths[queue].ready - MARKERS_KEPT
+            holds = f"up to {waiting:,} published messages" if waiting > 0 else "no published message"
+            message = f'No running worker reads "{queue}", which holds {holds}.'
             remedy = f"If the subscription is gone for good, run `rabbitmqctl delete_queue -p {admin.vhost} {queue}`."
             if not workers:
                 # Only a running worker can tell which subscriptions the app still has.

@@ -9,6 +9,7 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
+import orjson
 import structlog
 
 from inturn.app.app import App
@@ -17,18 +18,21 @@ from inturn.app.definitions import JobDefinition
 from inturn.app.errors import Cancelled
 from inturn.app.hooks import Subscription
 from inturn.app.retry import Retry
+from inturn.app.secret_values import hiding
 from inturn.hooks.actions import Reply, actions_in
 from inturn.hooks.request import Request
 from inturn.recipes.actions import write_actions
 from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import JSON, TRACE_HEADER, Outgoing, Properties
+from inturn.wire.masking import ANY, ANYWHERE, secrets_named
 from inturn.wire.subscriptions import SUBSCRIPTION_JOB, Event, read_event, write_batch, write_event
 from inturn.wire.times import format_instant
 
 log = structlog.get_logger()
 
 _DONE = "done"
+_USUAL_SECRETS = ("access_token", "api_key", "authorization", "cookie", "password", "secret", "token")
 # What is ready is committed once it is this large or this old.
 _COMMIT_BYTES, _COMMIT_SECONDS = 256_000, 0.05
 
@@ -37,13 +41,23 @@ def jobs(app: App) -> dict[str, JobDefinition]:
     return {job.name: job for job in (_job_for(app, subscription) for subscription in app.subscriptions.values())}
 
 
+def secrets_of_messages(app: App) -> tuple[tuple[str, ...], ...]:
+    """No annotation describes a published message. So its fields go by the names of the jobs' secret arguments."""
+    paths = [path for job in app.jobs.values() for path in job.arguments.secrets]
+    names = {next((name for name in reversed(path) if name != ANY), ANY) for path in paths} - {ANY}
+    # Nothing can be found in a body that is not text.
+    binary = ["body_base64"] if paths else []
+    return tuple((ANYWHERE, name) for name in sorted({*names, *binary, *_USUAL_SECRETS}))
+
+
 def _job_for(app: App, subscription: Subscription) -> JobDefinition:
     async def handle(ctx: Context, messages: list[dict[str, Any]]) -> None:
         job = SystemJob(ctx)
         with job.long_run():
             await _Batch(app, subscription, job).run([read_event(fields) for fields in messages])
 
-    return JobDefinition(handle, SUBSCRIPTION_JOB + subscription.name, retry=Retry(attempts=1))
+    name = SUBSCRIPTION_JOB + subscription.name
+    return JobDefinition(handle, name, retry=Retry(attempts=1), carried_secrets=secrets_of_messages(app))
 
 
 class _Batch:
@@ -76,10 +90,14 @@ class _Batch:
         try:
             return await self._ask_function(event)
         except Exception as error:
+            paths = secrets_of_messages(self._app)
+            quotable = frozenset(secrets_named(event.body, paths))
             if self._job.id == event.id:
                 # This job is the retry of a dead letter. It has to fail, or its id could not be retried again.
+                self._job.hide_in_failure(quotable)
                 raise
-            return [self._dead_letter(event, error)]
+            with hiding(quotable):
+                return [self._dead_letter(event, error, orjson.dumps(paths).decode())]
 
     async def _ask_function(self, event: Event) -> list[Outgoing]:
         job, subscription = self._job, self._subscription
@@ -111,7 +129,7 @@ class _Batch:
             for message, _ in write_actions(self._app, subscription.name, request, actions, now, properties)
         ]
 
-    def _dead_letter(self, event: Event, error: Exception) -> Outgoing:
+    def _dead_letter(self, event: Event, error: Exception, secrets: str) -> Outgoing:
         """It is a batch of that one message, so it is retried as any job is."""
         name, reason = self._subscription.name, describe(error)
         log.error("message_unreadable", subscription=name, routing_key=event.routing_key, id=event.id, error=reason)
@@ -121,6 +139,7 @@ class _Batch:
             dead.AT: format_instant(self._job.clock()),
             dead.JOB: SUBSCRIPTION_JOB + name,
             dead.ID: event.id,
+            dead.SECRETS: secrets,
         }
         body = write_batch(name, event.id, [write_event(event)])
         return Outgoing.of("dead", self._job.key, body, message_id=event.id, headers=headers)

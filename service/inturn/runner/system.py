@@ -15,10 +15,11 @@ from inturn.runner.execution import execution_of
 from inturn.runner.failures import TimedOut, describe, trace
 from inturn.runner.permits import Permit, RunPermits
 from inturn.runner.run import handover
+from inturn.runner.task_body import task_body
 from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Suspend
 
-__all__ = ["POLL_SECONDS", "Permit", "SystemJob", "TimedOut", "describe", "trace"]
+__all__ = ["POLL_SECONDS", "Permit", "SystemJob", "TimedOut", "describe", "task_body", "trace"]
 
 # A signal, a cancel or a shutdown ends a poll at once. Anything else is noticed within this time.
 POLL_SECONDS = 0.1
@@ -61,6 +62,10 @@ class SystemJob:
     @property
     def permits(self) -> RunPermits:
         return self._execution.permits
+
+    def hide_in_failure(self, secrets: frozenset[str]) -> None:
+        """Mask these texts in the error with which this job fails."""
+        self._execution._secrets = secrets
 
     # Its records.
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -15,6 +16,8 @@ from inturn.wire.values.packing import MASK, TYPES, hide_secrets, mask_typed, wi
 # The way from a job's arguments to a secret. ANY stands for every member of a list or an object.
 SecretPath = Sequence[str]
 ANY = "*"
+# Before a name: each field of that name, at any depth and in any spelling, also in JSON that is held as text.
+ANYWHERE = "**"
 
 # A shorter one would be masked inside ordinary words, which would show what it is.
 _SHORTEST_SECRET = 4
@@ -140,6 +143,9 @@ def leads_to_secret(path: str, secrets: Collection[SecretPath]) -> bool:
 
 def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:
     """A message's body to show. One with nothing to hide stays byte for byte as it is."""
+    if names := frozenset(_spelling(path[-1]) for path in secrets if path and path[0] == ANYWHERE):
+        body = _hide_named_in_text(body.decode(errors="surrogateescape"), names).encode(errors="surrogateescape")
+        secrets = [path for path in secrets if not path or path[0] != ANYWHERE]
     body = hide_secrets(body)
     if not (secrets or b"=" in body or b"?" in body or b"@" in body or b"\\u00" in body):
         return body
@@ -150,6 +156,41 @@ def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:
         return body if shown == given else write_json(shown)
     except (ValueError, RecursionError):
         return MASK.encode() if secrets else hide_urls(body.decode("latin-1")).encode("latin-1")
+
+
+def secrets_named(body: bytes, secrets: Collection[SecretPath]) -> Iterator[str]:
+    """The texts of what `hide_in_body` masks in a JSON body."""
+    with suppress(ValueError):
+        yield from _masked_texts(from_json(body), from_json(hide_in_body(body, secrets)))
+
+
+def _spelling(name: str) -> str:
+    return re.sub("[-_]", "", name.casefold())
+
+
+def _hide_named_in_text(text: str, names: frozenset[str]) -> str:
+    try:
+        given = from_json(text) if text.lstrip().startswith(("{", "[")) else None
+    except (ValueError, TypeError):
+        given = None
+    if given is None:
+        # Where such a field ends, in XML, a form or broken JSON, cannot be told.
+        name = "|".join(map(re.escape, names))
+        field = rf"""(?<![a-z])(?:{name})["'\\\s]{{0,9}}[=:>]|[<:"'](?:{name})["'\s]"""
+        return MASK if re.search(field, _spelling(text)) else text
+    try:
+        given = with_exact_numbers(text.encode(), given)
+        return text if (shown := _hide_named(given, names)) == given else write_json(shown).decode()
+    except RecursionError:
+        return MASK
+
+
+def _hide_named(data: Any, names: frozenset[str]) -> Any:
+    if isinstance(data, dict):
+        return {name: MASK if _spelling(name) in names else _hide_named(each, names) for name, each in data.items()}
+    if isinstance(data, list):
+        return [_hide_named(member, names) for member in data]
+    return _hide_named_in_text(data, names) if type(data) is str else data
 
 
 def _hide_at(data: Any, paths: Collection[SecretPath]) -> Any:

@@ -12,6 +12,9 @@ from inturn.wire.submission import INTERNAL
 SUBSCRIPTION_JOB = f"{INTERNAL}subscription."
 # The kind of the messages that a worker puts among a subscription's own. See worker/subscriptions.py.
 MARKER = "marker"
+# With the prefetch used up, acking a marker is what makes room for the next one. The broker may give that
+# room to a plain message, but not twice in a row.
+MARKERS_KEPT = 3
 
 
 class Event(NamedTuple):

@@ -23,21 +23,19 @@ import orjson
 from inturn.app.app import App
 from inturn.app.hooks import Subscription
 from inturn.broker import BrokerError, BrokerUnavailable, Channel, Link, Publisher, Session
+from inturn.recipes.subscriptions import secrets_of_messages
 from inturn.wire import dead
 from inturn.wire.bodies import check_size
 from inturn.wire.envelope import JSON, KIND_HEADER, Delivery, Message, Properties
 from inturn.wire.errors import InturnError, InvalidRequest
 from inturn.wire.submission import new_id
-from inturn.wire.subscriptions import MARKER, SUBSCRIPTION_JOB, Event, write_batch, write_event
+from inturn.wire.subscriptions import MARKER, MARKERS_KEPT, SUBSCRIPTION_JOB, Event, write_batch, write_event
 from inturn.wire.times import format_instant
 from inturn.worker.alerts import Alerts
 from inturn_topology import KEY_HEADER, TopologyError, partition_of
 
 # Never to be lowered: a successor with a smaller prefetch gets the returned messages out of order.
 PREFETCH = 500
-# With the prefetch used up, acking a marker is what makes room for the next one. The broker may give that
-# room to a plain message, but not twice in a row.
-_MARKERS = 3
 _HIGHEST_PRIORITY = 31
 _BATCH_BYTES = 256_000
 _RETRY_SECONDS, _BIND_AGAIN_SECONDS = 2.0, 30.0
@@ -87,6 +85,7 @@ class Relay:
         self._names = app.names
         self._partitions = app.partitions
         self._subscription = subscription
+        self._secrets = orjson.dumps(secrets_of_messages(app)).decode()
         self._queue = app.names.subscription(subscription.name)
         self._alert = f"subscription_failed:{subscription.name}"
         self._link = link
@@ -135,7 +134,7 @@ class Relay:
         try:
             await channel.consume(self._queue, arrive, name="inturn subscription", prefetch=PREFETCH)
             # Before the binding, so that they are ahead of the very first message. Another worker may get them.
-            for _ in range(_MARKERS):
+            for _ in range(MARKERS_KEPT):
                 await self._mark(new_id())
             self._should_bind = True
             while not losses:
@@ -200,9 +199,9 @@ class Relay:
 
     async def _ack_some(self, channel: Channel, window: "_Window") -> bool:
         """Everything in the window has been forwarded. Says whether there may be more to ack at once."""
-        if not window.holds_messages and len(window.markers) <= _MARKERS:
+        if not window.holds_messages and len(window.markers) <= MARKERS_KEPT:
             return False
-        while len(window.markers) + len(window.awaited) <= _MARKERS:
+        while len(window.markers) + len(window.awaited) <= MARKERS_KEPT:
             window.awaited.add(marker := new_id())
             await self._mark(marker)
         if (tag := window.release()) is not None:
@@ -217,6 +216,7 @@ class Relay:
         headers = {
             dead.REASON: f'Subscription "{self._subscription.name}" cannot take this message. {why}',
             dead.AT: format_instant(self._clock()),
+            dead.SECRETS: self._secrets,
         }
         properties = Properties(delivery.properties.content_type, headers=headers)
         await self._send(Message(self._names.dead, delivery.key, delivery.body, properties))
