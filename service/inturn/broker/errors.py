@@ -30,6 +30,10 @@ class NotFound(BrokerRefused):
     """A queue or exchange is not there."""
 
 
+class MessageRejected(BrokerRefused):
+    """A queue did not take the message."""
+
+
 class MessageTooLarge(BrokerRefused):
     """The broker closed the channel over a message past its `max_message_size`."""
 

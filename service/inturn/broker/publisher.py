@@ -4,7 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from inturn.broker.errors import BrokerError, BrokerRefused, BrokerUnavailable, MessageTooLarge, NotFound
+from inturn.broker.errors import (
+    BrokerError,
+    BrokerRefused,
+    BrokerUnavailable,
+    MessageRejected,
+    MessageTooLarge,
+    NotFound,
+)
 from inturn.broker.ports import Channel, Link, PublishResult
 from inturn.broker.session import Session
 from inturn.wire.envelope import Message
@@ -22,10 +29,19 @@ class Publisher:
 
     A quorum queue with no leader rejects a channel's first message, yet may take its second. So on each
     channel a key's first message travels alone, and the rest follow once it is confirmed.
+
+    Args:
+        explain: Gives the error for such a message, once it is clear that trying again will not help.
     """
 
-    def __init__(self, session: Session, prepare: Callable[[Link], Awaitable[None]] | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        prepare: Callable[[Link], Awaitable[None]] | None = None,
+        explain: Callable[[Message], InturnError | None] = lambda _: None,
+    ) -> None:
         self._session = session
+        self._explain = explain
         self._prepare = prepare
         self._pending: dict[int, tuple[Message, OnSettled]] = {}
         self._last_token = 0
@@ -86,6 +102,12 @@ class Publisher:
         self._was_rejected = result is PublishResult.REJECTED
         if self._was_rejected:
             self._held[route].insert(0, token)
+            if token in self._pending and (error := self._explain(self._pending[token][0])):
+                # Those behind it fail too, or they could overtake it.
+                for each in self._held.pop(route):
+                    if failed := self._pending.pop(each, None):
+                        failed[1](error)
+                return
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._release_held, channel, route)
             return
         if result is PublishResult.CONFIRMED:
@@ -110,7 +132,7 @@ class Publisher:
         elif result is PublishResult.UNROUTABLE:
             on_settled(NotFound(f'No queue is bound to "{message.exchange or message.key}".'))
         else:
-            on_settled(BrokerRefused("The broker rejected the message. Does a policy limit the queue's length?"))
+            on_settled(MessageRejected("The broker rejected the message. Does a policy limit the queue's length?"))
 
     def _reopen(self) -> None:
         if self._pending and (self._opening is None or self._opening.done()):

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from inturn.broker import AmqpLink, BrokerError, BrokerRefused, Dialer, LinkLost, Session
 from inturn.broker.admin import BrokerAdmin
+from inturn.broker.amqp import log_refusal
 from inturn.broker.session import Dial
 from inturn.broker.urls import configured_url
 from inturn.wire.envelope import Delivery
@@ -45,7 +46,8 @@ class Connection:
     def shared(cls, url: str | None) -> "Connection":
         name = asyncio.get_running_loop(), configured_url(url)
         if name not in _connections:
-            _connections[name] = cls(Dialer(url, f"inturn client {_process_name()}"), lambda: _connections.pop(name))
+            dial = Dialer(url, f"inturn client {_process_name()}", _log_unless_raised)
+            _connections[name] = cls(dial, lambda: _connections.pop(name))
         return _connections[name]
 
     def new_correlation_id(self) -> str:
@@ -114,6 +116,12 @@ class Connection:
 
 
 _connections: dict[tuple[asyncio.AbstractEventLoop, str], Connection] = {}
+
+
+def _log_unless_raised(reason: str) -> None:
+    """The call that lacks a right raises that itself."""
+    if "ACCESS_REFUSED" not in reason:
+        log_refusal(reason)
 
 
 async def _is_gone(link: AmqpLink, queue: str) -> bool:

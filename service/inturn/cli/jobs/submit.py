@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from inturn.broker import BrokerRefused
 from inturn.cli.common.arguments import read_json_object, split_words
 from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import as_json, note, plain, print_json, print_submission, say
@@ -153,7 +154,14 @@ async def _reach(
     if dry_run and place.code:
         return None, KnownJobs.of(place.name, place.code, ())
     client = await stack.enter_async_context(place.connect(needs_worker=False))
-    workers = await client.workers()
+    try:
+        workers = await client.workers()
+    except BrokerRefused as refusal:
+        if wait:
+            raise BrokerRefused(f"--wait needs a client's account, so nothing was sent. {refusal}") from None
+        if not place.code:
+            note("This account may not ask the workers anything, so job names are not checked.")
+        return None if dry_run else client, KnownJobs.of(place.name, place.code, ())
     if not workers:
         if wait:
             raise no_worker(place.name)
