@@ -113,12 +113,15 @@ def test_a_delayed_job_past_the_cap_goes_to_the_dead_queue(driver, monkeypatch):
     assert len(driver.state.delays.stubs) == 3
 
 
-def test_a_job_keeps_its_latest_watchers(driver):
+def test_a_job_keeps_its_latest_watchers_and_tells_the_others(driver):
     for number in range(limits.MAX_WATCHERS_PER_JOB + 5):
         driver.receive("key", {"job": "plain", "id": "1"}, reply_to=f"replies-{number}")
     (watchers,) = driver.state.waiters.watchers.values()
     assert len(watchers) == limits.MAX_WATCHERS_PER_JOB
     assert "replies-5" in watchers[0]
+    told = {message.key: message.body for _, message in driver.commit().sends if message.to == "reply"}
+    assert list(told) == [f"replies-{number}" for number in range(5)]
+    assert all(b'"refused":"busy"' in body for body in told.values())
 
 
 def test_inquiries_past_the_cap_are_refused(driver, monkeypatch):

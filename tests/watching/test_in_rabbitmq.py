@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from itertools import count
 from unittest.mock import ANY
+
+import pytest
 
 from inturn import Context, Fail
 from inturn.partition import OutcomeSampler
@@ -54,30 +55,28 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
     assert "no space" in json.loads(failure["payload"])["error"]
 
 
-async def test_a_listener_that_comes_late_misses_nothing_after_its_first_outcome(app, workers, client, management):
+@pytest.mark.parametrize("then_stop", [False, True])
+async def test_a_listener_that_comes_late_misses_no_later_job(app, workers, client, management, then_stop):
     @app.job
     async def ping():
         pass
 
-    ids = count()
+    async def run(keys):
+        handles = await client.submit_many({"job": "ping", "key": key} for key in keys)
+        await asyncio.gather(*(handle.result() for handle in handles))
 
-    async def run(jobs):
-        handles = await client.submit_many({"job": "ping", "key": "k", "id": next(ids)} for _ in range(jobs))
-        await handles[-1].result()
-        return [handle.id for handle in handles]
-
-    async def is_heard():
-        await run(1)
-        return await asyncio.to_thread(management.take, queue, 1000)
-
-    await workers.start(app)
-    await run(3 * OutcomeSampler.SAMPLES_PER_SECOND)
+    worker = await workers.start(app)
+    await run(f"early-{number}" for number in range(3 * OutcomeSampler.SAMPLES_PER_SECOND))
     queue = listen(management, app, "late", "*.ping")
-    await eventually(is_heard)
-    sent = await run(3 * OutcomeSampler.SAMPLES_PER_SECOND)
+    await run(keys := [f"late-{number}" for number in range(300)])
+    if then_stop:
+        await workers.stop(worker)
 
-    heard = await read_until(management, queue, lambda outcomes: outcomes and outcomes[-1]["id"] == sent[-1])
-    assert [json.loads(message["payload"])["id"] for message in heard][-len(sent) :] == sent
+    def late_ones(outcomes):
+        return sorted(each["key"] for each in outcomes if each["key"].startswith("late"))
+
+    heard = await read_until(management, queue, lambda outcomes: len(late_ones(outcomes)) >= len(keys))
+    assert late_ones(json.loads(message["payload"]) for message in heard) == sorted(keys)
 
 
 async def test_connections_and_consumers_say_who_they_are(app, workers, client, management):

@@ -49,14 +49,14 @@ class Admission:
             state.recent.forget(ident)
         elif state.lanes.holds(key, job_id) or ident in stubs:
             if address:
-                state.waiters.watch(ident, address)
+                self._outcomes.watch(ident, address)
             if job.generation and state.keys.paused.get(key) == job_id:
                 # The key was held for this retry, and a newer job has taken its place.
                 state.keys.resume(key)
                 self._scheduler.review(key)
             return
         if address:
-            state.waiters.watch(ident, address)
+            self._outcomes.watch(ident, address)
 
         if job.name in self._with_defaults:
             job = self._worker.roster.policies[job.name].with_defaults(key, job)

@@ -83,7 +83,7 @@ class Inquiries:
             self._effects.refuse(address, "busy", "Too many requests are waiting for this partition's backlog.")
         elif address or op in _LASTING:
             if op == "result" and address:
-                self._waiters.watch(ident, address)
+                self._outcomes.watch(ident, address)
             seqno = self._state.seqnos.next()
             self._waiters.inquire(seqno, inquiry)
             self._start_clock(seqno, inquiry, now)
@@ -141,7 +141,7 @@ class Inquiries:
         elif ident in self._state.recent.outcomes:
             self._outcomes.repeat(key, job_id, address)
         elif address:
-            self._waiters.watch(ident, address)
+            self._outcomes.watch(ident, address)
 
     def _drop_unclaimed_signal(self, inquiry: Inquiry) -> None:
         """Only its own, as a later one may be for a job that has been submitted since."""

@@ -23,7 +23,7 @@ from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, is
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
 from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
-from inturn.wire.limits import LISTED_STEPS, MAX_ERROR_CHARS, MAX_RESUME_BYTES
+from inturn.wire.limits import LISTED_STEPS, MAX_ERROR_CHARS, MAX_RESUME_BYTES, MAX_WATCHERS_PER_JOB
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
@@ -80,9 +80,13 @@ class Outcomes:
             if active and replaced(ident) in watchers:
                 self._tell_watchers(replaced(ident), _outcome(key, job, finish), labels)
         topic = f"{outcome_state}.{name}"
-        if self._worker.should_publish(topic, now) and not name.startswith(INTERNAL):
-            outcome = _labelled(_outcome(key, job, finish), labels)
-            effects.send(Outgoing.of("outcomes", topic, outcome, headers=_trace_of(job)))
+        if unheard := effects.batch.unheard.get(topic):
+            unheard.append((key, job, finish, labels))
+        elif not name.startswith(INTERNAL):
+            if self._worker.should_publish(topic, now):
+                effects.send(outcome_message(key, job, finish, labels))
+            else:
+                effects.batch.unheard[topic] = [(key, job, finish, labels)]
         if (policy := self._worker.roster.policies.get(name)) and policy.then:
             self._submit_follower(key, job, _labelled(_outcome(key, job, finish), labels), policy.then)
 
@@ -90,6 +94,17 @@ class Outcomes:
         """The detail that a key keeps for as long as this job's end holds it paused."""
         detail = _detail(active.job.name, finish, now, active, _STEPS_OF_A_CAUSE)
         return f"{detail}\n{self._labels.to_keep(key, active.job)}"
+
+    def watch(self, ident: str, address: Address) -> None:
+        """Have someone told the outcome. A caller that has to make room is told that, or it would wait for ever."""
+        watchers = self._state.waiters.watchers.get(ident, ())
+        is_full = len(watchers) >= MAX_WATCHERS_PER_JOB and address not in watchers
+        before = [*watchers, address] if is_full else ()
+        self._state.waiters.watch(ident, address)
+        for dropped in before:
+            if dropped not in watchers:
+                error = f"A job can have {MAX_WATCHERS_PER_JOB} callers waiting, and this was the oldest. It goes on."
+                self._effects.refuse(dropped, "busy", error)
 
     def repeat(self, key: str, job_id: str, address: Address | None) -> None:
         """Tell someone the outcome of a job that ended earlier."""
@@ -174,6 +189,11 @@ class Outcomes:
         arguments = {"outcome": orjson.Fragment(outcome)}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
         self._effects.send(Outgoing.of("jobs", follower_key, body, headers=_trace_of(job)))
+
+
+def outcome_message(key: str, job: Job, finish: Finish, labels: str) -> Outgoing:
+    outcome = _labelled(_outcome(key, job, finish), labels)
+    return Outgoing.of("outcomes", f"{finish.state}.{job.name}", outcome, headers=_trace_of(job))
 
 
 # Jobs that start and end together often differ in nothing but their ids.

@@ -23,4 +23,4 @@ class WorkerInfo(Protocol):
 
     @property
     def should_publish(self) -> Callable[[str, int], bool]:
-        """Whether an outcome with this routing key is worth publishing at this time."""
+        """Whether an outcome with this routing key is worth journaling and publishing at this time."""

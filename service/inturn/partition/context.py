@@ -49,7 +49,7 @@ class OutcomeSampler:
     """Whether anyone is bound to the outcomes of each kind, judged by whether the last one was routed.
 
     An outcome costs as much to publish as its job did to run. So while nobody listens only the first
-    few of each second go out, which is enough to notice a new listener.
+    few of each second are journaled and go out at once. `UnheardOutcomes` sees to the rest.
     """
 
     SAMPLES_PER_SECOND = 20

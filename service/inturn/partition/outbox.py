@@ -9,6 +9,7 @@ from inturn.partition.archive_feed import ArchiveFeed
 from inturn.partition.context import PartitionContext
 from inturn.partition.priorities import PriorityCheck
 from inturn.partition.sizes import OnResult, SizedSender
+from inturn.partition.unheard import UnheardOutcomes
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
@@ -32,7 +33,8 @@ class Outbox:
         self._held: dict[int, list[tuple[int | None, Outgoing]]] = {}
         self._proven: set[int] = set()
         self._sender: SizedSender | None = None
-        self._archive = ArchiveFeed(context, self._publish_records, self._records_settled)
+        self._archive = ArchiveFeed(context, self._publish_records, self._settled_aside)
+        self.unheard = UnheardOutcomes(self._try_outcome, self.send, self._settled_aside)
 
     async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> Channel:
         self._channel = await link.channel(on_lost, confirms=True)
@@ -44,6 +46,9 @@ class Outbox:
             # A handover does not wait for these. The next owner sends them again.
             self._archive.add(seqno, outgoing.body)
             return
+        if outgoing.to == "outcomes" and outgoing.key in self.unheard.by_topic:
+            self.unheard.add(outgoing.key, iter([outgoing]), seqno)
+            return
         self.unconfirmed += 1
         if outgoing.to == "jobs" and (target := self._target_of(outgoing)) not in self._proven:
             if target in self._held:
@@ -53,6 +58,7 @@ class Outbox:
         self._publish(seqno, outgoing)
 
     def close(self) -> None:
+        self.unheard.close()
         if self._channel:
             self._channel.close()
         if self._sender:
@@ -63,7 +69,15 @@ class Outbox:
         if self._sender:
             self._sender.publish(message, on_result)
 
-    def _records_settled(self, seqnos: list[int]) -> None:
+    def _try_outcome(self, outgoing: Outgoing, on_result: OnResult) -> None:
+        def settle(result: PublishResult) -> None:
+            self._context.sampler.note(outgoing.key, result is not PublishResult.UNROUTABLE)
+            on_result(result)
+
+        if self._sender:
+            self._sender.publish(address(outgoing, self._context.names, self._context.partitions, self._number), settle)
+
+    def _settled_aside(self, seqnos: list[int]) -> None:
         self.confirmed += seqnos
         self._on_confirmed()
 
