@@ -196,7 +196,7 @@ async def test_a_plan_that_is_too_small_is_named_as_the_broker_names_it(hosted, 
     assert len(refusals) == (limit == "max-connections")
 
 
-async def test_a_new_client_is_told_that_a_queue_may_be_full(hosted, app, client):
+async def test_a_new_client_is_told_that_a_queue_is_full(hosted, app, client):
     await client.submit(**note("a"))
     definition = {"max-length": 1, "overflow": "reject-publish"}
     policy = {"pattern": f"^{app.name}", "apply-to": "queues", "definition": definition}
@@ -209,6 +209,6 @@ async def test_a_new_client_is_told_that_a_queue_may_be_full(hosted, app, client
             return True
 
     await eventually(is_full)
-    async with Client(app.name, hosted.url, timeout=1) as newcomer:
-        with pytest.raises(SubmitTimeout, match="may be full"):
-            await newcomer.submit(**note("b"))
+    async with Client(app.name, hosted.url, timeout=PATIENCE) as newcomer:
+        with pytest.raises(BrokerRefused, match=rf'"{app.name}.jobs.\d+" is full'):
+            await newcomer.submit_many([note("a"), note("a")])

@@ -16,6 +16,7 @@ from inturn.broker import BrokerRefused, Dialer
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound
 from inturn.wire.envelope import JSON, Message, Properties
+from tests.support.commands import run_beside
 from tests.support.management import path
 from tests.support.signals import PATIENCE, eventually, reaches
 
@@ -139,3 +140,19 @@ async def test_each_account_can_do_its_work_and_no_more(url_of, workers, trail, 
     assert worker.alerts.current() == []
     await workers.stop(worker)
     assert (await resize("fleet", 2, url_of("operator"), settle=0)).after == 2
+
+
+async def test_the_command_line_submits_with_a_publishers_account(url_of, workers, trail, logs):
+    app = App("fleet", partitions=1)
+
+    @app.job
+    async def note(text: str) -> None:
+        trail.add(text)
+
+    await workers.start(app, url_of("worker"))
+    submit = ("submit", "note", "k", "--app", "fleet", "--url", url_of("publisher"))
+    waiting, plain = await run_beside(*submit, "text=a", "--wait"), await run_beside(*submit, "text=b")
+    await trail.has("b")
+    assert (waiting.code, "nothing was sent" in waiting.err, trail) == (4, True, ["b"])
+    assert (plain.code, plain.err.count("\n"), "not checked" in plain.err) == (0, 1, True)
+    assert not [line for line in logs if line["event"] == "broker_refused"]

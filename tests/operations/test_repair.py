@@ -7,10 +7,11 @@ from itertools import count
 
 import pytest
 
-from inturn import App, Context
+from inturn import App, Client, Context
 from inturn.admin.doctor import examine
 from inturn.admin.repair import repair
 from inturn.admin.resize import ResizeRefused, resize
+from inturn.client.errors import NoWorker
 from inturn.partition.journal import Journal
 from inturn.wire.envelope import Message
 from inturn.wire.journal import FORMAT, Header, JournalError, read_entry, write_entry
@@ -107,7 +108,7 @@ async def test_junk_in_a_journal_is_ignored(scene):
     assert worker.status().problems == []
 
 
-async def test_a_missing_entry_holds_only_its_partition_until_it_is_repaired(scene, inturn, tmp_path):
+async def test_a_missing_entry_holds_only_its_partition_until_it_is_repaired(broker, scene, inturn, tmp_path):
     await scene.fill()
     first, hit, *later = scene.jobs
     await scene.read(remove=lambda body: b'["record","%b"' % hit.encode() in body and b'"done"' in body)
@@ -117,6 +118,11 @@ async def test_a_missing_entry_holds_only_its_partition_until_it_is_repaired(sce
     _, status, _ = await inturn("status")
     assert "An entry is missing" in status
     assert f"`inturn repair --app {scene.app.name} 0`" in status
+    code, _, error = await inturn("status", hit)
+    assert (code, "An entry is missing" in error) == (5, True)
+    async with Client(scene.app.name, broker.url, timeout=1) as impatient:
+        with pytest.raises(NoWorker, match="An entry is missing"):
+            await impatient.status(hit)
     faults = [each.message for each in (await examine(scene.client)).findings if each.level == "fault"]
     assert len(faults) == 2
     assert "An entry is missing" in faults[0]

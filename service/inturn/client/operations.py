@@ -9,14 +9,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from inturn.broker import BrokerRefused, NotFound
+from inturn.broker import NotFound
+from inturn.broker.errors import MessageRejected
 from inturn.client.base import ClientBase
 from inturn.client.errors import AppNotFound, NoWorker, Refused
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.control import Find, JobFilter
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
-from inturn.wire.presence import EVERYONE, WorkerStatus
+from inturn.wire.presence import EVERYONE, WorkerStatus, all_workers
 from inturn.wire.status import (
     CancelReport,
     JobPage,
@@ -176,13 +177,11 @@ class OperationsMixin(ClientBase):
         )
 
     async def _roll_call(self, seconds: float) -> OpenRequest:
-        call = partial(self.transport.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, _all_workers, seconds)
+        call = partial(self.transport.gather, self.names.workers, EVERYONE, {"op": "roll_call"}, all_workers, seconds)
         for _ in range(20):
             try:
                 return await call()
-            except NotFound:
-                raise
-            except BrokerRefused:
+            except MessageRejected:
                 # The broker rejects messages from when a leaving worker's queue goes until its binding does.
                 await asyncio.sleep(0.1)
         return await call()
@@ -197,7 +196,3 @@ def read_cursor(cursor: str | None) -> str:
         return urlsafe_b64decode(cursor or "").decode()
     except ValueError:
         raise InvalidRequest('"after" takes the "next" value of the previous page.', "after") from None
-
-
-def _all_workers(replies: list[Reply]) -> bool:
-    return {reply["worker"] for reply in replies} >= {peer for reply in replies for peer in reply["peers"]}

@@ -12,14 +12,17 @@ from inturn.broker import BrokerUnavailable, Link, NotFound, Publisher, Session
 from inturn.broker.admin import BrokerAdmin
 from inturn.client.connection import Connection
 from inturn.client.errors import AppNotFound, NoWorker, SubmitTimeout
+from inturn.client.full_queues import FullQueues
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.envelope import Message
 from inturn.wire.errors import InturnError, TooLargeForBroker
+from inturn.wire.presence import EVERYONE, WorkerStatus, all_workers, why_held
 from inturn.wire.times import format_duration
 from inturn_topology import Names
 
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
+_ROLL_CALL_SECONDS = 1.0
 _QUESTIONS = ("status", "find", "memos", "stats", "place", "stuck", "tenants")
 WINDOW = 5_000
 # No broker is set to take less, so smaller messages are sent without asking.
@@ -32,7 +35,8 @@ class Transport:
         self.timeout = timeout
         self._connection = connection
         connection.users += 1
-        self._publisher = Publisher(connection.session, self._require_app)
+        self._full_queues = FullQueues(names, connection.session)
+        self._publisher = Publisher(connection.session, self._require_app, self._full_queues.explain)
         self._open: set[OpenRequest] = set()
         self._in_order = asyncio.Lock()
 
@@ -51,6 +55,7 @@ class Transport:
             await self._publisher.flush(_FLUSH_SECONDS)
         finally:
             self._publisher.close()
+            self._full_queues.close()
             await self._connection.release()
 
     async def send(self, messages: Sequence[Message], ids: Sequence[str]) -> None:
@@ -111,7 +116,7 @@ class Transport:
         """Ask the owner of a key's partition."""
         request = await self.gather(self.names.control, key, fields, bool, self.timeout)
         if not request.replies:
-            raise self._no_worker(f'the partition of key "{key}"')
+            raise await self._held(key) or self._no_worker(f'the partition of key "{key}"')
         return request.replies[0]
 
     async def ask_partitions(self, fields: dict[str, Any], *, partial_after: float | None = None) -> list[Reply]:
@@ -124,6 +129,14 @@ class Transport:
     @property
     def _timeout_text(self) -> str:
         return format_duration(round(self.timeout * 1000))
+
+    async def _held(self, key: str) -> NoWorker | None:
+        with suppress(InturnError):
+            seconds, call = min(self.timeout, _ROLL_CALL_SECONDS), {"op": "roll_call"}
+            request = await self.gather(self.names.workers, EVERYONE, call, all_workers, seconds)
+            if why := why_held(map(WorkerStatus.model_validate, request.replies), key):
+                return NoWorker(f"{why} The request is in the broker, and takes effect when the partition goes on.")
+        return None
 
     def _no_worker(self, subject: str) -> NoWorker:
         return NoWorker(

@@ -1,8 +1,11 @@
 """What workers tell each other, and anyone who asks for their status, on `<app>.workers`."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
+
+from inturn_topology import partition_of
 
 # The routing key that every worker binds. Each also binds its own id.
 EVERYONE = "all"
@@ -65,8 +68,21 @@ class WorkerStatus(BaseModel):
     history: ArchiveStatus | None = None
     """None if it has no archive."""
     held: list[int] = []
-    """Those of its partitions whose journal cannot be used. `problems` says why."""
+    """Those of its partitions whose journal cannot be used. The first `problems` say why, in the same order."""
     setting_arguments: dict[str, list[str]] | None = None
     """By job, its arguments that are named like one of `SHARED_NAMES`."""
     subscriptions: dict[str, list[tuple[str, str]]] = {}
     """Each one's bindings, as an exchange and a key."""
+
+
+def all_workers(replies: list[dict[str, Any]]) -> bool:
+    """Whether these answers to a roll call are all that will come."""
+    return {reply["worker"] for reply in replies} >= {peer for reply in replies for peer in reply["peers"]}
+
+
+def why_held(workers: Iterable[WorkerStatus], key: str) -> str | None:
+    """None unless the key's partition is held."""
+    for worker in workers:
+        if worker.held and (number := partition_of(key, worker.partitions)) in worker.held:
+            return worker.problems[worker.held.index(number)]
+    return None

@@ -1,11 +1,12 @@
 """`inturn status` and `inturn jobs`."""
 
-from inturn.cli.common.exits import Exit
+from inturn.cli.common.exits import CommandError, Exit
 from inturn.cli.common.output import counted, note, print_json, print_table, say
 from inturn.cli.common.target import DEFAULT_TARGET, Target, require_workers
 from inturn.cli.jobs.app_view import read_app_status, show_app_status
 from inturn.cli.jobs.job_views import args_of, detail_of, moment_of, shortened, show_job, show_key
 from inturn.cli.jobs.known_jobs import KnownJobs
+from inturn.wire.presence import why_held
 from inturn.wire.status import JobState
 from inturn.wire.submission import INTERNAL
 
@@ -28,11 +29,13 @@ async def status(
         id: One of the key's jobs.
         long: List up to 100 jobs or stuck keys of each kind, not 20.
     """
-    async with target.connect(needs_worker=key is not None) as client:
+    async with target.connect(needs_worker=False) as client:
         if key is None:
             overview = await read_app_status(client)
             print_json(overview) if target.json else show_app_status(overview, everything=long)
             return Exit.OK if overview.workers else Exit.NO_WORKER
+        if why := why_held(await require_workers(client), key):
+            raise CommandError(f'Key "{key}" cannot be looked at now. {why}', Exit.NO_WORKER)
         if id is None:
             lane = await client.status(key, history=True)
             print_json(lane) if target.json else show_key(lane, everything=long)
