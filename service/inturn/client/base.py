@@ -11,6 +11,7 @@ from inturn.app.submissions import write_each, write_submission
 from inturn.client.connection import Connection
 from inturn.client.errors import SubmitTimeout
 from inturn.client.handle import JobHandle
+from inturn.client.outcomes import ReadAhead
 from inturn.client.override import client_clock, current_override
 from inturn.client.transport import Transport
 from inturn.wire import tracing
@@ -130,9 +131,11 @@ class ClientBase:
             properties = self.properties(now)
             messages, ids = write_each(jobs, lambda fields: write_submission(self.names, fields, now, properties))
             await self.transport.send(messages, ids)
+        keys, replacing = [message.key for message in messages], list(map(replaces, jobs))
+        batch, readers = ReadAhead(keys, ids, replacing), (result_reader(fields["job"], self.app) for fields in jobs)
         return [
-            JobHandle(self, message.key, job_id, result_reader(fields["job"], self.app), replaces=replaces(fields))
-            for fields, message, job_id in zip(jobs, messages, ids, strict=True)
+            JobHandle(self, keys[at], ids[at], reader, replaces=replacing[at], batch=batch, position=at)
+            for at, reader in enumerate(readers)
         ]
 
     def job(self, key: str | int, id: str | int) -> JobHandle:

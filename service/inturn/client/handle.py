@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, cast
 
 from inturn.app.job_calls import R_co
-from inturn.client.outcomes import result_request
+from inturn.client.outcomes import ReadAhead, result_request
+from inturn.client.requests import Reply
 from inturn.client.transport import Transport
 from inturn.wire.control import Cancel, CancelGuard, Signal
 from inturn.wire.ended import ResultTimeout, result_of
@@ -25,7 +26,7 @@ class _Client(Protocol):
 class JobHandle(Generic[R_co]):
     """A job, known by its key and id. Any process can make one with `client.job(key, id)`."""
 
-    __slots__ = ("_client", "_read_result", "_replaces", "id", "key")
+    __slots__ = ("_batch", "_client", "_position", "_read_result", "_replaces", "id", "key")
 
     def __init__(
         self,
@@ -35,7 +36,10 @@ class JobHandle(Generic[R_co]):
         read_result: Callable[[Any], R_co] | None = None,
         *,
         replaces: bool = False,
+        batch: ReadAhead | None = None,
+        position: int = 0,
     ) -> None:
+        self._batch, self._position = batch, position
         self._replaces = replaces
         self._read_result = read_result
         self._client = client
@@ -48,11 +52,18 @@ class JobHandle(Generic[R_co]):
     async def outcome(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the job ends, however it does."""
         transport, seconds = self._client.transport, None if timeout is None else to_seconds(timeout)
+        reply = self._batch.take(transport, self._position) if self._batch else None
+        reply = reply or await self._ask_for_outcome(transport, seconds)
+        if self._batch:
+            self._batch.taken(self._position)
+        return Outcome.model_validate(reply)
+
+    async def _ask_for_outcome(self, transport: Transport, seconds: float | None) -> Reply:
         ask, withdraw = result_request(self.id, replaces=self._replaces)
         request = await transport.gather(transport.names.control, self.key, ask, bool, seconds, withdraw)
         if not request.replies:
             raise ResultTimeout(f'Job "{self.id}" of key "{self.key}" did not end within {seconds:g} s. It goes on.')
-        return Outcome.model_validate(request.replies[0])
+        return request.replies[0]
 
     async def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for what the job returns. Raises JobFailed or JobCancelled if it ends otherwise."""

@@ -1,4 +1,4 @@
-"""Submitting jobs and waiting for their outcomes, with one message for both."""
+"""Getting outcomes with fewer trips to the broker than a request for each would take."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,10 +7,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from inturn.client.requests import OpenRequest
+from inturn.client.requests import OpenRequest, Reply
 from inturn.client.transport import Transport
 from inturn.wire.envelope import Message
 from inturn.wire.status import Outcome
+
+_MOST_AHEAD = 100
 
 
 def result_request(job_id: str, *, replaces: bool) -> tuple[dict[str, Any], bytes]:
@@ -19,7 +21,47 @@ def result_request(job_id: str, *, replaces: bool) -> tuple[dict[str, Any], byte
     return fields, to_json({"op": "withdraw", "id": job_id})
 
 
+def _request_result(transport: Transport, key: str, job_id: str, *, replaces: bool, held: bool) -> OpenRequest:
+    fields, withdrawal = result_request(job_id, replaces=replaces)
+    return transport.open(transport.names.control, key, partial(to_json, fields), bool, withdrawal, held=held)
+
+
+class ReadAhead:
+    """While a caller takes a batch's outcomes one after another, it asks for those that follow, more and more."""
+
+    def __init__(self, keys: Sequence[str], ids: Sequence[str], replacing: Sequence[bool]) -> None:
+        self._keys, self._ids, self._replacing = keys, ids, replacing
+        self._transport: Transport | None = None
+        self._asked: dict[int, OpenRequest] = {}
+        self._expected = self._in_a_row = self._asked_up_to = 0
+
+    def take(self, transport: Transport, position: int) -> Reply | None:
+        """Only a success, since any other job may have been retried since its reply came."""
+        if transport is not self._transport:
+            self._transport, self._asked, self._asked_up_to = transport, {}, 0
+        self._in_a_row = self._in_a_row + 1 if 0 < position == self._expected else 0
+        ahead = min(2 * self._in_a_row, _MOST_AHEAD)
+        if self._asked_up_to - position <= ahead // 2 + 1:
+            self._ask(transport, range(max(self._asked_up_to, position + 1), min(position + 1 + ahead, len(self._ids))))
+        if (request := self._asked.pop(position, None)) is None:
+            return None
+        request.close()
+        return next((reply for reply in request.replies if reply["state"] == "succeeded"), None)
+
+    def taken(self, position: int) -> None:
+        self._expected = position + 1
+
+    def _ask(self, transport: Transport, positions: range) -> None:
+        for position in positions:
+            self._asked_up_to, key, job_id = position + 1, self._keys[position], self._ids[position]
+            # The latest replacement is meant, as of when the caller asks.
+            if not self._replacing[position]:
+                self._asked[position] = _request_result(transport, key, job_id, replaces=False, held=False)
+
+
 class AwaitedJobs:
+    """Jobs whose submits also ask for their outcomes."""
+
     def __init__(
         self, transport: Transport, messages: Sequence[Message], ids: Sequence[str], replacing: Sequence[bool]
     ) -> None:
@@ -28,9 +70,7 @@ class AwaitedJobs:
         self._messages: list[Message] = []
         self._requests: list[OpenRequest] = []
         for message, job_id, replaces in zip(messages, ids, replacing, strict=True):
-            fields, withdrawal = result_request(job_id, replaces=replaces)
-            body = partial(to_json, fields)
-            request = transport.open(transport.names.control, message.key, body, bool, withdrawal, held=True)
+            request = _request_result(transport, message.key, job_id, replaces=replaces, held=True)
             # A replacement that is refused gets no reply, so it is asked about afterwards.
             self._messages.append(message if replaces else request.carried_by(message))
             self._requests.append(request)
