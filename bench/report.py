@@ -95,6 +95,8 @@ def section(case: Case, result: Result) -> str:
         verdicts = [verdict(case, target, product, entries) for target in case.targets]
         parts.append(table(["Target", "Measured", "Verdict"], verdicts))
     runs = "One run" if result["runs"] == 1 else f"Median and range of {result['runs']} runs"
+    if result["runs"] > 1 and (once := [e["label"] for e in entries if len(e["runs"]) + len(e["failures"]) == 1]):
+        runs += f" (one for {', '.join(once)})"
     method = f'`make bench ARGS="--cases {case.name}"`. {case.method} '.replace("  ", " ")
     method += f"{runs}. {result['date']}, {result['machine']}."
     if result["scale"] != 1:

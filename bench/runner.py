@@ -32,6 +32,8 @@ def run_case(
     for run in range(1, runs + 1):
         for contender in contenders:
             entry, began = entries[contender.name], time.monotonic()
+            if contender.runs_once and entry["runs"]:
+                continue
             try:
                 python, limit = python_for(contender), cap or contender.cap
                 with servers.empty(contender.server) as server, tempfile.TemporaryDirectory() as folder:

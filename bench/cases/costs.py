@@ -115,6 +115,7 @@ CASES = (
         ),
         tuple(Limit(name, 20) for name in TENFOLD),
         method=f"The base is a drain of {BASE.size:,} one-step jobs over {BASE.keys:,} keys.",
+        timed=False,
     ),
     Case(
         "idle",

@@ -10,7 +10,7 @@ from bench.processes import Child, RunFailed, cpu_seconds
 from bench.trial import Figures
 from inturn.loadtest.checker import check_steps
 
-IDLE_SECONDS = 5
+IDLE_SECONDS = 8
 AT_ONCE = 1_000
 SAMPLE = 2_000
 
@@ -35,8 +35,8 @@ async def idle_cpu(worker: Child) -> float:
 async def has_calmed(worker: Child) -> bool:
     """Each schedule notes its firing's outcome afterwards, in a job that no count shows."""
     before = cpu_seconds(worker.pid)
-    await asyncio.sleep(1)
-    return cpu_seconds(worker.pid) - before < 0.05
+    await asyncio.sleep(2)
+    return cpu_seconds(worker.pid) - before < 0.035
 
 
 @in_lab

@@ -32,6 +32,7 @@ class Contender:
     cap: float = 4  # seconds; a run that lasts longer is rated on what it has finished
     # How far the submits may be ahead of the worker. Jobs that a capped run never reaches would only take CPU from it.
     lead: int | None = 2_000
+    runs_once: bool = False  # for one so far behind that a second run would change no verdict
 
     def takes_part_in(self, case: str) -> bool:
         return self.group == PRODUCT or case in self.worker
@@ -99,6 +100,7 @@ CONTENDERS = (
         server="postgresql",
         cap=5,
         lead=1_000,
+        runs_once=True,
     ),
     Contender(
         "celery",
@@ -145,6 +147,7 @@ CONTENDERS = (
         settings="A lock per key, uvloop, 100 jobs at once, analysed tables. Submits in batches of 1,000.",
         worker=always("{python} -m {module}"),
         server="postgresql",
+        runs_once=True,
     ),
     Contender(
         "temporal",
@@ -157,6 +160,7 @@ CONTENDERS = (
         worker=always("{python} -m {module}"),
         server="temporal",
         cap=3,
+        runs_once=True,
     ),
     Contender(
         "aio_pika",
