@@ -128,6 +128,27 @@ def test_a_child_names_its_parent_after_it_has_ended(test):
     )
 
 
+def test_a_step_that_is_retried_with_no_back_off_is_stuck_too():
+    app = App("fleet")
+
+    @app.step(timeout="10s", retry=Retry(attempts=20, backoff=0))
+    async def hang() -> None:
+        await asyncio.sleep(3600)
+
+    @app.job
+    async def hanging() -> None:
+        await hang()
+
+    with TestApp(app) as test:
+        test.submit("hanging", key="sw")
+        test.advance("5s")
+        for attempt in (2, 3, 4):
+            test.advance("10s")
+            assert [(each.step, each.attempt) for each in test.wait(test.client.stuck_keys()).keys] == [
+                ("hang", attempt)
+            ]
+
+
 def test_a_step_that_keeps_timing_out_is_stuck_at_every_look(test):
     test.submit("hanging", key="sw", id="1")
     assert test.wait(test.client.stuck_keys()).total == 0

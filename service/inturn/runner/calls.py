@@ -244,7 +244,9 @@ class StepCall(Call):
             self._take_back_announcement(record)
             self.phase = "blocked"
             sequencer.review()
-        elif not self._has_saved and (step.at_most_once or sequencer.has_unsaved_decisions):
+        elif not self._has_saved and (
+            step.at_most_once or sequencer.has_unsaved_decisions or self._is_unsaved_retry(record)
+        ):
             if step.at_most_once:
                 self._has_announced, record.kind = True, "begun"
                 sequencer.history.unsaved[record] = None
@@ -260,6 +262,10 @@ class StepCall(Call):
             self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
             return self.attempt.run((self.cleanup_id or record.id, number), self._code, step.in_thread, observed)
         return None
+
+    def _is_unsaved_retry(self, record: Record) -> bool:
+        """With no back-off to wait out, nothing else would save a failed attempt, and no status would show it."""
+        return record.kind == "retrying" and record in self.sequencer.history.unsaved
 
     def on_due(self) -> None:
         self.wake()
@@ -333,6 +339,7 @@ class StepCall(Call):
             log.warning("step_retrying", **fields, next_try=format_instant(again.next_try))
             execution.shared.stats.retries[execution.job.name, step.name] += 1
             record.kind, record.data, record.swallowed_cancel = "retrying", again, False
+            self._has_saved = False
             self.sequencer.history.unsaved[record] = None
         else:
             log.warning("step_failed", **fields)
