@@ -33,8 +33,11 @@ def token():
 
 
 @pytest.fixture
-async def serve_api(broker, app_name, token):
-    """`await serve_api(app)` gives the address of its API, which is mounted under a prefix."""
+async def serve_api(broker, workers, token):
+    """`await serve_api(app)` gives the address of its API, which is mounted under a prefix.
+
+    It stops before the workers do, or it would wait for questions that nobody answers.
+    """
     async with AsyncExitStack() as stack:
 
         async def start(app, url=None):
@@ -56,7 +59,13 @@ def chromium(tmp_path_factory):
     if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("The dashboard's tests need chromium on PATH.")
     profile = tmp_path_factory.mktemp("chromium")
-    options = ["--headless", "--no-sandbox", "--remote-debugging-port=0", f"--user-data-dir={profile}"]
+    options = [
+        "--headless",
+        "--hide-scrollbars",
+        "--no-sandbox",
+        "--remote-debugging-port=0",
+        f"--user-data-dir={profile}",
+    ]
     with subprocess.Popen([program, *options, *QUIET, "about:blank"], stderr=subprocess.PIPE, text=True) as process:
         try:
             address = next(line.split()[-1] for line in process.stderr if line.startswith("DevTools listening"))

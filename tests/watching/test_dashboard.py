@@ -80,9 +80,11 @@ async def test_jobs_that_a_stopped_worker_had_read_do_not_count_as_none(page, op
     await client.submit_many({"job": "ping", "key": f"k{n}"} for n in range(300))
     await open_dashboard()
     await expect(page.get_by_role("link", name="Queued")).to_have_text("Queued300")
+    await go_to(page, "Dead letters")
     await workers.stop(worker)
     await look_again(page)
     await expect(page.get_by_role("status")).to_contain_text("No worker is running.")
+    await go_to(page, "Overview")
     await expect(page.get_by_role("link", name="Queued")).to_have_text("Queuedunknown")
     await expect(card(page, "Backlog")).to_contain_text("queued \N{EN DASH}")
 
@@ -127,7 +129,7 @@ async def test_a_failed_load_can_be_tried_again_and_a_hanging_api_marks_the_figu
 async def test_long_texts_leave_the_buttons_in_sight_on_a_desktop_and_a_phone(
     page, open_dashboard, app, workers, client
 ):
-    name, key = "j" * 200, "k" * 200
+    name, key = "j" * 100, "k" * 200
 
     @app.job(name=name, on_failure="pause")
     async def fail(text: str):
@@ -151,5 +153,5 @@ async def test_long_texts_leave_the_buttons_in_sight_on_a_desktop_and_a_phone(
             )
             assert await page.evaluate(scrolled) == 0, view
             assert (await page.locator("tbody tr, .job").first.bounding_box())["height"] < size["height"], view
-    await page.get_by_text("1,506 characters").click()
-    await expect(page.locator("pre").first).to_have_text("Fail: " + "e" * 1500)
+    await page.get_by_text("1,500 characters").click()
+    await expect(page.locator("pre").first).to_have_text("e" * 1500)

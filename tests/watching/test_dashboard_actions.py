@@ -106,7 +106,7 @@ async def test_a_resume_or_retry_is_refused_once_the_job_has_failed_anew(page, o
     await open_dashboard()
     stuck = card(page, "Stuck keys")
     await button(stuck, "Skip and resume").click()
-    await asks(page, "1 queued job may then begin.Fail: no space")
+    await asks(page, "1 queued job may then begin.no space")
     await fail_anew()
     await answer(page, 'job "up" (upgrade) of key "sw-1"', "Skip and resume")
     await expect(notice(page)).to_contain_text('stays paused, because job "up" failed since you looked')

@@ -140,9 +140,11 @@ async def test_a_schedule_is_made_changed_paused_and_deleted_and_a_failing_one_l
     for label, text in {"Name": MARKUP_KEY, "Cron": "* * * * * *", "Job or campaign": "backup"}.items():
         await form.get_by_label(label, exact=True).fill(text)
     await button(form, "Save").click()
+    await answer(page, MARKUP_KEY, "Save schedule")
     await expect(page.get_by_text('The argument "depth" is missing')).to_be_visible()
     await form.get_by_label("Arguments").fill('{"depth": 2, "to": "https://example.com/?key=hunter2"}')
     await button(form, "Save").click()
+    await answer(page, 'It starts "backup" at "* * * * * *"', "Save schedule")
     await expect(page.locator("tbody .badge")).to_have_text("failing")
     await expect(page.locator("tbody .error")).to_contain_text(MARKUP_ERROR)
 
@@ -155,6 +157,7 @@ async def test_a_schedule_is_made_changed_paused_and_deleted_and_a_failing_one_l
     await expect(notice(page)).to_contain_text("Type it again")
     await page.get_by_label("Arguments").fill('{"depth": 2}')
     await button(page, "Save").click()
+    await answer(page, "@yearly", "Save schedule")
     await expect(page.locator("tbody tr")).to_contain_text("@yearly")
     (changed,) = await client.schedules()
     assert (changed.name, changed.state, changed.args) == (MARKUP_KEY, "paused", {"depth": 2})

@@ -96,7 +96,7 @@ async def test_what_is_cut_says_so_and_a_paused_key_keeps_its_failed_job(
     )
     await go_to_key(page, "sw-2")
     await button(card(page, "Paused by"), "Retry").click()
-    await answer(page, "It starts over.Fail: no space", "Retry")
+    await answer(page, "It starts over.no space", "Retry")
     await trail.reaches(2)
 
 
@@ -168,9 +168,9 @@ async def test_the_history_says_what_was_done_to_a_key_with_what_and_by_whom(
     await button(page, "Pause key").click()
     await answer(page, "sw-17", "Pause key")
     await eventually(is_archived)
-    await workers.stop(worker)
 
     await go_to(page, "History")
+    await workers.stop(worker)
     await expect(page.locator("tbody tr")).to_have_count(2)
     await page.get_by_label("Since").fill("last week")
     await page.keyboard.press("Enter")

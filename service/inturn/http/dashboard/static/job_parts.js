@@ -20,7 +20,7 @@ import {
 } from "./parts.js";
 import { may } from "./rights.js";
 
-const STEP_WORDS = { sleep: "began", expect: "opened" };
+const STEP_WORDS = { sleep: "began", expect: "opened", children: "sent" };
 const CHILDREN_LISTED = 10;
 
 // Of a job, or of the key that it holds.
@@ -139,6 +139,8 @@ function steps(job) {
       " ",
       muted(STEP_WORDS[step.state] ?? step.state, offset(step.at)),
       errorText(step.error),
+      step.result !== null && step.result !== undefined && jsonText(step.result),
+      step.omitted_result_chars && h("div", {}, muted(`a result of ${count(step.omitted_result_chars)} characters`)),
     );
   const { length } = job.steps;
   if (!length) return null;

@@ -3,8 +3,8 @@
 import { clearNotice, closeQuestion } from "./action.js";
 import { get } from "./api.js";
 import { banners, failure } from "./banners.js";
-import { h, show } from "./dom.js";
-import { empty, when } from "./parts.js";
+import { show } from "./dom.js";
+import { date, empty } from "./parts.js";
 import { Poller } from "./poller.js";
 import { setRights } from "./rights.js";
 import { currentRoute, href } from "./routes.js";
@@ -99,7 +99,7 @@ function draw() {
     element("view"),
     error && !app.error && failure(poller),
     content ?? (!error && empty(excuse)),
-    value && view.everyMs === null && h("p", { class: "muted" }, "Read ", when(at), ". It does not refresh by itself."),
+    value && view.everyMs === null && empty("As of ", date(at), ". It does not refresh by itself."),
   );
 }
 

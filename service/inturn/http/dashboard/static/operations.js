@@ -29,7 +29,7 @@ export function pauseApp(overview) {
 }
 
 export function resumeApp(overview) {
-  const question = `Resume all of "${overview.app}", with ${waitingIn(overview)}? Keys with a pause of their own stay paused.`;
+  const question = `Resume all of "${overview.app}", with ${waitingIn(overview)}? Paused keys stay paused.`;
   return confirmedAction("Resume app", "", question, async () => {
     await call("POST", "v1/resume");
     return "Resumed the app.";
@@ -51,7 +51,10 @@ export function resumeKey({ key, pause }, queued, cause) {
   const next = `${plural(queued, "queued job")} may then begin.`;
   const ending = cause?.state === "failed" ? "failed" : "was cancelled by force, with no cleanup,";
   const question = cause
-    ? [`Skip ${nameOf(cause)}, and resume the key? That job ${ending} and is not run again. ${next}`, quote(cause.error)]
+    ? [
+        `Skip ${nameOf(cause)}, and resume the key? That job ${ending} and is not run again. ${next}`,
+        quote(cause.error),
+      ]
     : `Resume key "${key}"? ${next}`;
   return confirmedAction(cause ? "Skip and resume" : "Resume key", key, question, async () => {
     const status = await call("POST", path`v1/keys/${key}/resume`, { pause });
@@ -91,7 +94,7 @@ function forceCancel(job) {
 }
 
 function replayJob(job) {
-  const question = `Replay ${nameOf(job)} now? It goes on if the code matches what it did before, and stays diverged if not.`;
+  const question = `Replay ${nameOf(job)} now? It goes on if the code matches what it did before.`;
   return confirmedAction("Replay now", subjectOf(job), question, async () => {
     await call("POST", `${addressOf(job)}/retry`, { mismatch: job.mismatch });
     return `The ${nameOf(job)} is being replayed.`;

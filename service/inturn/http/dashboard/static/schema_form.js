@@ -38,7 +38,7 @@ function field(schema, schemas, path, isRequired) {
   const { type, format, description, nullable } = schema;
   const label = `${path.at(-1)}${isRequired && !nullable ? " *" : ""}`;
   const unset = isRequired && nullable ? null : undefined;
-  const hint = description && h("small", {}, description);
+  const hint = description && h("small", {}, description.replaceAll("`", ""));
   if (schema.properties && path.length < DEEPEST) {
     const { nodes, read } = objectFields(schema, schemas, path);
     const readUnlessEmpty = (...given) => {

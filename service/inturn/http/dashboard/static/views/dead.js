@@ -77,7 +77,7 @@ function list(letters) {
     Key: ({ key }) => key && keyLink(key),
     Job: ({ key, job, id, run }) => [
       clipped(job),
-      key && id && h("div", {}, jobLink({ key, id })),
+      id && h("div", {}, key && !run ? jobLink({ key, id }) : h("span", { class: "name muted" }, id)),
       run && h("div", {}, link(`Run ${run}`, "dead", { job, run })),
     ],
     When: ({ at }) => when(at),

@@ -47,7 +47,10 @@ function list(jobs) {
   return table(jobs, (job) => job.ref, {
     Ended: (job) => date(job.ended),
     Key: (job) => keyLink(job.key),
-    Job: ({ job, id, ref }) => [clipped(job), h("div", { class: "name" }, link(id, "archived", { ref }))],
+    Job: ({ job, id, ref }) => [
+      clipped(job),
+      h("div", {}, h("span", { class: "name" }, link(id, "archived", { ref }))),
+    ],
     State: (job) => badge(job.state),
     Details: (job) => [labels(job), situation(job)],
   });

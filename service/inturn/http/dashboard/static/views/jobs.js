@@ -24,7 +24,7 @@ export function render(page, { state, job }, overview) {
   return [
     heading("Jobs", may("submit") && link("Submit a job", "submit")),
     filterForm({
-      state: ["State", [["", "any unfinished"], ...UNFINISHED, ...FINAL_STATES]],
+      state: ["State", [["", "unfinished"], ...UNFINISHED, ...FINAL_STATES]],
       job: ["Job", [["", "any"], ...names]],
       tenant: "Tenant",
     }),

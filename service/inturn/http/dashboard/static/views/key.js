@@ -5,20 +5,7 @@ import { h } from "../dom.js";
 import { count } from "../format.js";
 import { stateOf, timeline, why } from "../job_parts.js";
 import { pauseKey, resumeKey } from "../operations.js";
-import {
-  badge,
-  card,
-  empty,
-  facts,
-  heading,
-  jsonText,
-  keyLink,
-  link,
-  muted,
-  table,
-  visible,
-  when,
-} from "../parts.js";
+import { badge, card, empty, facts, heading, jsonText, keyLink, link, muted, table, visible, when } from "../parts.js";
 import { may } from "../rights.js";
 
 const FINISHED_SHOWN = 5;

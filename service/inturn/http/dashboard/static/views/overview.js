@@ -65,7 +65,12 @@ export function render(data, _, overview) {
         "div",
         { class: "pair" },
         excerpt("Stuck keys", stuck, stuckKeys, totalOf(overview, "stuck_count"), NONE_STUCK, "stuck"),
-        jobList("Retrying", retrying, retryingCount, retryingCount ? "None is listed yet." : "No job is being retried."),
+        jobList(
+          "Retrying",
+          retrying,
+          retryingCount,
+          retryingCount ? "None is listed yet." : "No job is being retried.",
+        ),
       ),
     !overview.broker_problem &&
       h("div", { class: "pair" }, card("Workers", workers(overview)), card("Partitions", partitions(overview))),

@@ -39,7 +39,10 @@ export function render({ schedules, hasMore, edited }, { prefix, after, add }) {
 
 function list(schedules, editLink) {
   return table(schedules, ({ name, in_code }) => [name, in_code], {
-    Name: ({ name, in_code }) => [h("b", { class: "name" }, name), in_code && h("div", { class: "muted" }, "in code")],
+    Name: ({ name, in_code }) => [
+      h("span", { class: "name" }, h("b", {}, name)),
+      in_code && h("div", { class: "muted" }, "in code"),
+    ],
     State: ({ state, problem }) => [badge(state), errorText(problem)],
     Starts: ({ kind, job, key, campaign, instance }) =>
       kind === "job"
@@ -87,7 +90,9 @@ function form(schedule, closed) {
     };
     if (fields.args.includes(MASK)) throw new Error(`A secret in the arguments is masked as ${MASK}. Type it again.`);
     const isTaken = !name && (await getIfThere(address));
-    if (isTaken && !(await confirmed(`"${saved}" exists. Replace it?`, "Replace schedule"))) return;
+    const effect = `It starts "${order[fields.kind]}" at "${order.cron}" (${order.timezone}).`;
+    const question = isTaken ? `Schedule "${saved}" exists. Replace it?` : `Save schedule "${saved}"?`;
+    if (!(await confirmed(`${question} ${effect}`, isTaken ? "Replace schedule" : "Save schedule"))) return;
     await call("PUT", address, {}, order);
     location.hash = closed;
     return `Saved schedule "${saved}".`;

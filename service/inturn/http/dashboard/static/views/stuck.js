@@ -5,9 +5,11 @@ import { h } from "../dom.js";
 import { count, plural } from "../format.js";
 import { why } from "../job_parts.js";
 import { FINAL_STATES, resumeKey, retryJob } from "../operations.js";
-import { actions, errorText, heading, keyLink, muted, pageCard, table } from "../parts.js";
+import { actions, heading, keyLink, muted, pageCard, table } from "../parts.js";
 
 const PAGE_SIZE = 50;
+// The API sends only the start of an error. The key's page has the whole.
+const ERROR_CHARS = 160;
 export const NONE_STUCK = "No key is paused or held up.";
 
 export const everyMs = 5000;
@@ -23,10 +25,13 @@ export function render({ keys, total, next }) {
 // A row also tells of the job that holds the key, or whose end has paused it.
 export function stuckKeys(rows) {
   const causeOf = (row) => (FINAL_STATES.includes(row.state) ? row : null);
-  return table(rows, (row) => row.key, {
+  const start = ({ error, diverged }) =>
+    !diverged && (error?.length > ERROR_CHARS ? `${error.slice(0, ERROR_CHARS)}…` : error);
+  const shortened = rows.map((row) => ({ ...row, error: start(row) }));
+  return table(shortened, (row) => row.key, {
     Key: (row) => keyLink(row.key),
     "#Behind": (row) => count(row.queued),
-    Why: (row) => [h("div", { class: "why" }, why(row.reason)), errorText(row.error)],
+    Why: (row) => [h("div", { class: "why" }, why(row.reason)), row.error && h("div", { class: "error" }, row.error)],
     Actions: (row) => actions(retryJob(row), row.pause && resumeKey(row, row.queued, causeOf(row))),
   });
 }

@@ -75,7 +75,8 @@ async function submit(job, fields, overview) {
   const { id } = await call("POST", "v1/jobs", {}, { id: inDoubt.id, ...order });
   inDoubt = null;
   location.hash = href("job", { key, id });
-  return `Submitted job "${id}" (${job}) to key "${key}".${order.id ? " An id that the key has had runs nothing new." : ""}`;
+  const caveat = order.id ? " If the key has had that id already, nothing new runs." : "";
+  return `Submitted job "${id}" (${job}) to key "${key}".${caveat}`;
 }
 
 async function warningAbout(key) {
