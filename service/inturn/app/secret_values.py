@@ -17,14 +17,14 @@ from inturn.wire.values.describing import SECRETS
 # A variable may lead to any amount of data, and a job can fail many thousand times a minute.
 _MOST_VALUES, _MOST_MEMBERS, _MOST_DEPTH, _MOST_CAUSES = 2_000, 100, 4, 10
 _LIBRARIES = sys.stdlib_module_names | {"inturn", "anyio", "httpcore", "httpx", "pydantic", "structlog", "urllib3"}
-_PLAIN = (str, bytes, int, float, bool, type(None))
+_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 _of_arguments: ContextVar[frozenset[str]] = ContextVar("inturn_secrets", default=frozenset())
 
 
 def note_arguments(arguments: dict[str, Any]) -> frozenset[str]:
     """For the rest of this task, since its code may keep no more of a secret than the text."""
-    _of_arguments.set(frozenset(_secrets_in(deque((each, 0) for each in arguments.values()), sys.maxsize)))
+    _of_arguments.set(frozenset(_secrets_in(list(arguments.values()), sys.maxsize)))
     return _of_arguments.get()
 
 
@@ -49,7 +49,7 @@ def without_secrets(text: str, error: BaseException | None = None) -> str:
     at_hand = [value for frame in dict.fromkeys(frames) for value in _variables_of(frame)]
     if context := running_job.get():
         at_hand.append(context.resources)
-    found = _secrets_in(deque((each, 0) for each in at_hand), _MOST_VALUES)
+    found = _secrets_in(at_hand, _MOST_VALUES)
     return hide_in_text(text, chain(_of_arguments.get(), found))
 
 
@@ -71,23 +71,27 @@ def _variables_of(frame: FrameType) -> list[Any]:
     return [*frame.f_locals.values(), *(frame.f_globals.get(name) for name in frame.f_code.co_names)]
 
 
-def _secrets_in(waiting: deque[tuple[Any, int]], most: int) -> Iterator[str]:
+def _secrets_in(level: list[Any], most: int) -> Iterator[str]:
     """Nearest first. It goes by types alone, so that no lazy object of the app's is woken."""
-    is_bounded, seen = most < sys.maxsize, set[int]()
-    while waiting and (most := most - 1):
-        value, depth = waiting.popleft()
-        if issubclass(type(value), SECRETS):
-            yield from _texts_of(value.get_secret_value())
-        elif type(value) not in _PLAIN and id(value) not in seen and (depth < _MOST_DEPTH or not is_bounded):
-            seen.add(id(value))
-            members = _members_of(value, _MOST_MEMBERS if is_bounded else None)
-            waiting += ((member, depth + 1) for member in members if type(member) not in _PLAIN)
+    is_bounded, seen, depth = most < sys.maxsize, set[int](), 0
+    while level := level[:most]:
+        most, members, depth = most - len(level), list[Any](), depth + 1
+        for value in level:
+            if issubclass(type(value), SECRETS):
+                yield from _texts_of(value.get_secret_value())
+            elif id(value) not in seen and not (is_bounded and (depth > _MOST_DEPTH or len(members) >= most)):
+                seen.add(id(value))
+                found = _members_of(value, _MOST_MEMBERS if is_bounded else None)
+                members += [member for member in found if type(member) not in _PLAIN]
+        level = members
 
 
 def _members_of(value: Any, most: int | None) -> list[Any]:
     kind = type(value)
     if kind is dict:
         return list(islice(value.values(), most))
+    if kind in _PLAIN:
+        return []
     if kind in (list, set, frozenset, deque) or issubclass(kind, tuple):
         return list(islice(value, most))
     if kind is not SimpleNamespace and kind is not ModuleType and str(kind.__module__).partition(".")[0] in _LIBRARIES:
