@@ -47,6 +47,8 @@ class Batch:
     logs: list[LogLine] = field(default_factory=list)
     ended: list[tuple[str, str]] = field(default_factory=list)
     """The name and state of each job that ended."""
+    forgets_ids: bool = False
+    """Jobs that ended earlier would run again if their messages came again."""
     unheard: dict[str, list[tuple[str, Job, Finish, str]]] = field(default_factory=dict)
     """By topic, the arguments of `outcome_message` for each outcome that seems to have no listener."""
 

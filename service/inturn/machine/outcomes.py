@@ -59,7 +59,8 @@ class Outcomes:
         # A job and its replacement share an id, which goes on naming the one that is left.
         is_last = not (state.lanes.holds(key, job.id) or ident in state.delays.stubs)
         if is_last:
-            state.recent.remember(ident, outcome_state, job.generation, detail)
+            if state.recent.remember(ident, outcome_state, job.generation, detail):
+                effects.batch.forgets_ids = True
             if ident in state.early_signals.by_ident:
                 state.early_signals.drop(ident)
         effects.batch.ended.append((name, outcome_state))

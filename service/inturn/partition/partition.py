@@ -288,6 +288,8 @@ class Partition:
             self._outbox.unheard.add(topic, starmap(outcome_message, endings))
         self._intake.jobs.committed_up_to(commit.jobs_tag)
         self._intake.control.committed_up_to(commit.control_tag)
+        if batch.forgets_ids:
+            self._intake.jobs.ack_committed()
         self._overflow.ack(commit.lot_tags)
         for each in commit.waiting:
             each.on_durable()

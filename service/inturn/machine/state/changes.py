@@ -13,7 +13,7 @@ from inturn.wire.journal import Change
 
 P = ParamSpec("P")
 S = TypeVar("S", bound="Part")
-F = TypeVar("F", bound=Callable[..., None])
+F = TypeVar("F", bound=Callable[..., object])
 Reader = Callable[[Any], Any]
 
 

@@ -81,17 +81,19 @@ class Recent(Part):
         return read_detail(text) if text else None
 
     @journals_itself("end")
-    def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> None:
+    def remember(self, ident: str, state: FinalState, generation: int, detail: str) -> bool:
+        """True if older ids had to make room."""
         self._log.append(("end", ident, state, generation, detail))
         if (state, generation, self.minute) != self._shared:
             self._shared = PastOutcome(state, generation, self.minute)
         self.outcomes[ident] = self._shared
         self.details[ident] = detail
         self._detail_bytes += _size_of(detail)
-        if len(self.outcomes) >= REMEMBERED_IDS + _CHUNK:
+        if is_full := len(self.outcomes) >= REMEMBERED_IDS + _CHUNK:
             self._drop_oldest()
         if self._detail_bytes > KEPT_RESULT_BYTES:
             self._shed_details()
+        return is_full
 
     @journaled("forget")
     def forget(self, ident: str) -> None:
