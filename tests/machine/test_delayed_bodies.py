@@ -3,12 +3,16 @@
 import json
 from random import Random
 
+from inturn.admin.resize.repartition import Repartitioning
 from inturn.machine import Machine, Memory, State
 from inturn.machine.events import Bad, read_event
 from inturn.partition.outbox import address
-from inturn.wire.envelope import Delivery
+from inturn.partition.routing import forwarded
+from inturn.wire.envelope import Delivery, Message, Outgoing, Properties
+from inturn.wire.limits import MAX_BODY
+from inturn.wire.stored import write_outgoing
 from inturn_topology import partition_of
-from tests.machine.driver import NAMES, START, Driver, Lots, Worker
+from tests.machine.driver import NAMES, START, Driver, Lots, Worker, through_json
 from tests.machine.hostile import spoiled
 
 KEYS = [f"key-{number}" for number in range(100)]
@@ -76,6 +80,59 @@ def test_after_a_resize_each_body_of_a_bundle_reaches_its_new_partition():
         machines[number].handle(event_of(forwarded), now)
     for number, state in enumerate(states):
         assert keys_held(state) == sorted(key for key in KEYS if partition_of(key, 3) == number) != []
+
+
+def test_a_job_that_came_due_during_a_resize_stays_ahead_of_one_that_was_submitted_after():
+    driver, (message,) = schedule()
+    driver.confirm()
+    unread = [forwarded(message.key, Delivery(1, False, message.key, message.body, message.properties), "jobs")]
+    unread += [Outgoing.of("jobs", key, b'{"job":"plain","id":"2"}') for key in KEYS]
+    records = [("state", 0, change) for change in driver.state.snapshot()]
+    records += [("taken", 0, write_outgoing(each), None) for each in unread]
+    lanes = {}
+    for number, changes in enumerate(Repartitioning(1, 3).snapshots(records)):
+        machine = Machine(state := through_json(changes), Worker(), number, 3, Memory(2**32, 3), Lots())
+        while machine.resize_backlog_length("jobs"):
+            machine.read_resize_backlog("jobs", START + 60_000)
+        lanes |= {key: list(state.lanes.queued_ids(key)) for key in state.lanes.keys_with_queues()}
+    assert lanes == {key: ["1", "2"] for key in KEYS}
+
+
+def forged(members):
+    return Message("", "key", json.dumps(members).encode(), Properties(headers={"x-inturn-kind": "delayed"}))
+
+
+def member(key, steps=None):
+    return [key, 1, ["1", "plain", "{}", START, None, False, 0, None, steps], None]
+
+
+def sent_on(message):
+    machine = Machine(State(), Worker(), 0, 2, Memory(2**32, 2), Lots())
+    machine.handle(event_of(message), START)
+    return [outgoing for _, outgoing in machine.take().sends]
+
+
+def test_a_forged_bundle_is_not_forwarded_with_headers_that_the_broker_would_close_the_connection_for():
+    # These numbers take four times the room once they are written again.
+    steps = '{"a#1":["done",1,[' + ",".join(["1e15"] * 19_000) + "]]}"
+    (outgoing,) = sent_on(forged([member(next(key for key in KEYS if partition_of(key, 2)), steps)]))
+    assert len(json.dumps(outgoing.properties)) < 1_000
+
+
+def test_a_forged_bundle_makes_one_message_for_each_partition_and_a_huge_one_is_refused():
+    assert [each.to for each in sent_on(forged([member(key) for key in KEYS]))] == ["jobs"]
+    assert [each.to for each in sent_on(forged([member(key) for key in KEYS] * (MAX_BODY // 5_000)))] == ["dead"]
+
+
+def test_a_bundle_of_jobs_with_the_longest_keys_ids_and_traces_comes_back():
+    driver, odd = Driver(), "\1" * 252
+    driver.in_flight.clear()
+    for number in range(200):
+        body = {"job": "plain", "delay": "17s"}
+        driver.receive(f"{odd}{number}", body, message_id=odd, headers={"traceparent": odd})
+    driver.commit()
+    assert sum(len(event_of(message).bodies) for message in driver.in_flight) == 200
+    assert max(len(message.body) for message in driver.in_flight) < 250_000
 
 
 def test_a_bundle_without_the_seal_brings_nothing():

@@ -26,7 +26,7 @@ from inturn.machine.state.digests import digests_of
 from inturn.wire.limits import DELAYED_LABEL_BYTES
 from inturn.wire.schedules import TIMER
 from inturn.wire.submission import Job, new_id
-from inturn_topology import delay_seconds_for, partitions_of
+from inturn_topology import delay_seconds_for
 
 # Keeps the event loop responsive when a great many come due together.
 _PER_TICK = 5_000
@@ -74,14 +74,11 @@ class DelayScheduler:
 
     def bundle_returned(self, bundle: BundleReturned, partition: int, partitions: int, now: int) -> None:
         """After a resize some of its keys belong to other partitions."""
-        stubs = self._delays.stubs
-        unknown = {body.key for body in bundle.bodies if ident_of(body.key, body.job.id) not in stubs}
-        places = partitions_of(unknown, partitions)
+        unknown = [body for body in bundle.bodies if ident_of(body.key, body.job.id) not in self._delays.stubs]
+        if unknown:
+            self.bodies.forward(unknown, partition, partitions)
         for body in bundle.bodies:
-            if places.get(body.key, partition) == partition:
-                self.body_returned(body, now)
-            else:
-                self.bodies.forward(body)
+            self.body_returned(body, now)
 
     def drop(self, key: str, ident: str) -> None:
         self._scheduler.reservations.withdraw(key)

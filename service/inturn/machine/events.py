@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
-from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
 import orjson
@@ -18,7 +17,7 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import checked_id, validated
 from inturn.wire.internal import Internal, Record, Report, read_internal
 from inturn.wire.parts import PART_HEADER, PartLabel, read_label
-from inturn.wire.stored import read_job, write_job
+from inturn.wire.stored import read_job
 from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
@@ -27,7 +26,6 @@ from inturn_topology import KEY_HEADER
 DELAYED_HEADER = "x-inturn-delayed"
 # Beside it: the secret that its stub has too. A publisher can write both headers, but cannot read a delay queue.
 SEAL_HEADER = "x-inturn-seal"
-_MOST_HEADER_BYTES = 100_000
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
 _StoredJob = Annotated[Job, BeforeValidator(read_job)]
@@ -219,7 +217,11 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
                 key, seqno, job._replace(body=delivery.body.decode()), properties.headers.get(SEAL_HEADER)
             )
         case "delayed":
-            return BundleReturned(key, list(starmap(_checked_member, _read_bundle(delivery.body))))
+            check_size(delivery.body)
+            members = _read_bundle(delivery.body)
+            return BundleReturned(
+                key, [_checked_body(checked_key(own), seqno, job, seal) for own, seqno, job, seal in members]
+            )
         case "signal":
             value = delivery.body.decode()
             return Signalled(key, str(properties.headers["id"]), str(properties.headers["name"]), value)
@@ -228,13 +230,6 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
             check_size(delivery.body)
             return CallbackArrived(key, delivery.body, properties.content_type, reply_address(properties))
     raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
-
-
-def _checked_member(key: str, seqno: int, job: Job, seal: str | None) -> BodyReturned:
-    # These have to fit in headers, should it be forwarded.
-    if len(orjson.dumps((seal, write_job(job._replace(body=""))))) > _MOST_HEADER_BYTES:
-        raise InvalidRequest("A job in this bundle of delayed jobs has fields that are too long.")
-    return _checked_body(checked_key(key), seqno, job, seal)
 
 
 def _checked_body(key: str, seqno: int, job: Job, seal: object) -> BodyReturned:
