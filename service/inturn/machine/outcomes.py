@@ -29,6 +29,8 @@ from inturn.wire.times import format_instant
 
 # Of the job that has paused its key.
 _STEPS_OF_A_CAUSE = 5
+# An outcome that waits for a listener needs no body, and no limit on memory counts it. Dropping a small one costs more.
+_KEPT_BODY_CHARS = 1_000
 
 
 class Outcomes:
@@ -81,13 +83,12 @@ class Outcomes:
             if active and replaced(ident) in watchers:
                 self._tell_watchers(replaced(ident), _outcome(key, job, finish), labels)
         topic = f"{outcome_state}.{name}"
-        if unheard := effects.batch.unheard.get(topic):
-            unheard.append((key, job, finish, labels))
-        elif not name.startswith(INTERNAL):
-            if self._worker.should_publish(topic, now):
+        if not name.startswith(INTERNAL):
+            if topic not in effects.batch.unheard and self._worker.should_publish(topic, now):
                 effects.send(outcome_message(key, job, finish, labels))
             else:
-                effects.batch.unheard[topic] = [(key, job, finish, labels)]
+                kept = job if len(job.body) <= _KEPT_BODY_CHARS else job._replace(body="")
+                effects.batch.unheard.setdefault(topic, []).append((key, kept, finish, labels))
         if (policy := self._worker.roster.policies.get(name)) and policy.then:
             self._submit_follower(key, job, _labelled(_outcome(key, job, finish), labels), policy.then)
 
