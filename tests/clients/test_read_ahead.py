@@ -4,6 +4,7 @@ import pytest
 
 from inturn import Fail, ResultTimeout
 from inturn.client.transport import Transport
+from tests.support.signals import eventually
 
 
 @pytest.fixture
@@ -46,3 +47,16 @@ async def test_what_was_asked_ahead_hides_no_retry_and_no_timeout(app, workers, 
         await jobs[6].result(timeout="300ms")
     await client.close()
     assert await jobs[7].result() == 14
+
+
+async def test_a_loop_that_is_left_early_leaves_no_request_open(app, workers, client, mended):
+    await workers.start(app)
+    jobs = await client.submit_many(doubles(8, at_6={"delay": "30d"}, at_7={"delay": "30d"}))
+    assert [await job.result() for job in jobs[:6]] == [0, 2, 4, 6, 8, 10]
+    assert len(client.transport._open) == 2
+
+    async def has_none_open():
+        return not client.transport._open
+
+    del jobs
+    await eventually(has_none_open)

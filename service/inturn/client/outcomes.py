@@ -1,7 +1,10 @@
 """Getting outcomes with fewer trips to the broker than a request for each would take."""
 
 import asyncio
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -26,6 +29,14 @@ def _request_result(transport: Transport, key: str, job_id: str, *, replaces: bo
     return transport.open(transport.names.control, key, partial(to_json, fields), bool, withdrawal, held=held)
 
 
+def _close_soon(loop: asyncio.AbstractEventLoop, asked: dict[int, OpenRequest]) -> None:
+    """Once the handles are gone, in any thread. Or a request would stay open for as long as its job is delayed."""
+    # The loop may have closed.
+    with suppress(RuntimeError):
+        for request in asked.values():
+            loop.call_soon_threadsafe(request.close, context=Context())
+
+
 class ReadAhead:
     """While a caller takes a batch's outcomes one after another, it asks for those that follow, more and more."""
 
@@ -39,6 +50,7 @@ class ReadAhead:
         """Only a success, since any other job may have been retried since its reply came."""
         if transport is not self._transport:
             self._transport, self._asked, self._asked_up_to = transport, {}, 0
+            weakref.finalize(self, _close_soon, asyncio.get_running_loop(), self._asked)
         self._in_a_row = self._in_a_row + 1 if 0 < position == self._expected else 0
         ahead = min(2 * self._in_a_row, _MOST_AHEAD)
         if self._asked_up_to - position <= ahead // 2 + 1:
