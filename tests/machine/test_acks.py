@@ -3,6 +3,7 @@
 import pytest
 
 from inturn import App
+from inturn.machine.state import recent
 from inturn.testing.harness import Harness
 from inturn.wire.envelope import Message
 from inturn.worker import Settings
@@ -25,8 +26,9 @@ def harness():
 
 
 def run_one(harness, body):
+    before = len(harness.ran)
     harness.inbox.put(Message("acks.jobs", "key", body))
-    assert harness.run(1, lambda: bool(harness.ran))
+    assert harness.run(1, lambda: len(harness.ran) > before)
     harness.run(0)
 
 
@@ -39,6 +41,18 @@ def test_a_crash_just_after_a_job_does_not_repeat_it(harness, body, unacked):
     harness.run(5)
 
     assert (harness.ran, harness.inbox.messages) == ([1], [])
+
+
+def test_a_crash_does_not_repeat_a_job_whose_id_has_just_been_forgotten(harness, monkeypatch):
+    monkeypatch.setattr(recent, "REMEMBERED_IDS", 1)
+    monkeypatch.setattr(recent, "_CHUNK", 1)
+    for body in (b'{"job":"note","id":"1"}', b'{"job":"note","id":"2"}'):
+        run_one(harness, body)
+
+    harness.kill()
+    harness.run(5)
+
+    assert harness.ran == [1, 1]
 
 
 def test_a_worker_that_stops_leaves_no_ack_owed(harness):
