@@ -193,3 +193,62 @@ def test_the_doctor_tells_of_workers_that_write_to_different_databases():
 
     assert levels("postgresql://a:1@db/x", "postgres://b:2@db/x?sslmode=require") == ["ok"]
     assert levels("postgresql://a:1@db/x", "postgresql://a:1@db/y") == ["warning"]
+
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+
+
+class Anonymous(BaseModel):
+    realm: str
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"pasword": "hunter22"},
+        {"pw": {"value": "hunter22"}},
+        {"password": "x", "login": {"user": "ann", "pasword": "hunter22"}},
+        {"password": "x", "logn": {"user": "ann", "password": "hunter22"}},
+    ],
+)
+def test_a_secret_under_a_misspelt_name_is_shown_nowhere(args):
+    app = App("fleet", partitions=1)
+
+    @app.job
+    async def connect(host: str, password: SecretStr, login: Login | Anonymous | None = None) -> None: ...
+
+    with TestApp(app) as test:
+        test.wait(test.client.pause("sw"))
+        job = test.wait(test.client.submit("connect", key="sw", args=args | {"host": "sw-17"}))
+        shown = [test.wait(job.status())]
+        test.wait(test.client.resume("sw"))
+        shown += [test.wait(job.outcome()), *test.dead_letters, *test.history().jobs]
+        assert [("hunter22" in repr(each), "sw-17" in repr(each)) for each in shown] == [(False, True)] * 4
+
+        fine = {"host": "sw-17", "password": "x", "login": {"realm": "lab"}}
+        assert test.wait(test.wait(test.client.submit("connect", key="sw", args=fine)).outcome()).args == fine | {
+            "password": MASK
+        }
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"job": "conect", "id": "sw-17", "args": {"password": "hunter22"}}',
+        b'{"job": "connect", "id": "sw-17", "arguments": {"password": "hunter22"}}',
+        b'{"job": "connect", "id": "sw-17", "pasword": "hunter22"}',
+    ],
+)
+def test_a_dead_letter_has_no_secret_if_the_job_or_a_field_is_misspelt(body):
+    app = App("fleet", partitions=1)
+
+    @app.job
+    async def connect(password: SecretStr) -> None: ...
+
+    with TestApp(app) as test:
+        test._harness.broker.publish(Message(app.names.jobs, "sw", body))
+        test.advance("1h")
+        [letter] = test.dead_letters
+        assert ("hunter22" in letter.body, "sw-17" in letter.body) == (False, True)

@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 from inturn.app.context import Context
 from inturn.app.errors import Fail
 from inturn.app.job_results import result_json
-from inturn.app.secret_paths import secret_paths
+from inturn.app.secret_paths import misspelt_paths, secret_paths
 from inturn.app.stored_values import TYPED, Misfit, StoredValue
 from inturn.wire.bodies import check_depth, may_be_too_deep, read_object
 from inturn.wire.errors import InvalidRequest, explain
@@ -65,9 +65,11 @@ class Arguments:
             self._validate = self.adapter.validator.validate_python
         except PydanticUserError as error:
             raise TypeError(f'An argument of job "{job}" has a type that JSON cannot carry: {error}') from error
-        self._restorer = Restorer(classes_in(self.adapter.core_schema), foreign=True)
-        self.secrets = ((ANY,),) if has_secret_extras else secret_paths(self.adapter.core_schema)
-        self._takes_decimal = any(node.get("type") == "decimal" for node in nodes_of(self.adapter.core_schema))
+        schema = self.adapter.core_schema
+        self._restorer = Restorer(classes_in(schema), foreign=True)
+        secrets = (*secret_paths(schema), *misspelt_paths(schema, open_ended=open_ended))
+        self.secrets = ((ANY,),) if has_secret_extras else secrets
+        self._takes_decimal = any(node.get("type") == "decimal" for node in nodes_of(schema))
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the job gets them, from the "args" of its message."""

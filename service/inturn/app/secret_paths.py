@@ -1,9 +1,10 @@
 """Where a job's annotations say that its arguments hold secrets."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from inturn.wire.masking import ANY
+from inturn.wire.masking import ANY, other_than
 from inturn.wire.values.classes import nodes_of
 
 Path = tuple[str, ...]
@@ -12,12 +13,36 @@ _MEMBERS = ("items_schema", "values_schema", "extras_schema", "arguments_schema"
 _NOT_SCHEMAS = ("metadata", "serialization", "default", "definitions", "config", "computed_fields")
 
 
+class _Leaf(NamedTuple):
+    path: Path
+    is_secret: bool
+
+
 def secret_paths(core_schema: Mapping[str, Any]) -> tuple[Path, ...]:
+    return tuple(leaf.path for leaf in _leaves_of(core_schema) if leaf.is_secret)
+
+
+def misspelt_paths(core_schema: Mapping[str, Any], *, open_ended: bool) -> tuple[Path, ...]:
+    """In each object on the way to a secret, the members that its annotation does not name.
+
+    Args:
+        open_ended: The outermost object takes any name.
+    """
+    leaves, known = _leaves_of(core_schema), defaultdict[Path, set[str]](set)
+    for path, _ in leaves:
+        for depth, name in enumerate(path):
+            known[path[:depth]].add(name)
+    objects = {path[:depth] for path, is_secret in leaves if is_secret for depth in range(open_ended, len(path))}
+    return tuple((*path, other_than(sorted(known[path]))) for path in sorted(objects) if ANY not in known[path])
+
+
+def _leaves_of(core_schema: Mapping[str, Any]) -> list[_Leaf]:
+    """Its secrets and its fields, or nothing if it has no secret."""
     nodes = list(nodes_of(core_schema))
     if not any(map(_is_secret, nodes)):
-        return ()
+        return []
     definitions = {node["ref"]: node for node in nodes if isinstance(node.get("ref"), str)}
-    return tuple(dict.fromkeys(_paths(core_schema, definitions, ())))
+    return list(dict.fromkeys(_leaves(core_schema, definitions, ())))
 
 
 def _is_secret(node: Mapping[str, Any]) -> bool:
@@ -27,31 +52,32 @@ def _is_secret(node: Mapping[str, Any]) -> bool:
     return getattr(function, "__name__", "").startswith("_serialize_secret")
 
 
-def _paths(node: Any, definitions: Mapping[str, Any], outer: tuple[str, ...], *, cut: bool = True) -> Iterator[Path]:
-    def below(inner: Any) -> list[Path]:
-        return list(_paths(inner, definitions, outer, cut=cut))
+def _leaves(node: Any, definitions: Mapping[str, Any], outer: tuple[str, ...], *, cut: bool = True) -> Iterator[_Leaf]:
+    def below(inner: Any) -> list[_Leaf]:
+        return list(_leaves(inner, definitions, outer, cut=cut))
 
     if isinstance(node, list | tuple):
-        yield from (path for each in node for path in below(each))
+        yield from (leaf for each in node for leaf in below(each))
     elif not isinstance(node, dict):
         return
     elif _is_secret(node):
-        yield ()
+        yield _Leaf((), is_secret=True)
     elif node.get("type") == "definition-ref":
         ref = node["schema_ref"]
         if ref not in outer:
-            yield from _paths(definitions[ref], definitions, (*outer, ref), cut=cut)
-        elif cut and list(_paths(node, definitions, (), cut=False)):
+            yield from _leaves(definitions[ref], definitions, (*outer, ref), cut=cut)
+        elif cut and any(leaf.is_secret for leaf in _leaves(node, definitions, (), cut=False)):
             # A model that holds itself is masked whole from there on, if it has a secret anywhere.
-            yield ()
+            yield _Leaf((), is_secret=True)
     else:
         for part, inner in node.items():
             if part == "fields" and node["type"] != "dataclass":
                 fields = inner.items() if isinstance(inner, dict) else ((each.get("name"), each) for each in inner)
                 for name, field in fields:
-                    yield from ((*way, *path) for path in below(field) for way in _ways_to(name, field))
+                    for path, is_secret in (_Leaf((), is_secret=False), *below(field)):
+                        yield from (_Leaf((*way, *path), is_secret) for way in _ways_to(name, field))
             elif part in _MEMBERS:
-                yield from ((ANY, *path) for path in below(inner))
+                yield from (_Leaf((ANY, *path), is_secret) for path, is_secret in below(inner))
             elif part == "choices" and isinstance(inner, dict):
                 yield from below(list(inner.values()))
             elif part not in _NOT_SCHEMAS:

@@ -24,6 +24,7 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
 from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
 from inturn.wire.limits import LISTED_STEPS, MAX_ERROR_CHARS, MAX_RESUME_BYTES, MAX_WATCHERS_PER_JOB
+from inturn.wire.masking import ANY, SecretPath, named_only
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
 
@@ -132,7 +133,7 @@ class Outcomes:
 
     def dead_letter_message(self, key: str, body: bytes, properties: Properties, reason: str, now: int) -> None:
         # Which job it was meant for may be just what is unclear.
-        secrets = self._secrets_of(name for name in self._worker.roster.policies if name.encode() in body)
+        secrets = self._secrets_of((name for name in self._worker.roster.policies if name.encode() in body), body)
         self._effects.log("warning", "message_rejected", key=key, reason=reason)
         self._effects.send(
             Outgoing.of(
@@ -146,11 +147,17 @@ class Outcomes:
             )
         )
 
-    def _secrets_of(self, jobs: Iterable[str]) -> dict[str, str]:
+    def _secrets_of(self, jobs: Iterable[str], body: bytes) -> dict[str, str]:
         """The header for a reader that does not have the app's code."""
-        policies = filter(None, map(self._worker.roster.policies.get, jobs))
-        paths = sorted({path for policy in policies for path in policy.secrets})
-        return {dead.SECRETS: orjson.dumps(paths).decode()} if paths else {}
+        known = self._worker.roster.policies
+        paths: list[SecretPath]
+        if policies := list(filter(None, map(known.get, jobs))):
+            paths = [path for policy in policies for path in policy.secrets]
+        else:
+            # The job's name may be misspelt, and any of the app's be meant.
+            of_any = (path for name in known if not name.startswith(INTERNAL) for path in known[name].secrets)
+            paths = [path for path in named_only(of_any) if path[0] == ANY or path[0].encode() in body]
+        return {dead.SECRETS: orjson.dumps(sorted(set(map(tuple, paths)))).decode()} if paths else {}
 
     def _tell_watchers(self, ident: str, outcome: dict[str, Any], labels: str) -> None:
         for address in self._state.waiters.watchers[ident]:
@@ -163,6 +170,7 @@ class Outcomes:
 
     def _dead_letter(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
         self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)
+        body = job.body.encode()
         headers: dict[str, Any] = {
             dead.REASON: finish.error,
             dead.AT: format_instant(now),
@@ -170,7 +178,7 @@ class Outcomes:
             dead.ID: job.id,
             dead.GENERATION: job.generation,
             **_trace_of(job),
-            **self._secrets_of([job.name]),
+            **self._secrets_of([job.name], body),
         }
         if finish.traceback:
             headers[dead.TRACEBACK] = finish.traceback
@@ -180,7 +188,7 @@ class Outcomes:
             steps = orjson.dumps(kept).decode()
         if steps and len(steps.encode()) <= MAX_RESUME_BYTES:
             headers[dead.STEPS] = steps
-        self._effects.send(Outgoing.of("dead", key, job.body.encode(), message_id=job.id, headers=headers))
+        self._effects.send(Outgoing.of("dead", key, body, message_id=job.id, headers=headers))
 
     def _submit_follower(self, key: str, job: Job, outcome: bytes, follower: str) -> None:
         # A lane of its own for each key: a key's outcomes keep their order, and never hold up its jobs.

@@ -25,7 +25,7 @@ from inturn.recipes.actions import write_actions
 from inturn.runner.system import SystemJob, describe, trace
 from inturn.wire import dead
 from inturn.wire.envelope import JSON, TRACE_HEADER, Outgoing, Properties
-from inturn.wire.masking import ANY, ANYWHERE, secrets_named
+from inturn.wire.masking import ANY, ANYWHERE, named_only, secrets_named
 from inturn.wire.subscriptions import SUBSCRIPTION_JOB, Event, read_event, write_batch, write_event
 from inturn.wire.times import format_instant
 
@@ -43,7 +43,7 @@ def jobs(app: App) -> dict[str, JobDefinition]:
 
 def secrets_of_messages(app: App) -> tuple[tuple[str, ...], ...]:
     """No annotation describes a published message. So its fields go by the names of the jobs' secret arguments."""
-    paths = [path for job in app.jobs.values() for path in job.arguments.secrets]
+    paths = [path for job in app.jobs.values() for path in named_only(job.arguments.secrets)]
     names = {next((name for name in reversed(path) if name != ANY), ANY) for path in paths} - {ANY}
     # Nothing can be found in a body that is not text.
     binary = ["body_base64"] if paths else []

@@ -10,6 +10,7 @@ from urllib.parse import quote, quote_plus
 from pydantic import AfterValidator
 from pydantic_core import from_json
 
+from inturn.wire.submission import Submission
 from inturn.wire.values.numbers import with_exact_numbers, write_json
 from inturn.wire.values.packing import MASK, TYPES, hide_secrets, mask_typed, without_types
 
@@ -18,6 +19,8 @@ SecretPath = Sequence[str]
 ANY = "*"
 # Before a name: each field of that name, at any depth and in any spelling, also in JSON that is held as text.
 ANYWHERE = "**"
+# A path's last step may be this, and then names that each end in a slash. It stands for the members with other names.
+_EXCEPT = "!/"
 
 # A shorter one would be masked inside ordinary words, which would show what it is.
 _SHORTEST_SECRET = 4
@@ -32,6 +35,15 @@ _QUERY = re.compile(r'(?:\?|#(?=[\w%&=.-]{0,200}token=))[^\s"\\<>?=]++=.*')
 _BARE_VALUE = re.compile(r"""(://[^\s"\\<>?]{1,2000}+\?|;(?i:jsessionid)=)[\w%+/~-]++(?![^\s"\\<>?]{0,200}=)""")
 # Quotes and backslashes end a value, so JSON stays JSON.
 _PAIR = re.compile(r'((?:^#|[?&]|\\u0026)[^\s"\\<>?&=]++=)([^\s"\\<>&]++)(?=(&?))')
+
+
+def other_than(names: Iterable[str]) -> str:
+    """The step to the members that no annotation names, which may be secrets whose names are misspelt."""
+    return _EXCEPT + "".join(f"{name}/" for name in names)
+
+
+def named_only(secrets: Iterable[SecretPath]) -> list[SecretPath]:
+    return [path for path in secrets if not (path and path[-1].startswith(_EXCEPT))]
 
 
 def may_need_masking(json_text: str) -> bool:
@@ -152,10 +164,16 @@ def hide_in_body(body: bytes, secrets: Collection[SecretPath] = ()) -> bytes:
     try:
         given = with_exact_numbers(body, from_json(body))
         # A publisher may have put the arguments beside the job's name by mistake.
-        shown = hide_urls_within(_hide_at(given, [*secrets, *(("args", *path) for path in secrets)]))
+        beside = [_sparing_fields(path) for path in secrets]
+        shown = hide_urls_within(_hide_at(given, [*beside, *(("args", *path) for path in secrets)]))
         return body if shown == given else write_json(shown)
     except (ValueError, RecursionError):
         return MASK.encode() if secrets else hide_urls(body.decode("latin-1")).encode("latin-1")
+
+
+def _sparing_fields(path: SecretPath) -> SecretPath:
+    is_of_others = len(path) == 1 and path[0].startswith(_EXCEPT)
+    return [path[0] + other_than(Submission.model_fields).removeprefix(_EXCEPT)] if is_of_others else path
 
 
 def secrets_named(body: bytes, secrets: Collection[SecretPath]) -> Iterator[str]:
@@ -203,9 +221,13 @@ def _hide_at(data: Any, paths: Collection[SecretPath]) -> Any:
         inner = [path[1:] if path[0] == ANY else path for path in paths]
         return [_hide_at(member, inner) for member in data]
     return {
-        name: member if name == TYPES else _hide_at(member, [path[1:] for path in paths if path[0] in (name, ANY)])
+        name: member if name == TYPES else _hide_at(member, [path[1:] for path in paths if _leads_to(path[0], name)])
         for name, member in data.items()
     }
+
+
+def _leads_to(step: str, name: str) -> bool:
+    return f"/{name}/" not in step if step.startswith(_EXCEPT) else step in (name, ANY)
 
 
 def _forms_of(secret: str) -> tuple[str, ...]:
