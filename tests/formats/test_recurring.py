@@ -26,7 +26,7 @@ FIELDS = {
     schedules.Entry: "kind cron timezone job key args expires",
     schedules.ScheduleState: "rule after next last last_id paused",
     schedules.EndedFiring: "id state error failures",
-    schedules.StoredSchedule: "entry state timer ended",
+    schedules.StoredSchedule: "entry state timer ended version",
     schedules.Manifest: "schedules campaigns",
     schedules.Version: "manifest badge announced gone_since",
     schedules.Calendar: "versions progress restarts",

@@ -66,6 +66,7 @@ KEPT = [
     ["pause_all", True],
     ["pause", "key", "id", "detail"],
     ["pause_forced", "forced", "id", "detail"],
+    ["pause_failed", "failed", "id", "detail"],
     ["memo", "key", "{}"],
     ["minute", 20],
     ["token", "key\0id", "token", 19],
@@ -101,6 +102,7 @@ def state():
     keys.pause_all(True)
     keys.pause("key", "id", "detail")
     keys.pause_after_force("forced", "id", "detail")
+    keys.fail_while_paused("failed", "id", "detail")
     keys.memorize("key", "{}")
     state.recent.age(20)
     state.tokens.add("key\0id", "token", 19)
@@ -167,6 +169,7 @@ def test_a_snapshot(state):
         ["serial", 1],
         ["active", "key", STORED_JOB, active],
         ["pause", "forced", None],
+        ["pause", "failed", None],
         ["endings", ["key\0old"], "failed", 18, 20],
         ["details", [["key\0old", DETAIL]]],
     ]

@@ -242,3 +242,12 @@ def test_the_archive_has_what_operators_did_and_no_request_that_changed_nothing(
     others = sorted(each.action for each in page.actions if each.key is None)
     assert others == ["cancel_where", "pause_app", "put_schedule", "resume_app"]
     assert "hunter22" not in page.model_dump_json()
+
+
+def test_jobs_past_those_that_a_partition_counts_by_tenant_are_told_uncounted(test, monkeypatch):
+    monkeypatch.setattr("inturn.machine.tenants.COUNTED_JOBS", 3)
+    test.wait(test.client.pause("sw"))
+    test.wait(test.client.submit_many({"job": "echo", "key": "sw", "tenant": "acme"} for _ in range(5)))
+    test.advance("1s")
+    report = test.tenants()
+    assert ([(each.tenant, each.jobs) for each in report.tenants], report.uncounted) == ([("acme", {"queued": 3})], 2)

@@ -35,7 +35,7 @@ async def test_it_asks_for_the_token_and_says_when_workers_or_the_broker_are_awa
     await page.keyboard.type(token)
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("status")).to_contain_text("No worker is running.")
-    await expect(page.get_by_role("link", name="Queued")).to_have_text("Queued3+")
+    await expect(page.get_by_role("link", name="Queued")).to_have_text("Queuedunknownat least 3, perhaps many more")
     await go_to(page, "Jobs")
     await expect(page.get_by_role("main")).to_contain_text("once the broker and a worker answer")
 
@@ -85,7 +85,7 @@ async def test_jobs_that_a_stopped_worker_had_read_do_not_count_as_none(page, op
     await look_again(page)
     await expect(page.get_by_role("status")).to_contain_text("No worker is running.")
     await go_to(page, "Overview")
-    await expect(page.get_by_role("link", name="Queued")).to_have_text("Queuedunknown")
+    await expect(page.get_by_role("link", name="Queued")).to_contain_text("Queuedunknownwas 300, ")
     await expect(card(page, "Backlog")).to_contain_text("queued \N{EN DASH}")
 
 

@@ -11,6 +11,7 @@ from tests.watching.browsing import (
     MARKUP_ERROR,
     MARKUP_KEY,
     answer,
+    asks,
     button,
     card,
     go_to,
@@ -144,7 +145,7 @@ async def test_a_schedule_is_made_changed_paused_and_deleted_and_a_failing_one_l
     await expect(page.get_by_text('The argument "depth" is missing')).to_be_visible()
     await form.get_by_label("Arguments").fill('{"depth": 2, "to": "https://example.com/?key=hunter2"}')
     await button(form, "Save").click()
-    await answer(page, 'It starts "backup" at "* * * * * *"', "Save schedule")
+    await answer(page, 'It starts "backup" on key "rack/1 <img', "Save schedule")
     await expect(page.locator("tbody .badge")).to_have_text("failing")
     await expect(page.locator("tbody .error")).to_contain_text(MARKUP_ERROR)
 
@@ -164,3 +165,46 @@ async def test_a_schedule_is_made_changed_paused_and_deleted_and_a_failing_one_l
     await button(page, "Delete").click()
     await answer(page, MARKUP_KEY, "Delete schedule")
     await expect(page.get_by_text("The app has no schedules.")).to_be_visible()
+
+
+async def test_what_somebody_else_has_changed_or_run_meanwhile_is_not_overwritten_deleted_or_run_again(
+    page, open_dashboard, app, workers, client, trail
+):
+    @app.job
+    async def backup():
+        pass
+
+    @app.campaign(source=lambda cursor, size: Page(["ann"]))
+    async def remind(user: str):
+        trail.add(user)
+
+    async def is_refused(choice, why):
+        await button(page.get_by_role("dialog"), choice).click()
+        await expect(notice(page)).to_contain_text(why)
+
+    await workers.start(app)
+    await client.put_schedule("nightly", cron="@yearly", job="backup", key="sw-1")
+    await open_dashboard()
+    await go_to(page, "Schedules")
+    await page.get_by_role("link", name="Edit").click()
+    await page.get_by_label("Key or instance").fill("sw-3")
+    await client.put_schedule("nightly", cron="@yearly", job="backup", key="sw-2")
+    await look_again(page)
+    await expect(page.locator("tbody tr")).to_contain_text("sw-2")
+    await button(page, "Save").click()
+    await asks(page, 'on key "sw-3"')
+    await is_refused("Save schedule", "has been changed since you looked")
+
+    await button(page, "Delete").click()
+    await asks(page, 'on key "sw-2"')
+    await client.put_schedule("nightly", cron="@yearly", job="backup", key="sw-4")
+    await is_refused("Delete schedule", "has been changed since you looked")
+    assert (await client.schedule("nightly")).key == "sw-4"
+
+    await go_to(page, "Campaigns")
+    await button(page, "Run").click()
+    await asks(page, "for 1 item")
+    await client.campaign("remind").run()
+    await client.campaign("remind").wait()
+    await is_refused("Run campaign", "has had another run since you looked")
+    assert trail == ["ann"]

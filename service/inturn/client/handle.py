@@ -1,6 +1,7 @@
 """A handle on one job: its outcome, status and cancellation."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Generic, Protocol, cast
 
 from inturn.app.job_calls import R_co
@@ -13,7 +14,7 @@ from inturn.wire.fields import validated
 from inturn.wire.key_values import pack_value
 from inturn.wire.status import JobStatus, Outcome
 from inturn.wire.submission import new_id
-from inturn.wire.times import Duration, to_seconds
+from inturn.wire.times import Duration, format_instant, to_seconds
 
 
 class _Client(Protocol):
@@ -76,15 +77,20 @@ class JobHandle(Generic[R_co]):
         fields = {"op": "status", "id": self.id, "history": history}
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
-    async def cancel(self, *, force: bool = False, only_if: CancelGuard | None = None) -> JobStatus:
+    async def cancel(
+        self, *, force: bool = False, only_if: CancelGuard | None = None, started: datetime | None = None
+    ) -> JobStatus:
         """Returns once the cancel is committed. A job that has begun still runs its `finally` steps.
 
         Args:
             force: If the job has begun, end it with no further step, and pause its key.
             only_if: "not_begun" or "diverged". Raises Refused if the job has begun, or is no longer diverged.
+            started: From the status that you read. Raises Refused if that job has ended, whatever has its id by now.
         """
-        request = validated(Cancel, {"id": self.id, "force": force, "only_if": only_if})
+        request = validated(Cancel, {"id": self.id, "force": force, "only_if": only_if, "started": started})
         fields = {"op": "cancel"} | request.model_dump(exclude_defaults=True)
+        if request.started is not None:
+            fields["started"] = format_instant(request.started)
         return JobStatus.model_validate(await self._client.transport.ask(self.key, fields))
 
     async def signal(

@@ -18,6 +18,7 @@ from inturn.wire.schedule_status import cron_of, status_of
 from inturn.wire.schedules import (
     CALENDAR,
     CHANGE_SCHEDULE,
+    NO_VERSION,
     SCHEDULE_KEY,
     Calendar,
     ChangeResult,
@@ -75,6 +76,8 @@ class SchedulesMixin(ClientBase):
         instance: str | int | None = None,
         args: Mapping[str, Any] | BaseModel | None = None,
         expires: Duration | None = None,
+        version: str | None = None,
+        new: bool = False,
     ) -> ScheduleStatus:
         """Make a schedule, or replace the one of this name. One that is paused stays so.
 
@@ -84,8 +87,13 @@ class SchedulesMixin(ClientBase):
             key: The job's key. By default the schedule's name, so that its firings never overlap.
             instance: The campaign's instance. By default the schedule's name, so that schedules run side by side.
             expires: How long after its firing time the job or run may still start.
+            version: From the status that you read. Raises Refused if the schedule has been replaced or deleted since.
+                Pausing, resuming and deleting take it too.
+            new: Raises Refused if there is one of this name.
         """
         name = checked_label(name, "name")
+        if new and version is not None:
+            raise InvalidRequest('A new schedule has no "version" yet. Give that or "new".', "version")
         if not (job is None or isinstance(job, str)):
             named = with_job_name({"job": job, "args": args}, self.app)
             job, args = str(named["job"]), named["args"]
@@ -97,33 +105,38 @@ class SchedulesMixin(ClientBase):
             args=packed_arguments(args),
             expires=None if expires is None else _checked("expires", lambda: to_millis(expires)),
         )
-        return (await self._change(SCHEDULE_KEY + name, name, "put", entry))[0]
+        return (await self._change(SCHEDULE_KEY + name, name, "put", NO_VERSION if new else version, entry))[0]
 
-    async def pause_schedule(self, name: str | int) -> ScheduleStatus:
+    async def pause_schedule(self, name: str | int, *, version: str | None = None) -> ScheduleStatus:
         """Fire it no more until it is resumed, through restarts and deploys. It may be one that the code declares."""
-        return await self._pause_or_resume(checked_label(name, "name"), "pause")
+        return await self._pause_or_resume(checked_label(name, "name"), "pause", version)
 
-    async def resume_schedule(self, name: str | int) -> ScheduleStatus:
+    async def resume_schedule(self, name: str | int, *, version: str | None = None) -> ScheduleStatus:
         """Go on from now. The firings that fell in the pause are left out."""
-        return await self._pause_or_resume(checked_label(name, "name"), "resume")
+        return await self._pause_or_resume(checked_label(name, "name"), "resume", version)
 
-    async def delete_schedule(self, name: str | int) -> None:
+    async def delete_schedule(self, name: str | int, *, version: str | None = None) -> None:
         """Delete one that was made at run time. Jobs that it has submitted still run."""
         name = checked_label(name, "name")
-        if not await self._change(SCHEDULE_KEY + name, name, "delete"):
+        if not await self._change(SCHEDULE_KEY + name, name, "delete", version):
             if name in (calendar := await read_calendar(self)).progress:
                 raise Refused(f'The app\'s code declares "{name}". Remove it there, or pause it.')
             raise self._not_found(name, calendar)
 
-    async def _pause_or_resume(self, name: str, verb: Verb) -> ScheduleStatus:
-        changed, calendar = await asyncio.gather(self._change(SCHEDULE_KEY + name, name, verb), read_calendar(self))
-        # A deploy may have declared a name that was in use already. Then both are meant.
-        if name in calendar.progress:
+    async def _pause_or_resume(self, name: str, verb: Verb, version: str | None) -> ScheduleStatus:
+        changing = self._change(SCHEDULE_KEY + name, name, verb, version)
+        changed, calendar = await asyncio.gather(changing, read_calendar(self))
+        # A deploy may have declared a name that was in use already. Then both are meant, unless a version names one.
+        if name in calendar.progress and version is None:
             await self._change(CALENDAR, name, verb)
         return changed[0] if changed else await self.schedule(name)
 
-    async def _change(self, key: str, name: str, verb: Verb, entry: Entry | None = None) -> list[ScheduleStatus]:
+    async def _change(
+        self, key: str, name: str, verb: Verb, version: str | None = None, entry: Entry | None = None
+    ) -> list[ScheduleStatus]:
         args = {"name": name, "verb": verb, "entry": entry}
+        if version is not None:
+            args["version"] = checked_label(version, "version")
         job = {"job": CHANGE_SCHEDULE, "id": new_id(), "args": args, "urgent": True}
         reply = await self.transport.ask(key, job | submitter_field())
         outcome = Outcome.model_validate(reply)
@@ -131,6 +144,8 @@ class SchedulesMixin(ClientBase):
             why = outcome.error or "the answer is no longer kept. Look at the schedule."
             raise Refused(f'Schedule "{name}" may not have been changed: {why}')
         result = ChangeResult.model_validate(outcome.result)
+        if result.conflict:
+            raise Refused(result.conflict)
         if result.error:
             raise InvalidRequest(result.error, result.field)
         return self._made_at_run_time(name, StoredSchedule.model_validate_json(result.memo or "{}"))
@@ -138,7 +153,9 @@ class SchedulesMixin(ClientBase):
     def _made_at_run_time(self, name: str, stored: StoredSchedule) -> list[ScheduleStatus]:
         if not (stored.entry and stored.state):
             return []
-        return [status_of(name, stored.entry, stored.state, stored.ended, self.clock(), in_code=False)]
+        status = status_of(name, stored.entry, stored.state, stored.ended, self.clock(), in_code=False)
+        status.version = stored.version
+        return [status]
 
     def _in_code(self, name: str, stored: StoredSchedule, calendar: Calendar) -> list[ScheduleStatus]:
         if name not in calendar.progress:

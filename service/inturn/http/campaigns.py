@@ -24,6 +24,7 @@ router = APIRouter(
 
 Instance = Annotated[str | None, Query(description="Without it, the runs that were given no instance.")]
 Run = Annotated[str | None, Query(description="A run's id. Without it, the current or latest run.")]
+Version = Annotated[str | None, Query(description="From its status. 409 if it has been replaced or deleted since.")]
 After = Annotated[str, Query(description="The last name of the previous page.")]
 
 
@@ -58,26 +59,32 @@ async def schedule_status(client: Connected, name: Segment) -> ScheduleStatus:
 
 
 @router.put("/schedules/{name}", openapi_extra=described_by(ScheduleOrder))
-async def put_schedule(request: Request, client: Connected, name: Segment) -> ScheduleStatus:
+async def put_schedule(
+    request: Request,
+    client: Connected,
+    name: Segment,
+    version: Version = None,
+    new: Annotated[bool, Query(description="409 if there is one of this name.")] = False,
+) -> ScheduleStatus:
     """Make a schedule, or replace the one of this name. One that is paused stays so."""
-    return await client.put_schedule(name, **dict(await read_model(request, ScheduleOrder)))
+    return await client.put_schedule(name, version=version, new=new, **dict(await read_model(request, ScheduleOrder)))
 
 
 @router.delete("/schedules/{name}", status_code=204)
-async def delete_schedule(client: Connected, name: Segment) -> None:
+async def delete_schedule(client: Connected, name: Segment, version: Version = None) -> None:
     """For one that the app's code declares, the answer is 409."""
-    await client.delete_schedule(name)
+    await client.delete_schedule(name, version=version)
 
 
 @router.post("/schedules/{name}/pause")
-async def pause_schedule(client: Connected, name: Segment) -> ScheduleStatus:
-    return await client.pause_schedule(name)
+async def pause_schedule(client: Connected, name: Segment, version: Version = None) -> ScheduleStatus:
+    return await client.pause_schedule(name, version=version)
 
 
 @router.post("/schedules/{name}/resume")
-async def resume_schedule(client: Connected, name: Segment) -> ScheduleStatus:
+async def resume_schedule(client: Connected, name: Segment, version: Version = None) -> ScheduleStatus:
     """Go on from now. The firings that fell in the pause are left out."""
-    return await client.resume_schedule(name)
+    return await client.resume_schedule(name, version=version)
 
 
 @router.get("/campaigns")

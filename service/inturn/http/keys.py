@@ -119,9 +119,10 @@ async def cancel_job(
     id: Segment,
     force: Annotated[bool, Query(description="If it has begun, end it with no cleanup and pause its key.")] = False,
     only_if: Annotated[CancelGuard | None, Query(description="409 if it has begun, or has recovered.")] = None,
+    started: Annotated[AwareDatetime | None, Query(description="From its status. 409 if that job has ended.")] = None,
 ) -> JobStatus:
     """Answers once the cancel is committed. Without `force`, a job that has begun still runs its `finally` steps."""
-    return await client.job(key, id).cancel(force=force, only_if=only_if)
+    return await client.job(key, id).cancel(force=force, only_if=only_if, started=started)
 
 
 @router.post(

@@ -50,9 +50,8 @@ class Admission:
         elif state.lanes.holds(key, job_id) or ident in stubs:
             if address:
                 self._outcomes.watch(ident, address)
-            if job.generation and state.keys.paused.get(key) == job_id:
+            if job.generation and self._release_for_retry(key, job_id):
                 # The key was held for this retry, and a newer job has taken its place.
-                state.keys.resume(key)
                 self._scheduler.review(key)
             return
         if address:
@@ -65,9 +64,8 @@ class Admission:
         elif state.bulk_cancels.by_seqno and self._is_cancelled_in_bulk(key, job):
             self._outcomes.end(key, job, Finish("cancelled"), now, log=False)
         elif not job.delayed:
-            if job.generation and state.keys.paused.get(key) == job.id:
+            if job.generation and self._release_for_retry(key, job.id):
                 # The jobs behind it were held for this very retry.
-                state.keys.resume(key)
                 job = job._replace(urgent=True)
             if stubs:
                 self._delay_scheduler.release_due(key, now)
@@ -86,6 +84,17 @@ class Admission:
     def cancel_pending(self, key: str, job_id: str, now: int, *, log: bool = True) -> None:
         if job := self._take_out(key, job_id):
             self._outcomes.end(key, job, Finish("cancelled"), now, log=log)
+
+    def _release_for_retry(self, key: str, job_id: str) -> bool:
+        """Whether this job's failure held the key. A pause by hand from before the failure stays."""
+        keys = self._state.keys
+        if keys.paused.get(key) == job_id:
+            keys.resume(key)
+        elif keys.failed.get(key) == job_id:
+            keys.pause(key, None)
+        else:
+            return False
+        return True
 
     def _is_cancelled_in_bulk(self, key: str, job: Job) -> bool:
         # Urgent jobs and retries come by the control queue, as the cancel did, so these were sent after it.

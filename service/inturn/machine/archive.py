@@ -79,7 +79,7 @@ class ArchiveRecords:
             return
         match request:
             case control.Cancel() | control.Retry():
-                details = request.model_dump(exclude={"op", "id"}, exclude_defaults=True)
+                details = request.model_dump(exclude={"op", "id", "started"}, exclude_defaults=True)
                 self._acted(request.op, by, now, key, request.id, details)
             case control.Signal(id=str()):
                 self._acted(request.op, by, now, key, request.id, {"name": request.name})

@@ -30,7 +30,7 @@ def why_not_resume(state: State, key: str, request: control.Pause) -> str | None
         return None
     if key not in keys.paused:
         return f'Key "{key}" is no longer paused: it has been resumed, or its failed job retried.'
-    if job_id := keys.forced.get(key) or keys.paused[key]:
+    if job_id := keys.cause_of(key):
         cause = f'job "{job_id}" {"was cancelled by force" if key in keys.forced else "failed"}'
     else:
         cause = "somebody paused it"
@@ -41,6 +41,10 @@ def why_not_cancel(state: State, key: str, request: control.Cancel) -> str | Non
     active = state.lanes.begun(key, request.id or "")
     if active and request.only_if == "not_begun":
         change = "has begun"
+    elif not active and (request.only_if == "diverged" or request.started is not None):
+        change = "has ended since you looked"
+    elif active and request.started not in (None, active.started):
+        change = "has begun anew since you looked"
     elif active and request.only_if == "diverged" and not active.diverged:
         change = "is no longer diverged"
     else:

@@ -393,6 +393,10 @@ class Machine:
                 self._effects.refuse(address, "conflict", why)
             case control.Pause() if why := guards.why_not_resume(self._state, key, request):
                 self._effects.refuse(address, "conflict", why)
+            case control.Cancel(id=str(job_id), force=True, started=int()):
+                # A replacement may have come since. The pause that follows holds it until somebody has looked.
+                self._scheduler.cancel_begun(key, self._state.lanes.active[key], now, force=True)
+                self._effects.answer(address, self._views.job(key, job_id, now) or {}, must_arrive=True)
             case control.Cancel():
                 inquiry = Inquiry("cancel", key, request.id, address)
                 self._inquiries.ask(inquiry, now, force=request.force, in_order=request.in_order)
@@ -490,7 +494,7 @@ class Machine:
 
     def _pause(self, key: str, pause: bool, address: Address | None, now: int) -> None:
         keys = self._state.keys
-        was_paused = key in keys.paused
+        before = {"was_paused": key in keys.paused, "skipped": None if pause else self._views.paused_by(key)}
         if pause and key not in keys.paused:
             if len(keys.paused) >= limits.MAX_PAUSED_KEYS:
                 self._effects.refuse(address, "busy", "Too many keys are paused. Pause the whole app instead.")
@@ -501,4 +505,4 @@ class Machine:
             keys.resume(key)
         self._scheduler.review(key)
         if address:
-            self._effects.answer(address, self._views.key(key, now) | {"was_paused": was_paused}, must_arrive=True)
+            self._effects.answer(address, self._views.key(key, now) | before, must_arrive=True)

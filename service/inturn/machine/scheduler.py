@@ -367,10 +367,11 @@ class LaneScheduler:
             self._review_first(heir)
         self.withdraw(key, job)
         self._outcomes.end(key, job, finish, now, active)
-        if finish.state == "failed" and not finish.invalid and key not in self._keys.paused:
+        if finish.state == "failed" and not finish.invalid:
             policy = self._policies.get(job.name)
             if policy and policy.pause_on_failure:
-                self._keys.pause(key, job.id, self._outcomes.cause_of_pause(key, finish, now, active))
+                pause = self._keys.fail_while_paused if key in self._keys.paused else self._keys.pause
+                pause(key, job.id, self._outcomes.cause_of_pause(key, finish, now, active))
                 self._effects.log("warning", "key_paused", key=key, job=job.name, id=job.id)
 
 

@@ -68,7 +68,7 @@ class Views:
             return self._scheduled(stub, now, room)
         if ident in state.recent.outcomes:
             return self._ended(ident, steps, brief)
-        return self._paused_by(key) if job_id == self._id_of_cause(key) else None
+        return self.paused_by(key) if job_id == state.keys.cause_of(key) else None
 
     def key(self, key: str, now: int, *, history: bool = False, unread: bool = False) -> View:
         state, prefix = self._state, ident_of(key, "")
@@ -77,7 +77,7 @@ class Views:
         stubs = [stub for ident in _of_key(state.delays.stubs, prefix) if (stub := state.delays.stub(ident))]
         ended = _of_key(reversed(state.recent.outcomes), prefix)
         finished = list(ended) if history else []
-        paused_by = self._paused_by(key)
+        paused_by = self.paused_by(key)
         has_any = active or length or stubs or finished or paused_by or key in state.values.by_key
         return {
             "key": key,
@@ -168,6 +168,8 @@ class Views:
             return f'the key is paused because job "{forced_job}" was cancelled by force; check it and resume the key'
         if failed_job := keys.paused.get(key):
             return f'the key is paused because job "{failed_job}" failed; retry that job or resume the key'
+        if failed_job := keys.failed.get(key):
+            return f'the key was paused, and then job "{failed_job}" failed; retry that job first, or a resume skips it'
         if keys.is_held(key):
             return "the key is paused" if key in keys.paused else "the app is paused"
         if active and not active.diverged and (attempt := repeated_attempt(active)):
@@ -200,18 +202,15 @@ class Views:
             error = active.wait and active.wait.error
             if not active.diverged and (attempt := repeated_attempt(active)):
                 view["step"], view["attempt"], error = attempt.step, attempt.number, attempt.error
-        elif cause := self._paused_by(key):
+        elif cause := self.paused_by(key):
             view |= {name: cause.get(name) for name in ("job", "id", "state", "since")}
             error = cause.get("error")
         return view | {"error": error and error[:_STUCK_ERROR_CHARS]}
 
-    def _id_of_cause(self, key: str) -> str | None:
-        return self._state.keys.forced.get(key) or self._state.keys.paused.get(key)
-
-    def _paused_by(self, key: str) -> View | None:
-        if not (job_id := self._id_of_cause(key)):
-            return None
+    def paused_by(self, key: str) -> View | None:
         keys = self._state.keys
+        if not (job_id := keys.cause_of(key)):
+            return None
         # Format 1 kept no detail with a pause.
         detail = (
             read_detail(keys.causes[key]) if key in keys.causes else self._state.recent.detail(ident_of(key, job_id))
@@ -318,7 +317,7 @@ class Views:
         (key, job_id), recent = split_ident(ident), self._state.recent
         view: View = {"key": key, "id": job_id, "state": recent.outcomes[ident].state}
         detail = recent.detail(ident)
-        if detail is None and job_id == self._id_of_cause(key) and (cause := self._paused_by(key)):
+        if detail is None and job_id == self._state.keys.cause_of(key) and (cause := self.paused_by(key)):
             return cause if cause["state"] == view["state"] else view | {"forgotten": True}
         return view | _ending(detail, steps, brief)
 

@@ -21,6 +21,7 @@ from inturn.wire.recurring import CampaignStatus, split_campaign_key, unknown_ca
 from inturn.wire.schedules import (
     CALENDAR,
     CHANGE_SCHEDULE,
+    NO_VERSION,
     SCHEDULE_KEY,
     TIMER,
     ChangeResult,
@@ -41,7 +42,9 @@ _RESULT = "result"
 
 
 def jobs(app: App, own: Manifest) -> dict[str, JobDefinition]:
-    async def change(ctx: Context, name: str, verb: Verb, entry: Entry | None = None) -> ChangeResult:
+    async def change(
+        ctx: Context, name: str, verb: Verb, entry: Entry | None = None, version: str | None = None
+    ) -> ChangeResult:
         job = SystemJob(ctx)
         if job.key == CALENDAR:
             await calendar.change(job, name, verb)
@@ -49,6 +52,8 @@ def jobs(app: App, own: Manifest) -> dict[str, JobDefinition]:
         # After a crash the change may have been committed already.
         if memo := job.read(_RESULT):
             return ChangeResult(memo=memo)
+        if version is not None and (why := _conflict(_read(job), version)):
+            return ChangeResult(conflict=f'Schedule "{name}" {why}, so nothing was done. Look at it again.')
         if entry:
             try:
                 await _check(job, app, own, name, entry)
@@ -69,6 +74,14 @@ def jobs(app: App, own: Manifest) -> dict[str, JobDefinition]:
         TIMER: JobDefinition(_timer, TIMER, retry=Retry(attempts=10)),
         firings.FIRING_ENDED: JobDefinition(firing_ended, firings.FIRING_ENDED),
     }
+
+
+def _conflict(stored: StoredSchedule, version: str) -> str | None:
+    if stored.entry is None:
+        return None if version == NO_VERSION else "has been deleted since you looked"
+    if version == NO_VERSION:
+        return "exists already"
+    return None if version == stored.version else "has been changed since you looked"
 
 
 async def _check(job: SystemJob, app: App, own: Manifest, name: str, entry: Entry) -> None:
@@ -93,6 +106,8 @@ async def _change(job: SystemJob, verb: Verb, entry: Entry | None) -> ChangeResu
     if entry:
         if stored.entry is None or (stored.entry.job, stored.entry.key) != (entry.job, entry.key):
             stored.ended = None
+        if entry != stored.entry:
+            stored.version = _id_from(job)
         stored.entry, stored.state = entry, firings.state_for(entry, stored.state, now)
     if stored.state is None:
         return ChangeResult()
@@ -126,8 +141,12 @@ def _set_timer(job: SystemJob, stored: StoredSchedule, now: int) -> list[Outgoin
         return []
     at = min(stored.state.next, now + _LONGEST_TIMER_MS)
     # An id that was cancelled would not run again, so each timer's id follows from that of the job which sets it.
-    stored.timer = blake2b(job.id.encode(), digest_size=8).hexdigest()
+    stored.timer = _id_from(job)
     return [past_backlog(submission(job.key, TIMER, stored.timer, {"at": at}, at=format_instant(at)))]
+
+
+def _id_from(job: SystemJob) -> str:
+    return blake2b(job.id.encode(), digest_size=8).hexdigest()
 
 
 def _ended(outcome: Outcome, earlier: EndedFiring | None) -> EndedFiring | None:

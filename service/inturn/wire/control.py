@@ -48,6 +48,7 @@ class Cancel(Request):
     id: JobId
     force: Flag = Field(default=False, description="If it has begun, end it with no cleanup and pause its key.")
     only_if: CancelGuard | None = Field(default=None, description="Refuse it if the job has begun, or has recovered.")
+    started: Instant = Field(default=None, description="From its status. Refuse it if that job has ended.")
     in_order: SkipJsonSchema[Flag] = False
     """It was sent through the jobs queue, so it has overtaken no replacement."""
 

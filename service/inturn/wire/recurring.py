@@ -95,6 +95,7 @@ class ScheduleStatus(BaseModel):
     problem: str | None = Field(default=None, description="Why it is failing, held or overdue.")
     failures: int = Field(default=0, description="How many of its latest firings have failed, in a row.")
     in_code: bool = Field(default=True, description="The app's code declares it, so it can only be paused.")
+    version: str | None = Field(default=None, description="Give it to a change, so that this reaches no later one.")
     cron: str
     timezone: str
     job: str | None = None

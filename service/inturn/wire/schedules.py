@@ -67,6 +67,8 @@ class StoredSchedule(BaseModel):
     timer: str | None = None
     """The id of the delayed job that fires it next. Any other timer is outdated."""
     ended: EndedFiring | None = None
+    version: str = "0"
+    """It changes whenever `entry` does. A digest of that would let a guess at its arguments be tested."""
 
 
 class Manifest(BaseModel):
@@ -104,9 +106,14 @@ class Calendar(BaseModel):
 
 Verb = Literal["put", "pause", "resume", "delete"]
 
+# The version of a schedule that does not exist.
+NO_VERSION = "none"
+
 
 class ChangeResult(BaseModel):
     memo: str | None = None
     """The schedule's memo after the change. None if there was no such schedule, or the change was refused."""
     error: str | None = None
     field: str | None = None
+    conflict: str | None = None
+    """Why it was refused, if the schedule is not at the version that was named."""

@@ -119,6 +119,7 @@ class KeyStatus(BaseModel):
     paused: bool = False
     pause: str | None = Field(default=None, description=_PAUSE)
     paused_by: ListedJob | None = Field(default=None, description="The job whose failure or forced cancel paused it.")
+    skipped: ListedJob | None = Field(default=None, description="From a resume: the job that was its `paused_by`.")
     reason: str | None = Field(default=None, description="Why the queued jobs wait.")
     running: JobStatus | None = Field(default=None, description="The job that holds the key.")
     queued: list[JobStatus] = Field(default=[], description="The first jobs behind it, in order.")

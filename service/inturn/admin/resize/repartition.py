@@ -24,7 +24,8 @@ def _key_of_ident(ident: str) -> str:
 
 # The changes that move as they are, and how to get the key from their first argument.
 _KEY_OF: dict[str, Callable[[str], str]] = (
-    dict.fromkeys(["active", "add", "pause", "pause_forced", "claim", "memo", "reserve", "expect", "answer"], str)
+    dict.fromkeys(["active", "add", "claim", "memo", "reserve", "expect", "answer"], str)
+    | dict.fromkeys(["pause", "pause_forced", "pause_failed"], str)
     | dict.fromkeys(["value", "stream", "later_answer"], str)
     | dict.fromkeys(["stub", "hold", "part", "watch", "early_signal"], _key_of_ident)
     | dict.fromkeys(["ask", "spend"], str)

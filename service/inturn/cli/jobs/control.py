@@ -189,7 +189,8 @@ async def resume(key: str | None = None, /, *, whole_app: WholeApp = False, targ
     if not status.known:
         note(plain(unknown_key(status)))
     held = ", but the app is paused. `inturn resume --all` releases it" if status.paused else ""
-    _report(target, status, f'Key "{key}" is resumed{held}.')
+    skipped = f' Job "{job.id}" had ended as {job.state}, and is not run again.' if (job := status.skipped) else ""
+    _report(target, status, f'Key "{key}" is resumed{held}.{skipped}')
 
 
 def _check_choice(key: str | None, whole_app: bool) -> None:

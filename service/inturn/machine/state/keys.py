@@ -14,12 +14,18 @@ class Keys(Part):
         self.paused: dict[str, str | None] = {}
         # Of the paused keys: the id of the job that was cancelled by force.
         self.forced: dict[str, str] = {}
+        # Of the keys that were paused already: the id of a job that has failed since, and would have paused it too.
+        self.failed: dict[str, str] = {}
         # Of the keys that a job has paused: how it ended, as `Recent` has it, which may forget it long before.
         self.causes: dict[str, str] = {}
         self.memos: dict[str, str] = {}
 
     def is_held(self, key: str) -> bool:
         return self.all_paused or key in self.paused
+
+    def cause_of(self, key: str) -> str | None:
+        """The id of the job that a resume would pass over."""
+        return self.forced.get(key) or self.failed.get(key) or self.paused.get(key)
 
     @journaled("pause_all")
     def pause_all(self, paused: bool) -> None:
@@ -28,6 +34,7 @@ class Keys(Part):
     @journaled("pause")
     def pause(self, key: str, failed_job: str | None, detail: str | None = None) -> None:
         self.paused[key] = failed_job
+        self.failed.pop(key, None)
         if detail:
             self.causes[key] = detail
         elif not failed_job:
@@ -39,10 +46,17 @@ class Keys(Part):
         if detail:
             self.causes[key] = detail
 
+    @journaled("pause_failed")
+    def fail_while_paused(self, key: str, job_id: str, detail: str | None = None) -> None:
+        self.paused[key], self.failed[key] = None, job_id
+        if detail:
+            self.causes[key] = detail
+
     @journaled("resume")
     def resume(self, key: str) -> None:
         del self.paused[key]
         self.forced.pop(key, None)
+        self.failed.pop(key, None)
         self.causes.pop(key, None)
 
     @journaled("memo")
@@ -54,7 +68,7 @@ class Keys(Part):
 
     def snapshot(self) -> Iterator[Change]:
         changes: list[Change] = [("pause_all", self.all_paused)]
-        for name, jobs in (("pause", self.paused), ("pause_forced", self.forced)):
+        for name, jobs in (("pause", self.paused), ("pause_forced", self.forced), ("pause_failed", self.failed)):
             for key, job_id in jobs.items():
                 cause = self.causes.get(key) if job_id else None
                 changes.append((name, key, job_id, cause) if cause else (name, key, job_id))

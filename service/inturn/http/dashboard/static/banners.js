@@ -26,7 +26,9 @@ export function banners(overview) {
   if (broker_problem) return banner("bad", `The broker cannot be used. ${broker_problem}`);
   if (workers_silent) return banner("bad", "No worker answers. One is connected, so it may be frozen or overloaded.");
   if (!workers.length) {
-    const consequence = declared ? "Jobs wait in the broker until one does." : `None has declared "${app}" yet.`;
+    const consequence = declared
+      ? "Jobs wait in the broker until one does. Only a worker can count those that one had read."
+      : `None has declared "${app}" yet.`;
     return banner("bad", `No worker is running. ${consequence}`);
   }
   const unowned = partition_count - partitions.length;

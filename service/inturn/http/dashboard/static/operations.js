@@ -6,7 +6,7 @@ import { call, path } from "./api.js";
 import { h } from "./dom.js";
 import { plural } from "./format.js";
 import { parseTyped } from "./json.js";
-import { jobsIn } from "./samples.js";
+import { isWhole, jobsIn } from "./samples.js";
 
 export const UNFINISHED = ["scheduled", "queued", "running", "waiting", "retrying"];
 export const FINAL_STATES = ["succeeded", "failed", "cancelled", "expired"];
@@ -14,7 +14,8 @@ export const FINAL_STATES = ["succeeded", "failed", "cancelled", "expired"];
 const nameOf = ({ key, id, job }) => `job "${id}"${job ? ` (${job})` : ""} of key "${key}"`;
 const subjectOf = ({ key, id }) => JSON.stringify([key, id]);
 const addressOf = ({ key, id }) => path`v1/keys/${key}/jobs/${id}`;
-const waitingIn = (overview) => plural(jobsIn(overview, "queued"), "waiting job");
+const waitingIn = (overview) =>
+  `${isWhole(overview) ? "" : "at least "}${plural(jobsIn(overview, "queued"), "waiting job")}`;
 const quote = (error) => error && h("div", { class: "error" }, error);
 
 export function pauseApp(overview) {
@@ -76,7 +77,8 @@ export function retryJob(job, { resume = false } = {}) {
 function cancelJob(job) {
   const effect = job.started ? "It is interrupted, and its cleanup steps run." : "It has not begun, and never will.";
   const cancel = async () => {
-    const { state } = await call("DELETE", addressOf(job), { only_if: !job.started && "not_begun" });
+    const seen = job.started ? { started: job.started } : { only_if: "not_begun" };
+    const { state } = await call("DELETE", addressOf(job), seen);
     return `The ${nameOf(job)} ${UNFINISHED.includes(state) ? "is being cancelled" : `has ended as ${state}`}.`;
   };
   return confirmedAction("Cancel", subjectOf(job), `Cancel ${nameOf(job)}? ${effect}`, cancel, { yes: "Cancel job" });
@@ -88,7 +90,8 @@ function forceCancel(job) {
     "None of its cleanup steps will run, and the key will be paused until you resume it.",
   ];
   return confirmedAction("Cancel by force", subjectOf(job), question, async () => {
-    const { state } = await call("DELETE", addressOf(job), { force: true, only_if: job.diverged && "diverged" });
+    const seen = { started: job.started, only_if: job.diverged && "diverged" };
+    const { state } = await call("DELETE", addressOf(job), { force: true, ...seen });
     return `The ${nameOf(job)} ${UNFINISHED.includes(state) ? "ends once its code stops" : `has ended as ${state}`}.`;
   });
 }

@@ -112,7 +112,12 @@ function starter(run) {
     const { audience, state, error } = await post({ dry_run: true });
     if (state !== "succeeded") throw new Error(`The audience of "${title}" could not be counted: ${error}`);
     const question = `Run "${title}" now, for ${plural(audience, "item")}${text && `, with ${text}`}?`;
-    if (await confirmed(question, `Run ${kind}`)) return `"${title}" is now ${(await post()).state}.`;
+    if (!(await confirmed(question, `Run ${kind}`))) return;
+    // The API refuses a second run only while the first is under way.
+    if ((await get(path`v1/campaigns/${name}`, { instance })).id !== run.id) {
+      throw new Error(`"${title}" has had another run since you looked, so nothing was done. Look at it again.`);
+    }
+    return `"${title}" is now ${(await post()).state}.`;
   };
   return [
     h("input", { id, "aria-label": "Arguments", placeholder: "Arguments, as JSON", spellcheck: "false" }),

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { count, duration, plural, sum } from "../format.js";
 import { situation } from "../job_parts.js";
 import { jobActions, pauseApp } from "../operations.js";
-import { actions, badge, card, clipped, empty, heading, keyLink, link, muted, table, toneOf } from "../parts.js";
+import { actions, badge, card, clipped, empty, heading, keyLink, link, muted, table, toneOf, when } from "../parts.js";
 import { may } from "../rights.js";
 import { href } from "../routes.js";
 import { isWhole, jobsIn, samples, totalOf } from "../samples.js";
@@ -77,17 +77,24 @@ export function render(data, _, overview) {
   ];
 }
 
-// Only a partition's owner knows of the jobs that it has read. Without all of them, a count is at best a floor.
+// Only a partition's owner knows of the jobs that it has read. Without all of them a count is only a floor,
+// which may be far too low, and so must not stand where the figure does.
 function tiles(overview) {
-  const tile = (label, value, isExact, address, tone) =>
+  const tile = (label, value, isExact, address, tone, lastCounted) =>
     h(
       "a",
       { class: `card tile ${value && tone ? tone : ""}`, href: address },
       label,
-      h("b", {}, isExact ? count(value) : value ? `${count(value)}+` : "unknown"),
+      h("b", {}, isExact ? count(value) : "unknown"),
+      !isExact && value > 0 && h("small", {}, `at least ${count(value)}, perhaps many more`),
+      !isExact && lastCounted,
     );
+  const lastCounted = (state) => {
+    const sample = samples.findLast((each) => state in each);
+    return sample && h("small", {}, `was ${count(sample[state])}, `, when(new Date(sample.at).toISOString()));
+  };
   const ofState = (label, state, tone) =>
-    tile(label, jobsIn(overview, state), isWhole(overview), href("jobs", { state }), tone);
+    tile(label, jobsIn(overview, state), isWhole(overview), href("jobs", { state }), tone, lastCounted(state));
   return h(
     "div",
     { class: "tiles" },

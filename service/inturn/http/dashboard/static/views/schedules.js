@@ -15,10 +15,11 @@ const FORM = "schedule-form";
 export const everyMs = 5000;
 
 // `edit` names the schedule that the form shows. `add` opens an empty form.
-export async function load({ prefix, after, edit }) {
+// That schedule is read once, so that saving is refused if somebody has changed it while the form was open.
+export async function load({ prefix, after, edit }, _, previous) {
   const [found, edited] = await Promise.all([
     get("v1/schedules", { prefix, after, limit: PAGE_SIZE + 1 }),
-    edit && get(path`v1/schedules/${edit}`),
+    edit && (previous?.edited ?? get(path`v1/schedules/${edit}`)),
   ]);
   return { schedules: found.slice(0, PAGE_SIZE), hasMore: found.length > PAGE_SIZE, edited };
 }
@@ -56,14 +57,21 @@ function list(schedules, editLink) {
   });
 }
 
-function controls({ name, state, in_code }) {
+function effectOf({ job, key, campaign, instance, cron, timezone }) {
+  const where = job ? ` on key "${key}"` : instance ? ` as instance "${instance}"` : "";
+  return `It starts "${job ?? campaign}"${where} at "${cron}" (${timezone}).`;
+}
+
+function controls(schedule) {
+  const { name, state, in_code, version } = schedule;
   const change = (label, question) => {
     const send = async () => {
-      if (label === "Delete") await call("DELETE", path`v1/schedules/${name}`);
-      else await call("POST", path`v1/schedules/${name}/${label.toLowerCase()}`);
+      if (label === "Delete") await call("DELETE", path`v1/schedules/${name}`, { version });
+      else await call("POST", path`v1/schedules/${name}/${label.toLowerCase()}`, { version });
       return `${label}d schedule "${name}".`;
     };
-    return confirmedAction(label, `schedule ${name}`, question, send, { yes: `${label} schedule` });
+    const whole = [question, h("p", {}, effectOf(schedule))];
+    return confirmedAction(label, `schedule ${name}`, whole, send, { yes: `${label} schedule` });
   };
   const resumed = state === "held" ? "Firings that were made early may happen again." : "It goes on from now.";
   return [
@@ -80,20 +88,22 @@ function form(schedule, closed) {
     const saved = name ?? fields.name.trim();
     if (!saved) throw new Error("Give the schedule a name.");
     const address = path`v1/schedules/${saved}`;
+    // A key may have a space at its end, and is then another key without it.
+    const key = fields.key === schedule.key ? fields.key : fields.key.trim();
     const order = {
       cron: fields.cron,
       timezone: fields.timezone,
       [fields.kind]: fields.target.trim(),
-      [fields.kind === "job" ? "key" : "instance"]: fields.key.trim() || null,
+      [fields.kind === "job" ? "key" : "instance"]: key || saved,
       args: parseObject(fields.args),
       expires: fields.expires.trim() || null,
     };
     if (fields.args.includes(MASK)) throw new Error(`A secret in the arguments is masked as ${MASK}. Type it again.`);
-    const isTaken = !name && (await getIfThere(address));
-    const effect = `It starts "${order[fields.kind]}" at "${order.cron}" (${order.timezone}).`;
+    const seen = name ? schedule : await getIfThere(address);
+    const isTaken = !name && seen;
     const question = isTaken ? `Schedule "${saved}" exists. Replace it?` : `Save schedule "${saved}"?`;
-    if (!(await confirmed(`${question} ${effect}`, isTaken ? "Replace schedule" : "Save schedule"))) return;
-    await call("PUT", address, {}, order);
+    if (!(await confirmed(`${question} ${effectOf(order)}`, isTaken ? "Replace schedule" : "Save schedule"))) return;
+    await call("PUT", address, { version: seen?.version, new: !seen }, order);
     location.hash = closed;
     return `Saved schedule "${saved}".`;
   };
