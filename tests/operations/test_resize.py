@@ -162,22 +162,6 @@ async def test_a_resize_keeps_everything_that_partitions_hold(app, broker, worke
     assert (await examine(client, broker.management_url)).healthy
 
 
-async def test_the_jobs_of_a_bundle_that_returns_after_a_resize_run_in_their_new_partitions(
-    app, broker, workers, client, trail
-):
-    jobs = await client.submit_many({"job": "note", "key": k, "args": {"number": 1}, "delay": "20s"} for k in KEYS)
-    worker = await workers.start(noting_app(app.name, 2, trail))
-    await asyncio.gather(*(reaches(job, "scheduled") for job in jobs))
-    await workers.stop(worker)
-    assert (await client.backlog()).delayed < len(KEYS)
-
-    await resize(app.name, 5, broker.url, settle=0)
-    await workers.start(noting_app(app.name, 5, trail))
-
-    await asyncio.gather(*(job.result() for job in jobs))
-    assert sorted(trail) == sorted((key, 1) for key in KEYS)
-
-
 async def test_a_resize_moves_state_signals_streams_children_and_tokens(app, broker, workers, client, trail):
     def build(partitions):
         built = noting_app(app.name, partitions, trail)

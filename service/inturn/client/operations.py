@@ -43,7 +43,7 @@ class Backlog(BaseModel):
 
     jobs: int
     control: int = Field(description="Requests, callbacks and urgent jobs.")
-    delayed: int = Field(description="Messages in the delay queues, each with the bodies of one or more jobs.")
+    delayed: int = Field(description="Bodies of delayed jobs in the delay queues.")
     dead: int
     partitions: list[int] = Field(description="`jobs`, by partition.")
     missing: list[str] = Field(description="Queues that should exist and do not.")

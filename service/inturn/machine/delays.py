@@ -13,9 +13,8 @@ from heapq import heappop, heappush
 
 import orjson
 
-from inturn.machine.delayed_bodies import DelayedBodies
 from inturn.machine.effects import Effects
-from inturn.machine.events import BodyReturned, BundleReturned
+from inturn.machine.events import DELAYED_HEADER, SEAL_HEADER, BodyReturned
 from inturn.machine.labels import JobLabels
 from inturn.machine.reservations import LEAD_MS
 from inturn.machine.scheduler import LaneScheduler
@@ -23,8 +22,10 @@ from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident
 from inturn.machine.state.delays import Stub
 from inturn.machine.state.digests import digests_of
+from inturn.wire.envelope import KIND_HEADER, Outgoing
 from inturn.wire.limits import DELAYED_LABEL_BYTES
 from inturn.wire.schedules import TIMER
+from inturn.wire.stored import write_job
 from inturn.wire.submission import Job, new_id
 from inturn_topology import delay_seconds_for
 
@@ -36,7 +37,7 @@ class DelayScheduler:
     def __init__(self, state: State, effects: Effects, scheduler: LaneScheduler, labels: JobLabels) -> None:
         self._state = state
         self._delays = state.delays
-        self.bodies = DelayedBodies(effects)
+        self._effects = effects
         self._scheduler = scheduler
         self._labels = labels
         self._seal = new_id()[:16]
@@ -71,14 +72,6 @@ class DelayScheduler:
             self._place(key, ident, seqno, stub.seal, job, now)
             if not self.catching_up:
                 self._release(key)
-
-    def bundle_returned(self, bundle: BundleReturned, partition: int, partitions: int, now: int) -> None:
-        """After a resize some of its keys belong to other partitions."""
-        unknown = [body for body in bundle.bodies if ident_of(body.key, body.job.id) not in self._delays.stubs]
-        if unknown:
-            self.bodies.forward(unknown, partition, partitions)
-        for body in bundle.bodies:
-            self.body_returned(body, now)
 
     def drop(self, key: str, ident: str) -> None:
         self._scheduler.reservations.withdraw(key)
@@ -135,8 +128,12 @@ class DelayScheduler:
         ttl = delay_seconds_for(job.due - now)
         if ttl is None:
             self._delays.hold(ident, job)
-        elif job.name != TIMER:
-            self.bodies.send(BodyReturned(key, seqno, job, seal), ttl)
+            return
+        if job.name == TIMER:
+            return
+        rest = orjson.dumps([seqno, write_job(job._replace(body=""))]).decode()
+        headers = {KIND_HEADER: "delayed", DELAYED_HEADER: rest} | ({SEAL_HEADER: seal} if seal else {})
+        self._effects.send(Outgoing.of("delay", key, job.body.encode(), ttl, headers=headers))
 
     def _release(self, key: str) -> None:
         stubs = self._overdue.get(key)

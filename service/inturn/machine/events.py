@@ -22,15 +22,13 @@ from inturn.wire.submission import Job, Submission, new_id, read_plain
 from inturn.wire.times import from_instant
 from inturn_topology import KEY_HEADER
 
-# On a body in a delay queue: the JSON of its seqno and of its job without the body. A bundle has none.
+# On a body in a delay queue: the JSON of its seqno and of its job without the body.
 DELAYED_HEADER = "x-inturn-delayed"
 # Beside it: the secret that its stub has too. A publisher can write both headers, but cannot read a delay queue.
 SEAL_HEADER = "x-inturn-seal"
 
 _read_steps = TypeAdapter(dict[str, Record]).validate_json
-_StoredJob = Annotated[Job, BeforeValidator(read_job)]
-_read_delayed = TypeAdapter(tuple[int, _StoredJob]).validate_json
-_read_bundle = TypeAdapter(list[tuple[str, int, _StoredJob, str | None]]).validate_json
+_read_delayed = TypeAdapter(tuple[int, Annotated[Job, BeforeValidator(read_job)]]).validate_json
 
 
 class Replacing(NamedTuple):
@@ -54,11 +52,6 @@ class BodyReturned(NamedTuple):
     seqno: int
     job: Job
     seal: object = None
-
-
-class BundleReturned(NamedTuple):
-    key: str
-    bodies: list[BodyReturned]
 
 
 class Asked(NamedTuple):
@@ -101,7 +94,7 @@ class Bad(NamedTuple):
     job_id: str | None = None
 
 
-Event = Submit | BodyReturned | BundleReturned | Asked | CallbackArrived | Signalled | FromWorker | PartArrived | Bad
+Event = Submit | BodyReturned | Asked | CallbackArrived | Signalled | FromWorker | PartArrived | Bad
 
 
 def read_event(delivery: Delivery, now: int) -> Event:
@@ -211,17 +204,8 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
                 # Raises for a number that the journal cannot hold.
                 orjson.dumps(message.records)
             return FromWorker(key, message)
-        case "delayed" if DELAYED_HEADER in properties.headers:
-            seqno, job = _read_delayed(properties.headers[DELAYED_HEADER])
-            return _checked_body(
-                key, seqno, job._replace(body=delivery.body.decode()), properties.headers.get(SEAL_HEADER)
-            )
         case "delayed":
-            check_size(delivery.body)
-            members = _read_bundle(delivery.body)
-            return BundleReturned(
-                key, [_checked_body(checked_key(own), seqno, job, seal) for own, seqno, job, seal in members]
-            )
+            return _read_returned_body(key, delivery)
         case "signal":
             value = delivery.body.decode()
             return Signalled(key, str(properties.headers["id"]), str(properties.headers["name"]), value)
@@ -232,12 +216,14 @@ def _read_kind(key: str, delivery: Delivery) -> Event:
     raise InvalidRequest(f'The only {KIND_HEADER} for publishers is "callback".')
 
 
-def _checked_body(key: str, seqno: int, job: Job, seal: object) -> BodyReturned:
-    # Anyone can write such a message. Each of these raises for a value that the journal or a view cannot hold.
+def _read_returned_body(key: str, delivery: Delivery) -> BodyReturned:
+    seqno, job = _read_delayed(delivery.properties.headers[DELAYED_HEADER])
+    # Anyone can write this header. Each of these raises for a value that the journal or a view cannot hold.
     from_instant(job.due)
     from_instant(job.expires or 0)
     orjson.dumps((seqno, job.generation))
-    return BodyReturned(key, seqno, job._replace(steps=_checked_steps(job.steps), delayed=True), seal)
+    job = job._replace(body=delivery.body.decode(), steps=_checked_steps(job.steps), delayed=True)
+    return BodyReturned(key, seqno, job, delivery.properties.headers.get(SEAL_HEADER))
 
 
 def _checked_steps(steps: Any) -> str | None:

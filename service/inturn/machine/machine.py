@@ -17,7 +17,6 @@ from inturn.machine.events import (
     Asked,
     Bad,
     BodyReturned,
-    BundleReturned,
     CallbackArrived,
     Event,
     PartArrived,
@@ -110,8 +109,6 @@ class Machine:
         match event:
             case BodyReturned():
                 self._delay_scheduler.body_returned(event, now)
-            case BundleReturned():
-                self._delay_scheduler.bundle_returned(event, self._place["partition"], self._place["partitions"], now)
             case Asked(key, request, address, by):
                 logged = len(self._state.log)
                 self._request(key, request, address, now)
@@ -295,7 +292,6 @@ class Machine:
         With `committed`, just the effects that need no further commit.
         """
         if not committed:
-            self._delay_scheduler.bodies.flush()
             self._permits.flush()
             self._archive.flush()
         return self._effects.take(committed=committed)

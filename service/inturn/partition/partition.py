@@ -66,7 +66,7 @@ class Partition:
         self._in_flight: _Commit | None = None
         self._waiting: list[_RunMessage] = []
         self._unhandled: list[_RunMessage] = []
-        self._flush_scheduled = self._has_put_off_a_commit = False
+        self._flush_scheduled = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0
         self._linger: asyncio.TimerHandle | None = None
@@ -202,7 +202,6 @@ class Partition:
             if self.is_serving and not self._leaving:
                 self._advance()
             self._flush_scheduled = False
-            self._has_put_off_a_commit = self._in_flight is not None
             if not self.is_serving or self._in_flight or self._overflow.holds_up_commit:
                 return
             if self._is_commit_awaited():
@@ -278,8 +277,7 @@ class Partition:
         commit, self._in_flight = self._in_flight, None
         if commit and not self.ended.done():
             self._act(commit)
-            if self._has_put_off_a_commit or self._leaving or self._journal.wants_compaction:
-                self._flush_soon()
+            self._flush_soon()
         self._context.rounds.came_back(self)
 
     def _act(self, commit: _Commit) -> None:

@@ -6,12 +6,11 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from inturn.admin.resize.lots import LOT_CHANGES, LotMoves
-from inturn.machine.delayed_bodies import bundles_by_partition
-from inturn.machine.events import Asked, BundleReturned, Event, FromWorker, read_event
+from inturn.machine.events import Asked, FromWorker, read_event
 from inturn.machine.former_limiters import former_key
 from inturn.machine.state.changes import split_ident
 from inturn.wire.control import PauseApp
-from inturn.wire.envelope import KIND_HEADER, Delivery, Outgoing
+from inturn.wire.envelope import Delivery, Outgoing
 from inturn.wire.journal import Change, JournalError
 from inturn.wire.permits import LIMITER_KEY, read_ask
 from inturn.wire.stored import PROPERTIES, read_outgoing, write_outgoing
@@ -42,20 +41,7 @@ class _Unread(NamedTuple):
 
     @property
     def key(self) -> str:
-        return str(self._headers.get(KEY_HEADER, self.message.key))
-
-    @property
-    def bundle(self) -> BundleReturned | None:
-        is_delayed = self._headers.get(KIND_HEADER) == "delayed" and not self.fault
-        return event if is_delayed and isinstance(event := self.read(), BundleReturned) else None
-
-    def read(self) -> Event:
-        message = self.message
-        return read_event(Delivery(0, False, message.key, message.body, PROPERTIES.read(message.properties)), 0)
-
-    @property
-    def _headers(self) -> Any:
-        return self.message.properties.get("headers", {})
+        return str(self.message.properties.get("headers", {}).get(KEY_HEADER, self.message.key))
 
 
 class Repartitioning:
@@ -179,16 +165,12 @@ class Repartitioning:
     def _assign_unread(self) -> None:
         for_all: list[Change] = []
         for unread in self._unread():
-            if bundle := unread.bundle:
-                # Forwarded later, its jobs would be behind those that were submitted after they came due.
-                for partition, part in bundles_by_partition(bundle.bodies, self._after).items():
-                    self._changes[partition].append(("carry", write_outgoing(part), None))
-                continue
             change = ("carry", write_outgoing(unread.message), unread.fault)
             if unread.key:
                 self._changes_for(unread.key).append(change)
                 continue
-            event = unread.read()
+            message = unread.message
+            event = read_event(Delivery(0, False, message.key, message.body, PROPERTIES.read(message.properties)), 0)
             if isinstance(event, Asked) and isinstance(event.request, PauseApp):
                 # Every old partition has a copy. New ones have none, so all start with the first one's.
                 if unread.source == 0:

@@ -78,7 +78,7 @@ def show_app_status(overview: AppStatus, *, everything: bool) -> None:
         say(f"Diverged: {counted(overview.diverged, 'job')}. Each holds its key; `inturn status KEY` says what to do.")
     backlog = overview.backlog
     unread = backlog.jobs + sum(each.unread for each in partitions)
-    delayed = "" if overview.workers else f" {counted(backlog.delayed, 'message')} of delayed jobs,"
+    delayed = "" if overview.workers else f" {backlog.delayed:,} delayed,"
     say(f"In the broker: {unread:,} not read yet,{delayed} {counted(backlog.dead, 'dead letter')}.")
     if backlog.missing:
         say(f"These queues are missing: {', '.join(backlog.missing)}. Run `inturn doctor`.")
