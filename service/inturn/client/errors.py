@@ -1,6 +1,7 @@
 """What a client raises, besides the broker's errors and InvalidRequest."""
 
 from inturn.broker import BrokerUnavailable
+from inturn.broker.errors import MessageRejected
 from inturn.wire.errors import InturnError
 from inturn.wire.near_keys import did_you_mean_key
 
@@ -22,6 +23,10 @@ class SubmitTimeout(BrokerUnavailable, TimeoutError):
         super().__init__(message)
         self.unconfirmed = unconfirmed
         """The key and id of each job that may or may not have arrived."""
+
+
+class SubmitRejected(SubmitTimeout, MessageRejected):
+    """A queue turned a job away, as a full one does. The jobs that are not in `unconfirmed` were accepted."""
 
 
 class NoWorker(InturnError, TimeoutError):

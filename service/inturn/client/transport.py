@@ -10,8 +10,9 @@ from pydantic_core import to_json
 
 from inturn.broker import BrokerUnavailable, Link, NotFound, Publisher, Session
 from inturn.broker.admin import BrokerAdmin
+from inturn.broker.errors import MessageRejected
 from inturn.client.connection import Connection
-from inturn.client.errors import AppNotFound, NoWorker, SubmitTimeout
+from inturn.client.errors import AppNotFound, NoWorker, SubmitRejected, SubmitTimeout
 from inturn.client.full_queues import FullQueues
 from inturn.client.requests import OpenRequest, Reply
 from inturn.wire.envelope import Message
@@ -62,19 +63,26 @@ class Transport:
         """Return once the broker has confirmed them all."""
         # Counted from now, so that in an outage the batches that wait their turn do not each wait anew.
         deadline = asyncio.get_running_loop().time() + self.timeout
+        batch = _Batch(self._publisher, messages)
+
+        def unconfirmed() -> list[tuple[str, str]]:
+            return [(messages[position].key, ids[position]) for position in batch.unconfirmed]
+
         try:
             async with self._in_order:
                 if len(messages) > 1:
                     await self._refuse_if_too_large(messages, ids, deadline)
-            unconfirmed = await _Batch(self._publisher, messages).run(self.timeout)
+            await batch.run(self.timeout)
         except NotFound as error:
             raise AppNotFound(self.names.app) from error
-        if unconfirmed:
-            what = f'"{ids[0]}"' if len(messages) == 1 else f"{len(unconfirmed):,} of {len(messages):,} messages"
+        except MessageRejected as error:
+            raise SubmitRejected(str(error), unconfirmed()) from None
+        if left := len(batch.unconfirmed):
+            what = f'"{ids[0]}"' if len(messages) == 1 else f"{left:,} of {len(messages):,} messages"
             raise SubmitTimeout(
                 f"The broker did not confirm {what} within {self._timeout_text}. {self._publisher.obstacle} "
                 "What is unconfirmed may still arrive; sending it again with the same id is safe.",
-                [(messages[position].key, ids[position]) for position in unconfirmed],
+                unconfirmed(),
             )
 
     def open(
@@ -186,10 +194,10 @@ class _Batch:
         self._done: asyncio.Future[InturnError | None] = asyncio.get_running_loop().create_future()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self, seconds: float) -> list[int]:
-        """Returns the positions of the messages left unconfirmed after that many seconds with no progress."""
+    async def run(self, seconds: float) -> None:
+        """Returns once all are confirmed, or after that many seconds with no progress."""
         if not self._messages:
-            return []
+            return
         self._send_more()
         self._watch(seconds, self._settled)
         try:
@@ -201,6 +209,10 @@ class _Batch:
                 self._publisher.abandon(token)
         if error:
             raise error
+
+    @property
+    def unconfirmed(self) -> list[int]:
+        """By position."""
         return [*self._in_flight, *range(self._sent, len(self._messages))]
 
     @property
