@@ -212,4 +212,4 @@ async def test_a_new_client_is_told_that_a_queue_is_full(hosted, app, client):
     async with Client(app.name, hosted.url, timeout=PATIENCE) as newcomer:
         with pytest.raises(BrokerRefused, match=rf'"{app.name}.jobs.\d+" is full') as raised:
             await newcomer.submit_many([note("a") | {"id": "1"}, note("a") | {"id": "2"}])
-    assert raised.value.unconfirmed == [("a", "1"), ("a", "2")]
+    assert raised.value.unconfirmed == [("k", "1"), ("k", "2")]
