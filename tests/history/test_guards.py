@@ -88,7 +88,7 @@ def test_a_cancel_does_not_reach_a_later_job_with_the_id_of_the_one_that_was_see
     test.advance("2h")
     submit(test, "drain", id="1", replace=True)
     with pytest.raises(Refused, match="has begun anew"):
-        test.wait(job.cancel(force=force, started=started))
+        test.job("sw", "1").cancel(force=force, started=started)
     assert not test.wait(job.status()).cancelling and not test.status("sw").paused
 
 
@@ -100,7 +100,7 @@ def test_a_cancel_of_a_job_that_was_seen_begun_does_not_reach_a_queued_one_with_
     test.wait(test.client.pause("sw"))
     submit(test, "drain", id="1", replace=True)
     with pytest.raises(Refused, match="has ended"):
-        test.wait(job.cancel(force=True, **{guard: saw[guard]}))
+        test.job("sw", "1").cancel(force=True, **{guard: saw[guard]})
     assert test.wait(job.status()).state == "queued"
 
 

@@ -96,7 +96,8 @@ class Rows:
         key, at, serial, text = searchable(record["key"]), record["at"], record["serial"], record["labels"]
         whole = tenant = submitter = None
         # Most lines are stored as they are, which takes a third of the time.
-        if len(line) > LISTED_ARGS or may_need_masking(line) or _names_a_secret(record.get("step_results")):
+        results = record.get("result"), record.get("step_results")
+        if len(line) > LISTED_ARGS or may_need_masking(line) or any(map(_names_a_secret, results)):
             _mask(record)
             text, line, whole = record["labels"], write_labels(_listed(record)), write_labels(record)
             whole = None if whole == line else whole
@@ -114,8 +115,8 @@ def _mask(record: Record) -> None:
     record["labels"] = write_labels(read_labels(record["labels"], (), WHOLE_ARGS))
     if error := record.get("error"):
         record["error"] = hide_urls(error)
-    if (result := record.get("result")) and may_need_masking(result):
-        record["result"] = write_labels(hide_urls_within(json_or_mask(result)))
+    if (result := record.get("result")) and (may_need_masking(result) or _names_a_secret(result)):
+        record["result"] = write_labels(_masked_by_name(json_or_mask(result), is_secret=False))
     results = record.get("step_results", {})
     for step, result in results.items():
         if isinstance(result, str):

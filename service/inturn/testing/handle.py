@@ -1,8 +1,10 @@
+from datetime import datetime
 from typing import Any, Generic
 
 from inturn.app.job_calls import R_co
 from inturn.client.handle import JobHandle
 from inturn.testing.harness import Harness
+from inturn.wire.control import CancelGuard
 from inturn.wire.ended import ResultTimeout
 from inturn.wire.status import JobState, JobStatus, Outcome
 from inturn.wire.times import Duration, format_duration, to_millis
@@ -37,11 +39,15 @@ class TestJob(Generic[R_co]):
     def status(self) -> JobStatus:
         return self._harness.wait(self._handle.status(history=True), to_millis(LONGEST_WAIT) / 1000).result()
 
-    def cancel(self, *, force: bool = False) -> JobStatus:
-        return self._harness.wait(self._handle.cancel(force=force), to_millis(LONGEST_WAIT) / 1000).result()
+    def cancel(
+        self, *, force: bool = False, only_if: CancelGuard | None = None, started: datetime | None = None
+    ) -> JobStatus:
+        cancelling = self._handle.cancel(force=force, only_if=only_if, started=started)
+        return self._harness.wait(cancelling, to_millis(LONGEST_WAIT) / 1000).result()
 
-    def signal(self, name: str, value: Any = None) -> JobStatus:
-        return self._harness.wait(self._handle.signal(name, value), to_millis(LONGEST_WAIT) / 1000).result()
+    def signal(self, name: str, value: Any = None, *, number: int | None = None) -> JobStatus:
+        sending = self._handle.signal(name, value, number=number)
+        return self._harness.wait(sending, to_millis(LONGEST_WAIT) / 1000).result()
 
     def outcome(self, timeout: Duration = LONGEST_WAIT) -> Outcome:
         """Move the clock on until the job has ended, however it does."""
