@@ -92,7 +92,7 @@ _NOT_STATE = (
     "_saved",
     "_keep",
 )
-_UNORDERED = ("causes", "queues", "urgent", "_high", "low", "lots", "by_token", "usage", "holders")
+_UNORDERED = ("causes", "failed", "queues", "urgent", "_high", "low", "lots", "by_token", "usage", "holders")
 
 
 class Lots:
@@ -215,7 +215,12 @@ class Driver:
         self.deliver(self.request())
 
     def _report(self, pick, rng):
-        self.deliver(self.report())
+        message = self.report()
+        active = self.state.lanes.active.get(message.key)
+        # Chance alone would hardly have such a job fail under a pause by hand.
+        if active and active.job.name == "careful" and b"failed" in message.body and active.fence % 2:
+            self.receive(message.key, {"op": "pause"})
+        self.deliver(message)
 
     def _echo(self, pick, rng):
         for _ in range(min(len(self.in_flight), 4)):
