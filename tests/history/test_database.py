@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import orjson
 import psycopg
@@ -99,6 +100,33 @@ async def test_pages_miss_and_repeat_no_job_that_ended_in_the_same_millisecond(s
         while pages[-1].next:
             pages.append(await client.history(limit=2, after=pages[-1].next, **filters))
         assert [each.id for page in pages for each in page.jobs] == [f"{key}{n}" for n in "210" for key in "cba"]
+
+
+async def test_a_name_finds_that_token_user_and_client_on_pages_in_order(store, client):
+    names = ["ann", "user ann", "anna", "client ann", "ann", "user ann"]
+    jobs = [line(n, labels={"args_count": 0, "submitter": name}) for n, name in enumerate(names)]
+    acted = [line(n, kind="action", action="pause", by=name, details={}, token=None) for n, name in enumerate(names)]
+    store.write(map(Piece, jobs + acted), NOW)
+    first = await client.history(submitter="ann", limit=3)
+    second = await client.history(submitter="ann", limit=3, after=first.next)
+    assert ([each.id for each in first.jobs + second.jobs], second.next) == (list("01345"), None)
+    assert [each.id for each in (await client.history(submitter="user ann")).jobs] == list("15")
+    assert [each.id for each in (await client.actions(by="ann")).actions] == list("01345")
+
+
+async def test_a_search_for_retries_finds_those_of_failed_jobs_and_an_unknown_action_is_refused(store, client):
+    kinds = ["retry", "retry_dead", "drop_dead"]
+    acted = [line(n, kind="action", action=kind, by=None, details={}, token=None) for n, kind in enumerate(kinds)]
+    store.write(map(Piece, acted), NOW)
+    assert [each.action for each in (await client.actions(action="Retry ")).actions] == kinds[:2]
+    with pytest.raises(InvalidRequest, match="drop_dead"):
+        await client.actions(action="drop")
+
+
+@pytest.mark.parametrize("since", ["yesterday", date(2030, 1, 31), 3600])
+async def test_a_bad_time_is_answered_with_forms_that_a_search_takes(sqlite_url, since):
+    with pytest.raises(InvalidRequest, match=r'UTC offset.*such as "7d"\.$'):
+        await Client("fleet", history_url=sqlite_url).history(since=since)
 
 
 async def test_a_record_in_parts_is_joined_whatever_comes_between_or_twice(database, store, client):

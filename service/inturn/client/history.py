@@ -13,12 +13,14 @@ from inturn.wire.errors import InvalidRequest
 from inturn.wire.fields import validated
 from inturn.wire.history import ActionPage, ActionSearch, ArchivedJob, HistoryOff, HistoryPage, JobSearch
 from inturn.wire.status import FinalState
-from inturn.wire.times import Duration, Moment, to_deadline
+from inturn.wire.times import DURATION_HINT, Duration, Moment, to_deadline
 
 if TYPE_CHECKING:
     from inturn.history.search import Archive
 
 R = TypeVar("R")
+
+_TIME_HINT = 'Give a time with its UTC offset, such as "2030-01-31T00:00Z", or how long ago with a unit, such as "7d".'
 
 
 class HistoryMixin(ClientBase):
@@ -66,7 +68,8 @@ class HistoryMixin(ClientBase):
         after: str | None = None,
     ) -> ActionPage:
         """What operators did, the latest first."""
-        search = validated(ActionSearch, {"action": action, "by": by} | self._common(key, since, before, limit, after))
+        filters = {"action": str(action).strip().lower() if action else None, "by": by}
+        search = validated(ActionSearch, filters | self._common(key, since, before, limit, after))
         return await self._read(lambda archive: archive.actions(search))
 
     def _common(self, key: object, since: Any, before: Any, limit: int, after: str | None) -> dict[str, Any]:
@@ -93,9 +96,9 @@ def _instant(value: Moment | Duration | None, now: int, field: str) -> int | Non
         return None
     try:
         if str(value).strip().replace(".", "").isdigit():
-            raise ValueError('Give a time with its UTC offset, or how long ago with a unit, such as "7d".')
+            raise ValueError(_TIME_HINT)
         millis = to_deadline(value, 0)
         # Only a duration depends on where it starts.
         return millis if millis == to_deadline(value, 1) else max(now - millis, 0)
     except (ValueError, TypeError) as error:
-        raise InvalidRequest(f'Bad "{field}": {error}', field) from None
+        raise InvalidRequest(f'Bad "{field}": {str(error).replace(DURATION_HINT, _TIME_HINT)}', field) from None

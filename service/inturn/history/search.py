@@ -39,7 +39,9 @@ class Archive:
         self._timeout = timeout
 
     def jobs(self, search: JobSearch) -> HistoryPage:
-        rows, following = self._page(job_query(self._app, search), search)
+        # A query for each name keeps to the order of the submitters' index.
+        searches = [search.model_copy(update={"submitter": name}) for name in _names_of(search.submitter)]
+        rows, following = self._page([job_query(self._app, each) for each in searches or [search]], search)
         return HistoryPage(jobs=[_job(row) for row in rows], next=following)
 
     def job(self, ref: str) -> ArchivedJob | None:
@@ -51,14 +53,21 @@ class Archive:
 
     def actions(self, search: ActionSearch) -> ActionPage:
         query = select(*_place(ACTIONS), ACTIONS.c.summary).where(ACTIONS.c.app == self._app)
-        query = query.where(*_equal(ACTIONS, key=search.key, action=search.action, actor=search.by))
-        rows, following = self._page(_in_order(query, ACTIONS, search), search)
+        query = query.where(*_equal(ACTIONS, key=search.key))
+        if search.action:
+            # To an operator, the retry of a job that has failed is a retry too.
+            kinds = ["retry", "retry_dead"] if search.action == "retry" else [search.action]
+            query = query.where(ACTIONS.c.action.in_(kinds))
+        if search.by:
+            query = query.where(ACTIONS.c.actor.in_([searchable(name) for name in _names_of(search.by)]))
+        rows, following = self._page([_in_order(query, ACTIONS, search)], search)
         found = [from_json(row.summary) | {"at": from_instant(row.at)} for row in rows]
         return ActionPage(actions=[Action(**each | {"key": each["key"] or None}) for each in found], next=following)
 
-    def _page(self, query: Select[Any], search: Search) -> tuple[Sequence[Any], str | None]:
+    def _page(self, queries: Sequence[Select[Any]], search: Search) -> tuple[Sequence[Any], str | None]:
         with self._database.reading(self._timeout) as connection:
-            rows = connection.execute(query).all()
+            rows = [row for query in queries for row in connection.execute(query)]
+        rows.sort(key=lambda row: (row.at, row.serial, row.key), reverse=True)
         return rows[: search.limit], _ref(rows[search.limit - 1]) if len(rows) > search.limit else None
 
 
@@ -78,6 +87,11 @@ def job_query(app: str, search: JobSearch) -> Select[Any]:
     if search.state not in (None, "succeeded"):
         query = query.where(NOT_SUCCEEDED)
     return _in_order(query.where(*_equal(JOBS, key=search.key, id=search.id)), ordered, search)
+
+
+def _names_of(who: str | None) -> list[str]:
+    """One person may have a token, use the command line, and be named by a program."""
+    return [who, f"user {who}", f"client {who}"] if who else []
 
 
 def _in_order(query: Select[Any], table: Table, search: Search) -> Select[Any]:

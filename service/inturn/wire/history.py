@@ -1,7 +1,7 @@
 """The archive's questions and answers."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
@@ -13,6 +13,11 @@ from inturn.wire.status import FinalState, JobStatus, StepStatus
 
 # Short enough for an index.
 Name = Annotated[str, Field(max_length=255)]
+ActionKind = Literal[
+    "pause", "resume", "cancel", "retry", "signal", "cancel_where", "pause_app", "resume_app",
+    "put_schedule", "pause_schedule", "resume_schedule", "delete_schedule",
+    "retry_dead", "drop_dead", "run_campaign", "pause_campaign", "resume_campaign", "cancel_campaign",
+]  # fmt: skip
 
 
 class HistoryOff(InturnError):
@@ -41,7 +46,7 @@ class JobSearch(Search):
 
 
 class ActionSearch(Search):
-    action: Name | None = None
+    action: ActionKind | None = None
     by: Name | None = None
 
 

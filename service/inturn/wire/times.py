@@ -33,7 +33,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _FIRST_INSTANT = -62_135_596_800_000  # years 1 to 9999, which datetime can hold
 _LAST_INSTANT = 253_402_300_799_999
 
-_DURATION_HINT = 'Write it like "90s", "1h30m", "250ms" or "PT2M", or as a number of seconds.'
+DURATION_HINT = 'Write it like "90s", "1h30m", "250ms" or "PT2M", or as a number of seconds.'
 _TIME_HINT = 'Write it like "2030-01-31T09:00:00+01:00", or end it in "Z" for UTC.'
 _RATE_HINT = 'Write it like "500/s", "30/m" or "100/10s", or as a number per second.'
 
@@ -235,7 +235,7 @@ def _exact_millis(duration: Duration) -> Fraction:
     elif isinstance(duration, timedelta):
         millis = Fraction(duration // _MICROSECOND, 1000)
     else:
-        millis = _exact_number(duration, "duration", _DURATION_HINT) * _SECOND
+        millis = _exact_number(duration, "duration", DURATION_HINT) * _SECOND
     if millis < 0:
         raise ValueError("A duration cannot be negative. Use 0 for no wait.")
     if millis > MAX_MILLIS:
@@ -256,7 +256,7 @@ def _read_duration(text: str) -> Fraction:
     if re.fullmatch("[0-9]+:[0-9]+", text):
         raise ValueError(f'"{text}" could be hours:minutes or minutes:seconds. Name the units: "1h30m".')
     if _time_fields(text):
-        raise ValueError(f'"{text}" is a time, not a duration. {_DURATION_HINT}')
+        raise ValueError(f'"{text}" is a time, not a duration. {DURATION_HINT}')
     return _read_terms(text)
 
 
@@ -283,7 +283,7 @@ def _read_terms(text: str) -> Fraction:
         total, position, previous = total + _amount(amount) * size, match.end(), size
         if position == len(text):
             return total
-    raise ValueError(f'"{text}" is not a duration. {_DURATION_HINT}')
+    raise ValueError(f'"{text}" is not a duration. {DURATION_HINT}')
 
 
 def _calendar_error(text: str) -> ValueError:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from cyclopts import Parameter
 
 from inturn.cli.common.arguments import split_words
-from inturn.cli.common.output import as_json, note, print_json, print_table, say, when
+from inturn.cli.common.output import as_json, note, plain, print_json, print_table, say, when
 from inturn.cli.common.target import DEFAULT_TARGET, Target
 from inturn.cli.jobs.job_views import args_of, detail_of, shortened, show_job
 from inturn.client import Client
@@ -56,7 +56,7 @@ async def history(
         job: Only jobs of this name.
         state: Only jobs that ended so.
         tenant: Only this tenant's jobs.
-        submitter: Only the jobs from this token, or from "user NAME" or "client NAME".
+        submitter: Only the jobs from the token, user or client of this name.
         meta: Only jobs whose meta has this, as `name=text` or `name:=JSON`. It can be repeated.
     """
     client = _reader(target)
@@ -85,6 +85,8 @@ async def history(
             for each in page.jobs
         ]
         _show(("ended", "key", "id", "job", "state", "by", "arguments", "detail"), rows, "job", page.next)
+        if key and not rows:
+            note(plain(f'`inturn status KEY` has the unfinished jobs of "{key}", or keys like it if it is unknown.'))
 
 
 async def actions(
@@ -100,7 +102,7 @@ async def actions(
     Args:
         key: Only what was done to this key.
         action: Only this kind, such as pause or cancel.
-        by: Only what this token, "user NAME" or "client NAME" did.
+        by: Only what the token, user or client of this name did.
     """
     client = _reader(target)
     page = await client.actions(key=key, action=action, by=by, **asdict(window))

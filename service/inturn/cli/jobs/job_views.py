@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from inturn.cli.common.output import as_json, counted, plain, print_table, say, when
+from inturn.wire.history import ArchivedJob
 from inturn.wire.near_keys import did_you_mean_key
 from inturn.wire.status import FINAL_STATES, JobStatus, KeyStatus, StepStatus
 
@@ -79,6 +80,7 @@ def detail_of(job: JobStatus) -> str | None:
     if job.diverged:
         return shortened(job.error or "")
     parts = [
+        _retry_of(job),
         job.step and f"step {job.step}",
         job.attempt and f"attempt {job.attempt}",
         job.progress,
@@ -94,6 +96,11 @@ def shortened(text: str) -> str:
     return text if len(text) <= _DETAIL_CHARS else text[: _DETAIL_CHARS - 3] + "..."
 
 
+def _retry_of(job: JobStatus) -> str | None:
+    """The submitter did not ask for this run."""
+    return f"retry {job.retries} by an operator" if isinstance(job, ArchivedJob) and job.retries else None
+
+
 def _state_of(job: JobStatus) -> str:
     return job.state + (", diverged" if job.diverged else "") + (", being cancelled" if job.cancelling else "")
 
@@ -106,6 +113,7 @@ def _show_facts(job: JobStatus) -> None:
         "Tenant": job.tenant,
         "Priority": job.priority,
         "Submitter": job.submitter,
+        "Retry": _retry_of(job),
         "Step": job.step,
         "Progress": job.progress,
         "Attempt": job.attempt,

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { absolute, count, duration, plural, sentence } from "./format.js";
-import { jobActions } from "./operations.js";
+import { FINAL_STATES, jobActions } from "./operations.js";
 import {
   actions,
   badge,
@@ -79,9 +79,10 @@ export function labels(job) {
   return rows.length > 0 && h("dl", {}, rows.map(pair));
 }
 
-function tooLong({ key, id, ref, isWhole }, what) {
+function tooLong({ key, id, ref, state, isWhole }, what) {
   const page = ref ? link("Open the job", "archived", { ref }) : link("Open the job", "job", { key, id });
-  return h("div", { class: "muted" }, `Too long to show here: ${what}. `, !isWhole && page);
+  const archive = !ref && FINAL_STATES.includes(state) && ["You can ", historyLink({ key, id }), "."];
+  return h("div", { class: "muted" }, `Too long to show here: ${what}. `, isWhole ? archive : page);
 }
 
 function relative(job) {

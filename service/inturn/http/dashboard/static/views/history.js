@@ -9,14 +9,26 @@ import { badge, clipped, date, errorText, heading, keyLink, link, pageCard, tabl
 import { may } from "../rights.js";
 
 const PAGE_SIZE = 50;
-export const PERIOD = { since: ["Since", "7d"], before: ["Before", "2030-01-31T12:00Z"] };
+const LOCAL_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d)?))?$/;
+export const PERIOD = { since: ["Since", "7d"], before: ["Before", "2030-01-31"] };
 
 export const needs = "api";
 export const everyMs = null;
 
+// The list shows times in the browser's zone, so a date or time with no offset is meant in that.
+// The API gets the text as typed, so that it still refuses a day that does not exist.
+function withOffset(text) {
+  const [, day, time = "00:00"] = LOCAL_TIME.exec(text?.trim()) ?? [];
+  const minutes = -new Date(`${day}T${time}`).getTimezoneOffset();
+  if (!day || Number.isNaN(minutes)) return text;
+  const size = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return `${day}T${time}${minutes < 0 ? "-" : "+"}${size}`;
+}
+
 // A mistake in a filter is shown under the form, where it can be put right.
 export function searchArchive(address, parameters) {
-  return get(address, { ...parameters, limit: PAGE_SIZE }).catch((error) => {
+  const period = { since: withOffset(parameters.since), before: withOffset(parameters.before) };
+  return get(address, { ...parameters, ...period, limit: PAGE_SIZE }).catch((error) => {
     if (error.status !== 422 && error.status !== 409) throw error;
     return { refusal: error.message };
   });
@@ -39,8 +51,13 @@ export function render({ jobs, next, refusal }, { key, since, before }) {
       ...(may("payloads") && { meta: ["Meta", "name=text"] }),
       ...PERIOD,
     }),
-    refusal ? errorText(refusal) : pageCard("Latest first", jobs, list, "No job matches.", next),
+    refusal ? errorText(refusal) : pageCard("Latest first", jobs, list, nothing(key), next),
   ];
+}
+
+function nothing(key) {
+  if (!key) return "No job matches.";
+  return ["No job matches. See ", keyLink(key), " for its unfinished jobs, or for keys like it if it is unknown."];
 }
 
 function list(jobs) {
