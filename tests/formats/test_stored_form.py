@@ -276,3 +276,8 @@ def test_the_header_of_a_delayed_body():
 def test_a_detail_with_its_number_of_steps_and_its_labels():
     stored = '["name",1,2,"3","oh",[["a#1","done",7]],60]\n{"args":\n{}}'
     assert read_detail(stored) == Detail("name", 1, 2, "3", "oh", [("a#1", "done", 7)], 60, '{"args":\n{}}')
+
+
+def test_a_detail_with_the_result_that_lists_show():
+    stored = '["name",1,2,"1234",null,[],0,"0"]'
+    assert read_detail(stored) == Detail("name", 1, 2, "1234", None, [], 0, masked_result="0")

@@ -139,7 +139,8 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         assert page["next"] and (await http.get("/v1/history?meta=n")).status_code == 422
         assert len((await http.get("/v1/actions?key=sw-1&by=INTURN_TOKEN")).json()["actions"]) == 1
         assert (await run_beside("history", "sw-1", "--meta", "n=7")).out.count("text=fail") == 2
-        assert "It was told to." in (await run_beside("history", "--key", "sw-1", "--id", "1")).out
+        whole = (await run_beside("history", "--key", "sw-1", "--id", "1")).out
+        assert "It was told to." in whole and whole.count("retry 1 by an operator") == 1
         assert "retry_dead" in (await run_beside("actions", "sw-1", "--since", "1h")).out
         assert (await run_beside("submit", "echo", "sw-2", "--wait")).code == 0
         [job] = await once(lambda limit: client.history(submitter=f"user {getpass.getuser()}"), 1)

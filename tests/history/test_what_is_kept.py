@@ -100,6 +100,14 @@ def test_no_result_in_the_archive_has_a_secret(test):
     assert (job.result, job.steps[0].result) == (MASK, MASK)
 
 
+def test_lists_mask_a_secret_argument_that_a_result_quotes_and_the_caller_gets_it_whole(test):
+    job = test.submit("leaks", key="k", args={"password": "hunter22", "pin": "987654"})
+    [of_key] = test.wait(test.client.status("k", history=True)).finished
+    [found] = test.wait(test.client.jobs(state="succeeded")).jobs
+    assert of_key.result["echo"] == found.result["echo"] == MASK
+    assert test.wait(test.client.job("k", job.id).result())["echo"] == "hunter22"
+
+
 def test_json_that_is_nested_deeply_within_text_stops_no_partition(test):
     text = '"secret"'
     for _ in range(6):
@@ -252,3 +260,18 @@ def test_a_dead_letter_has_no_secret_if_the_job_or_a_field_is_misspelt(body):
         test.advance("1h")
         [letter] = test.dead_letters
         assert ("hunter22" in letter.body, "sw-17" in letter.body) == (False, True)
+
+
+def test_the_record_of_a_resume_names_the_failed_job_that_it_skipped():
+    app = App("fleet")
+
+    @app.job(on_failure="pause")
+    async def upgrade() -> None:
+        raise inturn.Fail("no space")
+
+    with TestApp(app) as test:
+        test.submit("upgrade", key="k", id="up")
+        for act in (test.client.resume, test.client.pause, test.client.resume):
+            test.wait(act("k"))
+        recorded = [(each.action, each.id, each.details) for each in reversed(test.actions().actions)]
+        assert recorded == [("resume", "up", {"skipped": True}), ("pause", None, {}), ("resume", None, {})]

@@ -66,11 +66,20 @@ class ArchiveRecords:
         self._add(orjson.dumps(record, option=_LINE))
 
     def asked(
-        self, key: str, request: control.KeyRequest | control.PartitionRequest, by: str, changes: list[Change], now: int
+        self,
+        key: str,
+        request: control.KeyRequest | control.PartitionRequest,
+        by: str,
+        changes: list[Change],
+        paused_by: str | None,
+        now: int,
     ) -> None:
         """Record an operator's request, unless all that came of it is an answer. Values may be secrets, and stay out.
 
         Of a request that every partition gets, the first keeps the record.
+
+        Args:
+            paused_by: The id of the job whose end held the key paused before the request.
         """
         if isinstance(request, control.Note):
             key = "" if key == control.NOTE_KEY else key
@@ -91,6 +100,8 @@ class ArchiveRecords:
                 self._acted(request.op, by, now, request.key or "", None, details, same.hexdigest() if same else None)
             case control.PauseApp() if self._partition == 0:
                 self._acted(request.op, by, now)
+            case control.Pause(op="resume") if paused_by:
+                self._acted(request.op, by, now, key, paused_by, {"skipped": True})
             case control.Pause():
                 self._acted(request.op, by, now, key)
 

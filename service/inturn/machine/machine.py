@@ -110,10 +110,10 @@ class Machine:
             case BodyReturned():
                 self._delay_scheduler.body_returned(event, now)
             case Asked(key, request, address, by):
-                logged = len(self._state.log)
+                logged, cause = len(self._state.log), self._state.keys.cause_of(key)
                 self._request(key, request, address, now)
                 if by is not None and self._worker.keeps_history:
-                    self._archive.asked(key, request, by, self._state.log[logged:], now)
+                    self._archive.asked(key, request, by, self._state.log[logged:], cause, now)
             case CallbackArrived():
                 self._callbacks.deliver(event, now)
             case Signalled(key, job_id, name, value):

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from inturn.machine.archive import ArchiveRecords
+from inturn.machine.archived_results import archived_results
 from inturn.machine.effects import Effects
 from inturn.machine.events import Bad
 from inturn.machine.labels import JobLabels
@@ -23,7 +24,13 @@ from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, is
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
 from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
-from inturn.wire.limits import LISTED_STEPS, MAX_ERROR_CHARS, MAX_RESUME_BYTES, MAX_WATCHERS_PER_JOB
+from inturn.wire.limits import (
+    LISTED_RESULT_CHARS,
+    LISTED_STEPS,
+    MAX_ERROR_CHARS,
+    MAX_RESUME_BYTES,
+    MAX_WATCHERS_PER_JOB,
+)
 from inturn.wire.masking import ANY, SecretPath, named_only
 from inturn.wire.submission import INTERNAL, Job
 from inturn.wire.times import format_instant
@@ -51,11 +58,15 @@ class Outcomes:
         state, effects, ident = self._state, self._effects, ident_of(key, job.id)
         name, outcome_state = job.name, finish.state
         started = active.started if active else None
-        if finish.result or finish.error or (active and active.records):
+        labels = self._labels.to_keep(key, job)
+        # A body that serves as its own labels has no secret.
+        if finish.result and labels and labels is not job.body:
+            detail = _detail(name, finish, now, active, LISTED_STEPS, self._masked(job, finish.result))
+        elif finish.result or finish.error or (active and active.records):
             detail = _detail(name, finish, now, active, LISTED_STEPS)
         else:
             detail = _bare_detail(name, started, now)
-        if labels := self._labels.to_keep(key, job):
+        if labels:
             detail = f"{detail}\n{labels}"
         if self._worker.keeps_history:
             self._archive.job_ended(key, job, finish, now, active, labels)
@@ -147,6 +158,13 @@ class Outcomes:
             )
         )
 
+    def _masked(self, job: Job, result: str) -> str | None:
+        """For a result that is short enough for a list and quotes a secret argument."""
+        if len(result) > LISTED_RESULT_CHARS:
+            return None
+        masked, _ = archived_results(job, self._labels.secrets_of(job), result, ())
+        return None if masked == result else masked
+
     def _secrets_of(self, jobs: Iterable[str], body: bytes) -> dict[str, str]:
         """The header for a reader that does not have the app's code."""
         known = self._worker.roster.policies
@@ -210,9 +228,12 @@ def outcome_message(key: str, job: Job, finish: Finish, labels: str) -> Outgoing
 _bare_detail = lru_cache(maxsize=16)(write_detail)
 
 
-def _detail(name: str, finish: Finish, now: int, active: Active | None, most_steps: int) -> str:
+def _detail(
+    name: str, finish: Finish, now: int, active: Active | None, most_steps: int, masked_result: str | None = None
+) -> str:
     started, steps = (active.started, steps_of(active)) if active else (None, [])
-    return write_detail(name, started, now, finish.result, finish.error, steps[-most_steps:], len(steps))
+    masked = (masked_result,) if masked_result else ()
+    return write_detail(name, started, now, finish.result, finish.error, steps[-most_steps:], len(steps), *masked)
 
 
 def steps_of(active: Active) -> list[PastStep]:

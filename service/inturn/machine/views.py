@@ -326,11 +326,12 @@ def _ending(detail: Detail | None, steps: bool, brief: bool) -> View:
     if detail is None:
         return {"forgotten": True}
     is_too_long = brief and len(detail.result or "") > LISTED_RESULT_CHARS
+    result = detail.masked_result if brief and detail.masked_result else detail.result
     return {
         "job": detail.name,
         "started": detail.started and format_instant(detail.started),
         "since": format_instant(detail.ended),
-        **({"omitted_result_chars": len(detail.result or "")} if is_too_long else {"result": fragment(detail.result)}),
+        **({"omitted_result_chars": len(detail.result or "")} if is_too_long else {"result": fragment(result)}),
         "error": detail.error,
         **(_steps(detail.steps or [], detail.step_count) if steps else {}),
         **for_orjson(read_labels(detail.labels, (), LISTED_ARGS)),

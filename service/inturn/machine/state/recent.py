@@ -42,12 +42,14 @@ class Detail(NamedTuple):
     steps: list[PastStep] | None = None
     step_count: int | None = None
     labels: str = ""
+    masked_result: str | None = None
+    """What lists show of a result that quotes a secret argument."""
 
 
 def write_detail(name: str, started: int | None, ended: int, *outcome: object) -> str:
     """The outcome, if there is more to it than a state, is the result, the error, the steps and their number.
 
-    The job's labels may follow it, after a line break.
+    A masked result may come last. The job's labels may follow it, after a line break.
     """
     return orjson.dumps((name, started, ended, *outcome), default=tuple).decode()
 
@@ -55,9 +57,9 @@ def write_detail(name: str, started: int | None, ended: int, *outcome: object) -
 def read_detail(text: str) -> Detail:
     head, _, labels = text.partition("\n")
     name, started, ended, *outcome = orjson.loads(head)
-    result, error, steps, count = [*outcome, None, None, None, None][:4]
+    result, error, steps, count, masked = [*outcome, None, None, None, None, None][:5]
     steps = steps and [PastStep(*step) for step in steps]
-    return Detail(name, started, ended, result=result, error=error, steps=steps, step_count=count, labels=labels)
+    return Detail(name, started, ended, result, error, steps, step_count=count, labels=labels, masked_result=masked)
 
 
 def _size_of(detail: str) -> int:
