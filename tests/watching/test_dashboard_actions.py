@@ -115,7 +115,7 @@ async def test_a_resume_or_retry_is_refused_once_the_job_has_failed_anew(page, o
     await asks(page, "It starts over")
     await fail_anew()
     await answer(page, 'Retry job "up"', "Retry")
-    await expect(notice(page)).to_contain_text("that failure has been retried or dropped already")
+    await expect(notice(page)).to_contain_text("retried the job since you looked")
     assert trail == ["upgrade sw-1"] * 2
 
     await go_to_key(page, "sw-1")
@@ -128,6 +128,28 @@ async def test_a_resume_or_retry_is_refused_once_the_job_has_failed_anew(page, o
     await client.resume("sw-1")
     await answer(page, "Skip job", "Skip and resume")
     await expect(notice(page)).to_contain_text("is no longer paused")
+
+
+async def test_a_retry_is_refused_once_the_job_was_skipped_and_then_says_what_has_run_since(
+    page, open_dashboard, failed, client, trail
+):
+    await failed("sw-1")
+    await open_dashboard()
+    await button(card(page, "Stuck keys"), "Retry").click()
+    await asks(page, "It starts over.no space")
+    await client.resume("sw-1")
+    await trail.has("reboot sw-1")
+    await answer(page, 'Retry job "up"', "Retry")
+    await expect(notice(page)).to_contain_text("somebody has resumed the key")
+    assert (await client.dead_letters()).total == 1
+
+    await go_to_key(page, "sw-1")
+    await button(card(page, "Finished"), "Retry").click()
+    await asks(page, "The key has gone on since, so it would run after job")
+    await client.drop_dead(key="sw-1")
+    await answer(page, "(reboot)", "Retry")
+    await expect(notice(page)).to_contain_text("it can only be submitted anew")
+    assert trail == ["reboot sw-1"]
 
 
 async def is_paused(client, key):

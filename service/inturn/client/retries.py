@@ -26,6 +26,7 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
         accept: bool = False,
         mismatch: str | None = None,
         failed_at: datetime | None = None,
+        pause: str | None = None,
     ) -> JobHandle:
         """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged.
 
@@ -36,8 +37,14 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
             accept: Let a diverged job past the one mismatch that its error names.
             mismatch: The `mismatch` of the status that you read. Raises Refused if the job has another by now.
             failed_at: The `since` of the failed job that you saw. Raises Refused if that failure has been dealt with.
+            pause: From the key's status. Raises Refused if that pause is over, so that later jobs may have run.
         """
         job = self.job(key, id)
+        if pause is not None and (await self.status(job.key)).pause != pause:
+            raise Refused(
+                f'Job "{job.id}" of key "{job.key}" was not retried, as somebody has resumed the key or retried '
+                "the job since you looked. Look at it again."
+            )
         await self.retry_or_replay(job, resume=resume, accept=accept, mismatch=mismatch, failed_at=failed_at)
         return job
 
@@ -63,7 +70,7 @@ class RetriesMixin(DeadQueueMixin, OperationsMixin):
         if failed_at:
             raise Refused(
                 f'Job "{job.id}" of key "{job.key}" was not retried, as that failure has been retried or dropped '
-                "already. Look at it again."
+                "already. If its dead letter was dropped, it can only be submitted anew, with another id."
             )
         try:
             return await self.try_now(job)

@@ -154,6 +154,7 @@ async def retry_job(
     failed_at: Annotated[
         AwareDatetime | None, Query(description="The failed job's `since`. 409 if that failure has been dealt with.")
     ] = None,
+    pause: Annotated[str | None, Query(description="From the key's status. 409 if that pause is over.")] = None,
 ) -> Receipt:
     """Run a failed job again with new idempotency keys, or try one now that backs off or has diverged."""
     if accept and not mismatch:
@@ -162,5 +163,7 @@ async def retry_job(
             "Otherwise a request that is sent twice could accept a second mismatch.",
             "mismatch",
         )
-    job = await client.retry(key, id, resume=resume, accept=accept, mismatch=mismatch or None, failed_at=failed_at)
+    job = await client.retry(
+        key, id, resume=resume, accept=accept, mismatch=mismatch or None, failed_at=failed_at, pause=pause or None
+    )
     return Receipt(key=job.key, id=job.id)

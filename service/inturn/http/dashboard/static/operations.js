@@ -2,7 +2,7 @@
 // Each request repeats what its question was about, so the API refuses it if that has changed meanwhile.
 
 import { action, confirmed, confirmedAction } from "./action.js";
-import { call, path } from "./api.js";
+import { call, get, path } from "./api.js";
 import { h } from "./dom.js";
 import { plural } from "./format.js";
 import { parseTyped } from "./json.js";
@@ -67,11 +67,22 @@ export function resumeKey({ key, pause }, queued, cause) {
 export function retryJob(job, { resume = false } = {}) {
   if (job.state !== "failed" || !job.since) return null;
   const how = resume ? "goes on from its failed step" : "starts over";
-  const question = [`Retry ${nameOf(job)}? It ${how}.`, quote(job.error)];
-  return confirmedAction(resume ? "Resume from step" : "Retry", subjectOf(job), question, async () => {
-    await call("POST", `${addressOf(job)}/retry`, { resume, failed_at: job.since });
+  const label = resume ? "Resume from step" : "Retry";
+  return action(label, subjectOf(job), async () => {
+    const status = await get(path`v1/keys/${job.key}`, { history: true });
+    const pause = job.pause ?? (status.paused_by?.id === job.id && status.pause);
+    const question = [`Retry ${nameOf(job)}? It ${how}.`, laterJob(job, status), quote(job.error)];
+    if (!(await confirmed(question, label))) return;
+    await call("POST", `${addressOf(job)}/retry`, { resume, failed_at: job.since, pause });
     return `The ${nameOf(job)} ${how}.`;
   });
+}
+
+// Running an old upgrade after a newer one would take a device back.
+function laterJob({ id, since }, { running, finished }) {
+  const isLater = (job) => job?.started && job.id !== id && new Date(job.started) >= new Date(since);
+  const later = [running, ...finished].find(isLater);
+  return later && ` The key has gone on since, so it would run after job "${later.id}" (${later.job}).`;
 }
 
 function cancelJob(job) {

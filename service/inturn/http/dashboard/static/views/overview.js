@@ -135,7 +135,7 @@ function workers(overview) {
       h("span", { class: "name", title: `inturn ${worker.version}` }, worker.worker),
       " ",
       worker.leaving && badge("stopping"),
-      worker.tags.length > 0 && h("div", {}, muted(worker.tags.join(", "))),
+      worker.tags.length > 0 && h("div", {}, muted(worker.tags.includes("*") ? "every tag" : worker.tags.join(", "))),
     ],
     Up: (worker) => duration(worker.clock - worker.started),
     "#Partitions": (worker) => worker.owned.length,
