@@ -9,7 +9,7 @@ from inturn.http.connections import MAX_HEAD
 from inturn.http.lists import MAX_LIST
 from inturn.http.submitting import MAX_LIST_BODY
 from inturn.runner.execution import execution_of
-from inturn.wire.limits import MAX_BODY
+from inturn.wire.limits import MAX_BODY, MAX_WATCHERS_PER_JOB
 from tests.support.signals import PATIENCE, eventually, reaches
 
 pytestmark = pytest.mark.partitions(1)
@@ -203,3 +203,25 @@ async def test_a_wait_travels_with_its_job_and_outlives_the_connection(app, work
     assert (await waiting).json().items() >= {"key": "other", "state": "succeeded", "result": 4}.items()
     assert (await first).json()["result"] == 4
     assert sorted(trail) == [("k", 2), ("other", 2)]
+
+
+@pytest.mark.parametrize("same", [{"id": "once"}, {"id": "latest", "replace": True}])
+async def test_a_list_that_names_one_job_many_times_is_one_caller(app, workers, client, serve_api, same):
+    http = await serve_api(app)
+    jobs = [{"job": "mark", "key": "k", "args": {"n": 1}} | same] * (MAX_WATCHERS_PER_JOB + 1)
+    jobs.append({"job": "mark", "key": "other", "args": {"n": 2}} | same)
+    await workers.start(app)
+    await client.pause("k", new=True)
+    # The reply queue is made now, so that the list's jobs can carry their waits.
+    await http.post("/v1/jobs?wait=1m", json={"job": "mark", "key": "first"})
+
+    waiting = asyncio.create_task(http.post("/v1/jobs?wait=1m", json=jobs))
+
+    async def has_run_the_last():
+        return bool((await client.status("other", history=True)).finished)
+
+    await eventually(has_run_the_last)
+    await client.resume("k")
+    response = await waiting
+    assert response.status_code == 200
+    assert [outcome["result"] for outcome in response.json()] == [2] * (MAX_WATCHERS_PER_JOB + 1) + [4]

@@ -81,10 +81,15 @@ class AwaitedJobs:
         self._ids = ids
         self._messages: list[Message] = []
         self._requests: list[OpenRequest] = []
+        # A job takes only so many callers, so a list asks once for one that it names many times.
+        asked: dict[tuple[str, str, bool], OpenRequest] = {}
         for message, job_id, replaces in zip(messages, ids, replacing, strict=True):
-            request = _request_result(transport, message.key, job_id, replaces=replaces, held=True)
+            request = asked.get(job := (message.key, job_id, replaces))
             # A replacement that is refused gets no reply, so it is asked about afterwards.
-            self._messages.append(message if replaces else request.carried_by(message))
+            can_carry = request is None and not replaces
+            if request is None:
+                request = asked[job] = _request_result(transport, message.key, job_id, replaces=replaces, held=True)
+            self._messages.append(request.carried_by(message) if can_carry else message)
             self._requests.append(request)
 
     def close(self) -> None:
@@ -94,7 +99,7 @@ class AwaitedJobs:
 
     async def submit(self) -> None:
         await self._transport.send(self._messages, self._ids)
-        for request in self._requests:
+        for request in dict.fromkeys(self._requests):
             request.release()
 
     async def wait(self, seconds: float) -> bool:
