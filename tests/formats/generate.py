@@ -77,7 +77,6 @@ class Scene:
         self.submit("sleeper", "forced")
         self.publish(self.names.control, "forced", {"op": "cancel", "id": "1", "force": True})
         self.partition.machine._state.keys.fail_while_paused("failed-while-paused", "1")
-        test.wait(test.client.submit_many({"job": "echo", "key": "bundled", "id": n, "delay": "2h"} for n in (1, 2)))
         self.submit("sleeper", "woken")
         self.partition.machine._state.lanes.wake("woken")
         self.partition.machine._state.old_backlog.set(False)

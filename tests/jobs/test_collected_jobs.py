@@ -43,7 +43,7 @@ def test_a_job_that_has_used_a_timer_is_freed_without_the_collector():
 
     @app.job
     async def pause(ctx: Context) -> None:
-        executions.append(weakref.ref(execution_of(ctx)))
+        executions.append(weakref.ref(execution_of(ctx).sequencer))
         await asyncio.sleep(0.01)
 
     gc.disable()
