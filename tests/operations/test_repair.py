@@ -197,12 +197,14 @@ async def test_repair_leaves_a_sound_journal_and_a_later_releases_as_they_are(sc
 
 async def test_the_record_of_epochs_does_not_grow_with_handovers(scene, workers, management, monkeypatch):
     monkeypatch.setattr("inturn.partition.compaction.COMPACT_AFTER_MESSAGES", 1)
-    for _ in range(7):
+    monkeypatch.setattr("inturn.partition.epochs.KEPT_EPOCHS", 1)
+    monkeypatch.setattr("inturn.partition.journal.KEPT_EPOCHS", 1)
+    for _ in range(8):
         worker = await scene.start()
         assert await scene.works(0)
         await workers.stop(worker)
     bindings = management.get(path("exchanges", "/", scene.app.names.epochs, "bindings", "source"))
-    assert sum(each["destination"] == scene.queue for each in bindings) <= 4
+    assert sum(each["destination"] == scene.queue for each in bindings) <= 5
 
 
 async def test_a_history_that_the_broker_delays_is_waited_for(scene, admin, management, inturn, workers, tmp_path):

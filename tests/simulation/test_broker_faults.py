@@ -7,11 +7,17 @@ import pytest
 
 from inturn.broker import NotFound
 from inturn.wire.presence import EVERYONE
+from tests.simulation import faults
 from tests.simulation.network import Journal
 from tests.simulation.simulation import Simulation
 
 
 class Scene(Simulation):
+    def __init__(self, seed):
+        super().__init__(seed)
+        # A rejected marker would hold a takeover up for ten seconds.
+        self.network.rejections = 0
+
     def start(self):
         self.join()
         self.world.run(3)
@@ -75,6 +81,50 @@ def test_a_journal_that_never_had_a_history_is_not_held(is_new_app):
     run = UnusedJournals(1)
     run.is_new_app = is_new_app
     assert (run.run().violations, run.held) == ([], {})
+
+
+class TakenBackUnderDelay(Scene):
+    """An idle owner is dropped in silence. It is the consumer again before its successor's entries return."""
+
+    def play(self):
+        first = self.start()
+        self.world.run(40)
+        for link in first.links:
+            faults.silence(link, 9)
+            for channel in faults.consuming(link, ".journal.", ".control.", ".jobs."):
+                channel.depose(9)
+        second = self.start()
+        self.world.run(5)
+        self.network.delay_returns(5)
+        second.kill()
+        self.world.run(0.5)
+        return self.finish(*[self.submit(key, args={"seconds": 0}, delay=8) for key in "abcdef"])
+
+
+class OldEpochReturnsFirst(Scene):
+    """The third owner reads a whole history while the first epoch is delayed. The fourth gets only that epoch."""
+
+    def play(self):
+        self.network.delay_returns(5)
+        self.start().kill()
+        second = self.start()
+        second.links[0].loses_acks = True
+        self.world.run(3)
+        # Enough for a snapshot.
+        for key in "abcdef" * 3:
+            self.submit(key, args={"seconds": 0})
+        second.kill()
+        third = self.start()
+        self.world.run(4)
+        third.kill()
+        self.start()
+        return self.finish(*[self.submit(key, args={"seconds": 0}, delay=8) for key in "abcdef"])
+
+
+@pytest.mark.parametrize("scene", [TakenBackUnderDelay, OldEpochReturnsFirst])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_owner_acts_on_a_history_that_has_been_superseded(scene, seed):
+    assert scene(seed).run().violations == []
 
 
 class Deaf(Scene):

@@ -22,6 +22,9 @@ from inturn_topology.plan import all_epochs_recorded
 EMPTY = -1
 """The epoch of a journal with no entry."""
 
+# An epoch that was not among those read may only have been delayed, so this many more keep their bindings.
+KEPT_EPOCHS = 100
+
 _POKE = write_entry(Header("poke", ""))
 # With no address to answer to, a partition does nothing about it.
 _HARMLESS_REQUEST = b'{"op":"stats"}'
@@ -57,6 +60,10 @@ class Epochs:
         self._superseded |= found
         return found
 
+    def probe(self, epoch: int) -> Message:
+        """It is routed only if that epoch has been superseded."""
+        return Message(self._names.epochs, self._key(epoch), _POKE)
+
     async def require_latest(self, chain: list[Entry]) -> None:
         if (chain[-1].header.epoch if chain else EMPTY) in await self.superseded(epochs_of(chain)):
             raise JournalUnreadable(
@@ -82,8 +89,8 @@ class Epochs:
             self._superseded.add(epoch)
 
     async def forget_before(self, oldest: int) -> None:
-        """Remove the bindings of epochs that have left the journal."""
-        first = oldest
+        """Remove the bindings of epochs that have left the journal, whose oldest that was read is this one."""
+        first = oldest = oldest - KEPT_EPOCHS
         while first > 0 and await self.superseded([first - 1]):
             first -= 1
         for epoch in range(first, oldest):

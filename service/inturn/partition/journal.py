@@ -8,13 +8,14 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn, Protocol
 from weakref import WeakKeyDictionary
 
-from inturn.broker import Channel, Link
+from inturn.broker import Channel, Link, PublishResult
 from inturn.machine import State
 from inturn.partition.compaction import JournalSize
-from inturn.partition.epochs import EMPTY, Epochs, epochs_of
+from inturn.partition.epochs import EMPTY, KEPT_EPOCHS, Epochs, epochs_of
 from inturn.partition.history import Entry, History
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.journal import (
@@ -41,6 +42,8 @@ POKE_SECONDS = 1.0
 # Without an echo for this long, the queue has probably gone to someone else.
 SILENCE_SECONDS = 10.0
 _RECHECK_SECONDS = 5.0
+# In less time than this, no other process can have taken the journal over and left it again.
+_UNINTERRUPTED_SECONDS = 0.5
 # A message that is given back, and is overtaken by this many that were sent one after another, has been delayed.
 ROUND_TRIPS = 5
 # So many parts of a commit are under way at once. The rest are not written out until then.
@@ -119,6 +122,9 @@ class Journal:
         self._on_committed: Callable[[], None] = lambda: None
         self._silence = 0.0
         self._read_at_watch = 0
+        self.confirming: Channel | None = None
+        """A channel with confirms, for asking whether this epoch has been superseded."""
+        self._sent_at = self._previous_sent_at = 0.0
 
         self._size = JournalSize(self.scratch, self._loop.time())
         self._snapshot: _Writing | None = None
@@ -157,7 +163,7 @@ class Journal:
 
     async def forget_old_epochs(self) -> None:
         """Call it once work has begun, which need not wait for this."""
-        if self._oldest_epoch > 1:
+        if self._oldest_epoch > KEPT_EPOCHS + 1:
             async with self._epochs.opened(self._link) as epochs:
                 await epochs.forget_before(self._oldest_epoch)
 
@@ -224,6 +230,7 @@ class Journal:
         assert head is not None and self._commit is None
         self._head = head = Header("commit", new_id(), self._partitions, head.epoch, head.seq + 1, head.id or None)
         self._on_committed, self._silence = on_committed, 0.0
+        self._previous_sent_at, self._sent_at = self._sent_at, self._loop.time()
         if head.seq and self.wants_compaction:
             self._snapshot = _Writing(replace(head, kind="snapshot", parent=None), _parts_of(self.state.snapshot()))
             self._size.snapshot_begun()
@@ -357,6 +364,22 @@ class Journal:
             self._write_commit_part(commit)
         if commit.echoed < commit.sent:
             return
+        if self.confirming and self._loop.time() - self._previous_sent_at > _UNINTERRUPTED_SECONDS:
+            # The queue can drop a consumer in silence, and take it back later. If a policy then delays what its
+            # successor has returned, nothing in the journal tells of that successor.
+            self.confirming.publish(self._epochs.probe(commit.header.epoch), partial(self._epoch_probed, tag))
+        else:
+            self._end_commit(tag)
+
+    def _epoch_probed(self, tag: int, result: PublishResult) -> None:
+        try:
+            if result is not PublishResult.UNROUTABLE:
+                raise Deposed("another process has owned the journal meanwhile")
+            self._end_commit(tag)
+        except Exception as error:
+            self._fail(error)
+
+    def _end_commit(self, tag: int) -> None:
         if self._snapshot and not self._snapshot.sent:
             self._snapshot_base_tag = tag
             self._write_part(self._snapshot)

@@ -178,7 +178,8 @@ class Partition:
             await self._journal.take_over(consumer, self.troubles)
             self._on_owned()
             # They share a channel, since some brokers allow few.
-            self._overflow.open(await self._outbox.open(link, self.end), self.machine)
+            self._journal.confirming = channel = await self._outbox.open(link, self.end)
+            self._overflow.open(channel, self.machine)
             self.machine.take_over(self._context.clock())
             batch = self.machine.take()
             await self._journal.commit_and_wait(batch.changes)
