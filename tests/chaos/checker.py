@@ -220,8 +220,8 @@ class Checker:
             self._report("overlapping", f"{name} job {job_id} (token {token}) still ran when {latest} began")
 
     def _on_delivered(self, serial, body):
+        self.counts["callbacks"] += serial not in self._delivered
         self._delivered[serial] = body
-        self.counts["callbacks"] += 1
 
     def _on_awaited(self, serial):
         self._unheard.add(serial)

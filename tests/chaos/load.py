@@ -6,7 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from inturn import BrokerUnavailable, NoWorker, Refused, ResultTimeout
+from inturn import BrokerUnavailable, JobNotFound, NoWorker, Refused, ResultTimeout
+from inturn.wire.status import FINAL_STATES
 from tests.chaos import limited, plans
 from tests.chaos.records import now
 from tests.replay import steps as generated
@@ -15,6 +16,7 @@ from tests.replay.programs import draw_deterministic
 
 DELAYED_SHARE = 0.02
 CLIENT_WAITS_SHARE = 0.002
+RESEND_AFTER_SECONDS = 540
 
 
 async def insist(call):
@@ -57,14 +59,14 @@ class Load:
         await insist(lambda: self._client.submit_many(submissions))
         self._record("confirmed", count)
         self.submitted += count
-        for _, job_id, plan, _ in jobs:
+        for key, job_id, plan, _ in jobs:
             if int(job_id) % plans.GENERATED_EVERY == 0:
                 self._start_generated(f"g{job_id}")
             if int(job_id) % limited.EVERY == 0:
-                self._record("limited_sent", key := limited.KEY + job_id)
-                self._spawn(self._follow_limited(key, int(job_id) // limited.EVERY))
+                self._record("limited_sent", limited_key := limited.KEY + job_id)
+                self._spawn(self._follow_limited(limited_key, int(job_id) // limited.EVERY))
             if plans.AFTER_CALLBACK in plan:
-                self._spawn(self._call_back(job_id))
+                self._spawn(self._call_back_until_read(key, job_id))
             elif int(job_id) % round(1 / CLIENT_WAITS_SHARE) == 0:
                 self._spawn(self._wait_in_client(f"client-{job_id}"))
 
@@ -132,6 +134,15 @@ class Load:
         body = f"answer to {serial}"
         self._record("delivered", serial, body)
         await insist(lambda: self._client.deliver("vendor", serial, body))
+
+    async def _call_back_until_read(self, key, job_id):
+        """An early callback is kept for ten minutes, and on a crowded machine its job can start later than that."""
+        await self._call_back(job_id)
+        await asyncio.sleep(RESEND_AFTER_SECONDS)
+        with suppress(JobNotFound):
+            while (await insist(self._client.job(key, job_id).status)).state not in FINAL_STATES:
+                await self._call_back(job_id)
+                await asyncio.sleep(20)
 
     async def _wait_in_client(self, serial):
         self._record("awaited", serial)
