@@ -1,12 +1,14 @@
 """Cancels, failures and replays in jobs with tasks of their own. The virtual clock makes the timing exact."""
 
 import asyncio
+import contextvars
 from datetime import timedelta
 
 import pytest
 
 import inturn
 from inturn import App, Context, Fail, Retry
+from inturn.runner.run import Run
 from inturn.testing import TestApp
 
 
@@ -238,3 +240,22 @@ def test_the_jobs_own_thread_can_ask_for_the_time(bench):
         return await asyncio.to_thread(ctx.now) == ctx.now()
 
     assert bench.run(job).result is True
+
+
+def test_a_retry_beside_a_running_step_waits_until_the_failure_is_durable(bench, monkeypatch):
+    report = Run.report
+
+    def report_slowly(run, on_durable, *rest):
+        def late():
+            bench.trail.append("durable")
+            on_durable()
+
+        report(run, lambda: run.loop.call_later(5, late, context=contextvars.Context()), *rest)
+
+    async def job():
+        await asyncio.gather(bench.do("flaky", failures=1), bench.do("long", seconds=60))
+
+    monkeypatch.setattr(Run, "report", report_slowly)
+
+    assert bench.run(job).state == "succeeded"
+    assert bench.trail[:3] == ["flaky", "long", "durable"]

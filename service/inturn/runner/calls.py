@@ -226,6 +226,8 @@ class StepCall(Call):
         self._cause: BaseException | None = None
         self._has_saved = self._has_announced = False
         self._began = 0.0
+        # The fence of its last failed attempt. The next waits until that is durable, or a crash would undo the count.
+        self._failed_in: int | None = None
 
     def _has_outcome(self, record: Record) -> bool:
         if record.kind == "begun" and not self._has_announced:
@@ -245,7 +247,7 @@ class StepCall(Call):
             self.phase = "blocked"
             sequencer.review()
         elif not self._has_saved and (
-            step.at_most_once or sequencer.has_unsaved_decisions or self._is_unsaved_retry(record)
+            step.at_most_once or sequencer.has_unsaved_decisions or self._failed_in == execution.run.fence
         ):
             if step.at_most_once:
                 self._has_announced, record.kind = True, "begun"
@@ -262,10 +264,6 @@ class StepCall(Call):
             self.attempt = Attempt(execution.shared, step.timeout, step.at_most_once, self._warn_overdue)
             return self.attempt.run((self.cleanup_id or record.id, number), self._code, step.in_thread, observed)
         return None
-
-    def _is_unsaved_retry(self, record: Record) -> bool:
-        """With no back-off to wait out, nothing else would save a failed attempt, and no status would show it."""
-        return record.kind == "retrying" and record in self.sequencer.history.unsaved
 
     def on_due(self) -> None:
         self.wake()
@@ -339,7 +337,7 @@ class StepCall(Call):
             log.warning("step_retrying", **fields, next_try=format_instant(again.next_try))
             execution.shared.stats.retries[execution.job.name, step.name] += 1
             record.kind, record.data, record.swallowed_cancel = "retrying", again, False
-            self._has_saved = False
+            self._has_saved, self._failed_in = False, execution.run.fence
             self.sequencer.history.unsaved[record] = None
         else:
             log.warning("step_failed", **fields)
