@@ -28,6 +28,10 @@ def test_a_job_is_right_and_only_one_that_varies_may_stop(numbers):
     assert endings["cancelled"] and endings["failed"]
 
 
+def test_a_job_that_ends_as_its_worker_stops_is_not_taken_for_diverged():
+    assert failures(236_063 // BATCH) == []
+
+
 @pytest.mark.parametrize("mutant", MUTANTS)
 def test_the_removal_of_a_safeguard_is_caught(mutant):
     # Unchecked arguments do the most harm where they vary.

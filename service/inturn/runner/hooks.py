@@ -52,6 +52,10 @@ class Hooks:
             if not self._users:
                 vars(self._loop).update(create_task=self.create_task, call_later=self.call_later, call_at=self.call_at)
 
+    @property
+    def are_installed(self) -> bool:
+        return self._users > 0
+
     def watch(self, change: int) -> None:
         """Every callback of the process goes through `call_soon`, so it is replaced only while a job needs that."""
         self._watchers += change

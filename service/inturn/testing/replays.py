@@ -46,7 +46,9 @@ class Replays(Observer):
 
     def run_ended(self, execution: Execution, ending: Finish | Suspend | None) -> None:
         self.shadows.discard(execution)
-        self._note(execution, _ON_THE_SIDE)
+        # Once its worker has stopped, nothing keeps track of its tasks, and a mismatch says nothing about the job.
+        if execution.shared.hooks.are_installed:
+            self._note(execution, _ON_THE_SIDE)
 
     def keep(self, execution: Execution) -> bool:
         return False
