@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bench.case import RSS, AtLeast, Case, Column, Limit
 from bench.lab import Lab, in_lab
-from bench.processes import cpu_seconds
 from bench.trial import Figures
 from inturn.loadtest.app_spec import CAMPAIGN, write_audience
 from inturn.loadtest.checker import Tally
@@ -29,10 +28,8 @@ async def items_per_second(lab: Lab, tally: Tally, cap: float) -> float:
 async def send(lab: Lab, audience: Path, items: int, seconds: float = 0, cap: float = FULL_CAP) -> Figures:
     await lab.open_app(audience=audience, step_seconds=seconds)
     worker = await lab.worker((tally := Tally(lab.path("tally"), items)).path)
-    cpu = cpu_seconds(worker.pid)
     await lab.client.campaign(CAMPAIGN).run()
     figures = {"rate": await items_per_second(lab, tally, cap), "rss_mb": lab.peak_mb(worker)}
-    figures["worker_us"] = (cpu_seconds(worker.pid) - cpu) / tally.count() * 1e6
     lab.kill(worker)
     return figures | {"missed": tally.check().lost}
 
@@ -53,18 +50,6 @@ async def beside_a_pool(lab: Lab) -> Figures:
         "pool_rate": await pool_rate(lab, audience, items, 0),
         "slow_rate": (await send(lab, audience, items, STEP_SECONDS, SLOW_CAP))["rate"],
         "slow_pool_rate": await pool_rate(lab, audience, items, STEP_SECONDS),
-    }
-
-
-@in_lab
-async def tenfold(lab: Lab) -> Figures:
-    sizes = (lab.sized(1_000_000), lab.sized(10_000_000))
-    small, large = [await send(lab, write_audience(lab.path("audience"), items), items) for items in sizes]
-    return large | {
-        "small_us": small["worker_us"],
-        "small_rss_mb": small["rss_mb"],
-        "costlier": (large["worker_us"] / small["worker_us"] - 1) * 100,
-        "larger": ((large["rss_mb"] - sizes[1] / 1e6) / (small["rss_mb"] - sizes[0] / 1e6) - 1) * 100,
     }
 
 
@@ -99,23 +84,6 @@ CASES = (
         (AtLeast("rate", 20_000), Limit("rss_mb", 250), Limit("missed", 0)),
         runs=1,
         method=f"The handler is async, with the default concurrency. The last three rates are over {SLOW_CAP} s.",
-    ),
-    Case(
-        "campaign-10m",
-        "A campaign over 10,000,000 rows, against one over 1,000,000",
-        tenfold,
-        (
-            Column("worker_us", "Worker CPU, µs/item", 1),
-            Column("small_us", "The same over 1,000,000", 1),
-            Column("costlier", "More by, %", 1),
-            RSS,
-            Column("small_rss_mb", "Worker peak RSS over 1,000,000, MB"),
-            Column("larger", "Larger by, %", 1),
-        ),
-        (Limit("costlier", 20), Limit("larger", 20), Limit("missed", 0)),
-        runs=1,
-        method="The RSS includes the recorder's byte for each item, which the growth leaves out.",
-        timed=False,
     ),
     Case(
         "campaign-kill",

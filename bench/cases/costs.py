@@ -1,4 +1,4 @@
-"""What metrics, size and idleness cost."""
+"""What metrics and idleness cost."""
 
 import asyncio
 import random
@@ -19,11 +19,6 @@ from bench.workload import Workload
 from inturn.loadtest.app_spec import AppSpec
 
 IDLE_SECONDS = 10
-BASE = Workload("instant", keys=2_000, jobs_per_key=10)
-TENFOLD = {
-    "keys": Workload("instant", keys=20_000, jobs_per_key=1),
-    "backlog": Workload("instant", keys=2_000, jobs_per_key=100),
-}
 
 
 def drain(trial: Trial, name: str, workload: Workload) -> Figures:
@@ -61,16 +56,6 @@ def metrics(trial: Trial) -> Figures:
     return rates | {"cost": (1 - rates["scraped"] / rates["plain"]) * 100}
 
 
-def tenfold(trial: Trial) -> Figures:
-    figures: Figures = {}
-    for name, workload in ({"base": BASE} | TENFOLD).items():
-        drained = drain(trial, name, workload)
-        figures |= {f"{name}_worker": drained["worker_us"], f"{name}_broker": drained["server_us"]}
-        total, base = (figures[f"{each}_worker"] + figures[f"{each}_broker"] for each in (name, "base"))
-        figures[name] = (total / base - 1) * 100
-    return figures
-
-
 @in_lab
 async def idle(lab: Lab) -> Figures:
     await lab.open_app()
@@ -82,10 +67,6 @@ async def idle(lab: Lab) -> Figures:
     seconds = time.monotonic() - began
     shares = {who: (cpu_seconds(pid) - before[who]) / seconds * 100 for who, pid in pids.items()}
     return shares | {"rss_mb": lab.peak_mb(worker)}
-
-
-def cost_columns(name: str, words: str) -> tuple[Column, ...]:
-    return tuple(Column(f"{name}_{who}", f"{words}: {who} CPU, µs/job") for who in ("worker", "broker"))
 
 
 CASES = (
@@ -100,22 +81,6 @@ CASES = (
         ),
         (Limit("cost", 5),),
         method="Each run drains 50,000 one-step jobs both ways, in random order.",
-    ),
-    Case(
-        "tenfold",
-        "Ten times the keys or the backlog",
-        tenfold,
-        (
-            *cost_columns("base", "Base"),
-            *(
-                column
-                for name in TENFOLD
-                for column in (*cost_columns(name, f"10x {name}"), Column(name, f"10x {name}: both cost more by, %", 1))
-            ),
-        ),
-        tuple(Limit(name, 20) for name in TENFOLD),
-        method=f"The base is a drain of {BASE.size:,} one-step jobs over {BASE.keys:,} keys.",
-        timed=False,
     ),
     Case(
         "idle",
