@@ -94,5 +94,6 @@ CASES = (
         (Limit("more_cpu", 1), Limit("lost", 0), Limit("early", 0), Limit("repeats", 0)),
         runs=1,
         method=f"Each has its own key. Idle use is over {IDLE_SECONDS} s, once all wait for their next firing.",
+        timed=False,
     ),
 )
