@@ -259,3 +259,31 @@ def test_a_retry_beside_a_running_step_waits_until_the_failure_is_durable(bench,
 
     assert bench.run(job).state == "succeeded"
     assert bench.trail[:3] == ["flaky", "long", "durable"]
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+def test_a_cancel_during_an_outage_runs_the_cleanup_of_a_step_that_began_after_a_sleep(bench, seconds):
+    @bench.app.job
+    async def job(ctx: Context):
+        await bench.do("first")
+        await ctx.sleep(seconds)
+        try:
+            await bench.do("lock", seconds=60)
+        finally:
+            await bench.do("unlock")
+
+    async def cancel_soon(handle):
+        await asyncio.sleep(1)
+        await handle.cancel()
+
+    with TestApp(bench.app) as test:
+
+        async def begin():
+            return asyncio.create_task(cancel_soon(test.client.job("k", "1")))
+
+        handle = test.submit(job, key="k", id="1")
+        test.advance("10s")
+        cancelling = test.wait(begin())
+        test.crash(down_for="5s")
+        assert handle.outcome().state == "cancelled" and cancelling.done()
+    assert bench.trail[-3:] == ["lock", "unlock", "unlock done"]

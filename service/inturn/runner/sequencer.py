@@ -314,7 +314,9 @@ class Sequencer:
         if isinstance(ending, Call) and not ending.is_durable:
             self.save(sends, ending.on_durable)
             return
-        if isinstance(ending, Timer) or ending.given_up or ending.is_stopped or not self._has_only_one_call:
+        # If a crash undid the end of a wait, a cancel would be raised there, and skip the cleanup of a later step.
+        is_plain = isinstance(ending, Call) and not (ending.wait or ending.given_up or ending.is_stopped)
+        if not (is_plain and self._has_only_one_call):
             self.history.decisions += 1
         self.review()
 
