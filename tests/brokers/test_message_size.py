@@ -3,17 +3,17 @@
 import asyncio
 import json
 import secrets
-from contextlib import suppress
 
 import pytest
 
-from inturn import App, Client, Context, Fail, HistoryUnavailable
+from inturn import App, Client, Context, Fail
 from inturn.admin.resize import resize
 from inturn.broker import declare
 from inturn.dev.broker import EmbeddedBroker
 from inturn.wire.limits import MAX_RESULT
 from tests.support.amqp import PlainService
 from tests.support.apps import Workers
+from tests.support.archive import archived
 from tests.support.signals import PATIENCE, eventually, reaches
 
 pytestmark = pytest.mark.xdist_group("message_size")
@@ -185,11 +185,7 @@ async def test_the_archive_gets_the_longest_result(app, workers, client, tmp_pat
     async def long() -> str:
         return LONGEST
 
-    async def archived():
-        with suppress(HistoryUnavailable):
-            return (await client.history()).jobs
-
     await workers.start(app)
     await client.submit("long", key="k")
-    [job] = await eventually(archived)
+    [job] = await archived(client.history, 1)
     assert (await client.archived_job(job.ref)).result == LONGEST

@@ -6,12 +6,13 @@ import getpass
 import httpx
 import pytest
 
-from inturn import Fail, HistoryUnavailable
+from inturn import Fail
 from inturn.admin.history import check_history
 from inturn.broker.admin import QueueReader
 from inturn.http import create_api
 from inturn.wire.envelope import Message
 from inturn.worker.metrics import WorkerMetrics
+from tests.support.archive import archived
 from tests.support.commands import isolate, run_beside
 from tests.support.signals import eventually
 
@@ -31,19 +32,6 @@ def _quick(monkeypatch, tmp_path, app):
         return text
 
 
-async def once(read, count):
-    """The page, as soon as it has this many."""
-
-    async def look():
-        try:
-            found = next(iter(dict(await read(limit=1000)).values()))
-        except HistoryUnavailable:
-            return None
-        return found if len(found) >= count else await asyncio.sleep(0.1)
-
-    return await eventually(look)
-
-
 async def run_jobs(client, ids, **args):
     jobs = await client.submit_many({"job": "echo", "key": n % 7, "id": n, "args": args} for n in ids)
     await asyncio.gather(*(job.result() for job in jobs))
@@ -60,7 +48,7 @@ async def test_a_database_that_is_away_stalls_no_job_and_gets_each_once_through_
     monkeypatch.setenv("INTURN_HISTORY_URL", postgres.new_database())
     first = await workers.start(app)
     await run_jobs(client, range(50))
-    await once(client.history, 50)
+    await archived(client.history, 50)
     await asyncio.to_thread(postgres.stop)
     try:
         await run_jobs(client, range(50, 100))
@@ -73,7 +61,7 @@ async def test_a_database_that_is_away_stalls_no_job_and_gets_each_once_through_
         assert postgres.url.split(":")[2].partition("@")[0] not in message
     finally:
         await asyncio.to_thread(postgres.start)
-    assert sorted(int(each.id) for each in await once(client.history, 150)) == list(range(150))
+    assert sorted(int(each.id) for each in await archived(client.history, 150)) == list(range(150))
     await eventually(lambda: not second.status().problems)
     assert [level for level, _ in await findings(client)] == ["ok"]
 
@@ -93,7 +81,7 @@ async def test_past_its_bound_the_queue_drops_records_and_says_just_how_many(
     (tmp_path / "later").mkdir()
 
     async def is_all_accounted_for():
-        return len(await once(client.history, 1)) + worker.context.history_dropped == done
+        return len(await archived(client.history, 1)) + worker.context.history_dropped == done
 
     await eventually(is_all_accounted_for)
     dropped = worker.context.history_dropped
@@ -125,7 +113,7 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         await client.retry("sw-1", "1")
         await client.transport.send([Message(app.names.control, "sw-1", b'{"op": "pause"}')], ["plain AMQP"])
 
-        actions = await once(lambda limit: client.actions(key="sw-1"), 4)
+        actions = await archived(lambda limit: client.actions(key="sw-1"), 4)
         assert [(each.action, each.by) for each in actions[::-1]] == [
             ("pause", "INTURN_TOKEN"),
             ("resume", f"user {getpass.getuser()}"),
@@ -133,7 +121,7 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
             ("pause", None),
         ]
         await client.resume("sw-1")
-        assert [each.retries for each in await once(client.history, 2)] == [1, 0]
+        assert [each.retries for each in await archived(client.history, 2)] == [1, 0]
         page = (await http.get("/v1/history", params={"meta": "n=7", "since": "1h", "limit": 1})).json()
         assert (await http.get(f"/v1/history/{page['jobs'][0]['ref']}")).json()["args"] == {"text": "fail"}
         assert page["next"] and (await http.get("/v1/history?meta=n")).status_code == 422
@@ -143,7 +131,7 @@ async def test_every_interface_is_recorded_and_can_search(app, broker, workers, 
         assert "It was told to." in whole and whole.count("retry 1 by an operator") == 1
         assert "retry_dead" in (await run_beside("actions", "sw-1", "--since", "1h")).out
         assert (await run_beside("submit", "echo", "sw-2", "--wait")).code == 0
-        [job] = await once(lambda limit: client.history(submitter=f"user {getpass.getuser()}"), 1)
+        [job] = await archived(lambda limit: client.history(submitter=f"user {getpass.getuser()}"), 1)
         assert job.key == "sw-2"
         monkeypatch.delenv("INTURN_HISTORY_URL")
         assert (await http.get("/v1/history")).status_code == 409
@@ -165,7 +153,9 @@ async def test_dead_letters_are_on_record_before_they_are_dropped(app, workers, 
     with pytest.raises(ConnectionAbortedError):
         await client.drop_dead()
     assert await has_a_letter()
-    assert [(each.action, each.key, each.id) for each in await once(client.actions, 1)] == [("drop_dead", "sw-1", "1")]
+    assert [(each.action, each.key, each.id) for each in await archived(client.actions, 1)] == [
+        ("drop_dead", "sw-1", "1")
+    ]
 
 
 async def test_with_no_archive_there_is_no_queue_and_nothing_to_check(app, workers, client):

@@ -9,8 +9,9 @@ from pydantic import SecretStr
 
 import inturn
 from inturn import Context, Fail, Retry
+from tests.support.archive import archived
 from tests.support.commands import run_beside
-from tests.support.signals import eventually, reaches
+from tests.support.signals import reaches
 from tests.watching.browsing import (
     MARKUP_ERROR,
     MARKUP_KEY,
@@ -148,9 +149,6 @@ async def test_the_history_says_what_was_done_to_a_key_with_what_and_by_whom(
     async def upgrade(version: str, password: SecretStr):
         await flash(version)
 
-    async def is_archived():
-        return len((await client.history()).jobs) == 2 and len((await client.actions()).actions) == 1
-
     rights = ["read", "submit", "operate", "payloads"]
     (tmp_path / "tokens.toml").write_text(f"[ann]\nsha256 = '{sha256(b'ann').hexdigest()}'\nrights = {rights}")
     monkeypatch.setenv("INTURN_TOKENS_FILE", str(tmp_path / "tokens.toml"))
@@ -167,7 +165,8 @@ async def test_the_history_says_what_was_done_to_a_key_with_what_and_by_whom(
     await expect(card(page, "Finished")).to_contain_text(labels)
     await button(page, "Pause key").click()
     await answer(page, "sw-17", "Pause key")
-    await eventually(is_archived)
+    await archived(client.history, 2)
+    await archived(client.actions, 1)
 
     await go_to(page, "History")
     await workers.stop(worker)

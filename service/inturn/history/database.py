@@ -48,7 +48,10 @@ _BEFORE_WRITING = (
 # Any number that other users of the database's advisory locks are unlikely to take.
 _MIGRATION_LOCK = int.from_bytes(b"inturn")
 _ENCODINGS = ("UTF8", "SQL_ASCII")
-_NOT_THERE = f"There is no archive in that database yet. Check {URL_VARIABLE}; a worker that has it creates the tables."
+_NOT_THERE = (
+    f"There is no archive in that database yet. Check {URL_VARIABLE}; "
+    "a worker that has it creates the tables a few seconds after its start."
+)
 
 
 class Database:
