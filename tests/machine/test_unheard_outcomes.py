@@ -2,45 +2,96 @@
 
 import asyncio
 
+import orjson
 import pytest
 
 from inturn.broker import PublishResult
-from inturn.partition import unheard
+from inturn.machine import unbundled
+from inturn.partition import outcome_feed
+from inturn.partition.outcome_feed import OutcomeFeed, OutcomeSampler
+from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Finish, Report
 from tests.machine.driver import Driver, Worker
 
+TOPIC = "succeeded.plain"
 
-def test_one_does_not_keep_its_jobs_large_body_in_memory(monkeypatch):
-    monkeypatch.setattr(Worker, "should_publish", lambda *_: False)
+
+def stored_outcomes(finishes, text):
+    """What the next owner finds in the outbox once jobs have ended like this, all in one commit."""
     driver = Driver()
-    driver.receive("key", {"job": "plain", "id": "1", "args": {"text": "x" * 10_000}})
-    driver.start(1)
-    (launch,) = driver.commit().launches
-    driver.machine.handle_internal("key", Report(launch.fence, 1, finish=Finish("succeeded")), driver.now)
-    ((_, job, _, _),) = driver.commit().unheard["succeeded.plain"]
-    assert (job.id, job.body) == ("1", "")
+    for number in range(len(finishes)):
+        driver.receive(f"n\N{SNOWMAN}{number}", {"job": "plain", "id": "1", "args": {"text": text}})
+    driver.start(len(finishes))
+    for launch, finish in zip(driver.commit().launches, finishes, strict=True):
+        driver.machine.handle_internal(launch.key, Report(launch.fence, 1, finish=finish), driver.now)
+    driver.commit()
+    return [each for each in driver.replayed().outbox.messages.values() if each.to.startswith("outcome")]
+
+
+@pytest.mark.parametrize("text", ["short", "x" * 50_000], ids=["short", "long"])
+def test_they_are_journaled_in_small_bundles_that_give_the_same_messages(monkeypatch, text):
+    finishes = [Finish("succeeded", orjson.dumps([n, "\xe9" * 1_000]).decode()) for n in range(150)]
+    finishes += [Finish("failed", error='No "space".')] * 2
+    one_by_one = stored_outcomes(finishes, text)
+    monkeypatch.setattr(Worker, "should_publish", lambda *_: False)
+    bundles = stored_outcomes(finishes, text)
+    assert [message for each in bundles for message in unbundled(each)] == one_by_one
+    assert len(bundles) < 8 < len(one_by_one) and max(len(each.text) for each in bundles) < 250_000
+
+
+def test_the_stored_form_of_a_bundle():
+    [message] = unbundled(Outgoing("outcome_bundle", "failed.a.b", '[["k","1","[2]","why","","00-trace"]]', {}))
+    assert orjson.loads(message.body) == {
+        "key": "k",
+        "id": "1",
+        "job": "a.b",
+        "state": "failed",
+        "result": [2],
+        "error": "why",
+    }
+    assert (message.to, message.key) == ("outcomes", "failed.a.b")
+    assert message.properties["headers"] == {"traceparent": "00-trace"}
+
+
+def bundle(keys, result=None):
+    rows = [[key, "1", result, None, "", None] for key in keys]
+    return Outgoing("outcome_bundle", TOPIC, orjson.dumps(rows).decode(), {})
+
+
+class Feed:
+    def __init__(self):
+        self.published, self.settled, self.heard = asyncio.Queue(), [], ""
+        self.feed = OutcomeFeed(OutcomeSampler(), lambda *each: self.published.put_nowait(each), self.settled.extend)
+
+    async def confirm(self):
+        message, on_result = await self.published.get()
+        self.heard += orjson.loads(message.body)["key"]
+        on_result(PublishResult.CONFIRMED)
 
 
 @pytest.mark.parametrize(
-    ("first_result", "heard"),
-    [(PublishResult.CONFIRMED, ["a", "b", "c", "d", "e"]), (PublishResult.UNROUTABLE, ["d", "e"])],
+    ("first_result", "heard"), [(PublishResult.CONFIRMED, "bcdef"), (PublishResult.UNROUTABLE, "def")]
 )
 async def test_those_that_end_while_one_is_tried_follow_in_order(monkeypatch, first_result, heard):
-    monkeypatch.setattr(unheard, "WAIT_SECONDS", 0)
-    tried, published, settled = asyncio.Queue(), [], []
+    monkeypatch.setattr(outcome_feed, "WAIT_SECONDS", 0)
+    test = Feed()
+    test.feed.add(1, bundle("ab"))
+    test.feed.add(2, *unbundled(bundle("c")))
+    _, on_result = await test.published.get()
+    test.feed.add(3, bundle("d"))
+    test.feed.add(4, bundle("ef"))
+    on_result(first_result)
+    while test.heard != heard[:-1]:
+        await test.confirm()
+        assert heard.startswith(test.heard)
+    assert (test.settled, test.feed.is_idle) == ([1, 2, 3], False)
+    await test.confirm()
+    assert (test.heard, test.settled, test.feed.is_idle) == (heard, [1, 2, 3, 4], True)
 
-    def send(seqno, message):
-        published.append(message)
-        settled.extend([seqno] if seqno else [])
 
-    waiting = unheard.UnheardOutcomes(lambda *each: tried.put_nowait(each), send, settled.extend)
-    waiting.add("topic", iter("ab"))
-    waiting.add("topic", iter("c"), 1)
-    message, on_result = await tried.get()
-    waiting.add("topic", iter("d"), 2)
-    waiting.add("topic", iter("e"))
-    if first_result is PublishResult.UNROUTABLE:
-        on_result(first_result)
-        message, on_result = await tried.get()
-    on_result(PublishResult.CONFIRMED)
-    assert ([message, *published], settled, waiting.by_topic) == (heard, [1, 2], {})
+async def test_large_ones_do_not_wait():
+    test = Feed()
+    test.feed.add(1, bundle("a"))
+    assert test.published.empty()
+    test.feed.add(2, bundle("b", f'"{"x" * 300_000}"'))
+    assert test.published.qsize() == 1

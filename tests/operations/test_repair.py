@@ -198,7 +198,6 @@ async def test_repair_leaves_a_sound_journal_and_a_later_releases_as_they_are(sc
 async def test_the_record_of_epochs_does_not_grow_with_handovers(scene, workers, management, monkeypatch):
     monkeypatch.setattr("inturn.partition.compaction.COMPACT_AFTER_MESSAGES", 1)
     monkeypatch.setattr("inturn.partition.epochs.KEPT_EPOCHS", 1)
-    monkeypatch.setattr("inturn.partition.journal.KEPT_EPOCHS", 1)
     for _ in range(8):
         worker = await scene.start()
         assert await scene.works(0)

@@ -55,8 +55,10 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
     assert "no space" in json.loads(failure["payload"])["error"]
 
 
-@pytest.mark.parametrize("then_stop", [False, True])
-async def test_a_listener_that_comes_late_misses_no_later_job(app, workers, client, management, then_stop):
+@pytest.mark.parametrize("then", ["runs on", "stops", "is cut off"])
+async def test_a_listener_that_comes_late_misses_no_later_job(
+    app, workers, client, management, proxy, monkeypatch, then
+):
     @app.job
     async def ping():
         pass
@@ -65,18 +67,23 @@ async def test_a_listener_that_comes_late_misses_no_later_job(app, workers, clie
         handles = await client.submit_many({"job": "ping", "key": key} for key in keys)
         await asyncio.gather(*(handle.result() for handle in handles))
 
-    worker = await workers.start(app)
+    with monkeypatch.context() as slow:
+        if then != "runs on":
+            slow.setattr("inturn.partition.outcome_feed.WAIT_SECONDS", 3_600)
+        worker = await workers.start(app, proxy.url)
     await run(f"early-{number}" for number in range(3 * OutcomeSampler.SAMPLES_PER_SECOND))
     queue = listen(management, app, "late", "*.ping")
     await run(keys := [f"late-{number}" for number in range(300)])
-    if then_stop:
+    if then == "stops":
         await workers.stop(worker)
+    elif then == "is cut off":
+        await asyncio.to_thread(proxy.drop)
 
     def late_ones(outcomes):
-        return sorted(each["key"] for each in outcomes if each["key"].startswith("late"))
+        return {each["key"] for each in outcomes if each["key"].startswith("late")}
 
     heard = await read_until(management, queue, lambda outcomes: len(late_ones(outcomes)) >= len(keys))
-    assert late_ones(json.loads(message["payload"]) for message in heard) == sorted(keys)
+    assert late_ones(json.loads(message["payload"]) for message in heard) == set(keys)
 
 
 async def test_connections_and_consumers_say_who_they_are(app, workers, client, management):

@@ -9,7 +9,7 @@ from .launch import Launch as Launch
 from .launch import Quarantine as Quarantine
 from .machine import Machine as Machine
 from .memory import Memory as Memory
-from .outcomes import outcome_message as outcome_message
+from .outcome_messages import unbundled as unbundled
 from .policy import Policy as Policy
 from .ready import Flow as Flow
 from .remote import Give as Give

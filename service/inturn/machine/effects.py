@@ -11,9 +11,8 @@ from inturn.machine.state import State
 from inturn.machine.state.lanes import Active
 from inturn.machine.state.overflow import Summary
 from inturn.wire.envelope import Address, Outgoing, reply
-from inturn.wire.internal import Finish, Notice
+from inturn.wire.internal import Notice
 from inturn.wire.journal import Change
-from inturn.wire.submission import Job
 
 
 class LotToStore(NamedTuple):
@@ -49,8 +48,6 @@ class Batch:
     """The name and state of each job that ended."""
     forgets_ids: bool = False
     """Jobs that ended earlier would run again if their messages came again."""
-    unheard: dict[str, list[tuple[str, Job, Finish, str]]] = field(default_factory=dict)
-    """By topic, the arguments of `outcome_message` for each outcome that seems to have no listener."""
 
     @property
     def has_effects(self) -> bool:

@@ -293,7 +293,7 @@ class Machine:
         """
         if not committed:
             self._permits.flush()
-            self._archive.flush()
+            self._outcomes.flush()
         return self._effects.take(committed=committed)
 
     @property

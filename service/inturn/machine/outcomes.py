@@ -12,6 +12,7 @@ from inturn.machine.archived_results import archived_results
 from inturn.machine.effects import Effects
 from inturn.machine.events import Bad
 from inturn.machine.labels import JobLabels
+from inturn.machine.outcome_messages import OutcomeMessages, fragment, labelled, outcome_of, trace_headers
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
@@ -20,10 +21,9 @@ from inturn.machine.state.waiters import replaced
 from inturn.machine.worker_info import WorkerInfo
 from inturn.wire import dead
 from inturn.wire.callbacks import withdrawals
-from inturn.wire.envelope import TRACE_HEADER, Address, Outgoing, Properties, is_of_a_job, reply_address
+from inturn.wire.envelope import Address, Outgoing, Properties, is_of_a_job, reply_address
 from inturn.wire.errors import InvalidRequest
 from inturn.wire.internal import Finish
-from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
 from inturn.wire.limits import (
     LISTED_RESULT_CHARS,
     LISTED_STEPS,
@@ -37,8 +37,6 @@ from inturn.wire.times import format_instant
 
 # Of the job that has paused its key.
 _STEPS_OF_A_CAUSE = 5
-# An outcome that waits for a listener needs no body, and no limit on memory counts it. Dropping a small one costs more.
-_KEPT_BODY_CHARS = 1_000
 
 
 class Outcomes:
@@ -50,6 +48,12 @@ class Outcomes:
         self._worker = worker
         self._labels = labels
         self._archive = archive
+        self._messages = OutcomeMessages(effects, worker)
+
+    def flush(self) -> None:
+        """Call it before each batch is taken."""
+        self._messages.flush()
+        self._archive.flush()
 
     def end(
         self, key: str, job: Job, finish: Finish, now: int, active: Active | None = None, *, log: bool = True
@@ -91,18 +95,13 @@ class Outcomes:
                 effects.send(withdrawal)
         if watchers := state.waiters.watchers:
             if ident in watchers and (is_last or not active):
-                self._tell_watchers(ident, _outcome(key, job, finish), labels)
+                self._tell_watchers(ident, outcome_of(key, job, finish), labels)
             if active and replaced(ident) in watchers:
-                self._tell_watchers(replaced(ident), _outcome(key, job, finish), labels)
-        topic = f"{outcome_state}.{name}"
+                self._tell_watchers(replaced(ident), outcome_of(key, job, finish), labels)
         if not name.startswith(INTERNAL):
-            if topic not in effects.batch.unheard and self._worker.should_publish(topic, now):
-                effects.send(outcome_message(key, job, finish, labels))
-            else:
-                kept = job if len(job.body) <= _KEPT_BODY_CHARS else job._replace(body="")
-                effects.batch.unheard.setdefault(topic, []).append((key, kept, finish, labels))
+            self._messages.add(key, job, finish, labels, now)
         if (policy := self._worker.roster.policies.get(name)) and policy.then:
-            self._submit_follower(key, job, _labelled(_outcome(key, job, finish), labels), policy.then)
+            self._submit_follower(key, job, labelled(outcome_of(key, job, finish), labels), policy.then)
 
     def cause_of_pause(self, key: str, finish: Finish, now: int, active: Active) -> str:
         """The detail that a key keeps for as long as this job's end holds it paused."""
@@ -184,7 +183,7 @@ class Outcomes:
 
     def _tell(self, address: Address, outcome: dict[str, Any], labels: str) -> None:
         # A job knows what it has submitted, and would have to store it again.
-        self._effects.reply(address, _labelled(outcome, "" if is_of_a_job(address) else labels))
+        self._effects.reply(address, labelled(outcome, "" if is_of_a_job(address) else labels))
 
     def _dead_letter(self, key: str, job: Job, finish: Finish, now: int, active: Active | None) -> None:
         self._effects.log("error", "job_failed", key=key, job=job.name, id=job.id, error=finish.error)
@@ -195,7 +194,7 @@ class Outcomes:
             dead.JOB: job.name,
             dead.ID: job.id,
             dead.GENERATION: job.generation,
-            **_trace_of(job),
+            **trace_headers(job.trace),
             **self._secrets_of([job.name], body),
         }
         if finish.traceback:
@@ -216,12 +215,7 @@ class Outcomes:
         follower_id = blake2b(orjson.dumps(ended), digest_size=16).hexdigest()
         arguments = {"outcome": orjson.Fragment(outcome)}
         body = orjson.dumps({"job": follower, "id": follower_id, "args": arguments})
-        self._effects.send(Outgoing.of("jobs", follower_key, body, headers=_trace_of(job)))
-
-
-def outcome_message(key: str, job: Job, finish: Finish, labels: str) -> Outgoing:
-    outcome = _labelled(_outcome(key, job, finish), labels)
-    return Outgoing.of("outcomes", f"{finish.state}.{job.name}", outcome, headers=_trace_of(job))
+        self._effects.send(Outgoing.of("jobs", follower_key, body, headers=trace_headers(job.trace)))
 
 
 # Jobs that start and end together often differ in nothing but their ids.
@@ -239,20 +233,3 @@ def _detail(
 def steps_of(active: Active) -> list[PastStep]:
     records = active.records.items()
     return [PastStep(name, record[0], record[1]) for name, record in records if "#" in name and record[0] != "open"]
-
-
-def fragment(json: str | None) -> orjson.Fragment | None:
-    return None if json is None else orjson.Fragment(json)
-
-
-def _outcome(key: str, job: Job, finish: Finish) -> dict[str, Any]:
-    fields = {"state": finish.state, "result": fragment(finish.result), "error": finish.error}
-    return {"key": key, "id": job.id, "job": job.name} | fields
-
-
-def _labelled(outcome: dict[str, Any], labels: str) -> bytes:
-    return orjson.dumps(outcome | for_orjson(read_labels(labels, (), LISTED_ARGS)) if labels else outcome)
-
-
-def _trace_of(job: Job) -> dict[str, str]:
-    return {TRACE_HEADER: job.trace} if job.trace else {}

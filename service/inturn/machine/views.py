@@ -9,7 +9,8 @@ from typing import Any
 from inturn.machine.guards import awaited_signals, name_of_pause
 from inturn.machine.labels import JobLabels
 from inturn.machine.leases import Leases
-from inturn.machine.outcomes import fragment, steps_of
+from inturn.machine.outcome_messages import fragment
+from inturn.machine.outcomes import steps_of
 from inturn.machine.scheduler import LaneScheduler
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of, split_ident

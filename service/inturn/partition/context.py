@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from inturn.machine import Launch, Memory, Remote, WorkerInfo
 from inturn.partition.buffer import MessageBuffer
+from inturn.partition.outcome_feed import OutcomeSampler
 from inturn.partition.pace import ReadBudget, WindowCount
 from inturn.partition.rounds import CommitRounds
 from inturn.partition.slots import Slots
@@ -38,41 +39,6 @@ class Runs(Protocol):
 
     def forward(self, partition: int, key: str, message: Internal, on_durable: Callable[[], None]) -> None:
         """Send a run's message to the partition's next owner."""
-
-
-class _Samples(NamedTuple):
-    since: int
-    sent: int
-
-
-class OutcomeSampler:
-    """Whether anyone is bound to the outcomes of each kind, judged by whether the last one was routed.
-
-    An outcome costs as much to publish as its job did to run. So while nobody listens only the first
-    few of each second are journaled and go out at once. `UnheardOutcomes` sees to the rest.
-    """
-
-    SAMPLES_PER_SECOND = 20
-
-    def __init__(self) -> None:
-        self._unrouted: dict[str, _Samples] = {}
-
-    def should_publish(self, topic: str, now: int) -> bool:
-        if topic not in self._unrouted:
-            return True
-        since, sent = self._unrouted[topic]
-        if not 0 <= now - since < 1000:
-            since, sent = now, 0
-        elif sent >= self.SAMPLES_PER_SECOND:
-            return False
-        self._unrouted[topic] = _Samples(since, sent + 1)
-        return True
-
-    def note(self, topic: str, routed: bool) -> None:
-        if routed:
-            self._unrouted.pop(topic, None)
-        elif len(self._unrouted) < 10_000:
-            self._unrouted.setdefault(topic, _Samples(0, 0))
 
 
 @dataclass(slots=True)

@@ -88,13 +88,16 @@ class Epochs:
                 await self._channel.bind(self._names.epochs, self._key("used"), control)
             self._superseded.add(epoch)
 
-    async def forget_before(self, oldest: int) -> None:
+    async def forget_before(self, oldest: int, link: Link) -> None:
         """Remove the bindings of epochs that have left the journal, whose oldest that was read is this one."""
-        first = oldest = oldest - KEPT_EPOCHS
-        while first > 0 and await self.superseded([first - 1]):
-            first -= 1
-        for epoch in range(first, oldest):
-            await self._channel.unbind(self._names.epochs, self._key(epoch), self._journal)
+        first = kept = oldest - KEPT_EPOCHS
+        if kept <= 1:
+            return
+        async with self.opened(link):
+            while first > 0 and await self.superseded([first - 1]):
+                first -= 1
+            for epoch in range(first, kept):
+                await self._channel.unbind(self._names.epochs, self._key(epoch), self._journal)
 
     def _key(self, epoch: int | str) -> str:
         return f"{self._partition:02}.{'empty' if epoch == EMPTY else epoch}"

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from inturn.broker import Channel, Link, PublishResult
 from inturn.machine import State
 from inturn.partition.compaction import JournalSize
-from inturn.partition.epochs import EMPTY, KEPT_EPOCHS, Epochs, epochs_of
+from inturn.partition.epochs import EMPTY, Epochs, epochs_of
 from inturn.partition.history import Entry, History
 from inturn.wire.envelope import Delivery, Message
 from inturn.wire.journal import (
@@ -163,9 +163,7 @@ class Journal:
 
     async def forget_old_epochs(self) -> None:
         """Call it once work has begun, which need not wait for this."""
-        if self._oldest_epoch > KEPT_EPOCHS + 1:
-            async with self._epochs.opened(self._link) as epochs:
-                await epochs.forget_before(self._oldest_epoch)
+        await self._epochs.forget_before(self._oldest_epoch, self._link)
 
     async def read(self, consumer: str) -> History:
         """All that the broker delivers now, which may not be all that it holds."""

@@ -7,9 +7,9 @@ from functools import partial
 from inturn.broker import BrokerError, Channel, Link, PublishResult
 from inturn.partition.archive_feed import ArchiveFeed
 from inturn.partition.context import PartitionContext
+from inturn.partition.outcome_feed import OutcomeFeed
 from inturn.partition.priorities import PriorityCheck
 from inturn.partition.sizes import OnResult, SizedSender
-from inturn.partition.unheard import UnheardOutcomes
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.stored import PROPERTIES
 from inturn_topology import KEY_HEADER, Names, partition_of
@@ -22,7 +22,7 @@ class Outbox:
         self, context: PartitionContext, number: int, priorities: PriorityCheck, on_confirmed: Callable[[], None]
     ) -> None:
         self.confirmed: list[int] = []
-        self.unconfirmed = 0
+        self._unconfirmed = 0
         self._context = context
         self._number = number
         self._priorities = priorities
@@ -34,7 +34,11 @@ class Outbox:
         self._proven: set[int] = set()
         self._sender: SizedSender | None = None
         self._archive = ArchiveFeed(context, self._publish_records, self._settled_aside)
-        self.unheard = UnheardOutcomes(self._try_outcome, self.send, self._settled_aside)
+        self.outcomes = OutcomeFeed(context.sampler, self._write, self._settled_aside)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unconfirmed and self.outcomes.is_idle
 
     async def open(self, link: Link, on_lost: Callable[[BrokerError], None]) -> Channel:
         self._channel = await link.channel(on_lost, confirms=True)
@@ -46,10 +50,10 @@ class Outbox:
             # A handover does not wait for these. The next owner sends them again.
             self._archive.add(seqno, outgoing.body)
             return
-        if outgoing.to == "outcomes" and outgoing.key in self.unheard.by_topic:
-            self.unheard.add(outgoing.key, iter([outgoing]), seqno)
+        if outgoing.to in ("outcomes", "outcome_bundle") and seqno is not None:
+            self.outcomes.add(seqno, outgoing)
             return
-        self.unconfirmed += 1
+        self._unconfirmed += 1
         if outgoing.to == "jobs" and (target := self._target_of(outgoing)) not in self._proven:
             if target in self._held:
                 self._held[target].append((seqno, outgoing))
@@ -58,7 +62,7 @@ class Outbox:
         self._publish(seqno, outgoing)
 
     def close(self) -> None:
-        self.unheard.close()
+        self.outcomes.close()
         if self._channel:
             self._channel.close()
         if self._sender:
@@ -68,14 +72,6 @@ class Outbox:
     def _publish_records(self, message: Message, on_result: OnResult) -> None:
         if self._sender:
             self._sender.publish(message, on_result)
-
-    def _try_outcome(self, outgoing: Outgoing, on_result: OnResult) -> None:
-        def settle(result: PublishResult) -> None:
-            self._context.sampler.note(outgoing.key, result is not PublishResult.UNROUTABLE)
-            on_result(result)
-
-        if self._sender:
-            self._sender.publish(address(outgoing, self._context.names, self._context.partitions, self._number), settle)
 
     def _settled_aside(self, seqnos: list[int]) -> None:
         self.confirmed += seqnos
@@ -90,20 +86,20 @@ class Outbox:
             self._publish(seqno, outgoing)
 
     def _publish(self, seqno: int | None, outgoing: Outgoing) -> None:
+        self._write(outgoing, partial(self._settle, seqno, outgoing))
+
+    def _write(self, outgoing: Outgoing, on_result: OnResult) -> None:
         if self._sender:
             message = address(outgoing, self._context.names, self._context.partitions, self._number)
             if outgoing.to == "jobs" and not outgoing.key:
                 # A probe shows that the backlog has been read, so it must not overtake any of it.
                 message = message._replace(priority=self._priorities.latest)
-            self._sender.publish(message, partial(self._settle, seqno, outgoing))
+            self._sender.publish(message, on_result)
 
     def _settle(self, seqno: int | None, outgoing: Outgoing, result: PublishResult) -> None:
-        if outgoing.to == "outcomes":
-            self._context.sampler.note(outgoing.key, result is not PublishResult.UNROUTABLE)
-        # A reply queue may have gone with its client, and outcomes need no listener. Nor may somebody
-        # else's full queue hold the partition up.
-        if result is PublishResult.CONFIRMED or outgoing.to in ("reply", "outcomes"):
-            self.unconfirmed -= 1
+        # A reply queue may have gone with its client. Nor may somebody else's full queue hold the partition up.
+        if result is PublishResult.CONFIRMED or outgoing.to == "reply":
+            self._unconfirmed -= 1
             if seqno is not None:
                 self.confirmed.append(seqno)
             if self._held and outgoing.to == "jobs":

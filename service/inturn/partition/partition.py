@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import starmap
 
 import structlog
 
 from inturn.broker import Link
-from inturn.machine import Batch, Flow, Give, Launch, Machine, Offer, Take, outcome_message
+from inturn.machine import Batch, Flow, Give, Launch, Machine, Offer, Take
 from inturn.partition.context import PartitionContext
 from inturn.partition.intake import Intake
 from inturn.partition.journal import Journal
@@ -142,7 +141,7 @@ class Partition:
             self._leaving = True
             self._context.slots.leave(self)
             self.machine.leave()
-            self._outbox.unheard.hurry()
+            self._outbox.outcomes.hurry()
             self._loop.call_later(_HANDOVER_SECONDS, self.end, None)
             self._flush_soon()
 
@@ -271,7 +270,7 @@ class Partition:
             batch.changes.clear()
             return
         self._act(commit)
-        if self._leaving and not (self._outbox.unconfirmed or self._outbox.unheard.by_topic):
+        if self._leaving and self._outbox.is_idle:
             self.end(None)
 
     def _committed(self) -> None:
@@ -285,8 +284,6 @@ class Partition:
         context, batch = self._context, commit.batch
         for seqno, message in batch.sends:
             self._outbox.send(seqno, message)
-        for topic, endings in batch.unheard.items():
-            self._outbox.unheard.add(topic, starmap(outcome_message, endings))
         self._intake.jobs.committed_up_to(commit.jobs_tag)
         self._intake.control.committed_up_to(commit.control_tag)
         if batch.forgets_ids:

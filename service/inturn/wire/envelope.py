@@ -58,7 +58,7 @@ class Delivery:
     """It came through an exchange. Only workers and operators may write straight to a queue."""
 
 
-Target = Literal["jobs", "control", "dead", "outcomes", "reply", "delay", "history"]
+Target = Literal["jobs", "control", "dead", "outcomes", "outcome_bundle", "reply", "delay", "history"]
 
 
 class Outgoing(NamedTuple):
@@ -144,7 +144,7 @@ def checked_outgoing(message: Outgoing) -> Outgoing:
         and all(len(name.encode()) <= 128 for name in headers)
         and all(type(value) is str or (type(value) is int and abs(value) < 2**63) for value in headers.values())
         and len(orjson.dumps(dict(headers))) <= _MAX_HEADER_BYTES
-        and message.to not in ("delay", "history")
+        and message.to not in ("delay", "history", "outcome_bundle")
         and not message.delay_seconds
         and len(message.body) <= _MAX_OUTGOING_BYTES
     )
