@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,22 +47,26 @@ class Gauges(ProgressListener):
     def __init__(self, broker_folder: Path) -> None:
         self.memory: list[float] = []
         self.disk: list[float] = []
+        self.wal: list[float] = []
         self._folder, self._next = broker_folder, 0.0
 
     def progress(self, sample: Sample, total: int) -> None:
         if time.monotonic() >= self._next:
             self._next = time.monotonic() + 1
             self.memory.append(sample.worker_mb - sample.finished * FLEET_STEPS * ROW.size / 1e6)
-            self.disk.append(disk_use(self._folder) / 1e6)
+            sizes = disk_use(self._folder)
+            self.wal.append(sizes.pop(".wal", 0) / 1e6)
+            self.disk.append(sizes.total() / 1e6)
 
 
-def disk_use(folder: Path) -> int:
-    total = 0
+def disk_use(folder: Path) -> Counter[str]:
+    """Bytes by the files' suffix."""
+    sizes: Counter[str] = Counter()
     for parent, _, names in os.walk(folder):
         for name in names:
             with suppress(FileNotFoundError):
-                total += Path(parent, name).stat().st_blocks * 512
-    return total
+                sizes[Path(name).suffix] += Path(parent, name).stat().st_blocks * 512
+    return sizes
 
 
 @in_lab
@@ -73,7 +78,7 @@ async def soak(lab: Lab) -> Figures:
         peaks = [max(samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4]) for n in range(4)]
         figures |= {f"{name}_{n}": peak for n, peak in enumerate(peaks, 1)}
         figures[name] = (peaks[3] / max(peaks[:3]) - 1) * 100
-    return figures
+    return figures | {"wal": max(gauges.wal)}
 
 
 def soak_columns(name: str, words: str) -> tuple[Column, ...]:
@@ -99,12 +104,17 @@ CASES = (
         "soak",
         "A 20-minute soak",
         soak,
-        (*soak_columns("memory", "Worker RSS"), *soak_columns("disk", "Broker disk")),
+        (
+            *soak_columns("memory", "Worker RSS"),
+            *soak_columns("disk", "Broker disk"),
+            Column("wal", "Write-ahead log, peak, MB"),
+        ),
         (Limit("memory", 5), Limit("disk", 10), Limit("lost", 0), Limit("order_faults", 0)),
         runs=1,
         by_default=False,
         method=f"The load test's fleet at {SOAK_RATE} jobs/s, less the recorder's memory. It has 2 partitions, "
-        "so that their memory of finished ids fills up in the first half.",
+        "so that their memory of finished ids fills up in the first half. The broker's disk leaves out its write-ahead "
+        "log, which grows to a fixed size and then starts again.",
         timed=False,
     ),
 )

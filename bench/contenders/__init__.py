@@ -155,7 +155,7 @@ CONTENDERS = (
         ORDERED,
         ("temporalio",),
         durability="None: the dev server's in-memory SQLite",
-        settings="A workflow per key, a signal per job, a local activity per step, no sandbox, uvloop. "
+        settings="An open workflow per key, a signal per job, a local activity per step, no sandbox, uvloop. "
         "A production cluster would differ.",
         worker=always("{python} -m {module}"),
         server="temporal",

@@ -41,7 +41,9 @@ class Lane:
     @workflow.run
     async def run(self, key: int) -> None:
         execute = workflow.execute_local_activity
-        while self.waiting:
+        # It stays open. One that tries to end as a signal comes is replayed, and its local activities run again.
+        while True:
+            await workflow.wait_condition(lambda: bool(self.waiting))
             name, place = self.waiting.popleft()
             if name == "instant":
                 await execute(instant_step, args=[key, place], start_to_close_timeout=TIMEOUT)
