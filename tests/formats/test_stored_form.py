@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from inturn.machine import State
+from inturn.machine import State, unbundled
 from inturn.machine.events import DELAYED_HEADER, read_event
 from inturn.machine.state.recent import Detail, read_detail, write_detail
 from inturn.machine.state.waiters import Inquiry
@@ -248,6 +248,14 @@ def test_a_messages_properties():
     stored = {"content_type": "a", "correlation_id": "b", "reply_to": "c", "message_id": "d", "timestamp": 1}
     assert message.properties == stored | {"headers": {"e": 2}}
     assert address(message, NAMES, 1, 0).properties == properties
+
+
+def test_a_bundle_of_outcomes():
+    stored = '[["key","id","[2]","error","","trace"]]'
+    [message] = unbundled(Outgoing("outcome_bundle", "failed.a.b", stored, {}))
+    outcome = {"key": "key", "id": "id", "job": "a.b", "state": "failed", "result": [2], "error": "error"}
+    assert (message.to, message.key, json.loads(message.body)) == ("outcomes", "failed.a.b", outcome)
+    assert message.properties["headers"] == {"traceparent": "trace"}
 
 
 def test_a_jobs_wait_for_a_callback():

@@ -39,20 +39,6 @@ def test_they_are_journaled_in_small_bundles_that_give_the_same_messages(monkeyp
     assert len(bundles) < 8 < len(one_by_one) and max(len(each.text) for each in bundles) < 250_000
 
 
-def test_the_stored_form_of_a_bundle():
-    [message] = unbundled(Outgoing("outcome_bundle", "failed.a.b", '[["k","1","[2]","why","","00-trace"]]', {}))
-    assert orjson.loads(message.body) == {
-        "key": "k",
-        "id": "1",
-        "job": "a.b",
-        "state": "failed",
-        "result": [2],
-        "error": "why",
-    }
-    assert (message.to, message.key) == ("outcomes", "failed.a.b")
-    assert message.properties["headers"] == {"traceparent": "00-trace"}
-
-
 def bundle(keys, result=None):
     rows = [[key, "1", result, None, "", None] for key in keys]
     return Outgoing("outcome_bundle", TOPIC, orjson.dumps(rows).decode(), {})

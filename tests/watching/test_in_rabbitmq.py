@@ -70,20 +70,23 @@ async def test_a_listener_that_comes_late_misses_no_later_job(
     with monkeypatch.context() as slow:
         if then != "runs on":
             slow.setattr("inturn.partition.outcome_feed.WAIT_SECONDS", 3_600)
+            slow.setattr(OutcomeSampler, "should_publish", lambda *_: False)
         worker = await workers.start(app, proxy.url)
     await run(f"early-{number}" for number in range(3 * OutcomeSampler.SAMPLES_PER_SECOND))
     queue = listen(management, app, "late", "*.ping")
     await run(keys := [f"late-{number}" for number in range(300)])
+    assert then == "runs on" or not management.take(queue)
     if then == "stops":
         await workers.stop(worker)
     elif then == "is cut off":
         await asyncio.to_thread(proxy.drop)
 
     def late_ones(outcomes):
-        return {each["key"] for each in outcomes if each["key"].startswith("late")}
+        late = [each["key"] for each in outcomes if each["key"].startswith("late")]
+        return sorted(set(late) if then == "is cut off" else late)
 
     heard = await read_until(management, queue, lambda outcomes: len(late_ones(outcomes)) >= len(keys))
-    assert late_ones(json.loads(message["payload"]) for message in heard) == set(keys)
+    assert late_ones(json.loads(message["payload"]) for message in heard) == sorted(keys)
 
 
 async def test_connections_and_consumers_say_who_they_are(app, workers, client, management):
