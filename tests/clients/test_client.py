@@ -21,6 +21,7 @@ from inturn import (
     SyncClient,
 )
 from inturn.broker.urls import parse_urls
+from tests.support.short_waits import short_waits  # noqa: F401
 from tests.support.signals import eventually
 
 
@@ -49,6 +50,7 @@ async def test_submitting_before_any_worker_has_run_is_a_clear_error(broker, app
                 await call
 
 
+@pytest.mark.usefixtures("short_waits")
 async def test_jobs_wait_for_a_worker_and_questions_say_there_is_none(broker, app, workers, client, echo):
     job = await client.submit("echo", key="k", args={"value": 1})
     assert await client.workers() == []

@@ -4,6 +4,7 @@ import pytest
 
 from inturn import Fail, ResultTimeout
 from inturn.client.transport import Transport
+from tests.support.short_waits import short_waits  # noqa: F401
 from tests.support.signals import eventually
 
 
@@ -20,6 +21,11 @@ def mended(app):
     return mended
 
 
+def unanswered(client):
+    """A request that has its reply stays in the set for one more turn of the event loop."""
+    return [request for request in client.transport._open if not request.done.done()]
+
+
 def doubles(count, **special):
     return [{"job": "double", "key": n, "args": {"n": n}} | special.get(f"at_{n}", {}) for n in range(count)]
 
@@ -30,10 +36,12 @@ async def test_results_taken_in_order_need_few_round_trips(app, workers, client,
     monkeypatch.setattr(Transport, "gather", lambda *arguments: trips.append(1) or gather(*arguments))
     assert [await job.result() for job in jobs] == [2 * n for n in range(400)]
     assert len(trips) < 150
-    assert not client.transport._open
+    assert not unanswered(client)
+    await eventually(lambda: not client.transport._open)
     assert await jobs[7].result() == 14
 
 
+@pytest.mark.usefixtures("short_waits")
 async def test_what_was_asked_ahead_hides_no_retry_and_no_timeout(app, workers, client, mended):
     await workers.start(app)
     jobs = await client.submit_many(doubles(8, at_4={"args": {"n": 4, "breaks": True}}, at_6={"delay": "1h"}))
@@ -53,7 +61,7 @@ async def test_a_loop_that_is_left_early_leaves_no_request_open(app, workers, cl
     await workers.start(app)
     jobs = await client.submit_many(doubles(8, at_6={"delay": "30d"}, at_7={"delay": "30d"}))
     assert [await job.result() for job in jobs[:6]] == [0, 2, 4, 6, 8, 10]
-    assert len(client.transport._open) == 2
+    assert len(unanswered(client)) == 2
 
     async def has_none_open():
         return not client.transport._open

@@ -219,13 +219,21 @@ def brief_in_thread() -> None:
     perform_blocking("hold")
 
 
+# Two hurried jobs and the one that blocks them meet here, so that no timeout runs while one is still on its way.
+all_are_here = asyncio.Barrier(3)
+
+
 @app.job
 async def hurried(in_thread: bool) -> None:
+    await all_are_here.wait()
     await (brief_in_thread if in_thread else brief)()
 
 
 @app.job
 async def opens_and_blocks(seconds: int) -> None:
+    await all_are_here.wait()
+    while (FOLDER / "records").read_text().count('"begin"') < 2:
+        await asyncio.sleep(0.02)
     (FOLDER / "hold").touch()
     time.sleep(seconds)
 

@@ -227,6 +227,8 @@ async def test_processes_share_the_jobs_each_in_its_own_lifespan_and_a_waiting_j
     rig, start, tmp_path
 ):
     worker = await start(processes=2, max_isolated=1)
+    # This waits for the worker's own start-up job, which would count toward a process's share.
+    await rig.client.campaigns()
     others = await neighbours(rig, 4)
     shared = Counter(each.runner for each in rig.records())
     assert sorted(shared.values()) == [2, 2]

@@ -22,7 +22,6 @@ async def is_running(job):
 async def test_the_time_that_a_neighbour_blocks_the_loop_does_not_count_toward_a_timeout(rig, start):
     await start()
     jobs = [await rig.client.submit("hurried", key=f"key-{n}", args={"in_thread": bool(n)}) for n in range(2)]
-    await eventually(lambda: len(rig.records()) == 2)
 
     await results(await rig.client.submit("opens_and_blocks", key="hog", args={"seconds": 3}), *jobs)
 

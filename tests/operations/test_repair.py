@@ -18,10 +18,12 @@ from inturn.wire.journal import FORMAT, Header, JournalError, read_entry, write_
 from inturn_topology import partition_of
 from inturn_topology.versions import version_number
 from tests.support.management import path
+from tests.support.short_waits import short_waits  # noqa: F401
 from tests.support.signals import PATIENCE, eventually, reaches
 
 pytestmark = pytest.mark.usefixtures("logs")
 
+HOUR_MS = 3_600_000
 JUNK = [b'{"kind":"report","format":%d}' % (FORMAT + 1), b"", b"\xff\x00", b"[1]", b'{"kind":"commit","format":2}']
 
 
@@ -60,6 +62,12 @@ class Scene:
             await reaches(job, "waiting")
         await self._workers.stop(worker)
 
+    async def delay_returns(self, management, queue, millis):
+        if version_number(self._admin.version) < (4, 3):
+            pytest.skip("Delayed retry came with RabbitMQ 4.3.")
+        definition = {"delayed-retry-type": "all", "delayed-retry-min": millis, "delayed-retry-max": millis}
+        await set_policy(management, queue, f"^{queue}$", definition, path("queues", "/", queue))
+
     async def start(self):
         return await self._workers.start(self.app)
 
@@ -94,7 +102,7 @@ class Scene:
 
 
 @pytest.fixture
-async def scene(app, client, workers, admin, trail, monkeypatch):
+async def scene(app, client, workers, admin, trail, monkeypatch, short_waits):  # noqa: F811
     monkeypatch.setattr("inturn.client.operations._STRAGGLER_SECONDS", 0.5)
     return Scene(app, client, workers, admin, trail)
 
@@ -206,16 +214,21 @@ async def test_the_record_of_epochs_does_not_grow_with_handovers(scene, workers,
     assert sum(each["destination"] == scene.queue for each in bindings) <= 5
 
 
-async def test_a_history_that_the_broker_delays_is_waited_for(scene, admin, management, inturn, workers, tmp_path):
-    if version_number(admin.version) < (4, 3):
-        pytest.skip("Delayed retry came with RabbitMQ 4.3.")
-    name, queue = scene.app.name, path("queues", "/", scene.queue)
-    definition = {"delayed-retry-type": "all", "delayed-retry-min": 3_000, "delayed-retry-max": 3_000}
-    await set_policy(management, f"{name}.retry", f"^{name}\\.", definition, queue)
-    await scene.fill()
+async def test_a_history_that_the_broker_delays_is_waited_for(scene, management, inturn, tmp_path):
+    await scene.delay_returns(management, scene.queue, HOUR_MS)
+    await scene.fill(2)
     code, _, said = await inturn("repair", "0", "--yes", "--save", str(tmp_path / "saved"))
     assert (code, "The broker delays messages" in said) == (1, True)
     await scene.held()
+
+
+@pytest.mark.parametrize("has_epoch", [True, False])
+async def test_jobs_go_on_once_their_delayed_history_has_come(scene, admin, management, has_epoch):
+    await scene.delay_returns(management, scene.queue, 2_000)
+    await scene.fill(2)
+    if not has_epoch:
+        await admin.declare_epochs(scene.app.names, anew=True)
+    await scene._workers.start(scene.app, wait=False)
     await scene.finish(scene.jobs)
 
 
@@ -247,17 +260,13 @@ async def test_a_journal_is_not_called_sound_while_its_owner_is_still_reading_it
 
 
 async def test_a_delayed_history_with_no_epoch_on_record_is_waited_for(scene, admin, management, broker):
-    if version_number(admin.version) < (4, 3):
-        pytest.skip("Delayed retry came with RabbitMQ 4.3.")
-    name, definition = scene.app.name, {"delayed-retry-type": "all", "delayed-retry-min": 5_000}
-    await set_policy(management, f"{name}.retry", f"^{name}\\.", definition, path("queues", "/", scene.queue))
+    await scene.delay_returns(management, scene.queue, HOUR_MS)
     await scene.fill(2)
     await admin.declare_epochs(scene.app.names, anew=True)
     with pytest.raises(ResizeRefused, match="delayed-retry policy that can hide them"):
-        await resize(name, 2, broker.url, imported=True, settle=0)
+        await resize(scene.app.name, 2, broker.url, imported=True, settle=0)
     worker = await scene._workers.start(scene.app, wait=False)
     await eventually(lambda: 0 in worker.status().held)
-    await scene.finish(scene.jobs)
 
 
 async def test_a_deleted_record_of_epochs_holds_nothing_and_is_not_called_a_loss(scene, management):
