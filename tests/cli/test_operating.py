@@ -4,10 +4,13 @@ import asyncio
 import itertools
 import re
 
+import pytest
+
 from inturn import Client, Context, Fail, Retry, SubmitTimeout
 from tests.support.signals import eventually, reaches
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_submit_sends_a_job_and_can_wait_for_its_outcome(app, workers, client, inturn):
     @app.job
     async def double(n: int):
@@ -39,9 +42,6 @@ async def test_submit_sends_a_job_and_can_wait_for_its_outcome(app, workers, cli
         (("status", "--app", f"{app.name}x"), "does not exist"),
     ):
         unknown = await inturn(*words)
-        # A slow partition first says that the job may be in its backlog.
-        while "backlog" in unknown.out:
-            unknown = await inturn(*words)
         assert unknown.code == 3
         assert message in unknown.err
 
@@ -189,6 +189,7 @@ async def test_with_no_worker_a_command_says_so_and_leaves_no_request(app, worke
     assert (await client.job("k", "x").outcome()).state == "succeeded"
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_a_signal_reaches_its_job_and_status_shows_state_and_children(app, workers, client, inturn):
     @app.job
     async def approved(ctx: Context):

@@ -1,6 +1,11 @@
 import asyncio
 
+import pytest
+
 from inturn import Fail, Page, cli
+from tests.support.signals import eventually
+
+pytestmark = pytest.mark.usefixtures("certain_answers")
 
 
 async def test_schedules_are_put_listed_paused_and_deleted(app, workers, inturn):
@@ -19,11 +24,14 @@ async def test_schedules_are_put_listed_paused_and_deleted(app, workers, inturn)
     assert [(await inturn("schedule", verb, "c17")).code for verb in ("delete", "delete", "list")] == [0, 3, 3]
 
 
-async def test_an_instance_is_run_and_its_failures_come_as_csv(app, workers, inturn, capsysbinary):
+async def test_an_instance_is_run_and_its_failures_come_as_csv(app, workers, client, inturn, capsysbinary):
     @app.campaign(source=lambda cursor, size: Page(["fine", "=Zoë"]))
     async def remind(user: str):
         if user != "fine":
             raise Fail("unknown")
+
+    async def has_a_letter():
+        return (await client.backlog()).dead
 
     await workers.start(app)
     ran = await inturn("campaign", "run", "remind", "--instance", "c 17")
@@ -31,6 +39,7 @@ async def test_an_instance_is_run_and_its_failures_come_as_csv(app, workers, int
     assert "remind/c 17" in (await inturn("campaign", "status")).out
     late = await inturn("campaign", "cancel", "remind", "--instance", "c 17", "--run", "earlier")
     assert (late.code, "nothing was done" in late.err) == (1, True)
+    await eventually(has_a_letter)
     assert '"=Zoë"' in (await inturn("campaign", "failures", "remind", "--instance", "c 17")).out
 
     capsysbinary.readouterr()

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.partitions(1)
+pytestmark = [pytest.mark.partitions(1), pytest.mark.usefixtures("certain_answers")]
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from tests.support.signals import PATIENCE
 @pytest.mark.partitions(1)
 async def test_the_fleet_example_upgrades_a_device_in_order(app, broker, client, tmp_path, monkeypatch):
     path = tmp_path / "fleet.toml"
-    example = (ROOT / "examples/fleet.toml").read_text()
+    # The nightly upgrade must not fire during the test.
+    example = (ROOT / "examples/fleet.toml").read_text().replace('"30 2 * * *"', '"30 2 29 2 *"')
     path.write_text(example.replace('name = "fleet"', f'name = "{app.name}"\npartitions = 1'))
     signing_key, stop, port = secrets.token_hex(32), asyncio.Event(), asyncio.Future()
     monkeypatch.setenv("INTURN_SIGNING_KEY", signing_key)

@@ -22,7 +22,10 @@ def test_the_demo_kills_a_worker_passes_and_leaves_no_process(tmp_path):
         started = demo.descendants()
         assert demo.wait() == 0, demo.output
     assert survivors(started) == []
-    assert int(re.search(r"kill -9 (\d+)", demo.output)[1]) in [process.pid for process in started]
+    workers = re.search(r"worker processes: (.*)\.", demo.output)[1].split(", ")
+    # The one that is killed may be gone by the time the processes are listed.
+    workers.remove(re.search(r"kill -9 (\d+)", demo.output)[1])
+    assert len(workers) == 2 and set(workers) <= {str(process.pid) for process in started}
     assert "60 of 60 upgrades ended (1 failed)" in demo.output
     assert "PASS" in demo.output
     assert "\x1b" not in demo.output

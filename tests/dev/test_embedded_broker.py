@@ -57,6 +57,13 @@ def folder_of(process):
         return Path(process.cwd())
 
 
+def read_each(processes, read):
+    """Leaves out those that have ended, such as the `df` with which the broker watches its disk."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            yield read(process)
+
+
 def survivors(processes):
     """Those that have not ended within a minute. Init may be slow to reap, so a zombie has ended."""
     for _ in range(600):
@@ -88,8 +95,8 @@ class TestARunningBroker:
     def test_it_listens_on_loopback_only(self, embedded):
         listeners = [
             connection.laddr
-            for process in processes_of(embedded)
-            for connection in process.net_connections()
+            for connections in read_each(processes_of(embedded), psutil.Process.net_connections)
+            for connection in connections
             if connection.status == psutil.CONN_LISTEN
         ]
         assert len({port for _, port in listeners}) == 5  # AMQP, TLS, management, distribution, epmd
@@ -100,7 +107,9 @@ class TestARunningBroker:
         files = [file for file in embedded.data_dir.rglob("*") if file.is_file()]
         assert password in (embedded.data_dir / "rabbitmq.conf").read_text()
         assert [file for file in files if file.stat().st_mode & 0o077] == []
-        assert not any(password in " ".join(process.cmdline()) for process in processes_of(embedded))
+        assert not any(
+            password in " ".join(words) for words in read_each(processes_of(embedded), psutil.Process.cmdline)
+        )
         assert password not in embedded.log_path.read_text()
 
     def test_it_has_one_account_and_the_shared_settings(self, embedded):
@@ -118,7 +127,7 @@ class TestARunningBroker:
 
     def test_it_comes_back_from_sigkill_at_the_same_address(self, embedded):
         address, before = embedded.management_url, processes_of(embedded)
-        assert embedded.pid in [process.pid for process in before if process.name() == "beam.smp"]
+        assert (embedded.pid, "beam.smp") in read_each(before, lambda process: (process.pid, process.name()))
         embedded.kill()
         assert survivors(before) == []
         embedded.start()
@@ -129,8 +138,8 @@ class TestARunningBroker:
 def test_it_outlasts_ctrl_c_but_not_its_parent():
     with parent_process() as (parent, management_url, data_dir):
         family = psutil.Process(parent.pid).children(recursive=True)
-        assert {"beam.smp", "epmd"} <= {process.name() for process in family}
-        assert parent.pid not in [os.getpgid(process.pid) for process in family]
+        assert {"beam.smp", "epmd"} <= set(read_each(family, psutil.Process.name))
+        assert parent.pid not in read_each(family, lambda process: os.getpgid(process.pid))
 
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.stdout.readline() == "interrupted\n"

@@ -36,6 +36,7 @@ def own_vhost(broker, management, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if samples_of(page)], ids=lambda page: page.name)
+@pytest.mark.usefixtures("certain_answers")
 async def test_the_samples_of_a_page_run_in_order(page, own_vhost, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples = samples_of(page)

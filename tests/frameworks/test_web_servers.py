@@ -135,11 +135,13 @@ def test_a_job_runs_if_and_only_if_its_transaction_commits(site, app_name):
         closed_port.bind(("127.0.0.1", 0))
         away = f"amqp://127.0.0.1:{closed_port.getsockname()[1]}"
         jobs = site.folder / "shop/jobs.py"
-        jobs.write_text(jobs.read_text().replace('"5s"', '"0.2s"'))
+        as_documented = jobs.read_text()
+        jobs.write_text(as_documented.replace('"5s"', '"0.2s"'))
         with site.served("gunicorn", "shop.wsgi", INTURN_URL=away) as http:
             assert http.post("/roll-back", data={"customer": "a"}).status_code == 500
             for customer in ("a", "", "a"):
                 assert http.post("/buy", data={"customer": customer}).status_code == 200
+    jobs.write_text(as_documented)
     with SyncClient(app_name) as client:
         # As the schedule does.
         client.submit("send_outbox", key="now").result()

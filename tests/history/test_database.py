@@ -83,7 +83,8 @@ async def test_each_filter_finds_just_its_jobs_and_a_record_that_comes_twice_is_
         ({"meta": {"site": "ams"}, "job": "reboot"}, "3"),
         ({"meta": {"site": "ams"}, "key": "sw-2"}, "3"),
         ({"meta": {"site": "ams", "n": "2", ODD: ODD}}, "1"),
-        ({"since": "150m"}, "12"),
+        # NOW is when the tests were collected, which may be long ago.
+        ({"since": f"{150 + (wall_clock() - NOW) // 60_000}m"}, "12"),
         ({"since": format_instant(NOW - 3 * HOUR), "before": format_instant(NOW - HOUR)}, "23"),
     ]:
         assert "".join(each.id for each in (await client.history(**filters)).jobs) == ids, filters

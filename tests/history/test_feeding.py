@@ -92,6 +92,7 @@ async def test_past_its_bound_the_queue_drops_records_and_says_just_how_many(
     assert metrics["inturn_history_dropped"] == dropped
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_every_interface_is_recorded_and_can_search(app, broker, workers, client, sqlite_url, monkeypatch):
     for name, value in {"HISTORY_URL": sqlite_url, "URL": broker.url, "APP": app.name}.items():
         monkeypatch.setenv(f"INTURN_{name}", value)

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from examples import picture_later
 from inturn.hooks import Request
 from inturn.testing import TestApp
@@ -43,6 +45,7 @@ def test_the_picture_example_sends_one_picture_after_each_visits_last_message(lo
             assert pictures() == expected
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_the_picture_example_shakes_hands_and_schedules_one_picture_for_each_user(
     app, workers, client, serve_api, monkeypatch
 ):

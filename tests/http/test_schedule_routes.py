@@ -1,5 +1,9 @@
+import pytest
+
 from inturn import Fail, Page
 from tests.support.signals import eventually
+
+pytestmark = pytest.mark.usefixtures("certain_answers")
 
 
 async def test_a_schedule_is_put_listed_paused_and_deleted(app, workers, serve_api, problem):

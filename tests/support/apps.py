@@ -64,6 +64,14 @@ async def client(broker, app):
 
 
 @pytest.fixture
+def certain_answers(monkeypatch):
+    """In this process, a question waits for the jobs that it overtook and for every partition, however slow."""
+    monkeypatch.setattr("inturn.machine.inquiries.PROBE_WAIT_MS", PATIENCE * 1000)
+    monkeypatch.setattr("inturn.machine.bulk.PROBE_WAIT_MS", PATIENCE * 1000)
+    monkeypatch.setattr("inturn.client.base._ASIDE_SECONDS", PATIENCE)
+
+
+@pytest.fixture
 async def trail():
     return Trail()
 

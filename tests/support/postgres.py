@@ -25,8 +25,8 @@ def programs():
 class Postgres:
     def __init__(self, home):
         self._programs, self._options = programs(), {"cwd": home, "check": True, "stdout": subprocess.DEVNULL}
-        password, port = secrets.token_hex(16), Port()
-        port.release()
+        # The port stays reserved, or another socket could take it while the server is not running.
+        password, self.port = secrets.token_hex(16), Port()
         (home / "password").write_text(password)
         if os.geteuid() == 0:
             # It refuses to run as root.
@@ -50,8 +50,8 @@ class Postgres:
                 "--no-sync",
             ],
         )
-        self._flags = f"-h 127.0.0.1 -p {port.number} -c unix_socket_directories= -c fsync=off"
-        self.url = f"postgresql://test:{password}@127.0.0.1:{port.number}"
+        self._flags = f"-h 127.0.0.1 -p {self.port.number} -c unix_socket_directories= -c fsync=off"
+        self.url = f"postgresql://test:{password}@127.0.0.1:{self.port.number}"
 
     def start(self):
         self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", self._flags)
@@ -77,3 +77,4 @@ def postgres():
         server.start()
         yield server
         server.stop()
+        server.port.release()

@@ -90,7 +90,8 @@ async def test_jobs_that_a_stopped_worker_had_read_do_not_count_as_none(page, op
 
 
 async def test_a_frozen_worker_is_not_blamed_on_the_broker(page, open_dashboard, app, workers, proxy):
-    await workers.start(app, proxy.url)
+    # The broker must not give the worker up before the page has loaded.
+    await workers.start(app, f"{proxy.url}?heartbeat=600")
     proxy.blackhole()
     await open_dashboard()
     await expect(page.get_by_role("status")).to_have_text(re.compile("^No worker answers.* frozen"))
@@ -107,8 +108,9 @@ async def test_a_failed_load_can_be_tried_again_and_a_hanging_api_marks_the_figu
     await expect(button(page, "Try again")).to_be_visible()
     await page.unroute_all()
     await page.route("**/v1/dead?*", lambda route: route.abort(), times=1)
-    await go_to(page, "Dead letters")
+    # Afterwards it could load the letters a second time, and so take the button away.
     await look_again(page)
+    await go_to(page, "Dead letters")
     await button(page.get_by_role("main"), "Try again").click()
     await expect(page.get_by_role("main")).to_contain_text("There are no dead letters.")
 

@@ -156,6 +156,7 @@ async def is_paused(client, key):
     return (await client.status(key)).paused
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_an_unknown_key_says_so_and_suggests_near_ones(page, open_dashboard, failed, client):
     await failed("dev-0006")
     await open_dashboard()
@@ -297,7 +298,8 @@ async def test_a_diverged_job_shows_its_whole_error_and_each_way_out_asks_first(
     await button(page, "Replay now").click()
     diverging.roll_back()
     await answer(page, 'Replay job "j2" (upgrade) of key "sw-3"', "Replay now")
-    await replayed.result(5)
+    # Sooner than it would be replayed by itself.
+    await replayed.result(20)
     await expect(page.get_by_text("Diverged: ")).to_have_count(0)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from inturn import Fail, Page
@@ -19,11 +20,13 @@ from tests.watching.browsing import (
     notice,
 )
 
+pytestmark = pytest.mark.usefixtures("certain_answers")
+
 
 async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_listed(
     page, open_dashboard, app, workers, client, trail
 ):
-    turns = asyncio.Semaphore(3)
+    turns, ended = asyncio.Semaphore(3), []
 
     async def users(cursor: int | None, size: int, firing) -> Page[int]:
         return Page(list(range(firing.args["users"])), next=None)
@@ -32,6 +35,7 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     async def remind(user: int):
         trail.add(user)
         await turns.acquire()
+        ended.append(user)
 
     @app.job
     async def backup():
@@ -69,6 +73,8 @@ async def test_a_campaign_is_run_paused_resumed_and_cancelled_and_schedules_are_
     await button(campaign, "Resume").click()
     await answer(page, "Resume run", "Resume campaign")
     await expect(button(campaign, "Pause")).to_be_visible()
+    # With no item under way, a cancel would end the run at once.
+    await eventually(lambda: len(trail) > len(ended))
     await button(campaign, "Cancel").click()
     await answer(page, "That skips", "Cancel campaign")
     await expect(campaign).to_contain_text("stopping")

@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel, SecretStr
 
@@ -18,6 +19,7 @@ class Window(BaseModel):
     hours: int = 2
 
 
+@pytest.mark.usefixtures("certain_answers")
 async def test_a_job_is_submitted_from_its_schema_once_and_as_it_was_typed(
     page, open_dashboard, app, workers, client, trail
 ):
