@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from inturn.machine import State, unbundled
+from inturn.machine import State, outcome_message, read_bundle
 from inturn.machine.events import DELAYED_HEADER, read_event
 from inturn.machine.state.recent import Detail, read_detail, write_detail
 from inturn.machine.state.waiters import Inquiry
@@ -251,8 +251,8 @@ def test_a_messages_properties():
 
 
 def test_a_bundle_of_outcomes():
-    stored = '[["key","id","[2]","error","","trace"]]'
-    [message] = unbundled(Outgoing("outcome_bundle", "failed.a.b", stored, {}))
+    stored = '[["failed.a.b","key","id","[2]","error","","trace"]]'
+    [message] = map(outcome_message, read_bundle(Outgoing("outcome_bundle", "", stored, {})))
     outcome = {"key": "key", "id": "id", "job": "a.b", "state": "failed", "result": [2], "error": "error"}
     assert (message.to, message.key, json.loads(message.body)) == ("outcomes", "failed.a.b", outcome)
     assert message.properties["headers"] == {"traceparent": "trace"}

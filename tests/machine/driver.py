@@ -50,9 +50,6 @@ class Worker:
     def activity_of(self, key, fence):
         return None
 
-    def should_publish(self, topic, now):
-        return True
-
 
 def through_json(changes, state=None):
     state = state or State()

@@ -7,7 +7,7 @@ from unittest.mock import ANY
 import pytest
 
 from inturn import Context, Fail
-from inturn.partition import OutcomeSampler
+from inturn.partition.outcome_feed import OutcomeSampler
 from tests.support.management import path
 from tests.support.signals import eventually, reaches
 
@@ -41,7 +41,7 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
     await workers.start(app)
     await reaches(await client.submit("upgrade", key="broken", id="1"), "failed")
     await (await client.submit("upgrade", key="later", id="1", delay="1h")).cancel()
-    total = 3 * OutcomeSampler.SAMPLES_PER_SECOND
+    total = 60
     await client.submit_many({"job": "upgrade", "key": "sw", "id": n} for n in range(total))
 
     heard = await read_until(management, everything, lambda outcomes: len(outcomes) >= total + 2)
@@ -56,37 +56,38 @@ async def test_outcomes_reach_the_queues_that_are_bound_to_their_state_and_job(a
 
 
 @pytest.mark.parametrize("then", ["runs on", "stops", "is cut off"])
-async def test_a_listener_that_comes_late_misses_no_later_job(
+async def test_a_listener_that_comes_late_gets_every_later_outcome_in_order(
     app, workers, client, management, proxy, monkeypatch, then
 ):
     @app.job
-    async def ping():
-        pass
+    async def ping(ctx: Context):
+        if int(ctx.id) % 7 == 3:
+            raise Fail("No answer.")
 
-    async def run(keys):
-        handles = await client.submit_many({"job": "ping", "key": key} for key in keys)
-        await asyncio.gather(*(handle.result() for handle in handles))
+    async def run(key, count):
+        handles = await client.submit_many({"job": "ping", "key": key, "id": n} for n in range(count))
+        await asyncio.gather(*(handle.outcome() for handle in handles))
 
-    with monkeypatch.context() as slow:
+    if then != "runs on":
+        monkeypatch.setattr(OutcomeSampler, "may_wait", lambda *_: True)
+    with monkeypatch.context() as first_owner:
         if then != "runs on":
-            slow.setattr("inturn.partition.outcome_feed.WAIT_SECONDS", 3_600)
-            slow.setattr(OutcomeSampler, "should_publish", lambda *_: False)
+            first_owner.setattr("inturn.partition.outcome_feed.WAIT_SECONDS", 3_600)
         worker = await workers.start(app, proxy.url)
-    await run(f"early-{number}" for number in range(3 * OutcomeSampler.SAMPLES_PER_SECOND))
+    await run("early", 60)
     queue = listen(management, app, "late", "*.ping")
-    await run(keys := [f"late-{number}" for number in range(300)])
+    await run("late", 100)
     assert then == "runs on" or not management.take(queue)
     if then == "stops":
         await workers.stop(worker)
     elif then == "is cut off":
         await asyncio.to_thread(proxy.drop)
 
-    def late_ones(outcomes):
-        late = [each["key"] for each in outcomes if each["key"].startswith("late")]
-        return sorted(set(late) if then == "is cut off" else late)
+    def late_ids(outcomes):
+        return [int(each["id"]) for each in outcomes if each["key"] == "late"]
 
-    heard = await read_until(management, queue, lambda outcomes: len(late_ones(outcomes)) >= len(keys))
-    assert late_ones(json.loads(message["payload"]) for message in heard) == sorted(keys)
+    heard = await read_until(management, queue, lambda outcomes: 99 in late_ids(outcomes))
+    assert late_ids(json.loads(message["payload"]) for message in heard) == list(range(100))
 
 
 async def test_connections_and_consumers_say_who_they_are(app, workers, client, management):

@@ -9,7 +9,9 @@ from .launch import Launch as Launch
 from .launch import Quarantine as Quarantine
 from .machine import Machine as Machine
 from .memory import Memory as Memory
-from .outcome_messages import unbundled as unbundled
+from .outcome_messages import OutcomeRow as OutcomeRow
+from .outcome_messages import outcome_message as outcome_message
+from .outcome_messages import read_bundle as read_bundle
 from .policy import Policy as Policy
 from .ready import Flow as Flow
 from .remote import Give as Give

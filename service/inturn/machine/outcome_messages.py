@@ -1,16 +1,13 @@
-"""A job's outcome as a message, and those for `<app>.outcomes` on their way into the outbox.
+"""A job's outcome as a message, and the *bundles* in which those for `<app>.outcomes` are journaled.
 
-While a routing key seems to have no listener, its outcomes are journaled many to a *bundle*, which costs far less. The
-partition makes messages of a bundle only if a queue turns out to be bound.
+A row of a bundle costs far less than a message, which the partition makes of it only if a queue may be bound.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import orjson
 
 from inturn.machine.effects import Effects
-from inturn.machine.worker_info import WorkerInfo
 from inturn.wire.envelope import TRACE_HEADER, Outgoing
 from inturn.wire.internal import Finish
 from inturn.wire.labels import LISTED_ARGS, for_orjson, read_labels
@@ -20,38 +17,38 @@ _BUNDLE_CHARS = 100_000
 # About what an outcome takes besides its result and labels.
 _OVERHEAD = 100
 
-# Key, id, result, error, labels and trace. The routing key has the state and the job's name.
-_Row = tuple[str, str, str | None, str | None, str, str | None]
+OutcomeRow = tuple[str, str, str, str | None, str | None, str, str | None]
+"""Routing key, key, id, result, error, labels and trace."""
 
 
-class OutcomeMessages:
-    def __init__(self, effects: Effects, worker: WorkerInfo) -> None:
+class OutcomeBundles:
+    def __init__(self, effects: Effects) -> None:
         self._effects = effects
-        self._worker = worker
-        self._bundles: dict[str, list[_Row]] = {}
+        self._rows: list[OutcomeRow] = []
         self._chars = 0
 
-    def add(self, key: str, job: Job, finish: Finish, labels: str, now: int) -> None:
-        topic, row = f"{finish.state}.{job.name}", (key, job.id, finish.result, finish.error, labels, job.trace)
-        if topic not in self._bundles and self._worker.should_publish(topic, now):
-            self._effects.send(_message(topic, row))
-            return
-        self._bundles.setdefault(topic, []).append(row)
+    def add(self, key: str, job: Job, finish: Finish, labels: str) -> None:
+        self._rows.append((f"{finish.state}.{job.name}", key, job.id, finish.result, finish.error, labels, job.trace))
         self._chars += _OVERHEAD + len(finish.result or finish.error or "") + len(labels)
         if self._chars > _BUNDLE_CHARS:
             self.flush()
 
     def flush(self) -> None:
-        bundles, self._bundles, self._chars = self._bundles, {}, 0
-        for topic, rows in bundles.items():
-            self._effects.send(Outgoing("outcome_bundle", topic, orjson.dumps(rows).decode("latin-1"), {}))
+        if self._rows:
+            self._effects.send(Outgoing("outcome_bundle", "", orjson.dumps(self._rows).decode("latin-1"), {}))
+            self._rows, self._chars = [], 0
 
 
-def unbundled(outgoing: Outgoing) -> Iterator[Outgoing]:
-    """Each message is written only as it is read."""
-    if outgoing.to == "outcome_bundle":
-        return (_message(outgoing.key, row) for row in orjson.loads(outgoing.body))
-    return iter([outgoing])
+def read_bundle(bundle: Outgoing) -> list[OutcomeRow]:
+    rows: list[OutcomeRow] = orjson.loads(bundle.body)
+    return rows
+
+
+def outcome_message(row: OutcomeRow) -> Outgoing:
+    topic, key, job_id, result, error, labels, trace = row
+    state, _, name = topic.partition(".")
+    body = labelled(_fields(key, job_id, name, state, result, error), labels)
+    return Outgoing.of("outcomes", topic, body, headers=trace_headers(trace))
 
 
 def outcome_of(key: str, job: Job, finish: Finish) -> dict[str, Any]:
@@ -68,12 +65,6 @@ def trace_headers(trace: str | None) -> dict[str, str]:
 
 def fragment(json: str | None) -> orjson.Fragment | None:
     return None if json is None else orjson.Fragment(json)
-
-
-def _message(topic: str, row: _Row) -> Outgoing:
-    (state, _, name), (key, job_id, result, error, labels, trace) = topic.partition("."), row
-    body = labelled(_fields(key, job_id, name, state, result, error), labels)
-    return Outgoing.of("outcomes", topic, body, headers=trace_headers(trace))
 
 
 def _fields(key: str, job_id: str, name: str, state: str, result: str | None, error: str | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from inturn.machine.archived_results import archived_results
 from inturn.machine.effects import Effects
 from inturn.machine.events import Bad
 from inturn.machine.labels import JobLabels
-from inturn.machine.outcome_messages import OutcomeMessages, fragment, labelled, outcome_of, trace_headers
+from inturn.machine.outcome_messages import OutcomeBundles, fragment, labelled, outcome_of, trace_headers
 from inturn.machine.state import State
 from inturn.machine.state.changes import ident_of
 from inturn.machine.state.lanes import Active
@@ -48,11 +48,11 @@ class Outcomes:
         self._worker = worker
         self._labels = labels
         self._archive = archive
-        self._messages = OutcomeMessages(effects, worker)
+        self._bundles = OutcomeBundles(effects)
 
     def flush(self) -> None:
         """Call it before each batch is taken."""
-        self._messages.flush()
+        self._bundles.flush()
         self._archive.flush()
 
     def end(
@@ -99,7 +99,7 @@ class Outcomes:
             if active and replaced(ident) in watchers:
                 self._tell_watchers(replaced(ident), outcome_of(key, job, finish), labels)
         if not name.startswith(INTERNAL):
-            self._messages.add(key, job, finish, labels, now)
+            self._bundles.add(key, job, finish, labels)
         if (policy := self._worker.roster.policies.get(name)) and policy.then:
             self._submit_follower(key, job, labelled(outcome_of(key, job, finish), labels), policy.then)
 

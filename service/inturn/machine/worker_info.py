@@ -20,7 +20,3 @@ class WorkerInfo(Protocol):
     @property
     def activity_of(self) -> Callable[[str, int], Activity | None]:
         """By key and fence: what a run of this worker is doing."""
-
-    @property
-    def should_publish(self) -> Callable[[str, int], bool]:
-        """Whether an outcome with this routing key is worth journaling and publishing at this time."""

@@ -1,8 +1,7 @@
 """Owning a partition: its journal, its inboxes and its outbox, around the state machine."""
 
 from inturn.partition.context import PartitionContext
-from inturn.partition.outcome_feed import OutcomeSampler
 from inturn.partition.partition import Partition
 from inturn.partition.slots import Slots
 
-__all__ = ["OutcomeSampler", "Partition", "PartitionContext", "Slots"]
+__all__ = ["Partition", "PartitionContext", "Slots"]

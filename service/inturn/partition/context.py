@@ -48,7 +48,6 @@ class PartitionContext:
     worker: WorkerInfo
     slots: Slots
     runs: Runs
-    sampler: OutcomeSampler
     clock: Callable[[], int]
     notify: Callable[[str, Notice], None]
     send: Callable[[str, Remote], None]
@@ -63,6 +62,7 @@ class PartitionContext:
     history_dropped: int = 0
     buffer: MessageBuffer = field(init=False)
     read_budget: ReadBudget = field(default_factory=ReadBudget)
+    sampler: OutcomeSampler = field(default_factory=OutcomeSampler)
     rounds: CommitRounds = field(default_factory=CommitRounds)
     starts: WindowCount = field(default_factory=WindowCount)
     ended: Counter[tuple[str, str]] = field(default_factory=Counter)

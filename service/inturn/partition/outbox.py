@@ -50,7 +50,7 @@ class Outbox:
             # A handover does not wait for these. The next owner sends them again.
             self._archive.add(seqno, outgoing.body)
             return
-        if outgoing.to in ("outcomes", "outcome_bundle") and seqno is not None:
+        if outgoing.to == "outcome_bundle" and seqno is not None:
             self.outcomes.add(seqno, outgoing)
             return
         self._unconfirmed += 1
@@ -97,8 +97,9 @@ class Outbox:
             self._sender.publish(message, on_result)
 
     def _settle(self, seqno: int | None, outgoing: Outgoing, result: PublishResult) -> None:
-        # A reply queue may have gone with its client. Nor may somebody else's full queue hold the partition up.
-        if result is PublishResult.CONFIRMED or outgoing.to == "reply":
+        # A reply queue may have gone with its client, and outcomes, which format 1 kept one by one, need no listener.
+        # Nor may somebody else's full queue hold the partition up.
+        if result is PublishResult.CONFIRMED or outgoing.to in ("reply", "outcomes"):
             self._unconfirmed -= 1
             if seqno is not None:
                 self.confirmed.append(seqno)

@@ -1,67 +1,56 @@
-"""Publishes a partition's outcomes to `<app>.outcomes`, at little cost while no queue is bound to them.
+"""Publishes a partition's outcomes to `<app>.outcomes` in order, at little cost while no queue is bound to them.
 
-Publishing one costs as much as its job did. So those that seem to have no listener wait a moment in the outbox, and
-then the oldest goes alone. If no queue takes it, none was bound when any of them ended. If one does, the rest follow.
+Publishing one costs as much as its job did. So those that seem to have no listener wait a moment, and then go in one
+*round*. There the first of each routing key is a trial. If no queue takes it, none was bound when any of the round's
+jobs ended, and the others with that routing key are left out.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from inturn.broker import PublishResult
-from inturn.machine import unbundled
+from inturn.machine import OutcomeRow, outcome_message, read_bundle
 from inturn.partition.sizes import OnResult
 from inturn.wire.envelope import Outgoing
 
 WAIT_SECONDS = 0.5
+# A worker waits with an outcome only if it has tried its routing key this lately. So a quiet app's are never late.
+SAMPLE_SECONDS = 0.05
 # What waits counts against the worker's memory, so past this much it waits no longer.
 _MOST_WAITING_BYTES = 250_000
+_MOST_TOPICS = 10_000
 
-
-class _Samples(NamedTuple):
-    since: int
-    sent: int
+_Trials = dict[str, bool | None]
+"""By routing key: whether a queue took its trial, or None until the broker has answered."""
 
 
 class OutcomeSampler:
-    """Which of a worker's outcomes go out at once: all, unless the last with that routing key found no queue.
-
-    Then only the first few of each second do, which is enough for a new listener of a quiet app to notice no delay.
-    """
-
-    SAMPLES_PER_SECOND = 20
+    """The routing keys whose last outcome from this worker found no queue."""
 
     def __init__(self) -> None:
-        self._unrouted: dict[str, _Samples] = {}
+        self.unheard: dict[str, float] = {}
+        """Each with the time from which it is tried again with no wait."""
 
-    def should_publish(self, topic: str, now: int) -> bool:
-        if topic not in self._unrouted:
-            return True
-        since, sent = self._unrouted[topic]
-        if not 0 <= now - since < 1000:
-            since, sent = now, 0
-        elif sent >= self.SAMPLES_PER_SECOND:
-            return False
-        self._unrouted[topic] = _Samples(since, sent + 1)
-        return True
+    def may_wait(self, topics: set[str], now: float) -> bool:
+        due = [topic for topic in topics if self.unheard.get(topic, now) <= now]
+        self.unheard.update((topic, now + SAMPLE_SECONDS) for topic in due if topic in self.unheard)
+        return not due
 
-    def note(self, topic: str, routed: bool) -> None:
-        if routed:
-            self._unrouted.pop(topic, None)
-        elif len(self._unrouted) < 10_000:
-            self._unrouted.setdefault(topic, _Samples(0, 0))
+    def note(self, topic: str, is_routed: bool) -> None:
+        if is_routed:
+            self.unheard.pop(topic, None)
+        elif len(self.unheard) < _MOST_TOPICS:
+            self.unheard.setdefault(topic, 0.0)
 
 
 @dataclass(slots=True)
-class _Waiting:
-    """The outcomes of one routing key, by their seqno in the outbox."""
-
-    timer: asyncio.TimerHandle | None
-    """None once the oldest has been published."""
-    entries: dict[int, Outgoing] = field(default_factory=dict)
-    bytes: int = 0
+class _Bundle:
+    seqno: int
+    rows: deque[OutcomeRow]
+    unanswered: int = 0
 
 
 class OutcomeFeed:
@@ -72,71 +61,80 @@ class OutcomeFeed:
         on_settled: Callable[[list[int]], None],
     ) -> None:
         self._sampler, self._publish, self._on_settled = sampler, publish, on_settled
-        self._waiting: dict[str, _Waiting] = {}
-        self._unanswered: dict[int, int] = {}
-        """By seqno, how many of its messages the broker has yet to answer."""
+        self._loop = asyncio.get_running_loop()
         self._wait_seconds = WAIT_SECONDS
+        self._waiting: deque[_Bundle] = deque()
+        self._round: deque[_Bundle] = deque()
+        self._trials: _Trials = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_due = False
+        self._waiting_bytes = self._unsettled = 0
 
     @property
     def is_idle(self) -> bool:
-        return not (self._waiting or self._unanswered)
+        return not self._unsettled
 
-    def add(self, seqno: int, outgoing: Outgoing) -> None:
-        topic = outgoing.key
-        if topic not in self._waiting:
-            if outgoing.to == "outcomes":
-                self._send(seqno, [outgoing])
-                return
-            timer = asyncio.get_running_loop().call_later(self._wait_seconds, self._try_oldest, topic)
-            self._waiting[topic] = _Waiting(timer)
-        waiting = self._waiting[topic]
-        waiting.entries[seqno] = outgoing
-        waiting.bytes += len(outgoing.text)
-        if waiting.bytes > _MOST_WAITING_BYTES:
-            self._try_oldest(topic)
+    def add(self, seqno: int, bundle: Outgoing) -> None:
+        rows = read_bundle(bundle)
+        self._waiting.append(_Bundle(seqno, deque(rows)))
+        self._waiting_bytes += len(bundle.text)
+        self._unsettled += 1
+        may_wait = self._wait_seconds and self._waiting_bytes <= _MOST_WAITING_BYTES
+        if not (may_wait and self._sampler.may_wait({row[0] for row in rows}, self._loop.time())):
+            self._stop_waiting()
+        elif not (self._timer or self._is_due):
+            self._timer = self._loop.call_later(self._wait_seconds, self._stop_waiting)
 
     def hurry(self) -> None:
+        """From now on nothing waits."""
         self._wait_seconds = 0
-        for topic in list(self._waiting):
-            self._try_oldest(topic)
+        self._stop_waiting()
 
     def close(self) -> None:
-        for waiting in self._waiting.values():
-            if waiting.timer:
-                waiting.timer.cancel()
+        if self._timer:
+            self._timer.cancel()
 
-    def _try_oldest(self, topic: str) -> None:
-        waiting = self._waiting[topic]
-        if waiting.timer:
-            waiting.timer.cancel()
-            waiting.timer = None
-            oldest = unbundled(next(iter(waiting.entries.values())))
-            self._publish(next(oldest), partial(self._tried, topic, list(waiting.entries), oldest))
+    def _stop_waiting(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._is_due = None, True
+        self._go_on()
 
-    def _tried(self, topic: str, seqnos: list[int], rest_of_oldest: Iterable[Outgoing], result: PublishResult) -> None:
-        """`seqnos` are those that were waiting when the oldest was published."""
-        entries, is_routed = self._waiting.pop(topic).entries, result is not PublishResult.UNROUTABLE
-        self._sampler.note(topic, is_routed)
-        if is_routed:
-            for seqno, outgoing in entries.items():
-                self._send(seqno, list(rest_of_oldest if seqno == seqnos[0] else unbundled(outgoing)))
-            return
-        for seqno in list(entries)[len(seqnos) :]:
-            self.add(seqno, entries[seqno])
-        self._on_settled(seqnos)
+    def _go_on(self) -> None:
+        while self._round or self._is_due:
+            if not self._round:
+                self._round, self._waiting, self._trials = self._waiting, deque(), {}
+                self._is_due, self._waiting_bytes = False, 0
+            elif self._publish_rows(self._round[0]):
+                self._settle_if_done(self._round.popleft())
+            else:
+                return
 
-    def _send(self, seqno: int, messages: list[Outgoing]) -> None:
-        if not messages:
-            self._on_settled([seqno])
-            return
-        self._unanswered[seqno] = len(messages)
-        for message in messages:
-            self._publish(message, partial(self._answered, seqno, message.key))
+    def _publish_rows(self, bundle: _Bundle) -> bool:
+        """False if the rest have to wait for the answer to a trial."""
+        rows, trials = bundle.rows, self._trials
+        while rows:
+            if (is_heard := trials.get(topic := rows[0][0], True)) is None:
+                return False
+            row = rows.popleft()
+            if is_heard:
+                if is_trial := topic in self._sampler.unheard and topic not in trials:
+                    trials[topic] = None
+                bundle.unanswered += 1
+                on_result = partial(self._answered, bundle, topic, trials if is_trial else None)
+                self._publish(outcome_message(row), on_result)
+        return True
 
-    def _answered(self, seqno: int, topic: str, result: PublishResult) -> None:
+    def _answered(self, bundle: _Bundle, topic: str, trials: _Trials | None, result: PublishResult) -> None:
         """A rejected one is not sent again, since somebody else's full queue must not hold the partition up."""
-        self._sampler.note(topic, result is not PublishResult.UNROUTABLE)
-        self._unanswered[seqno] -= 1
-        if not self._unanswered[seqno]:
-            del self._unanswered[seqno]
-            self._on_settled([seqno])
+        self._sampler.note(topic, is_routed := result is not PublishResult.UNROUTABLE)
+        bundle.unanswered -= 1
+        self._settle_if_done(bundle)
+        if trials is not None:
+            trials[topic] = is_routed
+            self._go_on()
+
+    def _settle_if_done(self, bundle: _Bundle) -> None:
+        if not (bundle.rows or bundle.unanswered):
+            self._unsettled -= 1
+            self._on_settled([bundle.seqno])

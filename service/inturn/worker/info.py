@@ -20,7 +20,6 @@ class LocalWorker:
     jobs: Mapping[str, JobDefinition]
     roster: Roster
     activity_of: Callable[[str, int], Activity | None]
-    should_publish: Callable[[str, int], bool]
     keeps_history: bool = False
 
     def rejection(self, job: Job) -> str | None:

@@ -28,7 +28,7 @@ from inturn.broker import (
 from inturn.broker.session import Dial
 from inturn.history.settings import HistorySettings
 from inturn.machine import Give, Memory, Offer, Remote, Roster, Take
-from inturn.partition import OutcomeSampler, PartitionContext, Slots
+from inturn.partition import PartitionContext, Slots
 from inturn.processes.pool import ProcessPool, ProcessSettings
 from inturn.runner import AppCode, Observer, RunnerContext
 from inturn.runner.cache import CacheSize
@@ -94,7 +94,7 @@ class Worker:
         self._repair: asyncio.Task[None] | None = None
 
         jobs = app.jobs | recipes.internal_jobs(app)
-        self.slots, sampler = Slots(settings.concurrency), OutcomeSampler()
+        self.slots = Slots(settings.concurrency)
         self.tracker = tracker = RunTracker(
             self.id, to_seconds(settings.lease), self.slots, Publisher(self.session), app.names
         )
@@ -120,7 +120,7 @@ class Worker:
             tracker.runners = EmbeddedRunner(app, shared, tracker, cache)
         self.stats = tracker.runners.stats
         lease = to_millis(settings.lease)
-        info = LocalWorker(app.name, self.id, lease, jobs, roster, tracker.activity_of, sampler.should_publish)
+        info = LocalWorker(app.name, self.id, lease, jobs, roster, tracker.activity_of)
         info.keeps_history = history is not None
         self.context = PartitionContext(
             names=app.names,
@@ -128,7 +128,6 @@ class Worker:
             worker=info,
             slots=self.slots,
             runs=tracker,
-            sampler=sampler,
             clock=clock,
             notify=self._notify,
             send=peers.send,
