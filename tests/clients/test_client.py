@@ -22,7 +22,7 @@ from inturn import (
 )
 from inturn.broker.urls import parse_urls
 from tests.support.short_waits import short_waits  # noqa: F401
-from tests.support.signals import eventually
+from tests.support.signals import PATIENCE, eventually
 
 
 class Image(BaseModel):
@@ -205,3 +205,15 @@ async def test_threads_share_a_sync_client(broker, app, workers, echo):
 
     await workers.start(app)
     assert await asyncio.to_thread(use) == (list(range(20)), True)
+
+
+async def test_a_short_wait_blames_the_broker_only_if_it_is_away(app, proxy):
+    async with Client(app.name, proxy.url, timeout=PATIENCE) as client:
+        job = await client.submit("echo", key="k")
+        await asyncio.to_thread(proxy.blackhole, replies_only=True)
+        with pytest.raises(ResultTimeout):
+            await job.result(timeout="10ms")
+        await asyncio.to_thread(proxy.refuse)
+        await eventually(lambda: client.transport.session.obstacle)
+        with pytest.raises(BrokerUnavailable):
+            await job.result(timeout="10ms")

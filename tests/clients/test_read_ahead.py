@@ -4,7 +4,6 @@ import pytest
 
 from inturn import Fail, ResultTimeout
 from inturn.client.transport import Transport
-from tests.support.short_waits import short_waits  # noqa: F401
 from tests.support.signals import eventually
 
 
@@ -41,7 +40,6 @@ async def test_results_taken_in_order_need_few_round_trips(app, workers, client,
     assert await jobs[7].result() == 14
 
 
-@pytest.mark.usefixtures("short_waits")
 async def test_what_was_asked_ahead_hides_no_retry_and_no_timeout(app, workers, client, mended):
     await workers.start(app)
     jobs = await client.submit_many(doubles(8, at_4={"args": {"n": 4, "breaks": True}}, at_6={"delay": "1h"}))

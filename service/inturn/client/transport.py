@@ -24,6 +24,7 @@ from inturn_topology import Names
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
 _ROLL_CALL_SECONDS = 1.0
+_CONFIRM_SECONDS = 2.0
 _QUESTIONS = ("status", "find", "memos", "stats", "place", "stuck", "tenants")
 WINDOW = 5_000
 # No broker is set to take less, so smaller messages are sent without asking.
@@ -114,7 +115,7 @@ class Transport:
         try:
             is_question = fields.get("op") in _QUESTIONS
             answered = await (request.wait_asking_again(seconds) if seconds and is_question else request.wait(seconds))
-            if not answered and not request.confirmed and not request.replies:
+            if not (answered or request.confirmed or request.replies) and self._is_brokers_fault(seconds or 0):
                 raise BrokerUnavailable(f"The request did not reach the broker in time. {self._publisher.obstacle}")
         finally:
             request.close()
@@ -137,6 +138,10 @@ class Transport:
     @property
     def _timeout_text(self) -> str:
         return format_duration(round(self.timeout * 1000))
+
+    def _is_brokers_fault(self, unconfirmed_seconds: float) -> bool:
+        """A caller's own short limit can pass before a sound broker has confirmed."""
+        return bool(self.session.obstacle) or unconfirmed_seconds >= min(self.timeout, _CONFIRM_SECONDS)
 
     async def _held(self, key: str) -> NoWorker | None:
         with suppress(InturnError):
