@@ -211,6 +211,10 @@ async def test_a_short_wait_blames_the_broker_only_if_it_is_away(app, proxy):
     async with Client(app.name, proxy.url, timeout=PATIENCE) as client:
         job = await client.submit("echo", key="k")
         await asyncio.to_thread(proxy.blackhole, replies_only=True)
+        connecting = Client(app.name, proxy.url)
+        with pytest.raises(ResultTimeout):
+            await connecting.job("k", job.id).result(timeout="10ms")
+        await connecting.close()
         with pytest.raises(ResultTimeout):
             await job.result(timeout="10ms")
         await asyncio.to_thread(proxy.refuse)

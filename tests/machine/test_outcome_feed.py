@@ -1,5 +1,6 @@
 """Outcomes on their way from the journal to an exchange to which a queue may be bound or not."""
 
+import asyncio
 import random
 
 import orjson
@@ -7,10 +8,12 @@ import pytest
 
 from inturn.broker import PublishResult
 from inturn.machine import outcome_message, read_bundle
+from inturn.machine.outcome_messages import write_bundle
+from inturn.partition import outcome_feed
 from inturn.partition.outcome_feed import OutcomeFeed, OutcomeSampler
-from inturn.wire.envelope import Outgoing
 from inturn.wire.internal import Finish, Report
 from tests.machine.driver import Driver
+from tests.support.signals import PATIENCE
 
 TOPICS = ("succeeded.a", "failed.a", "succeeded.b")
 
@@ -41,12 +44,16 @@ class Scene:
     def __init__(self):
         self.sampler, self.bound, self.published, self.unanswered = OutcomeSampler(), set(), [], []
         self.heard, self.owed, self.settled, self.ids_of, self.count = [], [], [], {}, 0
+        self.has_published = asyncio.Event()
         self.feed = OutcomeFeed(self.sampler, self.publish, self.settle)
 
     def publish(self, message, on_result):
         self.published.append(job_id := int(orjson.loads(message.body)["id"]))
         self.heard += [job_id] * (is_routed := message.key in self.bound)
-        self.unanswered.append((job_id, on_result, PublishResult.CONFIRMED if is_routed else PublishResult.UNROUTABLE))
+        # Another listener's queue may be full.
+        taken = PublishResult.CONFIRMED if job_id % 3 else PublishResult.REJECTED
+        self.unanswered.append((job_id, on_result, taken if is_routed else PublishResult.UNROUTABLE))
+        self.has_published.set()
 
     def settle(self, seqnos):
         self.settled += seqnos
@@ -58,7 +65,7 @@ class Scene:
         rows = [(topic, "key", str(n), result, None, "", None) for topic, n in zip(topics, ids, strict=True)]
         self.count += len(topics)
         self.owed += [int(row[2]) for row in rows if row[0] in self.bound]
-        self.feed.add(seqno, Outgoing("outcome_bundle", "", orjson.dumps(rows).decode(), {}))
+        self.feed.add(seqno, write_bundle(rows))
 
     def answer(self, place=0):
         _, on_result, result = self.unanswered.pop(place)
@@ -88,13 +95,39 @@ async def test_a_queue_gets_those_that_end_after_it_is_bound_once_and_in_order()
         assert scene.heard == sorted(set(scene.heard)) and set(scene.owed) <= set(scene.heard), seed
 
 
-async def test_with_no_listener_few_are_published_and_only_small_ones_wait():
+@pytest.fixture
+async def unheard(monkeypatch):
+    """A feed that has found no queue for any routing key, and has just taken a sample."""
+    monkeypatch.setattr(outcome_feed, "SAMPLE_SECONDS", 3_600)
+    monkeypatch.setattr(outcome_feed, "WAIT_SECONDS", 0.001)
     scene = Scene()
-    scene.sampler.unheard = dict.fromkeys(TOPICS, float("inf"))
-    for _ in range(100):
+    for _ in range(2):
         scene.end(TOPICS)
-    assert not scene.published
-    scene.end(TOPICS[:1], f'"{"x" * 300_000}"')
-    assert scene.published == [0, 1, 2]
-    scene.finish()
-    assert scene.published == [0, 1, 2]
+        while scene.unanswered:
+            scene.answer()
+    assert scene.published == list(range(6))
+    scene.published.clear()
+    scene.has_published.clear()
+    return scene
+
+
+@pytest.mark.parametrize("until", ["time is up", "they are large", "one may be heard"])
+async def test_with_no_listener_they_wait_and_one_of_each_routing_key_is_published(unheard, until):
+    for _ in range(100):
+        unheard.end(TOPICS)
+    assert not unheard.published
+    if until == "time is up":
+        await asyncio.wait_for(unheard.has_published.wait(), PATIENCE)
+    elif until == "they are large":
+        unheard.end(TOPICS[:1], f'"{"x" * 300_000}"')
+    else:
+        unheard.end(["expired.a"])
+    assert unheard.published == [6, 7, 8]
+    unheard.finish()
+    assert unheard.published[3:] == [306] * (until == "one may be heard")
+
+
+async def test_none_waits_once_the_partition_is_leaving(unheard):
+    unheard.feed.hurry()
+    unheard.end(TOPICS[:1])
+    assert unheard.published == [6]

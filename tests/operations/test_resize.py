@@ -14,6 +14,7 @@ from inturn.broker.admin import BrokerAdmin
 from inturn.client.errors import AppNotFound
 from inturn.machine import State
 from inturn.machine.former_limiters import former_key
+from inturn.machine.outcome_messages import read_bundle, write_bundle
 from inturn.machine.state.waiters import Inquiry
 from inturn.wire.envelope import Message, Outgoing
 from inturn.wire.errors import InvalidRequest
@@ -424,3 +425,16 @@ async def test_a_resize_that_the_first_release_left_at_its_last_stage_can_be_fin
     # That release had no such exchange.
     management.delete(path("exchanges", "/", app.names.epochs))
     assert (await resize(app.name, 1, broker.url, settle=0)).resumed
+
+
+def test_outcomes_that_are_still_owed_go_with_their_keys_in_order():
+    old, keys = State(), [f"sw-{number}" for number in range(30)]
+    for seqno in (1, 2):
+        old.outbox.add(seqno, write_bundle([("succeeded.note", key, str(seqno), None, None, "", None) for key in keys]))
+    records = next(read_changes(write_changes([("state", 0, change) for change in old.snapshot()])))
+    found = []
+    for number, changes in enumerate(Repartitioning(1, 5).snapshots(records)):
+        (new := State()).apply(next(read_changes(write_changes(changes))))
+        found += [(number, row[1], row[2]) for bundle in new.outbox.messages.values() for row in read_bundle(bundle)]
+    for key in keys:
+        assert [each for each in found if each[1] == key] == [(partition_of(key, 5), key, id) for id in "12"]

@@ -52,6 +52,10 @@ class Publisher:
         self._was_rejected = False
 
     @property
+    def is_obstructed(self) -> bool:
+        return self._was_rejected or self._session.is_obstructed
+
+    @property
     def obstacle(self) -> str:
         if self._was_rejected and not self._session.obstacle:
             # The broker rejects a channel's first message alike for both causes.

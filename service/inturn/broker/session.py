@@ -31,6 +31,11 @@ class Session:
             return f"The broker has raised an alarm ({self._link.blocked}) and takes no messages until it clears."
         return None
 
+    @property
+    def is_obstructed(self) -> bool:
+        """Unlike `obstacle`, a first attempt to connect does not count."""
+        return bool(self.error or (self._link and self._link.blocked))
+
     async def link(self) -> Link:
         """The current link. Raises if there is none and the next attempt to connect fails."""
         if self._reconnecting is None:

@@ -141,7 +141,7 @@ class Transport:
 
     def _is_brokers_fault(self, unconfirmed_seconds: float) -> bool:
         """A caller's own short limit can pass before a sound broker has confirmed."""
-        return bool(self.session.obstacle) or unconfirmed_seconds >= min(self.timeout, _CONFIRM_SECONDS)
+        return self._publisher.is_obstructed or unconfirmed_seconds >= min(self.timeout, _CONFIRM_SECONDS)
 
     async def _held(self, key: str) -> NoWorker | None:
         with suppress(InturnError):

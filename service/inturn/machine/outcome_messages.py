@@ -35,8 +35,12 @@ class OutcomeBundles:
 
     def flush(self) -> None:
         if self._rows:
-            self._effects.send(Outgoing("outcome_bundle", "", orjson.dumps(self._rows).decode("latin-1"), {}))
+            self._effects.send(write_bundle(self._rows))
             self._rows, self._chars = [], 0
+
+
+def write_bundle(rows: list[OutcomeRow]) -> Outgoing:
+    return Outgoing("outcome_bundle", "", orjson.dumps(rows).decode("latin-1"), {})
 
 
 def read_bundle(bundle: Outgoing) -> list[OutcomeRow]:

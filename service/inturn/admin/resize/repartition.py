@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from inturn.admin.resize.lots import LOT_CHANGES, LotMoves
 from inturn.machine.events import Asked, FromWorker, read_event
 from inturn.machine.former_limiters import former_key
+from inturn.machine.outcome_messages import OutcomeRow, read_bundle, write_bundle
 from inturn.machine.state.changes import split_ident
 from inturn.wire.control import PauseApp
 from inturn.wire.envelope import Delivery, Outgoing
@@ -126,6 +127,8 @@ class Repartitioning:
                 self._numbered.append((partition_of(inquiry[1], self._after), "inquire", inquiry))
             case ["send", _, message] if message[0] in ("jobs", "control"):
                 self._on_the_way.append(_Unread(source, read_outgoing(message)))
+            case ["send", _, message] if message[0] == "outcome_bundle":
+                self._take_outcomes(read_bundle(read_outgoing(message)))
             case ["send", _, message]:
                 self._numbered.append((source % self._after, "send", message))
             case ["carry", message, fault]:
@@ -134,6 +137,14 @@ class Repartitioning:
                 raise JournalError(
                     f'This inturn cannot move a "{change[0]}" record. Resize with the workers\' version.'
                 )
+
+    def _take_outcomes(self, rows: list[OutcomeRow]) -> None:
+        """They go with their keys, or a key's later outcomes could overtake them."""
+        by_partition: dict[int, list[OutcomeRow]] = {}
+        for row in rows:
+            by_partition.setdefault(partition_of(row[1], self._after), []).append(row)
+        for partition, moved in by_partition.items():
+            self._numbered.append((partition, "send", write_outgoing(write_bundle(moved))))
 
     def _take_unread(self, unread: _Unread) -> None:
         is_home = not unread.key or partition_of(unread.key, self._before) == unread.source
