@@ -321,7 +321,9 @@ class Sequencer:
         self.review()
 
     def became_durable(self, call: Call) -> None:
-        if self.replay is None and self._has_only_one_call and self.execution.is_active and not self.pending_stop:
+        # While a check is due, a timer or task that has just ended may still have callbacks to run. They come first.
+        is_settled = self._has_only_one_call and not self._is_checking
+        if is_settled and self.replay is None and self.execution.is_active and not self.pending_stop:
             self._queue.popleft().deliver()
         else:
             self.review()
