@@ -32,6 +32,15 @@ def test_a_job_that_ends_as_its_worker_stops_is_not_taken_for_diverged():
     assert failures(236_063 // BATCH) == []
 
 
+@pytest.mark.parametrize("seed", [338_077, 340_854])
+def test_a_deadline_that_passes_just_before_a_step_ends_wins_in_the_first_run_as_in_a_replay(seed):
+    assert failures(seed // BATCH) == []
+
+
+def test_a_cancel_that_comes_as_a_job_starts_again_runs_the_cleanup_of_its_unrecorded_first_step():
+    assert failures(306_493 // BATCH) == []
+
+
 @pytest.mark.parametrize("mutant", MUTANTS)
 def test_the_removal_of_a_safeguard_is_caught(mutant):
     # Unchecked arguments do the most harm where they vary.

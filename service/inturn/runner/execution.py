@@ -297,7 +297,8 @@ class Execution:
     def cancel(self, *, at_launch: bool = False) -> None:
         if not self.cancelled:
             self.cancelled = True
-            self._was_under_way |= at_launch and not self._has_begun
+            # An earlier run may have been in its first step, and so owe a cleanup though nothing is recorded.
+            self._was_under_way |= (at_launch or not self.run.is_first) and not self._has_begun
             if self._has_begun:
                 self._request_stop("cancel")
             self.tell_of_news()

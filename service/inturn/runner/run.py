@@ -43,6 +43,7 @@ class Run:
         "engine",
         "fence",
         "held_until",
+        "is_first",
         "job",
         "key",
         "loop",
@@ -57,6 +58,7 @@ class Run:
 
     def __init__(self, launch: Launch, engine: Engine, loop: asyncio.AbstractEventLoop) -> None:
         self.key, self.job, self.fence = launch.key, launch.job, launch.fence
+        self.is_first = launch.is_first
         self.records, self.signals, self.memo = launch.records, launch.signals, launch.memo
         self.values, self.values_are_full = launch.values or _NO_VALUES, launch.values_are_full
         self._writes: dict[str, ValueWrite] | None = None
