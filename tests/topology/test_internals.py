@@ -8,7 +8,8 @@ from yarl import URL
 
 from inturn.broker import Dialer, internals
 from inturn.broker.socket import Socket
-from tests.support.signals import eventually
+from inturn.wire.envelope import Message
+from tests.support.signals import PATIENCE, eventually
 
 
 @pytest.fixture
@@ -49,3 +50,27 @@ async def test_a_channel_number_is_taken_at_once_and_free_again_when_the_channel
     await channel.close()
     await closed.wait()
     await eventually(lambda: not internals.channels_in_use(link.connection._pika))
+
+
+async def test_deliveries_for_a_consume_that_was_cancelled_do_not_stall_the_connection(link, app_name):
+    """aiormq closes such a channel before the broker has, and reads nothing more once ten of its frames wait."""
+    lost, confirms, queue = [], asyncio.Queue(), f"{app_name}.backlog"
+    other = await link.channel(lost.append, confirms=True)
+    await other.private_queue(queue)
+    await other.consume(queue, lambda _: None, name="keeps the queue", prefetch=1)
+    for _ in range(500):
+        other.publish(Message("", queue, bytes(2_000)), confirms.put_nowait)
+    await eventually(lambda: confirms.qsize() == 500)
+    for passes in range(1, 12):
+        channel = await link.channel(lambda _: None)
+        consuming = asyncio.create_task(channel.consume(queue, lambda _: None, name="leaves", prefetch=None))
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        consuming.cancel()
+        channel.close()
+        await asyncio.wait([consuming])
+        await asyncio.wait_for(other.catch_up(), PATIENCE)
+        await eventually(lambda: len(link.connection.socket.readers) == 1)
+        for _ in range(500):
+            other.publish(Message("", queue, bytes(2_000)))
+    assert lost == []

@@ -7,8 +7,9 @@ from datetime import datetime
 SCHEDULE_KEY = "tick"
 AT_ONCE = 5
 STEPS = 3
-# A schedule leaves out the firings that it is late for, so a busy machine may miss one. A longer gap is a loss.
-LONGEST_GAP_SECONDS = 5
+# A schedule leaves out the firings that it is late for, and a worker of 0.1.0 can stall for 18 s as partitions move.
+# A longer gap is a loss.
+LONGEST_GAP_SECONDS = 25
 
 
 @dataclass

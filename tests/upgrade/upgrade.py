@@ -52,9 +52,10 @@ class Upgrade:
             _go(old_client)
             await self._until(lambda: all(judge.begun(kind) >= size.held for kind in ("begun", "dead", "waiting")))
             await self._until(lambda: judge.counts[f"firings under format {OLD}"] and judge.items)
+            new_workers = []
             for worker in old_workers:
                 await self._stage()
-                await self._worker(NEW)
+                new_workers.append(await self._worker(NEW))
                 await self._stop_worker(worker)
             await self._stage()
             old_client.terminate()
@@ -66,6 +67,8 @@ class Upgrade:
                 new_client.terminate()
                 await asyncio.to_thread(new_client.wait_for, "submits_ended")
                 await self._finish(client)
+            if any("broker_lost" in worker.output for worker in new_workers):
+                judge.faults["failed"].append("a new worker lost its connection to a sound broker")
             for process in (old_client, new_client, self._start(NEW, "inturn", "doctor", "--app", self._app)):
                 if await asyncio.to_thread(process.wait):
                     judge.faults["failed"].append(f"{process.popen.args[3:5]}: {process.output[-2000:]}")

@@ -209,6 +209,9 @@ class AmqpChannel:
                 if not isinstance(error, NotFound):
                     self._on_refusal(f"The broker closed a channel: {error}")
                 self.lose(error)
+            if method in (frames.CHANNEL_CLOSE, frames.CHANNEL_CLOSE_OK):
+                # No sooner: after a cancelled call aiormq closes first, and deliveries to it then stall the connection.
+                del self._socket.readers[self._number]
             return False
         return True
 
@@ -266,6 +269,4 @@ class AmqpChannel:
         return True
 
     def _closed(self) -> None:
-        if self._socket.readers.get(self._number) is self:
-            del self._socket.readers[self._number]
         self.lose(LinkLost("the channel was closed"))
